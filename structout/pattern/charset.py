@@ -1,0 +1,77 @@
+"""Sets of Unicode scalar values."""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain
+
+_SCALARS = ((0, 0xD7FF), (0xE000, 0x10FFFF))
+# The order in which a set offers its members, so that made-up text is short in UTF-8 and easy to read.
+_PREFERRED = ((0x61, 0x7A), (0x30, 0x39), (0x41, 0x5A), (0x23, 0x2F), (0x3A, 0x40), (0x5B, 0x5B), (0x5D, 0x60))
+_PREFERRED_LAST = ((0x7B, 0x7E), (0x20, 0x21), (0x22, 0x22), (0x5C, 0x5C), (0xA1, 0x10FFFF), (0, 0x1F), (0x7F, 0xA0))
+
+
+@dataclass(frozen=True, slots=True)
+class CharSet:
+    """`bounds` are the code points at which membership flips, ascending. No set holds a surrogate."""
+
+    bounds: tuple[int, ...] = ()
+
+    @staticmethod
+    def of(text: str) -> "CharSet":
+        return CharSet.of_ranges((ord(char), ord(char)) for char in text)
+
+    @staticmethod
+    def of_ranges(ranges: Iterable[tuple[int, int]]) -> "CharSet":
+        """The union of inclusive ranges."""
+        clipped = ((max(low, first), min(high, last)) for low, high in ranges for first, last in _SCALARS)
+        bounds: list[int] = []
+        for low, high in sorted(span for span in clipped if span[0] <= span[1]):
+            if bounds and low <= bounds[-1]:
+                bounds[-1] = max(bounds[-1], high + 1)
+            else:
+                bounds += (low, high + 1)
+        return CharSet(tuple(bounds))
+
+    def ranges(self) -> Iterator[tuple[int, int]]:
+        """The inclusive ranges, ascending."""
+        return ((low, end - 1) for low, end in zip(self.bounds[::2], self.bounds[1::2], strict=True))
+
+    def overlaps(self, low: int, high: int) -> bool:
+        index = bisect_right(self.bounds, low)
+        return index % 2 == 1 or (index < len(self.bounds) and self.bounds[index] <= high)
+
+    def __contains__(self, char: str) -> bool:
+        return bisect_right(self.bounds, ord(char)) % 2 == 1
+
+    def __iter__(self) -> Iterator[str]:
+        """The members, the plainest first."""
+        for first, last in chain(_PREFERRED, _PREFERRED_LAST):
+            if self.overlaps(first, last):
+                for low, high in self.ranges():
+                    yield from map(chr, range(max(low, first), min(high, last) + 1))
+
+    def __len__(self) -> int:
+        return sum(self.bounds[1::2]) - sum(self.bounds[::2])
+
+    def __or__(self, other: "CharSet") -> "CharSet":
+        return CharSet.of_ranges(chain(self.ranges(), other.ranges()))
+
+    def __invert__(self) -> "CharSet":
+        flips = (0, *self.bounds, 0x110000)
+        return CharSet.of_ranges((low, end - 1) for low, end in zip(flips[::2], flips[1::2], strict=True))
+
+    def __and__(self, other: "CharSet") -> "CharSet":
+        return ~(~self | ~other)
+
+    def __sub__(self, other: "CharSet") -> "CharSet":
+        return ~(~self | other)
+
+
+ALL_CHARS = CharSet.of_ranges(_SCALARS)
+
+
+def plainness(char: str) -> int:
+    """A sort key that puts characters in the order in which sets offer them."""
+    ranks = enumerate(chain(_PREFERRED, _PREFERRED_LAST))
+    return next(rank for rank, (low, high) in ranks if low <= ord(char) <= high) << 21 | ord(char)

@@ -1,0 +1,108 @@
+"""Context-free grammars over terms, JSON values and special tokens.
+
+An expression means its language and nothing more: there is no lexer, and no match is greedy. Every expression that
+leaves a reader has at least one text, and so has each of its parts.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from structout.pattern import terms
+from structout.pattern.terms import EMPTY, Term
+from structout.schema.form import Node
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Json:
+    """One JSON value, with no whitespace before or after it.
+
+    Inside it, each gap between two JSON tokens takes up to `max_whitespace` of space, tab, CR and LF.
+    """
+
+    node: Node
+    max_whitespace: int
+
+
+@dataclass(frozen=True, slots=True)
+class Special:
+    """One special token of the vocabulary."""
+
+    token: int
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Sequence:
+    parts: tuple["Expr", ...]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Alternatives:
+    options: tuple["Expr", ...]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Loop:
+    """`body`, from `low` to `high` times; `high` is None if there is no bound."""
+
+    body: "Expr"
+    low: int
+    high: int | None
+
+
+@dataclass(eq=False, slots=True)
+class Rule:
+    """A name for `body`. Every cycle passes through a rule; a grammar that has none is followed by the position."""
+
+    name: str
+    body: "Expr" = field(default=EMPTY, repr=False)
+
+
+Expr: TypeAlias = Term | Json | Special | Sequence | Alternatives | Loop | Rule
+
+
+def sequence(*parts: Expr) -> Expr:
+    """The parts in order. Neighbouring terms become one term."""
+    flat: list[Expr] = []
+    for part in parts:
+        for piece in part.parts if isinstance(part, Sequence) else (part,):
+            if flat and isinstance(piece, Term) and isinstance(flat[-1], Term):
+                flat[-1] = terms.concat(flat[-1], piece)
+            elif piece is not EMPTY:
+                flat.append(piece)
+    return Sequence(tuple(flat)) if len(flat) > 1 else flat[0] if flat else EMPTY
+
+
+def alternatives(*options: Expr) -> Expr:
+    """Any one of the options. Those that are terms become one term."""
+    regular = [option for option in options if isinstance(option, Term)]
+    merged = [option for option in options if not isinstance(option, Term)]
+    if regular or not merged:
+        merged_regular: list[Expr] = [terms.either(*regular)]
+        return Alternatives((*merged_regular, *merged)) if merged else merged_regular[0]
+    return Alternatives(tuple(merged)) if len(merged) > 1 else merged[0]
+
+
+def loop(body: Expr, low: int = 0, high: int | None = None) -> Expr:
+    if isinstance(body, Term):
+        return terms.repeat(body, low, high)
+    return EMPTY if high == 0 else body if low == high == 1 else Loop(body, low, high)
+
+
+def children(expr: Expr) -> tuple[Expr, ...]:
+    match expr:
+        case Sequence(parts) | Alternatives(parts):
+            return parts
+        case Loop(body) | Rule(_, body):
+            return (body,)
+    return ()
+
+
+def walk(root: Expr) -> Iterator[Expr]:
+    """Every expression under `root`, once. Terms and JSON values are leaves."""
+    pending, known = [root], {root}
+    while pending:
+        yield (expr := pending.pop())
+        fresh = [child for child in dict.fromkeys(children(expr)) if child not in known]
+        known.update(fresh)
+        pending += fresh

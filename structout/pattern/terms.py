@@ -72,7 +72,7 @@ class Either(Term):
 class Repeat(Term):
     """`body`, from `low` to `high` times; `high` is None if there is no bound."""
 
-    __slots__ = __match_args__ = ("body", "low", "high")  # noqa: RUF023 - the order is that of the arguments
+    __slots__ = __match_args__ = ("body", "low", "high")
 
     def __init__(self, body: Term, low: int, high: int | None) -> None:
         self.body, self.low, self.high = body, low, high

@@ -1,0 +1,44 @@
+"""All that may stand for a JSON Schema, as one compact text."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any, get_origin
+
+from structout.errors import GrammarError
+from structout.specs.files import document
+from structout.specs.recent import remembered
+from structout.specs.snapshot import snapshot
+from structout.specs.wrappers import unwrap
+
+_TYPE_LIKE = ("NewType", "TypeAliasType", "TypeAdapter")
+
+
+@remembered
+def schema_text(source: object) -> str:
+    if isinstance(source, type) or get_origin(source) is not None or type(source).__name__ in _TYPE_LIKE:
+        try:
+            hash(source)
+        except TypeError:
+            return _type_text.__wrapped__(source)
+        return _type_text(source)
+    schema = unwrap(document(source))
+    if not isinstance(schema, (Mapping, bool)):
+        raise GrammarError(f"a JSON Schema is an object or a boolean, not {_describe(schema)}", "")
+    return snapshot(schema)
+
+
+@lru_cache(1024)
+def _type_text(annotation: Any) -> str:
+    from structout.specs.python_types import schema_of
+
+    return snapshot(schema_of(annotation))
+
+
+def _describe(value: object) -> str:
+    if isinstance(value, (list, tuple, set, frozenset)):
+        return "a list; write Choice(options) for one of some texts, and Tools(tools) for tool calls"
+    if callable(value):
+        return "a function; write Tools([function]) for a call of it"
+    if hasattr(value, "model_json_schema") or hasattr(value, "__dataclass_fields__"):
+        return f"an instance of {type(value).__name__}; pass the class"
+    return "None" if value is None else f"a value of type {type(value).__name__}"

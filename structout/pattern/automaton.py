@@ -107,7 +107,7 @@ def _first_sets(term: Term) -> frozenset[CharSet]:
 
 
 @lru_cache(_CACHED // 8)
-def _alphabet(sets: frozenset[CharSet]) -> tuple[tuple[str, CharSet], ...]:
+def alphabet(sets: frozenset[CharSet]) -> tuple[tuple[str, CharSet], ...]:
     """All characters, in classes that none of `sets` tells apart, each with its plainest member; plainest first."""
     flips: dict[int, int] = dict.fromkeys(ALL_CHARS.bounds, 0)
     for bit, members in enumerate(sets):
@@ -127,7 +127,7 @@ def _alphabet(sets: frozenset[CharSet]) -> tuple[tuple[str, CharSet], ...]:
 def edges(term: Term) -> tuple[tuple[CharSet, Term], ...]:
     """Disjoint sets of first characters, each with what may follow it (never `NOTHING`); the plainest set first."""
     targets: dict[Term, CharSet] = {}
-    for char, members in _alphabet(_first_sets(term)):
+    for char, members in alphabet(_first_sets(term)):
         if (target := derive(term, char)) is not NOTHING:
             targets[target] = targets[target] | members if target in targets else members
     spend(3 * len(targets))

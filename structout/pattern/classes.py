@@ -1,0 +1,80 @@
+"""The named sets of the regex dialect: escapes, POSIX classes, Unicode properties, and the cases of a letter."""
+
+import re
+import string
+from array import array
+from collections import defaultdict
+from functools import cache, lru_cache
+from itertools import chain
+
+from structout.limits import spend
+from structout.pattern.charset import CharSet
+
+DIGIT = CharSet.of(string.digits)
+WORD = CharSet.of(string.ascii_letters + string.digits + "_")
+LINE_END = CharSet.of("\n\r\u2028\u2029")
+ASCII_SPACE = CharSet.of(" \t\n\v\f\r")
+SPACE = (
+    ASCII_SPACE | LINE_END | CharSet.of("\xa0\u1680\u202f\u205f\u3000\ufeff") | CharSet.of_ranges([(0x2000, 0x200A)])
+)
+
+POSIX = {
+    "alnum": CharSet.of(string.ascii_letters + string.digits),
+    "alpha": CharSet.of(string.ascii_letters),
+    "ascii": CharSet.of_ranges([(0, 0x7F)]),
+    "blank": CharSet.of(" \t"),
+    "cntrl": CharSet.of_ranges([(0, 0x1F), (0x7F, 0x7F)]),
+    "digit": DIGIT,
+    "graph": CharSet.of_ranges([(0x21, 0x7E)]),
+    "lower": CharSet.of(string.ascii_lowercase),
+    "print": CharSet.of_ranges([(0x20, 0x7E)]),
+    "punct": CharSet.of(string.punctuation),
+    "space": ASCII_SPACE,
+    "upper": CharSet.of(string.ascii_uppercase),
+    "word": WORD,
+    "xdigit": CharSet.of(string.hexdigits),
+}
+
+_LAST_CASED = 0x1F000
+_STEPS_TO_SCAN_UNICODE = 10_000
+
+
+@lru_cache(256)
+def unicode_property(name: str) -> CharSet | None:
+    """The characters of `\\p{name}`, or None if there is no such property."""
+    import regex
+
+    if not re.fullmatch(r"[\w &=:.-]{1,80}", name, re.ASCII):
+        return None
+    try:
+        runs = regex.compile(rf"\p{{{name}}}+")
+    except (regex.error, ValueError, OverflowError):  # it reads a name such as "inf" as a number
+        return None
+    spend(_STEPS_TO_SCAN_UNICODE)
+    return CharSet.of_ranges((run.start(), run.end() - 1) for run in runs.finditer(_every_code_point()))
+
+
+@cache
+def _every_code_point() -> str:
+    # The byte order mark tells the codec how this machine lays out the array.
+    return array("I", chain([0xFEFF], range(0x110000))).tobytes().decode("utf-32", "surrogatepass")
+
+
+@lru_cache(1024)
+def in_any_case(members: CharSet, ascii_only: bool) -> CharSet:
+    """`members`, and all that simple case folding makes equal to one of them."""
+    cases = _cases(0x80 if ascii_only else _LAST_CASED)
+    few = len(members) < len(cases)
+    spend(len(members) if few else len(cases) // 4)
+    letters = members if few else filter(members.__contains__, cases)
+    return members | CharSet.of("".join(cases.get(letter, "") for letter in letters))
+
+
+@cache
+def _cases(end: int) -> dict[str, str]:
+    """Each letter below `end` that has another case, with all of its cases."""
+    groups: dict[str, str] = defaultdict(str)
+    for char in map(chr, range(end)):
+        if (folded := char.casefold()) != char or char.upper() != char:
+            groups[folded] += char
+    return {char: group for group in groups.values() if len(group) > 1 for char in group}

@@ -1,0 +1,153 @@
+"""`apply_bitmask`: check the arguments, then pick a kernel."""
+
+import operator
+import sys
+from collections.abc import Callable, Iterable
+from functools import cache
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from structout.kernels.batch import BatchMask, LooseRows
+from structout.kernels.table import Int32s, MaskTable
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+# The size of each type of logit, and the bits of its -inf.
+_FORMATS = {"float16": (2, 0xFC00), "bfloat16": (2, 0xFF80), "float32": (4, 0xFF80_0000), "float64": (8, -1 << 52)}
+
+
+def apply_bitmask(
+    logits: "Tensor | NDArray[np.floating[Any]]",
+    mask: "BatchMask | Tensor | NDArray[np.int32]",
+    rows: "Iterable[int] | Tensor | None" = None,
+) -> None:
+    """Set the logit of each token that `mask` forbids to -inf, in place. So are any logits past the mask's width.
+
+    `logits` is `[rows, width]` or `[width]`, with any strides, on any device. `mask` is a `BatchMask`, or int32 words
+    as `[rows, words]` or `[words]`.
+
+    With `rows`, mask `i` goes to `logits[rows[i]]`, and the other logits are left alone. A mask may instead have a row
+    for each row of the logits, as in xgrammar; `rows` then picks those to apply, and must be in ascending order.
+
+    A wrong argument raises `TypeError`, `ValueError` or `IndexError` before anything is written.
+    """
+    # This runs once a step, and at a batch of one it takes as long as the kernel: hence few calls and no objects.
+    size, minus_inf = _format_of(logits)
+    shape: tuple[int, ...] = logits.shape
+    if isinstance(logits, np.ndarray):
+        if not logits.flags.writeable:
+            raise ValueError("the logits are read-only")
+        strides, stride_unit, address = logits.strides, 1, logits.ctypes.data
+    else:
+        strides, stride_unit = logits.stride(), size
+        # Writing to an address would go behind the back of autograd, or of a tensor subclass.
+        plain = logits.is_cpu and not logits.requires_grad and type(logits) is sys.modules["torch"].Tensor
+        address = logits.data_ptr() if plain else 0
+    if len(shape) not in (1, 2):
+        raise ValueError(f"the logits must be [rows, width] or [width], not {list(shape)}")
+    if 0 in strides and 0 not in shape and any(n > 1 and not stride for n, stride in zip(shape, strides, strict=True)):
+        raise ValueError("the logits are a broadcast view, whose elements share memory; copy them first")
+    height = shape[0] if len(shape) == 2 else 1
+
+    table: MaskTable | LooseRows | Tensor
+    if isinstance(mask, BatchMask):
+        table, numbers = mask._table, mask._number_array()
+        count = len(numbers)
+    else:
+        table, numbers = _plain_rows(mask, logits), None
+        count = len(table.rows if isinstance(table, LooseRows) else table)
+
+    targets = None if rows is None else _targets(rows, height)
+    if targets is None:
+        if count != height:
+            raise ValueError(f"the mask has {count} rows and the logits have {height}; `rows` says which to mask")
+    elif count != len(targets):
+        _check_selection(targets, count, height)
+        numbers, count = targets if numbers is None else numbers[targets], len(targets)
+    if not (count and shape[-1]):
+        return
+
+    if not address:
+        _kernel("device")(logits if len(shape) == 2 else logits[None], table, numbers, targets)
+        return
+    words = table.rows  # type: ignore[union-attr]  # a mask stays a tensor only beside logits on a device
+    row_stride, stride = strides[0] * stride_unit, strides[-1] * stride_unit
+    numbers, targets = _IN_ORDER if numbers is None else numbers, _IN_ORDER if targets is None else targets
+    if not _kernel("cpu")(address, row_stride, stride, shape[-1], size, minus_inf, words, numbers, targets, count):
+        raise IndexError("the BatchMask names a row that its table does not have")
+
+
+_IN_ORDER: Int32s = np.empty(0, np.int32)
+
+
+@cache
+def _kernel(module: str) -> Callable[..., bool | None]:
+    kernel: Callable[..., bool | None] = import_module(f"structout.kernels.{module}").mask_logits
+    return kernel
+
+
+_formats_by_dtype: dict[object, tuple[int, int]] = {}
+
+
+def _format_of(logits: Any) -> tuple[int, int]:
+    if not (isinstance(logits, np.ndarray) or _is_tensor(logits)):
+        raise TypeError(f"the logits must be a torch tensor or a numpy array, not {type(logits).__name__}")
+    if (found := _formats_by_dtype.get(logits.dtype)) is None:
+        if (name := str(logits.dtype).removeprefix("torch.")) not in _FORMATS:
+            raise TypeError(f"the logits must be one of {', '.join(_FORMATS)}, not {name}")
+        found = _formats_by_dtype[logits.dtype] = _FORMATS[name]
+    return found
+
+
+def _is_tensor(value: object) -> bool:
+    return (torch := sys.modules.get("torch")) is not None and isinstance(value, torch.Tensor)
+
+
+def _plain_rows(mask: Any, logits: Any) -> "LooseRows | Tensor":
+    """A mask as 2-D words: an array, unless it is on the logits' accelerator already."""
+    is_array = isinstance(mask, np.ndarray)
+    if not (is_array or _is_tensor(mask)):
+        raise TypeError(f"the mask must be a BatchMask, a numpy array or a torch tensor, not {type(mask).__name__}")
+    if mask.dtype != (np.int32 if is_array else sys.modules["torch"].int32):
+        raise TypeError(f"the mask must be int32, with 32 tokens to a word, not {mask.dtype}")
+    if mask.ndim not in (1, 2) or not mask.shape[-1]:
+        raise ValueError(f"the mask must be [rows, words] or [words], not {list(mask.shape)}")
+    words = mask if mask.ndim == 2 else mask[None]
+    if is_array or mask.is_cpu:
+        return LooseRows(np.ascontiguousarray(words if is_array else words.numpy()))
+    if (device := getattr(logits, "device", "cpu")) != mask.device:
+        raise ValueError(f"the mask is on {mask.device} and the logits are on {device}")
+    on_device: Tensor = words.contiguous()
+    return on_device
+
+
+def _targets(rows: Any, height: int) -> Int32s:
+    try:
+        listed = rows.tolist() if hasattr(rows, "tolist") else list(rows)
+        indices = list(map(operator.index, listed))
+    except TypeError:
+        raise TypeError("`rows` must be a flat sequence of integers") from None
+    if indices and isinstance(listed[0], bool):
+        raise TypeError("`rows` must hold indices, not a flag for each row")
+    if indices and not 0 <= min(indices) <= max(indices) < height:
+        stray = next(index for index in indices if not 0 <= index < height)
+        raise IndexError(f"row {stray} is out of range for logits with {height} rows")
+    if len(set(indices)) < len(indices):
+        raise ValueError("`rows` names a row twice")
+    return np.fromiter(indices, np.int32, len(indices))
+
+
+def _check_selection(targets: Int32s, count: int, height: int) -> None:
+    if count != height:
+        raise ValueError(
+            f"the mask has {count} rows; it needs one for each of the {len(targets)} `rows`, "
+            f"or one for each of the logits' {height}"
+        )
+    # The two meanings of `rows` meet when it names every row, and agree there only if it ascends. Refusing any other
+    # order here finds the caller who would be misread on that day.
+    if (targets[1:] < targets[:-1]).any():
+        raise ValueError("`rows` must be in ascending order when the mask has a row for each row of the logits")

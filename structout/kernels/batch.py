@@ -1,0 +1,57 @@
+"""The masks of one step."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from structout.kernels.table import Int32s, MaskTable
+
+
+class LooseRows(NamedTuple):
+    """Rows that belong to no table, and so are of use for one step only."""
+
+    rows: Int32s
+
+
+class BatchMask:
+    """One mask for each row of a batch, to be given to `apply_bitmask`. It never changes.
+
+    `failed` has the indices of the matchers that are in error. Its rows are numbers into a table, so no mask is copied
+    until `numpy` is called, and a pickle holds each distinct mask once.
+    """
+
+    __slots__ = ("_array", "_numbers", "_table", "failed")
+
+    def __init__(self, table: MaskTable | LooseRows, numbers: list[int], failed: tuple[int, ...] = ()) -> None:
+        self._table = table
+        self._numbers = numbers
+        self._array: Int32s | None = None
+        self.failed = failed
+
+    def numpy(self) -> Int32s:
+        """A new `[rows, words]` array, in which token `t` is bit `t % 32` of word `t // 32`, and 1 allows it."""
+        return self._table.rows.take(self._number_array(), axis=0)
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ValueError("a BatchMask cannot become an array without a copy")
+        return np.asarray(self.numpy(), dtype)
+
+    def __repr__(self) -> str:
+        failed = f", failed={self.failed}" if self.failed else ""
+        sizes = f"rows={len(self)}, distinct={len(set(self._numbers))}, words={self._table.rows.shape[1]}"
+        return f"BatchMask({sizes}{failed})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        places: dict[int, int] = {}
+        numbers = [places.setdefault(number, len(places)) for number in self._numbers]
+        return BatchMask, (LooseRows(self._table.rows.take(list(places), axis=0)), numbers, self.failed)
+
+    def _number_array(self) -> Int32s:
+        if self._array is None:
+            self._array = np.fromiter(self._numbers, np.int32, len(self._numbers))
+        return self._array

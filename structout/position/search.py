@@ -1,0 +1,43 @@
+"""Looking ahead from a position."""
+
+from collections import deque
+from collections.abc import Iterator
+from itertools import islice
+
+from structout.position.stack import Position
+
+_PATIENCE = 20_000
+_LONGEST_FORCED = 1024
+
+
+def closings(position: Position) -> Iterator[bytes]:
+    """Ways to finish, the nearest to the usual closing first, and some more than once.
+
+    It gives up after many steps. A caller that then forbids a token loses a far-fetched text, and makes no dead end.
+    """
+
+    def walk() -> Iterator[tuple[bytes, Position]]:
+        yield b"", position
+        levels = deque([(b"", position)])
+        while levels:
+            text, place = levels.popleft()
+            for choice, after in place.choices():
+                levels.append((text + choice, after))
+                yield levels[-1]
+
+    for text, place in islice(walk(), _PATIENCE):
+        if (rest := place.closing()) is not None:
+            yield text + rest
+
+
+def forced(position: Position) -> tuple[bytes, Position]:
+    """The bytes that must come next, and the position after them."""
+    text = b""
+    while not position.can_end and len(text) < _LONGEST_FORCED:
+        ways = dict(islice(position.choices(), 2))
+        # Choices leave out optional whitespace and other spellings, which all start with one of these.
+        if len(ways) != 1 or any(position.feed(other) for other in (b" ", b"\\") if other not in ways):
+            break
+        choice, position = ways.popitem()
+        text += choice
+    return text, position

@@ -1,0 +1,328 @@
+"""Positions, and what they ask of the frames that they are made of."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+from structout.limits import spend
+from structout.pattern.terms import Term
+
+LONGEST_CLOSING = 1 << 20
+"""No closing is longer: `minItems` may be a billion."""
+_CELL_BYTES = 320
+_UNKNOWN: Any = object()
+
+
+class Hazard(IntEnum):
+    """What the keys and items that a position remembers can do to its mask."""
+
+    NONE = 0
+    REPEAT = 1
+    """Fresh values never run out, so only a closing quote can complete a repeat."""
+    EXHAUSTION = 2
+    """Values may run out, so any token can lead to where only repeats are left."""
+
+
+class Reading(NamedTuple):
+    """How a frame in the middle of a text tells tokens of plain characters apart."""
+
+    terms: tuple[Term, ...]
+    """Tokens of one length that lead to the same derivatives of these are alike, ..."""
+    watched: Iterable[str] = ()
+    """... unless they are a prefix of one of these, ..."""
+    open_ended: bool = False
+    """... or, where the text may end without a quote, run past such an end."""
+
+
+class Frame:
+    """One unfinished thing: a string, an object, a gap. Frames are values, and are never changed."""
+
+    __slots__ = ()
+
+    @property
+    def nullable(self) -> bool:
+        """Whether the frame may end here."""
+        return False
+
+    @property
+    def hazard(self) -> Hazard:
+        return Hazard.NONE
+
+    def read(self, data: bytes, below: "Position") -> "Position | None":
+        """Take at least one byte of `data`, and pass what lies past the frame's end to `below`."""
+        raise NotImplementedError
+
+    def closing(self) -> bytes | None:
+        """A short text that ends the frame."""
+        raise NotImplementedError
+
+    def choices(self) -> Iterable[bytes]:
+        """The ways to go on by a character, in their usual spelling and with no optional whitespace.
+
+        Some of them may turn out not to be allowed.
+        """
+        return ()
+
+    def blur(self, below: "Position") -> "Position":
+        """This frame on `below`, less what it remembers and the bounds that no single token can reach."""
+        return below.push(self)
+
+    def openings(self, below: "Position") -> Iterable["Position"]:
+        """For a frame that only groups others: the positions that have one of those on top."""
+        return ()
+
+    def reading(self) -> Reading | None:
+        """None unless the frame is inside a text, between two characters."""
+        return None
+
+    def remembered(self) -> Iterable[tuple[str | None, Collection[str]]]:
+        """Each set of strings that must not be repeated, with the unfinished one if there is one."""
+        return ()
+
+
+class Cells:
+    """Interns the positions of one grammar. Clearing it costs cache misses, and changes no result.
+
+    No token has more than `reach` bytes.
+    """
+
+    __slots__ = ("end", "known", "nbytes", "reach")
+
+    def __init__(self, reach: int) -> None:
+        self.reach = reach
+        self.known: dict[object, Position] = {}
+        self.nbytes = 0
+        self.end = End(self)
+
+    def clear(self) -> None:
+        self.known = {}
+        self.nbytes = 0
+
+
+class Position:
+    """Where a text stands. Equal positions are as a rule the same object, unless their hazard is `REPEAT`."""
+
+    __slots__ = ("_blurred", "_closing", "can_end", "cells", "hazard")
+    cells: Cells
+    can_end: bool
+    hazard: Hazard
+    _blurred: "Position"
+    _closing: bytes | None
+
+    def feed(self, data: bytes) -> "Position | None":
+        """The position after `data`, or None if no text of the grammar goes on so. It recurses: feed short pieces."""
+        raise NotImplementedError
+
+    def feed_special(self, token: int) -> "Position | None":
+        return self.feed(special_bytes(token))
+
+    @property
+    def branches(self) -> Collection["Position"]:
+        """The readings of the text so far; none of them is a fork."""
+        return (self,)
+
+    def under(self) -> Collection["Position"]:
+        """The positions that this one is made from."""
+        return ()
+
+    def push(self, frame: Frame) -> "Position":
+        hazard = max(frame.hazard, self.hazard)
+        if hazard is Hazard.REPEAT:  # Such a position holds a model's own words, which no other request will share.
+            return Stack(frame, self, hazard)
+        cells = self.cells
+        fresh = Stack(frame, self, hazard)
+        stack = cells.known.setdefault((frame, self), fresh)
+        if stack is fresh:
+            cells.nbytes += _CELL_BYTES
+        return stack
+
+    def run(self, frame: Frame, data: bytes) -> "Position | None":
+        """`push(frame).feed(data)`, without naming the position in between."""
+        if not data:
+            return self.push(frame)
+        if frame.nullable:
+            return union((frame.read(data, self), self.feed(data)))
+        return frame.read(data, self)
+
+    def fronts(self) -> Iterator["Stack"]:
+        """The stacks whose top the next byte may belong to."""
+        pending: list[Position] = [self]
+        known = set(pending)
+        for position in pending:
+            parts = list(position.under())
+            if isinstance(position, Stack):
+                if not (openings := list(position.top.openings(position.below))):
+                    yield position
+                parts = openings + parts if position.top.nullable else openings
+            fresh = [part for part in parts if part not in known]
+            known.update(fresh)
+            pending += fresh
+
+    def choices(self) -> Iterator[tuple[bytes, "Position"]]:
+        """The allowed ones of the frames' choices, each with where it leads."""
+        tried = set()
+        for front in self.fronts():
+            for choice in front.top.choices():
+                if choice not in tried and (after := self.feed(choice)):
+                    yield choice, after
+                tried.add(choice)
+
+    def closing(self) -> bytes | None:
+        """A short text that finishes the whole; None if that would be longer than `LONGEST_CLOSING`."""
+        if self._closing is _UNKNOWN:
+            for position in self._bottom_up(lambda part: part._closing is _UNKNOWN):
+                position._closing = position._find_closing()
+                self.cells.nbytes += len(position._closing or b"")
+        return self._closing
+
+    def blurred(self) -> "Position":
+        """A position that more requests share, and whose mask differs only by the vetoes of `hazard`."""
+        if self._blurred is _UNKNOWN:
+            for position in self._bottom_up(lambda part: part._blurred is _UNKNOWN):
+                position._blurred = position._blur(Position.blurred)
+        return self._blurred
+
+    def blurred_onto(self, base: "Position") -> "Position":
+        """As `blurred`, with `base` in the place of the end."""
+        moved: dict[Position, Position] = {self.cells.end: base}
+        for position in self._bottom_up(lambda part: part not in moved):
+            moved[position] = position._blur(moved.__getitem__)
+        return moved[self]
+
+    def remembered(self) -> Iterator[tuple[str | None, Collection[str]]]:
+        visited: set[Position] = set()
+        for position in self._bottom_up(lambda part: bool(part.hazard) and part not in visited):
+            visited.add(position)
+            if isinstance(position, Stack):
+                yield from position.top.remembered()
+
+    def _bottom_up(self, is_open: Callable[["Position"], bool]) -> Iterator["Position"]:
+        """The open positions, each after its parts; the caller closes each. A text may nest deeper than Python."""
+        pending = [self]
+        while pending:
+            if not is_open(pending[-1]):
+                pending.pop()
+            elif parts := [part for part in pending[-1].under() if is_open(part)]:
+                pending += parts
+            else:
+                yield pending.pop()
+
+    def _find_closing(self) -> bytes | None:
+        raise NotImplementedError
+
+    def _blur(self, blurred: Callable[["Position"], "Position"]) -> "Position":
+        raise NotImplementedError
+
+
+class End(Position):
+    __slots__ = ()
+
+    def __init__(self, cells: Cells) -> None:
+        self.cells, self.can_end, self.hazard = cells, True, Hazard.NONE
+        self._blurred, self._closing = self, b""
+
+    def feed(self, data: bytes) -> Position | None:
+        return None if data else self
+
+
+class Stack(Position):
+    __slots__ = ("below", "top")
+
+    def __init__(self, top: Frame, below: Position, hazard: Hazard) -> None:
+        self.top = top
+        self.below = below
+        self.cells = below.cells
+        self.can_end = below.can_end and top.nullable
+        self.hazard = hazard
+        self._blurred = self._closing = _UNKNOWN
+
+    def feed(self, data: bytes) -> Position | None:
+        return self.below.run(self.top, data) if data else self
+
+    def under(self) -> Collection[Position]:
+        return (self.below,)
+
+    def _find_closing(self) -> bytes | None:
+        return joined([self.top.closing(), self.below.closing()])
+
+    def _blur(self, blurred: Callable[[Position], Position]) -> Position:
+        return self.top.blur(blurred(self.below))
+
+
+class Fork(Position):
+    __slots__ = ("_branches",)
+
+    def __init__(self, branches: frozenset[Position], cells: Cells) -> None:
+        self._branches = branches
+        self.cells = cells
+        self.can_end = any(branch.can_end for branch in branches)
+        self.hazard = max(branch.hazard for branch in branches)
+        self._blurred = self._closing = _UNKNOWN
+
+    def feed(self, data: bytes) -> Position | None:
+        return union([branch.feed(data) for branch in self._branches])
+
+    @property
+    def branches(self) -> Collection[Position]:
+        return self._branches
+
+    def under(self) -> Collection[Position]:
+        return self._branches
+
+    def _find_closing(self) -> bytes | None:
+        return shortest_of(branch.closing() for branch in self._branches)
+
+    def _blur(self, blurred: Callable[[Position], Position]) -> Position:
+        return fork([blurred(branch) for branch in self._branches])
+
+
+def special_bytes(token: int) -> bytes:
+    """What a position is fed for a special token. It is not UTF-8, so no text can spell it."""
+    return b"\xff\xfe%d;" % token
+
+
+def union(positions: Iterable[Position | None]) -> Position | None:
+    live = list(filter(None, positions))
+    return fork(live) if live else None
+
+
+def fork(positions: list[Position]) -> Position:
+    """Any of the positions. Stacks with the same top share it, or each level of nesting could double their number."""
+    if len(positions) == 1:
+        return positions[0]
+    cells = positions[0].cells
+    by_top: dict[Frame | None, set[Position]] = defaultdict(set)
+    for position in positions:
+        for branch in position.branches:
+            by_top[branch.top if isinstance(branch, Stack) else None].add(branch)
+    spend(len(positions) + len(by_top))
+    branches = frozenset(
+        fork([below for stack in alike for below in stack.under()]).push(top) if top and len(alike) > 1 else alike.pop()
+        for top, alike in by_top.items()
+    )
+    if len(branches) == 1:
+        return next(iter(branches))
+    if known := cells.known.get(branches):
+        return known
+    fresh = Fork(branches, cells)
+    if fresh.hazard is not Hazard.REPEAT:
+        cells.known[branches] = fresh
+        cells.nbytes += _CELL_BYTES + 64 * len(branches)
+    return fresh
+
+
+def joined(parts: Iterable[bytes | None], separator: bytes = b"") -> bytes | None:
+    """The parts as one closing. It stops asking for parts at the first that is None or makes it too long."""
+    taken, size = [], 0
+    for part in parts:
+        if part is None or (size := size + len(part) + len(separator)) > LONGEST_CLOSING:
+            return None
+        taken.append(part)
+    return separator.join(taken)
+
+
+def shortest_of(closings: Iterable[bytes | None]) -> bytes | None:
+    return min(
+        (closing for closing in closings if closing is not None), key=lambda text: (len(text), text), default=None
+    )

@@ -6,39 +6,32 @@ In a repeat, what follows is the repeat itself; there the work goes forwards, an
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from functools import lru_cache, reduce
+from collections.abc import Iterator
+from functools import reduce
 from itertools import count
 from operator import or_
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias
 
 from structout.errors import GrammarError
 from structout.limits import spend
 from structout.pattern.automaton import alphabet, edges
 from structout.pattern.charset import CharSet
+from structout.pattern.plain import TooIntricate, bounded_by, constrain, merged, solve
 from structout.pattern.terms import (
     ANYTHING,
     EMPTY,
     NOTHING,
-    Chars,
-    Concat,
-    Either,
-    Repeat,
     Term,
-    Words,
-    both,
     chars,
     concat,
     either,
     negate,
     repeat,
-    words,
 )
 from structout.pattern.tree import END, START, Chain, Fork, Look, Neighbour, Times, Tree, chain, single_chars
 
 _MAX_COPIES = 4
 _MAX_ROUNDS = 16
-_MAX_STATES = 64
 
 _Rest: TypeAlias = tuple[Term, ...]
 """What the rest of the text may be, for each class of previous character. Class 0 is the start of the text."""
@@ -52,8 +45,6 @@ class _Context(NamedTuple):
 _Moves: TypeAlias = dict[_Context, Term]
 """The texts that lead to each context."""
 
-_Key = TypeVar("_Key", bound=Hashable)
-
 
 def resolve(tree: Tree, padding: Term) -> Term:
     """The texts that are `padding`, a match of `tree`, and `padding` again."""
@@ -66,10 +57,6 @@ def resolve(tree: Tree, padding: Term) -> Term:
             return text
     resolver = _Resolver(tree)
     return resolver.before(chain((START, padding, tree, padding)), (EMPTY,) * len(resolver.classes))[0]
-
-
-class _TooIntricate(Exception):
-    """A repeat has too many states to be written as a term."""
 
 
 class _Resolver:
@@ -92,7 +79,7 @@ class _Resolver:
                 return tuple(map(either, *(self.before(option, rest) for option in options)))
             case Times():
                 return self.times_before(tree, rest)
-        return tuple(map(_constrain, rest, self.ahead(tree)))
+        return tuple(map(constrain, rest, self.ahead(tree)))
 
     def text_before(self, text: Term, rest: _Rest) -> _Rest:
         if len(set(rest)) == 1:
@@ -100,7 +87,7 @@ class _Resolver:
         endings: dict[Term, list[CharSet]] = defaultdict(list)
         for members, after in zip(self.classes[1:], rest[1:], strict=True):
             endings[after].append(members)
-        filled = either(*(concat(_bounded_by(text, reduce(or_, sets), -1), after) for after, sets in endings.items()))
+        filled = either(*(concat(bounded_by(text, reduce(or_, sets), -1), after) for after, sets in endings.items()))
         if not text.nullable:
             return (filled,) * len(rest)
         return tuple(concat(text, after) if list(endings) == [after] else either(filled, after) for after in rest)
@@ -140,13 +127,13 @@ class _Resolver:
             return guarded
         try:
             moves = [self.moves(times, _Context(behind, ANYTHING)) for behind in range(len(rest))]
-        except _TooIntricate:
+        except TooIntricate:
             raise GrammarError(
                 f"the regex has a repeat at offset {times.offset} whose anchors or lookarounds cannot be enforced; "
                 "move them out of the repeat"
             ) from None
         return tuple(
-            either(*(concat(text, _constrain(rest[to.behind], to.ahead)) for to, text in row.items())) for row in moves
+            either(*(concat(text, constrain(rest[to.behind], to.ahead)) for to, text in row.items())) for row in moves
         )
 
     def guarded_run_before(self, times: Times, rest: _Rest) -> _Rest | None:
@@ -157,11 +144,11 @@ class _Resolver:
         if (members := single_chars(char)) is None or not all(isinstance(guard, Look | Neighbour) for guard in guards):
             return None
         allowed = set(self.before(chain(guards), (ANYTHING,) * len(rest)))
-        if len(allowed) > 1 or any(_bounded_by(after, members, 0) is not NOTHING for after in rest):
+        if len(allowed) > 1 or any(bounded_by(after, members, 0) is not NOTHING for after in rest):
             return None
-        faulty = concat(repeat(chars(members)), _bounded_by(negate(allowed.pop()), members, 0))
+        faulty = concat(repeat(chars(members)), bounded_by(negate(allowed.pop()), members, 0))
         runs = self.text_before(repeat(chars(members), times.low, times.high), rest)
-        return tuple(_constrain(run, negate(faulty)) for run in runs)
+        return tuple(constrain(run, negate(faulty)) for run in runs)
 
     def moves(self, tree: Tree, context: _Context) -> _Moves:
         """Where the matches of `tree` lead from `context`."""
@@ -173,17 +160,17 @@ class _Resolver:
                 case Chain(parts):
                     moves = reduce(self.then, parts, {context: EMPTY})
                 case Fork(options):
-                    moves = _merged(move for option in options for move in self.moves(option, context).items())
+                    moves = merged(move for option in options for move in self.moves(option, context).items())
                 case Times():
-                    moves = _merged(self.times_moves(tree, context))
+                    moves = merged(self.times_moves(tree, context))
                 case _:
-                    ahead = _constrain(context.ahead, self.ahead(tree)[context.behind])
+                    ahead = constrain(context.ahead, self.ahead(tree)[context.behind])
                     moves = {} if ahead is NOTHING else {_Context(context.behind, ahead): EMPTY}
             self.known_moves[tree, context] = moves
         return self.known_moves[tree, context]
 
     def then(self, reached: _Moves, tree: Tree) -> _Moves:
-        return _merged(
+        return merged(
             (end, concat(text, more))
             for middle, text in reached.items()
             for end, more in self.moves(tree, middle).items()
@@ -194,7 +181,7 @@ class _Resolver:
             text, ahead = state
             if ahead is ANYTHING:
                 return {}, {ahead: text}
-            onward = _merged(
+            onward = merged(
                 ((text_after, ahead_after), chars(members & allowed))
                 for members, text_after in edges(text)
                 for allowed, ahead_after in edges(ahead)
@@ -202,9 +189,9 @@ class _Resolver:
             return onward, {ahead: EMPTY} if text.nullable else {}
 
         moves = [(context, EMPTY)] if text.nullable else []
-        for ahead, part in _solve((text, context.ahead), step).items():
-            moves += ((_Context(i, ahead), _bounded_by(part, members, -1)) for i, members in enumerate(self.classes))
-        return _merged(moves)
+        for ahead, part in solve((text, context.ahead), step).items():
+            moves += ((_Context(i, ahead), bounded_by(part, members, -1)) for i, members in enumerate(self.classes))
+        return merged(moves)
 
     def times_moves(self, times: Times, context: _Context) -> Iterator[tuple[_Context, Term]]:
         """Follow the repeat round by round, until all later rounds are alike or the count no longer matters."""
@@ -224,11 +211,11 @@ class _Resolver:
                 return
             if times.high is None and done >= times.low:
                 for start in live:
-                    ends = _solve(start, lambda at: (self.moves(times.body, at), {at: EMPTY}))
+                    ends = solve(start, lambda at: (self.moves(times.body, at), {at: EMPTY}))
                     yield from ((end, concat(reached[start], text)) for end, text in ends.items())
                 return
             if done == _MAX_ROUNDS:
-                raise _TooIntricate
+                raise TooIntricate
             reached = self.then(reached, times.body)
 
 
@@ -241,81 +228,3 @@ def _sets_behind(tree: Tree) -> Iterator[CharSet]:
                 yield from _sets_behind(part)
         case Look(body=body) | Times(body=body):
             yield from _sets_behind(body)
-
-
-def _constrain(term: Term, constraint: Term) -> Term:
-    """The intersection; without `Both` if the first character settles the constraint."""
-    if term is NOTHING or constraint is NOTHING or constraint is ANYTHING:
-        return both(term, constraint)
-    if term is EMPTY or constraint is EMPTY:
-        return EMPTY if term.nullable and constraint.nullable else NOTHING
-    match edges(constraint):
-        case [(members, after)] if after is ANYTHING:
-            return either(_bounded_by(term, members, 0), _constrain(EMPTY, constraint) if term.nullable else NOTHING)
-    return both(term, constraint)
-
-
-@lru_cache(4096)
-def _bounded_by(term: Term, members: CharSet, side: int) -> Term:
-    """The strings of `term` whose first (`side` 0) or last (`side` -1) character is one of `members`."""
-    spend(5)
-    inwards = -1 if side else 1
-    match term:
-        case Chars():
-            return chars(term.members & members)
-        case Words(texts):
-            spend(len(texts) // 4)
-            return words(text for text in texts if text and text[side] in members)
-        case Either(options):
-            return either(*(_bounded_by(option, members, side) for option in options))
-        case Concat():
-            parts, options = term.parts[::inwards], ()
-            for i, part in enumerate(parts):
-                options += (concat(*(_bounded_by(part, members, side), *parts[i + 1 :])[::inwards]),)
-                if not part.nullable:
-                    break
-            return either(*options)
-        case Repeat(body, low, high):
-            if (outermost := _bounded_by(body, members, side)) is body:
-                return repeat(body, max(low, 1), high)
-            return concat(*(outermost, repeat(body, max(low - 1, 0), high and high - 1))[::inwards])
-    return both(term, concat(*(chars(members), ANYTHING)[::inwards]))
-
-
-def _merged(pairs: Iterable[tuple[_Key, Term]]) -> dict[_Key, Term]:
-    options: dict[_Key, list[Term]] = defaultdict(list)
-    for key, text in pairs:
-        spend(3)
-        if text is not NOTHING:
-            options[key].append(text)
-    return {key: either(*texts) for key, texts in options.items()}
-
-
-_State = TypeVar("_State", bound=Hashable)
-
-
-def _solve(start: _State, step: Callable[[_State], tuple[dict[_State, Term], dict[_Key, Term]]]) -> dict[_Key, Term]:
-    """The texts that lead from `start` to each exit, by Arden's rule. `step` gives a state's edges and its exits."""
-    states, rows = [start], []
-    for state in states:
-        rows.append(step(state))
-        states += (target for target in rows[-1][0] if target not in states)
-        if len(states) > _MAX_STATES:
-            raise _TooIntricate
-
-    def behind(prefix: Term, row: dict[_Key, Term]) -> Iterator[tuple[_Key, Term]]:
-        return ((key, concat(prefix, text)) for key, text in row.items())
-
-    while True:
-        state, (onward, exits) = states.pop(), rows.pop()
-        loop = repeat(onward.get(state, NOTHING))
-        if not states:
-            return dict(behind(loop, exits))
-        for index, (their_onward, their_exits) in enumerate(rows):
-            if state in their_onward:
-                way = concat(their_onward[state], loop)
-                joined = [*their_onward.items(), *((target, concat(way, text)) for target, text in onward.items())]
-                rows[index] = (
-                    _merged(edge for edge in joined if edge[0] != state),
-                    _merged([*their_exits.items(), *behind(way, exits)]),
-                )

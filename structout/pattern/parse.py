@@ -299,11 +299,10 @@ def _numbered_char(escape: re.Match[str]) -> str:
         return chr(ord(escape["control"]) % 32)
     if escape["octal"]:
         return chr(int(escape["octal"], 8))
-    try:
-        (char,) = chr(int(escape["hex"].strip("uUx{}"), 16)) if escape["hex"] else unicodedata.lookup(escape["name"])
-    except (KeyError, ValueError, OverflowError):
+    try:  # `ord` refuses the names that stand for several characters.
+        return chr(int(escape["hex"].strip("uUx{}"), 16) if escape["hex"] else ord(unicodedata.lookup(escape["name"])))
+    except (KeyError, TypeError, ValueError, OverflowError):
         raise _malformed("an escape that names no character", escape.start() - 1) from None
-    return char
 
 
 def _malformed(fault: str, offset: int) -> GrammarError:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
 from heapq import heappop, heappush
-from itertools import count, islice, pairwise, takewhile
+from itertools import count, cycle, islice, pairwise, takewhile
 from math import inf
 
 from structout.limits import current_meter, spend
@@ -31,6 +31,8 @@ from structout.pattern.terms import (
 )
 
 _CACHED = 1 << 14
+_CACHED_BYTES = 64 << 20
+_derived_bytes = 0
 
 
 def follow(term: Term, text: str) -> Term:
@@ -56,29 +58,89 @@ def starting_with(texts: tuple[str, ...], prefix: str) -> Iterator[str]:
 
 def _follow_words(term: Words, prefix: str) -> Term:
     rests = [text[len(prefix) :] for text in starting_with(term.texts, prefix)]
-    spend(len(rests) // 4)
+    spend(len(rests) // 4 + sum(map(len, rests)) // 64)
     return words(rests)
 
 
 @lru_cache(2 * _CACHED)
 def derive(term: Term, char: str) -> Term:
     spend(2)
+    # No comprehensions: their frames would take the deepest regex that the limits allow past the recursion limit.
     match term:
         case Chars(members):
             return EMPTY if char in members else NOTHING
         case Words():
-            return _follow_words(term, char)
+            derivative = _follow_words(term, char)
         case Concat(parts):
-            return either(*(concat(derive(part, char), *parts[i + 1 :]) for i, part in enumerate(_leading(parts))))
-        case Either(options):
-            return either(*(derive(option, char) for option in options))
+            options = []
+            for i, part in enumerate(_leading(parts)):
+                if (rest := derive(part, char)) is not NOTHING:
+                    options.append(concat(rest, *parts[i + 1 :]))
+            derivative = _widest(options)
+        case Either(parts):
+            derivative = _widest(list(map(derive, parts, cycle(char))))
         case Repeat(body, low, high):
-            return concat(derive(body, char), repeat(body, max(low - 1, 0), None if high is None else high - 1))
+            if (rest := derive(body, char)) is NOTHING:
+                return NOTHING
+            derivative = concat(rest, repeat(body, max(low - 1, 0), high and high - 1))
         case Both(parts):
-            return both(*(derive(part, char) for part in parts))
+            derivative = both(*map(derive, parts, cycle(char)))
         case Not(body):
-            return negate(derive(body, char))
-    raise TypeError(term)
+            derivative = negate(derive(body, char))
+    _weigh(derivative)
+    return derivative
+
+
+def _widest(options: list[Term]) -> Term:
+    """The union, less each option that is another but for narrower counts.
+
+    Otherwise a state of `(\\w+ ?){1,500}` would hold an option for each number of rounds that the text allows.
+    """
+    if len(options) == 1:
+        return options[0]
+    union = either(*options)
+    if not isinstance(union, Either):
+        return union
+    alike: dict[tuple[Term, ...], list[Term]] = defaultdict(list)
+    for option in union.options:
+        alike[tuple([part.body if isinstance(part, Repeat) else part for part in _parts(option)])].append(option)
+    if len(alike) == len(union.options):
+        return union
+    kept: list[Term] = []
+    for group in alike.values():
+        # If one option covers all the others, it is this one.
+        widest = max(group, key=lambda option: [(-low, high) for low, high in _counts(option)])
+        kept += (option for option in group if option is widest or not _covers(widest, option))
+    return either(*kept)
+
+
+def _parts(term: Term) -> tuple[Term, ...]:
+    return term.parts if isinstance(term, Concat) else (term,)
+
+
+def _counts(term: Term) -> Iterator[tuple[int, float]]:
+    return ((part.low, part.high or inf) if isinstance(part, Repeat) else (1, 1) for part in _parts(term))
+
+
+def _covers(wide: Term, narrow: Term) -> bool:
+    return all(
+        outer[0] <= inner[0] and inner[1] <= outer[1]
+        for outer, inner in zip(_counts(wide), _counts(narrow), strict=True)
+    )
+
+
+def _weigh(derivative: Term) -> None:
+    """Each derivative of a long term is nearly as long, so the caches are also bounded in bytes."""
+    global _derived_bytes
+    match derivative:
+        case Words(texts):
+            _derived_bytes += len(texts) * 64 + sum(map(len, texts))
+        case Concat(parts) | Either(parts):
+            _derived_bytes += len(parts) * 8
+    if _derived_bytes > _CACHED_BYTES:
+        _derived_bytes = 0
+        for cache in (derive, _first_sets, edges, shortest, never_runs_out):
+            cache.cache_clear()
 
 
 def _leading(parts: tuple[Term, ...]) -> Iterator[Term]:
@@ -96,6 +158,7 @@ def _first_sets(term: Term) -> frozenset[CharSet]:
         case Chars(members):
             return frozenset([members])
         case Words(texts):
+            spend(len(texts) // 16)
             return frozenset(map(CharSet.of, {text[0] for text in texts if text}))
         case Concat(parts):
             return frozenset().union(*map(_first_sets, _leading(parts)))
@@ -140,7 +203,11 @@ def is_live(term: Term, low: int = 0, high: int | None = None) -> bool:
         return False
     if term.plain and (term is ANYTHING or low <= term.min_length or high is None or term.max_length <= high):
         return True
-    return (term.nullable and low <= 0) or shortest(term, max(low, 0), high) is not None
+    if term.nullable and low <= 0:
+        return True
+    # `high` falls with each character of a text. Rounded up, one search serves for many of them.
+    text = shortest(term, max(low, 0), None if high is None else 1 << high.bit_length())
+    return text is not None and (high is None or len(text) <= high)
 
 
 @lru_cache(_CACHED)
@@ -149,7 +216,7 @@ def shortest(term: Term, low: int = 0, high: int | None = None) -> str | None:
     meter = current_meter()
     ceiling = inf if high is None else high
     order = count()
-    # Ties go to the longer path, so that the search of a plain term walks straight to its end.
+    # Ties go to the longer path, so that the search walks straight to an end where it can.
     queue = [(max(low, term.min_length), 0, next(order), term, "")]
     visited: dict[tuple[Term, int], int] = {}
     while queue:
@@ -160,6 +227,9 @@ def shortest(term: Term, low: int = 0, high: int | None = None) -> str | None:
         if state is ANYTHING or (state.nullable and not missing):
             meter.spend(missing // 16)
             return text + "a" * missing
+        if state.plain and missing <= state.min_length and state is not NOTHING:
+            meter.spend(state.min_length // 16)
+            return text + _shortest_plain(state)
         if visited.get((state, missing), inf) <= len(text):
             continue
         visited[state, missing] = len(text)
@@ -169,6 +239,31 @@ def shortest(term: Term, low: int = 0, high: int | None = None) -> str | None:
                 entry = (max(low, length + target.min_length), -length, next(order), target, text + next(iter(members)))
                 heappush(queue, entry)
     return None
+
+
+def _shortest_plain(term: Term) -> str:
+    """What the search would find, read from the structure."""
+    known: dict[Term, str] = {}
+
+    def read(term: Term) -> str:
+        if term.nullable or term in known:
+            return known.get(term, "")
+        match term:
+            case Chars(members):
+                texts = [next(iter(members))]
+            case Words():
+                texts = [text for text in term.texts if len(text) == term.min_length]
+            case Concat(parts):
+                texts = ["".join(map(read, parts))]
+            case Either(options):
+                texts = list(map(read, [option for option in options if option.min_length == term.min_length]))
+            case Repeat(body, low):
+                texts = [read(body) * low]
+        spend(len(texts) * (1 + term.min_length // 16))
+        known[term] = min(texts, key=lambda text: list(map(plainness, text))) if texts[1:] else texts[0]
+        return known[term]
+
+    return read(term)
 
 
 def strings(term: Term, low: int = 0, high: int | None = None) -> Iterator[str]:

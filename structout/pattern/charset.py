@@ -1,11 +1,12 @@
 """Sets of Unicode scalar values."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import chain
 
-_SCALARS = ((0, 0xD7FF), (0xE000, 0x10FFFF))
+_SURROGATES = range(0xD800, 0xE000)
 # The order in which a set offers its members, so that made-up text is short in UTF-8 and easy to read.
 _PREFERRED = ((0x61, 0x7A), (0x30, 0x39), (0x41, 0x5A), (0x23, 0x2F), (0x3A, 0x40), (0x5B, 0x5B), (0x5D, 0x60))
 _PREFERRED_LAST = ((0x7B, 0x7E), (0x20, 0x21), (0x22, 0x22), (0x5C, 0x5C), (0xA1, 0x10FFFF), (0, 0x1F), (0x7F, 0xA0))
@@ -24,13 +25,17 @@ class CharSet:
     @staticmethod
     def of_ranges(ranges: Iterable[tuple[int, int]]) -> "CharSet":
         """The union of inclusive ranges."""
-        clipped = ((max(low, first), min(high, last)) for low, high in ranges for first, last in _SCALARS)
         bounds: list[int] = []
-        for low, high in sorted(span for span in clipped if span[0] <= span[1]):
-            if bounds and low <= bounds[-1]:
-                bounds[-1] = max(bounds[-1], high + 1)
-            else:
-                bounds += (low, high + 1)
+        for low, high in sorted(ranges):
+            if not bounds or low > bounds[-1]:
+                if low <= high:
+                    bounds += (low, high + 1)
+            elif high >= bounds[-1]:
+                bounds[-1] = high + 1
+        if bounds and bounds[-1] > _SURROGATES.start:
+            # Cut the surrogates out, and close or reopen whatever range runs into them.
+            before, after = bisect_left(bounds, _SURROGATES.start), bisect_right(bounds, _SURROGATES.stop)
+            bounds[before:after] = [_SURROGATES.start] * (before % 2) + [_SURROGATES.stop] * (after % 2)
         return CharSet(tuple(bounds))
 
     def ranges(self) -> Iterator[tuple[int, int]]:
@@ -57,20 +62,23 @@ class CharSet:
     def __or__(self, other: "CharSet") -> "CharSet":
         return CharSet.of_ranges(chain(self.ranges(), other.ranges()))
 
+    def __xor__(self, other: "CharSet") -> "CharSet":
+        return CharSet(tuple(sorted(set(self.bounds).symmetric_difference(other.bounds))))
+
     def __invert__(self) -> "CharSet":
-        flips = (0, *self.bounds, 0x110000)
-        return CharSet.of_ranges((low, end - 1) for low, end in zip(flips[::2], flips[1::2], strict=True))
+        return self ^ ALL_CHARS
 
     def __and__(self, other: "CharSet") -> "CharSet":
-        return ~(~self | ~other)
+        return self ^ other ^ (self | other)
 
     def __sub__(self, other: "CharSet") -> "CharSet":
-        return ~(~self | other)
+        return (self | other) ^ other
 
 
-ALL_CHARS = CharSet.of_ranges(_SCALARS)
+ALL_CHARS = CharSet.of_ranges([(0, 0x10FFFF)])
 
 
+@lru_cache(1024)
 def plainness(char: str) -> int:
     """A sort key that puts characters in the order in which sets offer them."""
     ranks = enumerate(chain(_PREFERRED, _PREFERRED_LAST))

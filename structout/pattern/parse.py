@@ -20,14 +20,16 @@ _ALL_FLAGS = sum(FLAGS.values())
 
 def parse_search(pattern: str) -> Term:
     """The strings in which `pattern` matches somewhere, as JSON Schema has it."""
-    return resolve(_Parser(pattern, 0).parse(), padding=ANYTHING)
+    with current_meter().running():
+        return resolve(_Parser(pattern, 0).parse(), padding=ANYTHING)
 
 
 def parse_whole(pattern: str, flags: int = 0) -> Term:
     """The strings that `pattern` matches from end to end. `flags` are those of `re`."""
     if unknown := int(flags) & ~_ALL_FLAGS:
         raise GrammarError(f"the regex flag {re.RegexFlag(unknown)!r} is not supported")
-    return resolve(_Parser(pattern, int(flags)).parse(), padding=EMPTY)
+    with current_meter().running():
+        return resolve(_Parser(pattern, int(flags)).parse(), padding=EMPTY)
 
 
 _TEXT = re.compile(r"[^\\^$.|?*+()\[{\s#\ud800-\udfff]+(?![?*+{\s#]|\(\?#)")

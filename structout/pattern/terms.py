@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from itertools import count
 from math import inf
 from operator import attrgetter
+from sys import maxsize
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -77,7 +78,9 @@ class Repeat(Term):
     def __init__(self, body: Term, low: int, high: int | None) -> None:
         self.body, self.low, self.high = body, low, high
         self.nullable, self.plain = low == 0, body.plain
-        self.min_length, self.max_length = low * body.min_length, inf if high is None else high * body.max_length
+        self.min_length = low * body.min_length
+        # No text is as long as `maxsize`, and larger ints overflow where they meet `inf`.
+        self.max_length = inf if high is None or high > maxsize / (body.max_length or 1) else high * body.max_length
 
 
 class Both(Term):
@@ -139,22 +142,36 @@ def literal(text: str) -> Term:
 
 
 def words(texts: Iterable[str]) -> Term:
-    return _intern(Words, tuple(sorted(set(texts))))
+    return _intern(Words, tuple(sorted(dict.fromkeys(texts))))
 
 
 def concat(*parts: Term) -> Term:
     flat: list[Term] = []
     for part in parts:
-        if part is NOTHING:
-            return NOTHING
         if isinstance(part, Concat):
             flat += part.parts
-        elif part is not EMPTY and not (part is ANYTHING and flat and flat[-1] is ANYTHING):
+        elif part is NOTHING:
+            return NOTHING
+        elif part is not EMPTY:
             flat.append(part)
     if len(flat) < 2:
         return flat[0] if flat else EMPTY
     spend(len(flat) // 4)
-    return _intern(Concat, tuple(flat))
+    if ANYTHING in flat:
+        flat = _absorb_into_anything(flat)
+    return _intern(Concat, tuple(flat)) if len(flat) > 1 else flat[0]
+
+
+def _absorb_into_anything(parts: list[Term]) -> list[Term]:
+    """What is optional beside `ANYTHING` adds nothing, so an unanchored search is over as soon as it has matched."""
+    kept: list[Term] = []
+    for part in parts:
+        if part is ANYTHING:
+            while kept and kept[-1].nullable:
+                kept.pop()
+        if not (part.nullable and kept and kept[-1] is ANYTHING):
+            kept.append(part)
+    return kept
 
 
 def either(*options: Term) -> Term:
@@ -163,6 +180,7 @@ def either(*options: Term) -> Term:
     if ANYTHING in flat:
         return ANYTHING
     if len(lists := [term for term in flat if isinstance(term, Words)]) > 1:
+        spend(sum(len(term.texts) for term in lists) // 4)
         flat = flat.difference(lists) | {words(text for term in lists for text in term.texts)}
     if len(flat) < 2:
         return flat.pop() if flat else NOTHING

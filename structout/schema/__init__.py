@@ -1,0 +1,1 @@
+"""JSON Schema of any draft, read once into one normal form."""

@@ -1,0 +1,120 @@
+"""Works off the keywords of one subschema that combine other subschemas for the same value."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import inf
+
+from structout.pattern.terms import ANYTHING, negate
+from structout.schema.arrays import ALL_ARRAYS, Arrays
+from structout.schema.assertions import Assertions
+from structout.schema.dialects import DEPENDENCIES, REFERENCES, UNEVALUATED
+from structout.schema.form import Unenforced
+from structout.schema.formulas import FALSE, TRUE, Formula, Logic
+from structout.schema.objects import Objects, Rule
+from structout.schema.rivals import Rivals
+from structout.schema.unions import SCALARS, Doubted, Part, Union, bound_of, doubt, intersect, subtract, tidy
+
+_NOT_OBJECTS = (ALL_ARRAYS, *SCALARS)
+_ALL_DESCRIBED = (Objects(described=ANYTHING), Arrays(described=inf), *SCALARS)
+_CONJUNCTIONS = REFERENCES | {"allOf"}
+
+
+@dataclass(slots=True)
+class Applicators:
+    """Each keyword narrows a union that holds all that is known so far, which prunes most alternatives at birth."""
+
+    said: Assertions
+    logic: Logic
+    expand: Callable[[Formula], Union]
+    peek: Callable[[Formula], Union]
+    annotated: bool
+
+    def apply(self, union: Union) -> Union:
+        written = [keyword for keyword in self.said.place.raw if keyword in self.said.keywords]
+        # Keys come in the order in which the document declares them, so what stands before `properties` goes first.
+        cut = written.index("properties") if "properties" in written else 0
+        for keyword in reversed(written[:cut]):
+            for conjunct in reversed(self._conjuncts(keyword)):
+                union = intersect(conjunct, union, self.logic)
+        for keyword in written[cut:]:
+            for conjunct in self._conjuncts(keyword):
+                union = intersect(union, conjunct, self.logic)
+        if "not" in written:
+            union = subtract(union, self.expand(self.said.child("not")), self.logic)
+        for i, keyword in enumerate(written):
+            if keyword in ("anyOf", "oneOf"):
+                union = self._choice(union, keyword, leads=i < cut)
+        if "if" in written:
+            union = self._conditional(union)
+        for keyword in filter(DEPENDENCIES.__contains__, written):
+            union = self._dependencies(union, keyword)
+        for keyword in filter(UNEVALUATED.__contains__, written):
+            value = self.said.child(keyword)
+            union = [met for part in union if (met := self._unevaluated(part, keyword, value))]
+        return union
+
+    def _conjuncts(self, keyword: str) -> list[Union]:
+        if keyword not in _CONJUNCTIONS:
+            return []
+        if keyword == "allOf":
+            return [self.expand(formula) for formula in self.said.children("allOf")]
+        try:
+            target = self.said.subschemas.documents.resolve(self.said.place, keyword)
+        except LookupError as missing:
+            reason = f"the document {missing.args[0]!r} is never fetched; pass it in `registry` or copy it into $defs"
+            unenforced = Unenforced(keyword, self.said.place.pointer(keyword), reason)
+            return [[Doubted(part, (unenforced,)) for part in _ALL_DESCRIBED]]
+        return [self.expand(self.said.subschemas.at(target))]
+
+    def _choice(self, union: Union, keyword: str, leads: bool) -> Union:
+        logic = self.logic
+        branches = [self.expand(formula) for formula in self.said.children(keyword)]
+        if not branches:
+            raise self.said.place.error(f"{keyword} must have at least one schema", keyword)
+        chosen: list[Part] = []
+        rivals = Rivals(branches, self.peek) if keyword == "oneOf" else None
+        for i, branch in enumerate(branches):
+            met = intersect(branch, union, logic) if leads else intersect(union, branch, logic)
+            if rivals:
+                met = subtract(met, rivals.of(i), logic)
+            elif self.annotated:
+                met = [*met, *intersect(chosen, branch, logic)]
+            chosen += met
+        return tidy(chosen)
+
+    def _conditional(self, union: Union) -> Union:
+        said, logic = self.said, self.logic
+        if not (self.annotated or "then" in said.place.raw or "else" in said.place.raw):
+            return union
+        condition = self.expand(said.child("if"))
+        passed = intersect(intersect(union, condition, logic), self.expand(said.child("then")), logic)
+        failed = subtract(intersect(union, self.expand(said.child("else")), logic), condition, logic)
+        return tidy([*passed, *failed])
+
+    def _dependencies(self, union: Union, keyword: str) -> Union:
+        said, logic = self.said, self.logic
+        dependencies = said.get(keyword, dict)
+        for name in said.names(dependencies, keyword):
+            wanted = dependencies[name]
+            if isinstance(wanted, list | str):
+                names = said.names([wanted] if isinstance(wanted, str) else wanted, keyword, name)
+                consequence: Union = [_having(*names)]
+            else:
+                consequence = self.expand(said.subschemas.child(said.place, wanted, keyword, name))
+            present = intersect([_having(name)], consequence, logic)
+            union = intersect(union, [*_NOT_OBJECTS, Objects({name: FALSE}), *present], logic)
+        return union
+
+    def _unevaluated(self, part: Part, keyword: str, value: Formula) -> Part | None:
+        met: Part | None = bound_of(part)
+        if isinstance(met, Arrays) and keyword == "unevaluatedItems":
+            met = met.with_unevaluated(value, self.logic)
+        elif isinstance(met, Objects) and keyword == "unevaluatedProperties" and met.described is not ANYTHING:
+            rules = (Rule(negate(met.described), value),) if value else ()
+            others = Objects(dict.fromkeys(met.declared or (), TRUE), rules=rules, described=ANYTHING)
+            met = met.meet(others, self.logic)
+        return doubt(met, part.doubts) if met and isinstance(part, Doubted) else met
+
+
+def _having(*names: str) -> Objects:
+    return Objects(dict.fromkeys(names, TRUE), frozenset(names), asked=names)

@@ -1,0 +1,114 @@
+"""Lays a set of arrays out as the normal form's `Array`, given which formulas turn out to have values."""
+
+from collections.abc import Container, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import chain, count
+from typing import NamedTuple
+
+from structout.limits import spend
+from structout.schema.arrays import Arrays, Count
+from structout.schema.form import Array, Item, Node, Tally
+from structout.schema.formulas import FALSE, Formula, Logic, conjoin, implies, lower, within
+
+
+class Filling(NamedTuple):
+    value: Formula
+    counts: int
+
+
+@dataclass(eq=False, slots=True)
+class ArrayPlan:
+    """The last of `places` stands for all later ones too."""
+
+    arrays: Arrays
+    places: list[list[Filling]]
+    tallies: tuple[Tally, ...]
+    high: int | None
+
+    def formulas(self) -> Iterator[Formula]:
+        return (filling.value for filling in chain(*self.places))
+
+    def fillings(self, live: Container[Formula]) -> tuple[list[list[Filling]], int | None]:
+        """The ways to fill each place that an array can reach, and the most items."""
+        places = [[filling for filling in place if filling.value in live] for place in self.places]
+        high = lower(self.high, next((i for i, place in enumerate(places) if not place), None))
+        return ([*places[:high], []] if high is not None and high < len(places) else places), high
+
+    def has_value(self, live: Container[Formula]) -> bool:
+        if not (self.arrays.low or self.tallies):
+            return True
+        places, high = self.fillings(live)
+        masks = [{filling.counts for filling in place} for place in places]
+        if not self.tallies or not within(self.arrays.low, high):
+            return within(self.arrays.low, high)
+        return _reaches(masks, self.tallies, self.arrays.low, high)
+
+    def shape(self, nodes: Mapping[Formula, Node], unique: bool) -> Array:
+        places, high = self.fillings(nodes)
+        *prefix, rest = (tuple(Item(nodes[value], counts) for value, counts in place) for place in places)
+        return Array(tuple(prefix), rest, self.arrays.low, high, self.tallies, unique and not within(high, 1))
+
+
+def plan_arrays(arrays: Arrays, logic: Logic) -> ArrayPlan:
+    length = max([len(arrays.prefix), *(count.start for count in arrays.counts)])
+    spend(10 + length)
+    places = [[Filling(arrays.item(i), 0)] for i in range(length + 1)]
+    tallies: list[Tally] = []
+    for counted in arrays.counts:
+        bit = 0 if counted.high == 0 else 1 << len(tallies)
+        for i in range(counted.start, length + 1):
+            spend(5 * len(places[i]))
+            places[i] = [split for filling in places[i] for split in _split(filling, counted, bit, arrays, logic)]
+        if bit:
+            tallies.append(Tally(counted.low, counted.high))
+    return ArrayPlan(arrays, places, tuple(tallies), arrays.high)
+
+
+def _split(filling: Filling, counted: Count, bit: int, arrays: Arrays, logic: Logic) -> Iterator[Filling]:
+    """The values that do not count, and those that do."""
+    value, counts = filling
+    if not implies(value, counted.value):
+        # Overlap does no harm unless a value must not count too often, or is used up.
+        exclusive = counted.high is not None or arrays.unique
+        yield Filling(conjoin(value, logic.negate(counted.value)) if exclusive else value, counts)
+    if bit and (counting := conjoin(value, counted.value)) is not FALSE:
+        yield Filling(counting, counts | bit)
+
+
+def _reaches(places: list[set[int]], tallies: tuple[Tally, ...], low: int, high: int | None) -> bool:
+    """Whether some array from `low` to `high` items long keeps to all tallies."""
+    *prefix, rest = places
+    totals = {(0,) * len(tallies)}
+    for length in count():
+        if length >= low and any(
+            all(n >= tally.low for n, tally in zip(total, tallies, strict=True)) for total in totals
+        ):
+            return True
+        if length == high or not totals:
+            return False
+        if length == len(prefix) and len(tallies) == 1:
+            return any(_rest_reaches(n, rest, tallies[0], low - length, high and high - length) for (n,) in totals)
+        masks = prefix[length] if length < len(prefix) else rest
+        spend(3 * len(totals) * len(masks) * len(tallies))
+        later = {added for total in totals for mask in masks if (added := _add(total, mask, tallies))}
+        if later == totals and length >= len(prefix):
+            if length >= low:
+                break
+            low = length
+        totals = later
+    return False
+
+
+def _add(total: tuple[int, ...], mask: int, tallies: tuple[Tally, ...]) -> tuple[int, ...] | None:
+    added = [(n + (mask >> i & 1), tally) for i, (n, tally) in enumerate(zip(total, tallies, strict=True))]
+    if not all(within(n, tally.high) for n, tally in added):
+        return None
+    return tuple(min(n, tally.low) if tally.high is None else n for n, tally in added)
+
+
+def _rest_reaches(counted: int, masks: set[int], tally: Tally, low: int, high: int | None) -> bool:
+    """For one tally and items that are all alike, arithmetic does what a search would take too long for."""
+    needed = max(tally.low - counted, 0)
+    length = max(needed, low)
+    forced = needed if 0 in masks else length
+    return within(length, high) and (1 in masks or not forced) and within(counted + forced, tally.high)

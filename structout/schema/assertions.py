@@ -1,0 +1,279 @@
+"""Reads the keywords of one subschema that speak of a value's type, its size and its members."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from difflib import get_close_matches
+from fractions import Fraction
+from math import inf, isfinite
+from typing import Any, TypeVar
+
+from structout.errors import GrammarError
+from structout.limits import spend
+from structout.pattern.automaton import is_live, matches
+from structout.pattern.parse import parse_search
+from structout.pattern.terms import ANYTHING, NOTHING, Term, either, negate, words
+from structout.schema.arrays import Arrays, Count
+from structout.schema.dialects import ARRAY_KEYWORDS, NUMBER_KEYWORDS, OBJECT_KEYWORDS, STRING_KEYWORDS
+from structout.schema.documents import Place
+from structout.schema.form import Unenforced
+from structout.schema.formats import format_shape
+from structout.schema.formulas import FALSE, TRUE, Formula, conjoin, within
+from structout.schema.numbers import Number, exact
+from structout.schema.objects import Objects, Rule
+from structout.schema.scalars import Strings, as_term, has_values
+from structout.schema.subschemas import Subschemas, describe
+from structout.schema.unions import (
+    EVERYTHING,
+    FALSE_VALUE,
+    NULL,
+    TRUE_VALUE,
+    TYPES,
+    Doubted,
+    Part,
+    Sure,
+    Union,
+    bound_of,
+    doubt,
+)
+
+_T = TypeVar("_T")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_OTHER_TYPE_NAMES = {
+    **dict.fromkeys(("dict", "map", "struct"), "object"),
+    **dict.fromkeys(("list", "tuple", "set"), "array"),
+    **dict.fromkeys(("str", "text", "date", "datetime"), "string"),
+    **dict.fromkeys(("float", "double", "decimal"), "number"),
+    **dict.fromkeys(("int", "long"), "integer"),
+    "bool": "boolean",
+    "none": "null",
+}
+_KINDS = {dict: "an object", list: "a list", str: "a string", bool: "true or false"}
+
+
+def is_writable(text: str) -> bool:
+    return text.isascii() or not _SURROGATE.search(text)
+
+
+class Assertions:
+    def __init__(self, place: Place, keywords: set[str], subschemas: Subschemas) -> None:
+        self.place = place
+        self._raw: dict[str, Any] = place.raw
+        self.keywords = keywords
+        self.subschemas = subschemas
+
+    def typed(self, expand: Callable[[Formula], Union]) -> Union:
+        """The values that all keywords but `enum`, `const` and the applicators allow."""
+        keywords = self.keywords
+        parts: list[Part] = []
+        types = self._types() if "type" in keywords else EVERYTHING
+        for part in types:
+            if isinstance(part, Strings) and not keywords.isdisjoint(STRING_KEYWORDS):
+                parts += self._strings()
+            elif isinstance(part, Objects) and not keywords.isdisjoint(OBJECT_KEYWORDS):
+                parts += self._objects(expand)
+            elif isinstance(part, Arrays) and not keywords.isdisjoint(ARRAY_KEYWORDS):
+                parts += self._arrays()
+            elif isinstance(part, Number) and not keywords.isdisjoint(NUMBER_KEYWORDS):
+                parts += self._numbers(part.integer)
+            else:
+                parts.append(part)
+        return EVERYTHING if types is EVERYTHING and tuple(parts) == types else parts
+
+    def listed(self, keyword: str) -> Union:
+        """The values of `enum` or `const`."""
+        values = self.get("enum", list) if keyword == "enum" else [self._raw["const"]]
+        spend(3 * len(values))
+        texts = [value for value in values if isinstance(value, str)]
+        parts: list[Part] = []
+        if (term := words(filter(is_writable, texts))) is not NOTHING:
+            parts.append(Strings(term))
+        if len(texts) < len(values):
+            for i, value in enumerate(values):
+                if not isinstance(value, str):
+                    parts += self._constant(value, ("enum", i) if keyword == "enum" else ("const",))
+            return list(dict.fromkeys(parts))
+        return parts
+
+    def get(self, keyword: str, kind: type[_T]) -> _T:
+        """A keyword's value, or an empty one if the subschema does not have it."""
+        value = self._raw.get(keyword, kind())
+        if not isinstance(value, kind):
+            raise self.place.error(f"{keyword} must be {_KINDS[kind]}, not {describe(value)}", keyword)
+        return value
+
+    def names(self, names: Any, *steps: str) -> tuple[str, ...]:
+        if not isinstance(names, list | dict) or not all(isinstance(name, str) for name in names):
+            raise self.place.error(f"{steps[0]} must name its properties with a list of strings", *steps)
+        return tuple(dict.fromkeys(names))
+
+    def child(self, keyword: str) -> Formula:
+        if keyword not in self._raw:
+            return TRUE
+        return self.subschemas.child(self.place, self._raw[keyword], keyword)
+
+    def children(self, keyword: str) -> list[Formula]:
+        child, place = self.subschemas.child, self.place
+        return [child(place, raw, keyword, i) for i, raw in enumerate(self.get(keyword, list))]
+
+    def _types(self) -> tuple[Sure, ...]:
+        said = self._raw["type"]
+        names = said if isinstance(said, list) else [said]
+        parts: tuple[Sure, ...] = ()
+        for i, name in enumerate(names):
+            if not isinstance(name, str) or name not in TYPES:
+                raise self.place.error(_unknown_type(name), "type", *[i] * (names is said))
+            if not (name == "integer" and "number" in names) and TYPES[name][0] not in parts:
+                parts += TYPES[name]
+        return (*parts, NULL) if self._raw.get("nullable") is True and "null" not in names else parts
+
+    def _size(self, keyword: str) -> int | None:
+        value = self._raw.get(keyword)
+        if value is None or (type(value) is int and value >= 0):
+            return value
+        if isinstance(value, float) and value >= 0 and value.is_integer():
+            return int(value)
+        raise self.place.error(f"{keyword} must be a whole number, 0 or more, not {describe(value)}", keyword)
+
+    def _number(self, value: Any, *steps: str | int) -> Fraction:
+        if isinstance(value, bool) or not (isinstance(value, int) or (isinstance(value, float) and isfinite(value))):
+            raise self.place.error(f"{steps[0]} must hold a finite number, not {describe(value)}", *steps)
+        spend(5)
+        return exact(value)
+
+    def _bound(self, closed: str, exclusive: str, sign: int) -> tuple[Fraction | None, bool]:
+        """The tighter of two keywords; `sign` is 1 for a lower bound and -1 for an upper one."""
+        value, other = self._raw.get(closed), self._raw.get(exclusive)
+        bound = None if value is None or value == -sign * inf else self._number(value, closed)
+        if other is None or isinstance(other, bool) or other == -sign * inf:
+            return bound, other is True and bound is not None
+        open_bound = self._number(other, exclusive)
+        return (open_bound, True) if bound is None or sign * open_bound >= sign * bound else (bound, False)
+
+    def _numbers(self, integer: bool) -> Union:
+        low, low_open = self._bound("minimum", "exclusiveMinimum", 1)
+        high, high_open = self._bound("maximum", "exclusiveMaximum", -1)
+        step = self._number(self._raw["multipleOf"], "multipleOf") if "multipleOf" in self._raw else None
+        if step is not None and step <= 0:
+            raise self.place.error("multipleOf must be more than 0", "multipleOf")
+        number = Number(low, high, low_open, high_open, integer, step)
+        return [number] if has_values(number) else []
+
+    def _strings(self) -> Union:
+        low, high = self._size("minLength") or 0, self._size("maxLength")
+        name = self.get("format", str)
+        formats = frozenset({name} if name and format_shape(name) else ())
+        doubts: list[Unenforced] = []
+        term = self._pattern(self.get("pattern", str), doubts, "pattern") if "pattern" in self._raw else ANYTHING
+        if not within(low, high) or not is_live(term or ANYTHING, low, high):
+            return []
+        strings = Strings(term or ANYTHING, low, high, formats)
+        return [Doubted(strings, tuple(doubts)) if doubts else strings]
+
+    def _pattern(self, pattern: str, doubts: list[Unenforced], *steps: str) -> Term | None:
+        try:
+            return parse_search(pattern)
+        except GrammarError as error:
+            doubts.append(Unenforced(steps[0], self.place.pointer(*steps), error.reason))
+            return None
+
+    def _arrays(self) -> Union:
+        raw, keywords = self._raw, self.keywords
+        first, later = ("items", "additionalItems") if isinstance(raw.get("items"), list) else ("prefixItems", "items")
+        prefix = tuple(self.children(first)) if first in keywords else ()
+        low, high = self._size("minItems") or 0, self._size("maxItems")
+        unique = self.place if self.get("uniqueItems", bool) else None
+        arrays = Arrays(prefix, self.child(later), low, high, (), unique, inf if later in raw else len(prefix))
+        if "contains" in keywords:
+            fewest = self._size("minContains") if "minContains" in keywords else None
+            most = self._size("maxContains") if "maxContains" in keywords else None
+            count = Count(self.child("contains"), 1 if fewest is None else fewest, most)
+            if not within(count.low, count.high):
+                return []
+            arrays.counts = (count,) if count.low or count.high is not None else ()
+            arrays.contained = frozenset({count.value})
+        return [arrays] if within(low, high) else []
+
+    def _objects(self, expand: Callable[[Formula], Union]) -> Union:
+        raw, place, child = self._raw, self.place, self.subschemas.child
+        properties = self.get("properties", dict)
+        spend(10 + 3 * len(properties))
+        objects = Objects({name: child(place, part, "properties", name) for name, part in properties.items()})
+        objects.declared = self.names(properties, "properties") if "properties" in raw else None
+        objects.low, objects.high = self._size("minProperties") or 0, self._size("maxProperties")
+        doubts: list[Unenforced] = []
+        self._add_rules(objects, doubts)
+        # Draft 3 marks a property as required in its own schema.
+        if not isinstance(required := raw.get("required", False), bool):
+            objects.asked = self.names(self.get("required", list) and required, "required")
+            objects.required = frozenset(objects.asked)
+            for name in objects.asked:
+                if name not in objects.values:
+                    objects.values[name] = objects.value_of(name)
+        parts = (
+            self._with_names(objects, expand(self.child("propertyNames")))
+            if "propertyNames" in self.keywords
+            else [objects]
+        )
+        return [doubt(part, tuple(doubts)) for part in parts] if doubts else parts
+
+    def _add_rules(self, objects: Objects, doubts: list[Unenforced]) -> None:
+        if "patternProperties" in self._raw:
+            patterns = self.get("patternProperties", dict)
+            for pattern in self.names(patterns, "patternProperties"):
+                keys = self._pattern(pattern, doubts, "patternProperties", pattern)
+                objects.described = either(objects.described, keys or ANYTHING)
+                value = self.subschemas.child(self.place, patterns[pattern], "patternProperties", pattern)
+                if keys:
+                    _add_rule(objects, Rule(keys, value))
+        if "additionalProperties" in self._raw:
+            if (value := self.child("additionalProperties")) and objects.described is not ANYTHING:
+                objects.rules += (Rule(negate(objects.described), value),)
+            objects.described = ANYTHING
+
+    def _with_names(self, objects: Objects, names: Union) -> Union:
+        """Apply `propertyNames`."""
+        sets = [(part, bound) for part in names if isinstance(bound := bound_of(part), Strings)]
+        keys = either(*(as_term(shape) for _, strings in sets if (shape := strings.shape())))
+        parts: list[Part] = [objects]
+        if doubts := tuple(doubt for part, _ in sets if isinstance(part, Doubted) for doubt in part.doubts):
+            parts = [Doubted(objects, doubts)]
+        if any(strings.formats or strings.off_formats for _, strings in sets):
+            # Validators take more keys than we write, and whatever negates this must know.
+            parts.append(Doubted(replace(objects, values=dict(objects.values)), ()))
+        _add_rule(objects, Rule(negate(keys), FALSE))
+        return parts
+
+    def _constant(self, value: Any, steps: tuple[str | int, ...]) -> Union:
+        def member(part: Any, step: str | int) -> Formula:
+            return self.subschemas.constant(self.place, part, *steps, step)
+
+        if value is None or isinstance(value, bool):
+            return [NULL if value is None else TRUE_VALUE if value else FALSE_VALUE]
+        if isinstance(value, list):
+            return [Arrays(tuple(member(part, i) for i, part in enumerate(value)), TRUE, len(value), len(value))]
+        if isinstance(value, dict):
+            names = self.names(value, str(steps[0]))
+            values = {name: member(value[name], name) for name in names}
+            return [Objects(values, frozenset(names), (Rule(ANYTHING, FALSE),), asked=names)]
+        if not isinstance(value, int | float):
+            raise self.place.error(f"{steps[0]} can only hold JSON values, not {describe(value)}", *steps)
+        number = self._number(value, *steps)
+        return [Number(number, number)]
+
+
+def _add_rule(objects: Objects, rule: Rule) -> None:
+    """Apply a rule to all keys of a set that is still being made, be they declared or not."""
+    if rule.value and rule.keys is not NOTHING:
+        objects.rules += (rule,)
+        spend(len(objects.values))
+        for name, value in objects.values.items():
+            if matches(rule.keys, name):
+                objects.values[name] = conjoin(value, rule.value)
+
+
+def _unknown_type(name: Any) -> str:
+    word = "none" if name is None else name.lower()[:40] if isinstance(name, str) else ""
+    near = [_OTHER_TYPE_NAMES[word]] if word in _OTHER_TYPE_NAMES else get_close_matches(word, TYPES, n=1)
+    advice = f'did you mean "{near[0]}"?' if near else f"use one of {', '.join(TYPES)}, or leave it out to allow all"
+    return f"{describe(name)} is not a type; {advice}"

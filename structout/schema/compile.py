@@ -1,0 +1,40 @@
+"""JSON Schema to the normal form.
+
+`subschemas` numbers what it meets, `expand` rewrites each formula over those numbers as a union, and `emit` keeps
+what has a value. All three are lazy, and driven from the root by `emit`.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from structout.errors import GrammarError
+from structout.limits import current_meter
+from structout.schema.emit import Emitter
+from structout.schema.form import Node, Unenforced
+from structout.schema.subschemas import Subschemas
+
+
+class NormalSchema(NamedTuple):
+    root: Node
+    unenforced: tuple[Unenforced, ...]
+    warnings: tuple[str, ...]
+
+
+def normalize(
+    schema: dict[str, Any] | bool,
+    *,
+    ordered: bool = True,
+    strict: bool = True,
+    closed: bool = False,
+    registry: Mapping[str, Any] | None = None,
+) -> NormalSchema:
+    """`closed` forbids the keys that no subschema speaks of, in each object that has `properties`."""
+    with current_meter().running() as meter:
+        subschemas = Subschemas(schema, registry or {}, meter)
+        emitter = Emitter(subschemas, ordered=ordered, closed=closed)
+        root = emitter.emit(subschemas.at(subschemas.documents.root))
+    unenforced = tuple(emitter.unenforced)
+    if strict and unenforced:
+        keyword, pointer, reason = unenforced[0]
+        raise GrammarError(f"{keyword} cannot be enforced: {reason}. With strict=False it is left out", pointer)
+    return NormalSchema(root, unenforced, tuple(subschemas.warnings))

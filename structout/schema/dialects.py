@@ -1,0 +1,82 @@
+"""Which keywords each draft of JSON Schema has, and which unknown words look like slips."""
+
+import re
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import lru_cache
+from typing import Any
+
+NUMBER_KEYWORDS = frozenset({"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"})
+STRING_KEYWORDS = frozenset({"minLength", "maxLength", "pattern", "format"})
+ARRAY_KEYWORDS = frozenset({"items", "prefixItems", "minItems", "maxItems", "uniqueItems", "contains"})
+OBJECT_KEYWORDS = frozenset(
+    {"properties", "patternProperties", "additionalProperties", "propertyNames", "required"}
+    | {"minProperties", "maxProperties"}
+)
+REFERENCES = frozenset({"$ref", "$dynamicRef", "$recursiveRef"})
+DEPENDENCIES = frozenset({"dependencies", "dependentRequired", "dependentSchemas"})
+UNEVALUATED = frozenset({"unevaluatedProperties", "unevaluatedItems"})
+APPLICATORS = frozenset({"allOf", "anyOf", "oneOf", "not", "if"}) | REFERENCES | DEPENDENCIES | UNEVALUATED
+"""The keywords that combine schemas for one and the same value."""
+
+ALL_KEYWORDS = frozenset({"type", "enum", "const", "nullable", "minContains", "maxContains"}).union(
+    NUMBER_KEYWORDS, STRING_KEYWORDS, ARRAY_KEYWORDS, OBJECT_KEYWORDS, APPLICATORS
+)
+
+_SINCE_2020 = frozenset({"prefixItems", "$dynamicRef"})
+_SINCE_2019 = UNEVALUATED | {"dependentRequired", "dependentSchemas", "minContains", "maxContains", "$recursiveRef"}
+_SINCE_7 = frozenset({"if"})
+_SINCE_6 = frozenset({"const", "contains", "propertyNames"})
+
+HARMLESS = frozenset(
+    {"$anchor", "$comment", "$defs", "$dynamicAnchor", "$id", "$recursiveAnchor", "$schema", "$vocabulary"}
+    | {"additionalItems", "then", "else", "definitions", "id", "contentEncoding", "contentMediaType", "contentSchema"}
+    | {"default", "deprecated", "description", "discriminator", "example", "examples", "readOnly", "title", "writeOnly"}
+)
+"""Known words that say nothing about a value, or nothing without another keyword."""
+
+
+@dataclass(frozen=True, slots=True)
+class Dialect:
+    name: str
+    keywords: frozenset[str]
+    id_keywords: tuple[str, ...] = ("$id",)
+    ref_stands_alone: bool = False
+
+
+_DRAFT_2019 = Dialect("2019-09", ALL_KEYWORDS - _SINCE_2020)
+_DRAFT_7 = Dialect("7", _DRAFT_2019.keywords - _SINCE_2019, ref_stands_alone=True)
+_DRAFT_6 = Dialect("6", _DRAFT_7.keywords - _SINCE_7, ref_stands_alone=True)
+_DRAFT_4 = Dialect("4", _DRAFT_6.keywords - _SINCE_6, ("id",), ref_stands_alone=True)
+_DIALECTS = {
+    "-03": _DRAFT_4,
+    "-04": _DRAFT_4,
+    "-06": _DRAFT_6,
+    "-07": _DRAFT_7,
+    "/2019-09": _DRAFT_2019,
+    "/2020-12": Dialect("2020-12", ALL_KEYWORDS - {"$recursiveRef"}),
+}
+EVERY_DRAFT = Dialect("any", ALL_KEYWORDS, ("$id", "id"))
+_METASCHEMA = re.compile(r"https?://json-schema\.org/draft([-/][-0-9]+)/")
+
+
+def dialect_of(schema: Any, default: Dialect) -> Dialect:
+    uri = schema.get("$schema") if isinstance(schema, dict) else None
+    found = _METASCHEMA.match(uri) if isinstance(uri, str) else None
+    return _DIALECTS.get(found[1], default) if found else default
+
+
+_BY_LETTERS = {keyword.lower().lstrip("$"): keyword for keyword in ALL_KEYWORDS | {"additionalItems"}}
+
+
+@lru_cache(1024)
+def intended_keyword(word: str) -> str | None:
+    """The keyword that an unknown word is probably a slip for."""
+    letters = word.lower().lstrip("$").replace("_", "").replace("-", "").strip()
+    if letters in _BY_LETTERS:
+        return _BY_LETTERS[letters]
+    near = [known for known in _BY_LETTERS if known[0] == letters[:1] and abs(len(known) - len(letters)) <= 2]
+    near = [known for known in near if len(set(known) ^ set(letters)) <= 3]
+    shuffled = [known for known in near if sorted(known) == sorted(letters)]
+    found = shuffled or get_close_matches(letters, near, n=1, cutoff=0.85)
+    return _BY_LETTERS[found[0]] if found else None

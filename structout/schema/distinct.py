@@ -1,0 +1,175 @@
+"""Whether there are enough distinct values for an array under `uniqueItems` never to get stuck."""
+
+from collections.abc import Container, Hashable, Iterator, Mapping
+from fractions import Fraction
+from itertools import islice
+from math import ceil, floor, inf, prod
+
+from structout.limits import spend
+from structout.pattern.automaton import strings
+from structout.pattern.terms import ANYTHING, Words
+from structout.schema.array_plans import ArrayPlan, Filling
+from structout.schema.form import Keyword, String
+from structout.schema.formulas import Formula, Logic, conjoin, lower
+from structout.schema.numbers import Number
+from structout.schema.object_plans import ObjectPlan, count_keys
+from structout.schema.scalars import has_values
+
+Plan = Keyword | Number | String | ArrayPlan | ObjectPlan
+
+_FEW = 256
+_DEEPEST = 4
+
+
+def limit_to_distinct(plan: ArrayPlan, items: list[Plan]) -> None:
+    """Lower the most items to the number of values there are, if the `items` are a few scalars."""
+    scalars = [item for item in items if not isinstance(item, ArrayPlan | ObjectPlan)]
+    if len(scalars) == len(items):
+        enough = max(plan.arrays.low, _FEW if all(map(_is_listed, scalars)) else 2)
+        if (found := _count_scalars(scalars, enough)) < enough:
+            plan.high = lower(plan.high, found)
+
+
+def _is_listed(shape: Keyword | Number | String) -> bool:
+    return isinstance(shape, Keyword) or (isinstance(shape, String) and isinstance(shape.term, Words))
+
+
+def _count_scalars(shapes: list[Keyword | Number | String], enough: int) -> int:
+    found: set[Hashable] = set()
+    for shape in shapes:
+        if _is_plentiful(shape, enough):
+            return enough
+        found.update(islice(_values(shape), enough))
+    return min(len(found), enough)
+
+
+def _is_plentiful(shape: Keyword | Number | String, enough: int) -> bool:
+    if isinstance(shape, String):
+        term = shape.term
+        return (term.plain and term.max_length == inf and shape.max_length is None) or (
+            term is ANYTHING and enough <= (0x10000 if shape.max_length else 0)
+        )
+    if isinstance(shape, Number):
+        if shape.low is None or shape.high is None:
+            return True
+        if not (shape.integer or shape.step):
+            return shape.low < shape.high
+        return not shape.off_steps and (shape.high - shape.low) / _step(shape) > enough + 1
+    return False
+
+
+def _step(number: Number) -> Fraction:
+    step = number.step or Fraction(1)
+    return Fraction(step.numerator) if number.integer else step
+
+
+def _values(shape: Keyword | Number | String) -> Iterator[Hashable]:
+    if isinstance(shape, Keyword):
+        yield shape
+    elif isinstance(shape, String):
+        yield from (
+            shape.term.texts
+            if isinstance(shape.term, Words)
+            else strings(shape.term, shape.min_length, shape.max_length)
+        )
+    elif shape.low == shape.high:
+        yield shape.low
+    elif shape.low is not None and shape.high is not None:
+        step = _step(shape)
+        for value in (step * n for n in range(ceil(shape.low / step), floor(shape.high / step) + 1)):
+            spend(10)
+            if has_values(shape.intersect(Number(value, value))):
+                yield value
+
+
+class Supply:
+    """Counts the values of formulas. A count may be too low, but never too high."""
+
+    def __init__(self, plans: Mapping[Formula, list[Plan]], live: Container[Formula], logic: Logic) -> None:
+        self._plans = plans
+        self._live = live
+        self._logic = logic
+
+    def suffices(self, plan: ArrayPlan) -> bool:
+        """Whether any distinct items can be followed by as many more as the array needs."""
+        (*prefix, rest), high = plan.fillings(self._live)
+        low, tallies = plan.arrays.low, plan.tallies
+        if not prefix and all(tally.high is None for tally in tallies) and (high is None or len(tallies) < 2):
+            # The fillings of a place are disjoint, so only an item that counts can use up a value that counts.
+            return self._has(rest, low) and all(
+                self._has([filling for filling in rest if filling.counts >> i & 1], tally.low)
+                for i, tally in enumerate(tallies)
+            )
+        needed = max(low, len(prefix) + sum(tally.low for tally in tallies) if tallies else 0)
+        for i, place in enumerate([*prefix, rest][:needed]):
+            alike = needed - i if place is rest else 1
+            for filling in place:
+                spend(i)
+                rivals = sum(any(self._overlap(filling, other) for other in earlier) for earlier in prefix[:i])
+                most = min(
+                    [alike, *(tally.high for j, tally in enumerate(tallies) if filling.counts >> j & 1 and tally.high)]
+                )
+                if not self._has([filling], rivals + most):
+                    return False
+        return True
+
+    def _overlap(self, first: Filling, second: Filling) -> bool:
+        return not self._logic.is_empty(conjoin(first.value, second.value))
+
+    def _has(self, disjoint: list[Filling], enough: int) -> bool:
+        return enough <= bool(disjoint) or sum(self._count(filling.value, enough) for filling in disjoint) >= enough
+
+    def _count(self, formula: Formula, enough: int, depth: int = 0) -> int:
+        if formula not in self._live or depth > _DEEPEST:
+            return formula in self._live
+        plans = self._plans[formula]
+        spend(5 * len(plans))
+        found = _count_scalars([plan for plan in plans if not isinstance(plan, ArrayPlan | ObjectPlan)], enough)
+        if found < enough:
+            arrays = [plan for plan in plans if isinstance(plan, ArrayPlan) and plan.has_value(self._live)]
+            objects = [plan for plan in plans if isinstance(plan, ObjectPlan) and plan.has_value(self._live)]
+            found += max((self._count_arrays(plan, enough, depth + 1) for plan in arrays), default=0)
+            found += self._count_union(objects, enough, depth + 1)
+        return min(found, enough)
+
+    def _count_arrays(self, plan: ArrayPlan, enough: int, depth: int) -> int:
+        if plan.tallies or plan.arrays.unique:
+            return 1 if plan.tallies or plan.arrays.low > 1 else self._count_first_items(plan, enough, depth)
+        places, high = plan.fillings(self._live)
+        if high is None:
+            return enough
+        sizes = [self._count(place[0].value, enough, depth) for place in places if place]
+        longest = sizes + sizes[-1:] * min(high - len(sizes), enough.bit_length())
+        return prod(longest) + high - plan.arrays.low
+
+    def _count_first_items(self, plan: ArrayPlan, enough: int, depth: int) -> int:
+        first = plan.fillings(self._live)[0][0]
+        return (plan.arrays.low == 0) + sum(self._count(filling.value, enough, depth) for filling in first)
+
+    def _count_union(self, plans: list[ObjectPlan], enough: int, depth: int) -> int:
+        """The sum over some of the plans that are disjoint."""
+        apart: list[ObjectPlan] = []
+        found = best = 0
+        for plan in plans:
+            size = self._count_objects(plan, enough, depth)
+            if all(plan.objects.clashes(other.objects, self._logic) for other in apart):
+                apart.append(plan)
+                found += size
+            if (best := max(best, size, found)) >= enough:
+                break
+        return best
+
+    def _count_objects(self, plan: ObjectPlan, enough: int, depth: int) -> int:
+        objects = plan.objects
+        has_room = objects.high is None or objects.high > len(objects.required) + len(objects.demands)
+        if has_room and any(e.keys.plain and e.keys.max_length == inf and e.value in self._live for e in plan.extras):
+            return enough
+        is_free = objects.high is None and objects.low <= len(objects.required)
+        found = 1
+        for name, value in plan.properties.items():
+            if found < enough and (is_free or name in objects.required):
+                found *= self._count(value, enough, depth) + (name not in objects.required)
+        for extra in plan.extras:
+            if found < enough and is_free and not objects.demands and extra.value in self._live:
+                found *= self._count(extra.value, enough, depth) * count_keys(extra.keys, plan.reserved, enough) + 1
+        return found

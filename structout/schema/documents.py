@@ -1,0 +1,220 @@
+"""The places in a schema, and what a reference at one of them refers to.
+
+The `referencing` library is not used: it cannot say where a target lies, which every error needs; it takes `id` or
+`$id` but not both; and it stops at malformed definitions that nothing refers to, which real schemas have.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+from urllib.parse import unquote, urljoin
+
+from structout.errors import GrammarError, LimitError
+from structout.limits import Meter
+from structout.schema.dialects import EVERY_DRAFT, Dialect, dialect_of
+
+_SCHEMA_MAPS = frozenset(
+    {"$defs", "definitions", "properties", "patternProperties", "dependencies", "dependentSchemas"}
+)
+_DATA = frozenset({"const", "default", "enum", "example", "examples"})
+_RECURSIVE_ANCHOR = ""
+
+
+@dataclass(eq=False, slots=True)
+class Place:
+    """A subschema and where it lies.
+
+    `scope` holds the resources with dynamic anchors that were entered on the way here, outermost first.
+    """
+
+    raw: Any
+    parent: "Place | None"
+    steps: tuple[str | int, ...]
+    depth: int
+    resource: "Resource"
+    scope: tuple["Resource", ...] = ()
+
+    def pointer(self, *steps: str | int) -> str:
+        """The JSON pointer of this place or of a part of it. In a registry's document, it follows the URI."""
+        place = self
+        while place.parent:
+            place, steps = place.parent, place.steps + steps
+        document = f"{place.resource.registered_as}#" if place.resource.registered_as else ""
+        return document + "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in steps)
+
+    def error(self, reason: str, *steps: str | int) -> GrammarError:
+        return GrammarError(reason, self.pointer(*steps))
+
+
+@dataclass(eq=False)
+class Resource:
+    """A document, or a part of one that has an identifier of its own."""
+
+    identifier: str
+    outer: "Resource | None"
+    dialect: Dialect
+    registered_as: str = ""
+    root: Place = field(init=False)
+    inner: dict[int, "Resource"] = field(default_factory=dict)
+    anchors: dict[str, Place] = field(default_factory=dict)
+    dynamic_anchors: dict[str, Place] = field(default_factory=dict)
+
+    @cached_property
+    def uri(self) -> str:
+        return _join(self.outer.uri if self.outer else self.registered_as, self.identifier)
+
+
+def _join(base: str, reference: str) -> str:
+    try:
+        return urljoin(base, reference) if reference else base
+    except ValueError:
+        return reference
+
+
+def _identifier(raw: Any, dialect: Dialect) -> str:
+    if isinstance(raw, dict):
+        for keyword in dialect.id_keywords:
+            if isinstance(identifier := raw.get(keyword), str):
+                return identifier
+    return ""
+
+
+class Documents:
+    """The caller's schema and registry. Nothing is indexed until a reference needs more than a JSON pointer."""
+
+    def __init__(self, schema: Any, registry: Mapping[str, Any], meter: Meter) -> None:
+        self._meter = meter
+        self._registry = {uri.removesuffix("#"): document for uri, document in registry.items()}
+        self.root = self._open(schema, "", EVERY_DRAFT)
+        self._by_uri: dict[str, Resource] = {}
+        self._targets: dict[tuple[Resource, str], Place] = {}
+
+    def child(self, parent: Place, raw: Any, steps: tuple[str | int, ...]) -> Place:
+        if parent.depth >= self._meter.limits.depth:
+            raise LimitError(f"the schema is nested more than {self._meter.limits.depth} deep", "depth")
+        place = Place(raw, parent, steps, parent.depth + 1, parent.resource, parent.scope)
+        if isinstance(raw, dict) and ("$id" in raw or "id" in raw):
+            self._give_resource(place)
+        return place
+
+    def enter(self, place: Place) -> None:
+        """Add the place's resource to its dynamic scope, if that can matter."""
+        resource = place.resource
+        if resource is self.root.resource or resource.dialect.ref_stands_alone or resource in place.scope:
+            return
+        self._index_root()
+        if resource.dynamic_anchors:
+            place.scope += (resource,)
+
+    def resolve(self, place: Place, keyword: str) -> Place:
+        """The place that a reference leads to. Raises `LookupError` if that is in a document that we do not have."""
+        reference = place.raw[keyword]
+        if not isinstance(reference, str):
+            raise place.error(f'{keyword} must be a string such as "#/$defs/name"', keyword)
+        target = self._targets.get((place.resource, reference))
+        if target is None:
+            target = self._targets[place.resource, reference] = self._find(place, keyword, reference)
+        if keyword != "$ref":
+            self._index_root()
+            name = reference.partition("#")[2]
+            if name in target.resource.dynamic_anchors:
+                holders = (self.root.resource, *place.scope, target.resource)
+                target = next(holder.dynamic_anchors[name] for holder in holders if name in holder.dynamic_anchors)
+        return Place(target.raw, target.parent, target.steps, target.depth, target.resource, place.scope)
+
+    def _open(self, raw: Any, uri: str, default: Dialect) -> Place:
+        dialect = dialect_of(raw, default)
+        # Whichever spelling names a whole document, it can only help to resolve references to it.
+        identifier = _identifier(raw, dialect) or _identifier(raw, EVERY_DRAFT)
+        resource = Resource(identifier.partition("#")[0], None, dialect, uri)
+        resource.root = Place(raw, None, (), 0, resource)
+        return resource.root
+
+    def _give_resource(self, place: Place) -> None:
+        outer = place.resource
+        identifier = _identifier(place.raw, outer.dialect).partition("#")[0]
+        if not identifier or (outer.dialect.ref_stands_alone and "$ref" in place.raw):
+            return
+        if id(place.raw) not in outer.inner:
+            resource = outer.inner[id(place.raw)] = Resource(identifier, outer, dialect_of(place.raw, outer.dialect))
+            resource.root = place
+        place.resource = outer.inner[id(place.raw)]
+
+    def _find(self, place: Place, keyword: str, reference: str) -> Place:
+        address, _, fragment = reference.partition("#")
+        resource: Resource | None = self._resource_at(place.resource, address) if address else place.resource
+        # Schema generators put an `id` on every subschema, and still mean the whole document by "#/definitions".
+        while resource:
+            if found := self._within(resource, unquote(fragment)):
+                return found
+            resource = None if address else resource.outer
+        raise place.error(f"{keyword} {reference!r} leads nowhere; define it or correct the path", keyword)
+
+    def _within(self, resource: Resource, fragment: str) -> Place | None:
+        if fragment and not fragment.startswith("/"):
+            self._index_root()
+            return resource.anchors.get(fragment)
+        place = resource.root
+        for token in fragment.split("/")[1:]:
+            self._meter.spend(2)
+            step = token.replace("~1", "/").replace("~0", "~")
+            if isinstance(place.raw, dict) and step in place.raw:
+                place = self.child(place, place.raw[step], (step,))
+            elif isinstance(place.raw, list) and step.isdecimal() and len(step) < 10 and int(step) < len(place.raw):
+                place = self.child(place, place.raw[int(step)], (step,))
+            else:
+                return None
+        return place
+
+    def _resource_at(self, base: Resource, address: str) -> Resource:
+        self._index_root()
+        uri = _join(base.uri, address)
+        # A registered document may also be wanted for an identifier inside it.
+        for name in (uri, address, *self._registry):
+            if uri not in self._by_uri and name in self._registry:
+                root = self._open(self._registry.pop(name), name, self.root.resource.dialect)
+                self._by_uri.setdefault(name, root.resource)
+                self._index(root)
+            if name in (uri, address) and name in self._by_uri:
+                return self._by_uri[name]
+        if uri not in self._by_uri:
+            raise LookupError(uri)
+        return self._by_uri[uri]
+
+    def _index_root(self) -> None:
+        if not self._by_uri:
+            self._index(self.root)
+
+    def _index(self, root: Place) -> None:
+        places, seen = [root], set()
+        for place in places:
+            raw, resource = place.raw, place.resource
+            if raw is resource.root.raw:
+                self._by_uri.setdefault(resource.uri, resource)
+            if not isinstance(raw, dict) or (id(raw), resource) in seen:
+                continue
+            seen.add((id(raw), resource))
+            self._meter.spend(4 + len(raw))
+            old_style = _identifier(raw, resource.dialect).partition("#")[2]
+            for name in (old_style, raw.get("$anchor"), raw.get("$dynamicAnchor")):
+                if isinstance(name, str):
+                    resource.anchors.setdefault(name, place)
+            if isinstance(name := raw.get("$dynamicAnchor"), str):
+                resource.dynamic_anchors.setdefault(name, place)
+            if raw.get("$recursiveAnchor") is True and raw is resource.root.raw:
+                resource.dynamic_anchors[_RECURSIVE_ANCHOR] = place
+            places += (self.child(place, part, steps) for part, steps in _parts(raw) if isinstance(part, dict))
+
+
+def _parts(raw: dict[str, Any]) -> Iterator[tuple[Any, tuple[str | int, ...]]]:
+    """All that may be a subschema."""
+    for keyword, value in raw.items():
+        if keyword in _DATA:
+            continue
+        if isinstance(value, list):
+            yield from ((part, (keyword, i)) for i, part in enumerate(value))
+        elif keyword in _SCHEMA_MAPS and isinstance(value, dict):
+            yield from ((part, (keyword, name)) for name, part in value.items())
+        else:
+            yield value, (keyword,)

@@ -1,0 +1,157 @@
+"""Finds which formulas have values, and builds the normal form from those alone."""
+
+from collections.abc import Sequence
+
+from structout.errors import GrammarError
+from structout.limits import spend
+from structout.schema.array_plans import ArrayPlan, plan_arrays
+from structout.schema.arrays import Arrays
+from structout.schema.distinct import Plan, Supply, limit_to_distinct
+from structout.schema.expand import Expander
+from structout.schema.form import Node, Shape, Unenforced
+from structout.schema.formulas import FALSE, Formula
+from structout.schema.numbers import Number
+from structout.schema.object_plans import ObjectPlan, plan_objects
+from structout.schema.objects import Objects
+from structout.schema.scalars import Strings
+from structout.schema.subschemas import Subschemas
+from structout.schema.unions import Doubted, Sure, bound_of
+
+
+class Emitter:
+    def __init__(self, subschemas: Subschemas, *, ordered: bool, closed: bool) -> None:
+        self._subschemas = subschemas
+        self._expander = Expander(subschemas)
+        self._ordered = ordered
+        self._closed = closed
+        self._plans: dict[Formula, list[Plan]] = {}
+        self._doubts: dict[tuple[Formula, int], tuple[Unenforced, ...]] = {}
+        self._nodes: dict[Formula, Node] = {}
+        self._narrowed: Formula | None = None
+        self.unenforced: dict[Unenforced, None] = {}
+
+    def emit(self, root: Formula) -> Node:
+        self._explore(root)
+        self._find_live()
+        if root not in self._nodes:
+            raise self._unsatisfiable(root)
+        self._build(root)
+        return self._nodes[root]
+
+    def _explore(self, root: Formula) -> None:
+        formulas = [root]
+        for formula in formulas:
+            if formula not in self._plans:
+                for plan in self._plans_of(formula):
+                    if isinstance(plan, ObjectPlan | ArrayPlan):
+                        formulas += plan.formulas()
+
+    def _plans_of(self, formula: Formula) -> list[Plan]:
+        plans = self._plans[formula] = []
+        for part in self._expander.expand(formula):
+            spend(3)
+            if not isinstance(part, Doubted):
+                plans += self._lay_out(part)
+            elif not part.doubts:
+                self._narrowed = formula
+            else:
+                for plan in self._lay_out(part.bound):
+                    self._doubts[formula, len(plans)] = part.doubts
+                    plans.append(plan)
+        return plans
+
+    def _lay_out(self, part: Sure) -> Sequence[Plan]:
+        if isinstance(part, Objects):
+            return plan_objects(part, self._expander, ordered=self._ordered, closed=self._closed)
+        if isinstance(part, Arrays):
+            plan = plan_arrays(part, self._expander)
+            if part.unique and not part.prefix:
+                items = [bound_of(item) for item in self._expander.expand(part.rest)]
+                if not any(isinstance(item, Arrays | Objects) for item in items):
+                    limit_to_distinct(plan, [shape for item in items for shape in self._lay_out(item)])
+            return [plan]
+        if isinstance(part, Strings):
+            return [shape] if (shape := part.shape()) else []
+        return [] if isinstance(part, Number) and part.is_empty else [part]
+
+    def _find_live(self) -> None:
+        """A least fixed point. Members were found after their containers, so a round or two mostly settles it."""
+        live = self._nodes
+        waiting = list(reversed(self._plans))
+        while waiting:
+            for formula in waiting:
+                spend(2 * len(self._plans[formula]))
+                if any(self._has_value(plan) for plan in self._plans[formula]):
+                    live[formula] = Node()
+            earlier, waiting = waiting, [formula for formula in waiting if formula not in live]
+            if len(waiting) == len(earlier):
+                break
+
+    def _has_value(self, plan: Plan) -> bool:
+        return not isinstance(plan, ObjectPlan | ArrayPlan) or plan.has_value(self._nodes)
+
+    def _build(self, root: Formula) -> None:
+        formulas = [root]
+        for formula in formulas:
+            node = self._nodes.get(formula)
+            if node is None or node.shapes:
+                continue
+            shapes: list[Shape] = []
+            for i, plan in enumerate(self._plans[formula]):
+                if not self._has_value(plan):
+                    continue
+                if self._doubts:
+                    self.unenforced |= dict.fromkeys(self._doubts.get((formula, i), ()))
+                if isinstance(plan, ObjectPlan):
+                    shapes.append(plan.shape(self._nodes))
+                    formulas += plan.formulas()
+                elif isinstance(plan, ArrayPlan):
+                    shapes.append(plan.shape(self._nodes, self._keeps_unique(plan)))
+                    formulas += plan.formulas()
+                else:
+                    shapes.append(plan)
+            node.shapes = tuple(shapes)
+
+    def _keeps_unique(self, plan: ArrayPlan) -> bool:
+        place = plan.arrays.unique
+        if place and not Supply(self._plans, self._nodes, self._expander).suffices(plan):
+            reason = "the array may run out of distinct items before it is complete; allow more values or fewer items"
+            self.unenforced[Unenforced("uniqueItems", place.pointer("uniqueItems"), reason)] = None
+            return False
+        return place is not None
+
+    def _unsatisfiable(self, formula: Formula) -> GrammarError:
+        """Follow what is required down to the subschema at fault."""
+        if self._narrowed is not None:
+            reason = "the alternatives overlap in too many ways; tell them apart with a required `const` property"
+            return self._subschemas.place_of(self._narrowed).error(reason)
+        trail = {formula}
+        reason = "no value satisfies the schema: its keywords contradict each other"
+        while len(self._plans[formula]) == 1:
+            member, name = self._missing_member(self._plans[formula][0])
+            if member is None:
+                break
+            if member is FALSE:
+                reason = f"no value satisfies the schema: {name} is required, but is not allowed"
+                break
+            if member in trail:
+                reason = (
+                    f"no value satisfies the schema: {name} is required at every level of a recursion; make it optional"
+                )
+                break
+            trail.add(formula := member)
+        if formula is FALSE:
+            reason = "no value satisfies the schema `false`"
+        return self._subschemas.place_of(formula).error(reason)
+
+    def _missing_member(self, plan: Plan) -> tuple[Formula | None, str]:
+        members: list[tuple[Formula, str]] = []
+        if isinstance(plan, ObjectPlan):
+            members = [
+                (value, f"the property {name!r}")
+                for name, value in plan.properties.items()
+                if name in plan.objects.required
+            ]
+        elif isinstance(plan, ArrayPlan):
+            members = [(plan.arrays.item(i), f"item {i}") for i in range(min(plan.arrays.low, len(plan.places)))]
+        return next((member for member in members if member[0] not in self._nodes), (None, ""))

@@ -1,0 +1,94 @@
+"""Rewrites a formula as a union of sets of one type each."""
+
+from functools import partial
+
+from structout.schema.applicators import Applicators
+from structout.schema.assertions import Assertions
+from structout.schema.dialects import APPLICATORS, UNEVALUATED
+from structout.schema.documents import Place
+from structout.schema.formulas import FALSE, TRUE, Formula
+from structout.schema.subschemas import PLAIN_TYPES, Subschemas, endless_reference, keywords_of
+from structout.schema.unions import EVERYTHING, TYPES, Union, intersect, subtract
+
+_KNOWN: dict[Formula, Union] = {TRUE: EVERYTHING, FALSE: ()} | {PLAIN_TYPES[name]: TYPES[name] for name in TYPES}
+_MOST_NESTED_CALLS = 24
+
+
+class _Postponed(Exception):
+    """An expansion needs another that is too far down Python's stack, or that is waiting for it."""
+
+    def __init__(self, formula: Formula, annotated: bool) -> None:
+        self.wanted = (formula, annotated)
+
+
+class Expander:
+    """An expansion is `annotated` if an `unevaluated` keyword will look at it.
+
+    It must then have a part for each set of `anyOf` branches that can hold at once, since each describes other keys.
+    """
+
+    def __init__(self, subschemas: Subschemas) -> None:
+        self._subschemas = subschemas
+        self._unions = (dict(_KNOWN), dict(_KNOWN))
+        self._open: list[tuple[Formula, bool]] = []
+
+    def negate(self, formula: Formula) -> Formula:
+        return self._subschemas.negate(formula)
+
+    def expand(self, formula: Formula) -> Union:
+        waiting = {(formula, False): None}
+        while True:
+            try:
+                union = self._expand(*next(reversed(waiting)))
+            except _Postponed as postponed:
+                if postponed.wanted in waiting:
+                    raise endless_reference(self._subschemas.place_of(postponed.wanted[0])) from None
+                waiting[postponed.wanted] = None
+            else:
+                waiting.popitem()
+                if not waiting:
+                    return union
+
+    def is_empty(self, formula: Formula) -> bool:
+        return not self._peek(formula)
+
+    def _peek(self, formula: Formula) -> Union:
+        """The expansion if it can be had now, and otherwise a wider set."""
+        try:
+            return self._expand(formula)
+        except _Postponed:
+            return EVERYTHING
+
+    def _expand(self, formula: Formula, annotated: bool = False) -> Union:
+        union = self._unions[annotated].get(formula)
+        if union is None:
+            if len(self._open) >= _MOST_NESTED_CALLS or (formula, annotated) in self._open:
+                raise _Postponed(formula, annotated)
+            self._open.append((formula, annotated))
+            try:
+                union = self._unions[annotated][formula] = self._rewrite(formula, annotated)
+            finally:
+                self._open.pop()
+        return union
+
+    def _rewrite(self, formula: Formula, annotated: bool) -> Union:
+        if len(formula) == 1 and (meaning := self._subschemas.meanings.get(min(formula))):
+            return self._read(meaning, annotated) if isinstance(meaning, Place) else self._expand(meaning)
+        union: Union = EVERYTHING
+        for number in sorted(formula, key=lambda number: (number < 0, abs(number))):
+            operation = intersect if number > 0 else subtract
+            union = union and operation(union, self._expand(frozenset({abs(number)})), self)
+        return union
+
+    def _read(self, place: Place, annotated: bool) -> Union:
+        keywords = keywords_of(place)
+        said = Assertions(place, keywords, self._subschemas)
+        union = said.typed(self._expand)
+        if "enum" in keywords:
+            union = intersect(said.listed("enum"), union, self)
+        if "const" in keywords:
+            union = intersect(said.listed("const"), union, self)
+        if keywords.isdisjoint(APPLICATORS):
+            return union
+        annotated = annotated or not keywords.isdisjoint(UNEVALUATED)
+        return Applicators(said, self, partial(self._expand, annotated=annotated), self._peek, annotated).apply(union)

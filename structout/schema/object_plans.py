@@ -1,0 +1,192 @@
+"""Lays a set of objects out as the normal form's `Object`, given which formulas turn out to have values."""
+
+from collections.abc import Container, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import reduce
+from itertools import chain, combinations, islice
+from math import inf
+from operator import or_
+from typing import NamedTuple
+
+from structout.limits import spend
+from structout.pattern.automaton import is_live, matches, never_runs_out, strings
+from structout.pattern.terms import ANY_CHAR, ANYTHING, Both, Repeat, Term, both, negate, words
+from structout.schema.assertions import is_writable
+from structout.schema.form import Extra, Node, Object, Property, String
+from structout.schema.formulas import FALSE, TRUE, Formula, Logic, conjoin, implies, within
+from structout.schema.objects import Demand, Objects, Rule
+from structout.schema.scalars import intersect
+
+_KEYS_TO_SPARE = 32
+
+
+class Members(NamedTuple):
+    keys: Term
+    value: Formula
+    meets: int = 0
+
+
+@dataclass(eq=False, slots=True)
+class ObjectPlan:
+    objects: Objects
+    properties: dict[str, Formula]
+    extras: list[Members]
+    reserved: set[str]
+    ordered: bool
+
+    def formulas(self) -> Iterator[Formula]:
+        return chain(self.properties.values(), (extra.value for extra in self.extras))
+
+    def has_value(self, live: Container[Formula]) -> bool:
+        objects = self.objects
+        if not all(self.properties[name] in live for name in objects.required):
+            return False
+        if not (objects.low or objects.demands or objects.high is not None):
+            return True
+        extras = [extra for extra in self.extras if extra.value in live]
+        needed = len(objects.required) + _fewest_to_meet({extra.meets for extra in extras}, len(objects.demands))
+        if needed == inf or not within(max(int(needed), objects.low), objects.high):
+            return False
+        missing = objects.low - sum(value in live for value in self.properties.values())
+        for extra in extras:
+            if missing > 0 and not extra.meets:
+                missing -= count_keys(extra.keys, self.reserved, missing)
+        return missing <= 0
+
+    def shape(self, nodes: Mapping[Formula, Node]) -> Object:
+        objects, required = self.objects, self.objects.required
+        properties = [
+            Property(name, nodes[value], name in required) for name, value in self.properties.items() if value in nodes
+        ]
+        extras = [Extra(_key_shape(keys), nodes[value], meets) for keys, value, meets in self.extras if value in nodes]
+        if objects.high == len(required):
+            properties, extras = [member for member in properties if member.required], []
+        reserved = tuple(sorted(self.reserved))
+        return Object(
+            tuple(properties), tuple(extras), reserved, objects.low, objects.high, len(objects.demands), self.ordered
+        )
+
+
+def plan_objects(objects: Objects, logic: Logic, *, ordered: bool, closed: bool) -> list[ObjectPlan]:
+    if closed and objects.declared is not None and objects.described is not ANYTHING:
+        known = dict.fromkeys(objects.declared + objects.asked, TRUE)
+        if not (met := objects.meet(Objects(known, rules=(Rule(negate(objects.described), FALSE),)), logic)):
+            return []
+        objects = met
+    cells = _cells(objects.rules)
+    variants = _settle_demands(objects, cells, logic) if objects.demands else [objects]
+    return [_plan(variant, cells, ordered) for variant in variants if all(map(is_writable, variant.required))]
+
+
+def _cells(rules: tuple[Rule, ...]) -> list[Members]:
+    """Disjoint sets of keys, each with all that the rules say of it."""
+    cells = [Members(ANYTHING, TRUE)]
+    for keys, value in rules:
+        split = []
+        for cell in cells:
+            spend(5)
+            inside, outside = intersect(cell.keys, keys), intersect(cell.keys, negate(keys))
+            if implies(cell.value, value) or not is_live(inside):
+                split.append(cell)
+            elif not is_live(outside):
+                split.append(Members(cell.keys, conjoin(cell.value, value)))
+            else:
+                simplest = inside if is_live(intersect(keys, negate(cell.keys))) else keys
+                split += Members(simplest, conjoin(cell.value, value)), Members(outside, cell.value)
+        cells = [cell for cell in split if cell.value is not FALSE]
+    return cells
+
+
+def _settle_demands(objects: Objects, cells: list[Members], logic: Logic) -> list[Objects]:
+    """Split by who meets each demand: one of the named keys, or some other. Only the last remains a demand."""
+    names = dict.fromkeys(name for demand in objects.demands for name in sorted(demand.excepted))
+    names |= dict.fromkeys(_scarce_keys(objects, cells))
+    variants = [replace(objects, values=objects.values | {name: objects.value_of(name) for name in names}, demands=())]
+    for demand in objects.demands:
+        eligible = [name for name in variants[0].values if name not in demand.excepted and matches(demand.keys, name)]
+        variants = [settled for variant in variants for settled in _ways_to_meet(variant, demand, eligible, logic)]
+    return variants
+
+
+def _scarce_keys(objects: Objects, cells: list[Members]) -> Iterator[str]:
+    """Keys that can meet demands and are so few that other members could use them up."""
+    for keys, _, meets in _meeting(cells, objects.demands):
+        if meets and len(
+            few := list(islice(strings(keys), _KEYS_TO_SPARE + len(objects.values)))
+        ) < _KEYS_TO_SPARE + len(objects.values):
+            yield from few
+
+
+def _ways_to_meet(objects: Objects, demand: Demand, eligible: list[str], logic: Logic) -> list[Objects]:
+    spend(10 + len(eligible))
+    if any(name in objects.required and implies(objects.values[name], demand.value) for name in eligible):
+        return [objects]
+    values = {name: conjoin(objects.values[name], demand.value) for name in eligible}
+    ways = [
+        objects.with_value(name, value, required=True) for name, value in values.items() if not logic.is_empty(value)
+    ]
+    remaining = demand._replace(excepted=frozenset())
+    return [*ways, objects if remaining in objects.demands else replace(objects, demands=(*objects.demands, remaining))]
+
+
+def _meeting(cells: list[Members], demands: tuple[Demand, ...]) -> list[Members]:
+    """The cells, and the part of each that meets each set of demands."""
+    extras = list(cells)
+    for bit, demand in enumerate(demands):
+        spend(10 * len(extras))
+        narrowed = (
+            Members(intersect(keys, demand.keys), conjoin(value, demand.value), meets | 1 << bit)
+            for keys, value, meets in extras
+        )
+        extras += [extra for extra in narrowed if extra.value is not FALSE and is_live(extra.keys)]
+    return extras
+
+
+def _plan(objects: Objects, cells: list[Members], ordered: bool) -> ObjectPlan:
+    values = objects.values
+    spend(10 + len(values))
+    reserved = set(filter(is_writable, values))
+    properties = {name: values[name] for name in (objects.declared or ()) + objects.asked if name in reserved}
+    extras = _meeting(cells, objects.demands)
+    # A key that only a negation names has no place in the order, so it stays an extra unless it is required.
+    loose: dict[Formula, list[str]] = {}
+    if len(properties) < len(reserved):
+        for name in filter(reserved.__contains__, values):
+            if name in objects.required:
+                properties[name] = values[name]
+            elif name not in properties and values[name] is not FALSE:
+                loose.setdefault(values[name], []).append(name)
+    if loose:
+        names = list(chain(*loose.values()))
+        extras = [extra._replace(keys=intersect(extra.keys, negate(words(names)))) for extra in extras]
+        extras += (Members(words(group), value) for value, group in loose.items())
+        reserved.difference_update(names)
+    extras = [extra for extra in extras if count_keys(extra.keys, reserved, 1)]
+    return ObjectPlan(objects, properties, extras, reserved, ordered)
+
+
+def count_keys(keys: Term, reserved: set[str], enough: int) -> int:
+    if keys.max_length == inf and (keys.plain or (enough > _KEYS_TO_SPARE and never_runs_out(keys))):
+        return enough
+    return sum(1 for _ in islice((key for key in strings(keys) if key not in reserved), enough))
+
+
+def _fewest_to_meet(masks: set[int], demands: int) -> float:
+    """The fewest members that meet all demands between them."""
+    wanted = (1 << demands) - 1
+    if reduce(or_, masks, 0) == wanted:
+        for size in range(demands + 1):
+            for chosen in combinations(masks, size):
+                spend(size)
+                if reduce(or_, chosen, 0) == wanted:
+                    return size
+    return inf
+
+
+def _key_shape(keys: Term) -> String:
+    """Lengths are cheaper beside a term than in it."""
+    parts = keys.parts if isinstance(keys, Both) else (keys,)
+    for part in parts:
+        if isinstance(part, Repeat) and part.body is ANY_CHAR:
+            return String(both(*(other for other in parts if other is not part)), part.low, part.high)
+    return String(keys)

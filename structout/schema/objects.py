@@ -1,0 +1,155 @@
+"""Sets of objects, whose values are formulas: what two have in common, and what is left of one without the other."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, TypeVar
+
+from structout.limits import spend
+from structout.pattern.automaton import matches
+from structout.pattern.terms import ANYTHING, NOTHING, Term, either
+from structout.schema.formulas import FALSE, TRUE, Formula, Logic, conjoin, failing, implies, lower, within
+
+_T = TypeVar("_T")
+
+
+class Rule(NamedTuple):
+    """Every key of `keys` has such a value."""
+
+    keys: Term
+    value: Formula
+
+
+class Demand(NamedTuple):
+    """Some key of `keys`, other than the `excepted`, has such a value."""
+
+    keys: Term
+    excepted: frozenset[str]
+    value: Formula
+
+
+@dataclass(eq=False, slots=True)
+class Objects:
+    """Never changed once it is made. `values` says all about the keys that it names; `rules` are for the others.
+
+    The last three fields constrain nothing. They recall what the schema said, as against what negation added: the
+    keys in `properties`, those in `required`, and the other keys that it gave a schema for.
+    """
+
+    values: dict[str, Formula] = field(default_factory=dict)
+    required: frozenset[str] = frozenset()
+    rules: tuple[Rule, ...] = ()
+    demands: tuple[Demand, ...] = ()
+    low: int = 0
+    high: int | None = None
+    declared: tuple[str, ...] | None = None
+    asked: tuple[str, ...] = ()
+    described: Term = NOTHING
+
+    def value_of(self, name: str) -> Formula:
+        value = self.values.get(name)
+        if value is None:
+            value = TRUE
+            for rule in self.rules:
+                if rule.keys is ANYTHING or matches(rule.keys, name):
+                    value = conjoin(value, rule.value)
+        return value
+
+    def clashes(self, other: "Objects", logic: Logic) -> bool:
+        """True only if no object is in both sets."""
+        required = self.required | other.required
+        if not within(max(self.low, other.low, len(required)), lower(self.high, other.high)):
+            return True
+        spend(2 + len(required))
+        contested = []
+        for name in required:
+            mine, theirs = self.value_of(name), other.value_of(name)
+            if (value := conjoin(mine, theirs)) is FALSE:
+                return True
+            if mine and theirs and mine != theirs:
+                contested.append((name, value))
+        return any(logic.is_empty(value) for _, value in sorted(contested))
+
+    def meet(self, other: "Objects", logic: Logic) -> "Objects | None":
+        if self is ALL_OBJECTS or other is ALL_OBJECTS:
+            return other if self is ALL_OBJECTS else self
+        if self.clashes(other, logic):
+            return None
+        spend(8 + len(self.values) // 8 + len(other.values))
+        values = self.values | {name: conjoin(self.value_of(name), value) for name, value in other.values.items()}
+        if other.rules:
+            spend(len(self.values))
+            for name in self.values.keys() - other.values.keys():
+                values[name] = conjoin(values[name], other.value_of(name))
+        rules = _union(self.rules, other.rules)
+        return Objects(
+            values,
+            self.required | other.required,
+            rules,
+            _union(self.demands, other.demands),
+            max(self.low, other.low),
+            lower(self.high, other.high),
+            other.declared if self.declared is None else _union(self.declared, other.declared or ()),
+            _union(self.asked, other.asked),
+            self.described if other.described is NOTHING else either(self.described, other.described),
+        )
+
+    def minus(self, other: "Objects", logic: Logic) -> Iterator["Objects"]:
+        """One set for each way in which an object of this set can fail to be in the other."""
+        names = self.values | other.values if other.rules else other.values
+        spend(2 * len(names))
+        for name in names:
+            wrong = failing(self.value_of(name), other.value_of(name), logic)
+            if name in other.required and name not in self.required:
+                yield self.with_value(name, wrong, required=False)
+            elif wrong is not FALSE:
+                yield self.with_value(name, wrong, required=True)
+        for keys, value in other.rules:
+            if not any(
+                rule.keys in (keys, ANYTHING) and failing(rule.value, value, logic) is FALSE for rule in self.rules
+            ):
+                demand = Demand(keys, frozenset(names), logic.negate(value))
+                yield replace(self, demands=_union(self.demands, (demand,)))
+        outside = [
+            Objects(
+                dict.fromkeys(sorted(demand.excepted), TRUE), rules=(Rule(demand.keys, logic.negate(demand.value)),)
+            )
+            for demand in other.demands
+            if demand not in self.demands
+        ]
+        if other.low:
+            outside.append(Objects(high=other.low - 1))
+        if other.high is not None:
+            outside.append(Objects(low=other.high + 1))
+        yield from (met for part in outside if (met := self.meet(part, logic)))
+
+    def with_value(self, name: str, value: Formula, *, required: bool) -> "Objects":
+        spend(8 + len(self.values) // 8)
+        now_required = self.required | {name} if required else self.required
+        return replace(self, values=self.values | {name: value}, required=now_required)
+
+    def covers(self, other: "Objects") -> bool:
+        """True only if the other set adds nothing to this one, not even another order of keys."""
+        if not (self.required <= other.required and self.declared == other.declared):
+            return False
+        spend(2 + len(self.values) // 4)
+        # What negation added comes last, and is the most likely to differ.
+        names = reversed(other.values | self.values if self.rules else self.values)
+        return (
+            all(implies(other.value_of(name), self.value_of(name)) for name in names)
+            and all(rule in other.rules for rule in self.rules)
+            and all(demand in other.demands for demand in self.demands)
+            and self.low <= other.low
+            and within(other.high, self.high)
+            and self.described is other.described
+        )
+
+    def knows(self, name: str) -> bool:
+        """Whether the schema speaks of this key."""
+        return name in (self.declared or ()) or name in self.asked
+
+
+ALL_OBJECTS = Objects()
+
+
+def _union(first: tuple[_T, ...], second: tuple[_T, ...]) -> tuple[_T, ...]:
+    return tuple(dict.fromkeys(first + second)) if first and second else first or second

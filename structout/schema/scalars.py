@@ -1,0 +1,138 @@
+"""Sets of strings and of numbers: what two have in common, and what lies outside one."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from fractions import Fraction
+
+from structout.limits import spend
+from structout.pattern.automaton import is_live, matches
+from structout.pattern.terms import ANY_CHAR, ANYTHING, NOTHING, Term, Words, both, negate, repeat, words
+from structout.schema import formats
+from structout.schema.form import String
+from structout.schema.formulas import lower, within
+from structout.schema.numbers import Number
+
+
+@dataclass(frozen=True, slots=True)
+class Strings:
+    """The strings of `term` that have every one of `formats` and none of `off_formats`.
+
+    Formats stay names for as long as sets are compared. What we write for a format is less than validators take,
+    so two sets that look disjoint by our terms may not be so to them.
+    """
+
+    term: Term = ANYTHING
+    low: int = 0
+    high: int | None = None
+    formats: frozenset[str] = frozenset()
+    off_formats: frozenset[str] = frozenset()
+
+    def meet(self, other: "Strings") -> "Strings | None":
+        if self is ALL_STRINGS or other is ALL_STRINGS:
+            return other if self is ALL_STRINGS else self
+        on, off = self.formats | other.formats, self.off_formats | other.off_formats
+        low, high = max(self.low, other.low), lower(self.high, other.high)
+        term = intersect(self.term, other.term)
+        if isinstance(term, Words):
+            term, low, high = _of_length(term, low, high), 0, None
+        if on & off or not within(low, high) or not is_live(term, low, high):
+            return None
+        return Strings(term, low, high, on, off)
+
+    def minus(self, other: "Strings") -> Iterator["Strings"]:
+        outside = [Strings(negate(other.term))]
+        if other.low:
+            outside.append(Strings(high=other.low - 1))
+        if other.high is not None:
+            outside.append(Strings(low=other.high + 1))
+        outside += (Strings(off_formats=frozenset({name})) for name in sorted(other.formats))
+        outside += (Strings(formats=frozenset({name})) for name in sorted(other.off_formats))
+        return (met for part in outside if is_live(part.term) and (met := self.meet(part)))
+
+    def covers(self, other: "Strings") -> bool:
+        return (
+            (self.term is ANYTHING or self.term is other.term)
+            and self.low <= other.low
+            and within(other.high, self.high)
+            and self.formats <= other.formats
+            and self.off_formats <= other.off_formats
+        )
+
+    def shape(self) -> String | None:
+        """The strings of the set that we write, if there are any."""
+        term, low, high = self.term, self.low, self.high
+        if self.formats or self.off_formats:
+            for name in self.formats:
+                shape = formats.format_shape(name) or String()
+                term, low, high = intersect(term, shape.term), max(low, shape.min_length), lower(high, shape.max_length)
+            for name in self.off_formats:
+                term = intersect(term, formats.negated(name) or NOTHING)
+            if isinstance(term, Words):
+                term, low, high = _of_length(term, low, high), 0, None
+            if not within(low, high) or not is_live(term, low, high):
+                return None
+        return String(term, low, high)
+
+
+ALL_STRINGS = Strings()
+ALL_NUMBERS = Number()
+
+
+def intersect(first: Term, second: Term) -> Term:
+    """Like `both`, but a list of words stays a list."""
+    if first is ANYTHING or second is ANYTHING or first is second:
+        return second if first is ANYTHING else first
+    if isinstance(second, Words):
+        first, second = second, first
+    if not isinstance(first, Words):
+        return both(first, second)
+    spend(len(first.texts))
+    if isinstance(second, Words):
+        return words(set(first.texts).intersection(second.texts))
+    if isinstance(excluded := negate(second), Words):
+        return words(set(first.texts).difference(excluded.texts))
+    return words(text for text in first.texts if matches(second, text))
+
+
+def _of_length(term: Words, low: int, high: int | None) -> Term:
+    if low <= term.min_length and (high is None or term.max_length <= high):
+        return term
+    return words(text for text in term.texts if low <= len(text) and within(len(text), high))
+
+
+def as_term(shape: String) -> Term:
+    return intersect(shape.term, repeat(ANY_CHAR, shape.min_length, shape.max_length))
+
+
+def meet_numbers(first: Number, second: Number) -> Number | None:
+    if first is ALL_NUMBERS or second is ALL_NUMBERS:
+        return second if first is ALL_NUMBERS else first
+    spend(10)
+    met = first.intersect(second)
+    return met if has_values(met) else None
+
+
+def has_values(number: Number) -> bool:
+    """False only if the set is empty. `Number.is_empty` also holds for values that are too long for us to write."""
+    low, high, step = number.low, number.high, number.step
+    if low is not None and low == high:
+        is_multiple = (step is None or low % step == 0) and (low.denominator == 1 or not number.integer)
+        return is_multiple and not (number.low_open or number.high_open) and all(low % off for off in number.off_steps)
+    if low is not None and high is not None and low > high:
+        return False
+    steps = ([step] if step else []) + ([Fraction(1)] if number.integer else [])
+    return all(step % off for step in steps for off in number.off_steps)
+
+
+def numbers_outside(number: Number) -> Iterator[Number]:
+    if number.low is not None:
+        yield Number(high=number.low, high_open=not number.low_open)
+    if number.high is not None:
+        yield Number(low=number.high, low_open=not number.high_open)
+    if number.low is not None and number.low == number.high:
+        return
+    if number.integer:
+        yield Number(off_steps=frozenset({Fraction(1)}))
+    if number.step is not None:
+        yield Number(off_steps=frozenset({number.step}))
+    yield from (Number(step=step) for step in sorted(number.off_steps))

@@ -1,0 +1,134 @@
+"""Gives each subschema its number as it is met. What nothing refers to is never read."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from structout.limits import Meter
+from structout.schema.dialects import ALL_KEYWORDS, EVERY_DRAFT, HARMLESS, intended_keyword
+from structout.schema.documents import Documents, Place, Resource
+from structout.schema.formulas import FALSE, TRUE, Formula
+from structout.schema.unions import TYPES
+
+PLAIN_TYPES = {name: frozenset({number}) for number, name in enumerate(TYPES, 1)}
+"""The formulas of the schemas that say no more than one type."""
+
+_MOST_WARNINGS = 20
+_CONSTANTS = Resource("", None, EVERY_DRAFT)
+
+
+class Subschemas:
+    def __init__(self, schema: Any, registry: Mapping[str, Any], meter: Meter) -> None:
+        self.documents = Documents(schema, registry, meter)
+        self.warnings: dict[str, None] = {}
+        self.meanings: dict[int, Place | Formula] = {}
+        """What each number stands for: a subschema, or a formula that had to be negated as a whole."""
+        self._meter = meter
+        self._formulas: dict[object, Formula] = {}
+
+    def child(self, parent: Place, raw: Any, *steps: str | int) -> Formula:
+        # Most subschemas are leaves like {"type": "string", "description": "..."}, which need no place.
+        if type(raw) is dict and len(said := raw.keys() - HARMLESS) == 1 and "type" in said:
+            kind = raw["type"]
+            if type(kind) is str and kind in PLAIN_TYPES:
+                return PLAIN_TYPES[kind]
+        return self.at(self.documents.child(parent, raw, steps))
+
+    def at(self, place: Place) -> Formula:
+        """The formula of a subschema. One that only refers to another has the other's."""
+        trail: dict[object, Formula] = {}
+        while isinstance(place.raw, dict):
+            self._meter.spend(5)
+            self.documents.enter(place)
+            key = (id(place.raw), place.resource, place.scope)
+            if (formula := self._formulas.get(key)) is not None:
+                break
+            if key in trail:
+                raise endless_reference(place)
+            trail[key] = TRUE
+            keywords = keywords_of(place)
+            if unread := place.raw.keys() - keywords - HARMLESS:
+                self._warn(place, unread)
+            if len(keywords) == 1 and "$ref" in keywords:
+                try:
+                    place = self.documents.resolve(place, "$ref")
+                    continue
+                except LookupError:
+                    pass  # The document is missing, which only matters if a value gets this far.
+            formula = self._number(place) if keywords else TRUE
+            break
+        else:
+            if not isinstance(place.raw, bool):
+                raise place.error(f"a schema must be an object, true or false, not {describe(place.raw)}")
+            formula = TRUE if place.raw else FALSE
+        for step in trail:
+            self._formulas[step] = formula
+        return formula
+
+    def constant(self, parent: Place, value: Any, *steps: str | int) -> Formula:
+        """The formula of one member of an `enum` or `const` value."""
+        self._meter.spend(5)
+        place = self.documents.child(parent, {"const": value}, steps)
+        place.resource = _CONSTANTS
+        return self._number(place)
+
+    def negate(self, formula: Formula) -> Formula:
+        if formula is FALSE or not formula:
+            return FALSE if formula is not FALSE else TRUE
+        if len(formula) > 1:
+            if formula not in self._formulas:
+                self._formulas[formula] = self._number(formula)
+            formula = self._formulas[formula]
+        [number] = formula
+        meaning = self.meanings.get(-number)
+        return meaning if isinstance(meaning, frozenset) else frozenset({-number})
+
+    def place_of(self, formula: Formula) -> Place:
+        """The first subschema that a formula names, or else the root."""
+        meanings = (self.meanings.get(abs(number)) for number in sorted(formula, key=lambda n: (n < 0, abs(n))))
+        return next((meaning for meaning in meanings if isinstance(meaning, Place)), self.documents.root)
+
+    def _number(self, meaning: Place | Formula) -> Formula:
+        number = len(PLAIN_TYPES) + len(self.meanings) + 1
+        self.meanings[number] = meaning
+        return frozenset({number})
+
+    def _warn(self, place: Place, unread: set[Any]) -> None:
+        dialect = place.resource.dialect
+        self._meter.spend(5 * len(unread))
+        for word in sorted(unread, key=str):
+            if len(self.warnings) >= _MOST_WARNINGS or not isinstance(word, str) or len(word) > 30:
+                continue
+            if word in dialect.keywords:
+                why = f"draft {dialect.name} ignores all that stands beside $ref; put the $ref in an allOf"
+            elif word in ALL_KEYWORDS:
+                why = f"draft {dialect.name} does not have it; change or remove $schema"
+            elif (intended := intended_keyword(word)) and intended not in place.raw:
+                why = f"it is not a keyword; did you mean {intended!r}?"
+            else:
+                continue
+            self.warnings[f"{word!r} has no effect: {why} (at {place.pointer(word)})"] = None
+
+
+def keywords_of(place: Place) -> set[str]:
+    """The keywords that are in force in a subschema."""
+    dialect = place.resource.dialect
+    if dialect.ref_stands_alone and "$ref" in place.raw:
+        return {"$ref"}
+    keywords: set[str] = place.raw.keys() & dialect.keywords
+    return keywords
+
+
+def endless_reference(place: Place) -> Exception:
+    reason = "the schema refers to itself without end; a recursive $ref must lie inside a property or an item"
+    return place.error(reason, *({"$ref"} & place.raw.keys()))
+
+
+def describe(value: Any) -> str:
+    """A value in a few words, for an error."""
+    if isinstance(value, dict | list):
+        return "an object" if isinstance(value, dict) else "a list"
+    if value is None or isinstance(value, bool):
+        return {None: "null", True: "true", False: "false"}[value]
+    if isinstance(value, str):
+        return repr(value[:40])
+    return repr(value) if isinstance(value, int | float) and abs(value) < 1e40 else f"this {type(value).__name__}"

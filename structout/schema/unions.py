@@ -1,0 +1,193 @@
+"""Sets of JSON values, as unions of sets of one type each.
+
+Every operation is exact, so that its result can be negated in turn. What cannot be said exactly is said as a wider
+set with a doubt on it, and only matters if it is still there at the end.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, TypeAlias
+
+from structout.limits import spend
+from structout.pattern.terms import Words, either
+from structout.schema.arrays import ALL_ARRAYS, Arrays
+from structout.schema.form import Keyword, Unenforced
+from structout.schema.formulas import FALSE, Logic
+from structout.schema.numbers import Number
+from structout.schema.objects import ALL_OBJECTS, Objects
+from structout.schema.scalars import ALL_NUMBERS, ALL_STRINGS, Strings, meet_numbers, numbers_outside
+
+Sure: TypeAlias = Keyword | Number | Strings | Arrays | Objects
+
+
+class Doubted(NamedTuple):
+    """An unknown part of `bound`. If there are no `doubts` to report, it is left out of the grammar in silence."""
+
+    bound: Sure
+    doubts: tuple[Unenforced, ...]
+
+
+Part: TypeAlias = Sure | Doubted
+Union: TypeAlias = Sequence[Part]
+
+NULL, TRUE_VALUE, FALSE_VALUE = Keyword("null"), Keyword("true"), Keyword("false")
+TYPES: dict[str, tuple[Sure, ...]] = {
+    "object": (ALL_OBJECTS,),
+    "array": (ALL_ARRAYS,),
+    "string": (ALL_STRINGS,),
+    "number": (ALL_NUMBERS,),
+    "integer": (Number(integer=True),),
+    "boolean": (TRUE_VALUE, FALSE_VALUE),
+    "null": (NULL,),
+}
+SCALARS: tuple[Sure, ...] = (ALL_STRINGS, ALL_NUMBERS, TRUE_VALUE, FALSE_VALUE, NULL)
+EVERYTHING: tuple[Sure, ...] = (ALL_OBJECTS, ALL_ARRAYS, *SCALARS)
+
+_MOST_WAYS_OUT = 16
+_MOST_COMPARED = 200
+
+
+def bound_of(part: Part) -> Sure:
+    return part.bound if isinstance(part, Doubted) else part
+
+
+def doubt(part: Part, doubts: tuple[Unenforced, ...]) -> Doubted:
+    if isinstance(part, Doubted):
+        return Doubted(part.bound, part.doubts and doubts and tuple(dict.fromkeys(part.doubts + doubts)))
+    return Doubted(part, doubts)
+
+
+def intersect(first: Union, second: Union, logic: Logic) -> Union:
+    if first is EVERYTHING or second is EVERYTHING:
+        return second if first is EVERYTHING else first
+    spend(1 + len(first) * len(second))
+    met = [part for mine in first for theirs in second if (part := _meet(mine, theirs, logic))]
+    return tidy(met) if len(first) > 1 and len(second) > 1 else met
+
+
+def _meet(first: Part, second: Part, logic: Logic) -> Part | None:
+    if isinstance(second, Doubted):
+        met = _meet(first, second.bound, logic)
+        return met and doubt(met, second.doubts)
+    if isinstance(first, Doubted):
+        met = _meet(first.bound, second, logic)
+        return met and doubt(met, first.doubts)
+    if isinstance(first, Objects):
+        return first.meet(second, logic) if isinstance(second, Objects) else None
+    if isinstance(first, Arrays):
+        return first.meet(second, logic) if isinstance(second, Arrays) else None
+    if isinstance(first, Strings):
+        return first.meet(second) if isinstance(second, Strings) else None
+    if isinstance(first, Number):
+        return meet_numbers(first, second) if isinstance(second, Number) else None
+    return first if first is second else None
+
+
+def _overlap(first: Part, second: Part, logic: Logic) -> bool:
+    first, second = bound_of(first), bound_of(second)
+    if isinstance(first, Objects) and isinstance(second, Objects):
+        return not first.clashes(second, logic)
+    return _meet(first, second, logic) is not None
+
+
+def subtract(first: Union, second: Union, logic: Logic) -> Union:
+    spend(1 + len(first) * len(second))
+    left: list[Part] = []
+    for part in first:
+        rivals = [rival for rival in second if _overlap(part, rival, logic)]
+        left += _without(part, rivals, logic) if rivals else [part]
+    return left
+
+
+def _without(part: Part, rivals: Union, logic: Logic) -> Union:
+    """All that is left of `part`; but of objects, only the ordinary ones once the ways out multiply too far."""
+    pieces: Union = [part]
+    for done, rival in enumerate(rivals):
+        pieces = [way for piece in pieces for way in _ways_out(piece, rival, logic)]
+        if done:
+            pieces = tidy(pieces)
+        if len(pieces) > _MOST_WAYS_OUT and isinstance(part, Objects):
+            break
+    else:
+        return pieces
+    pieces = [part]
+    for rival in rivals:
+        pieces = tidy([way for piece in pieces for way in _ordinary_ways_out(piece, rival, logic)])
+    return [*pieces, Doubted(part, ())]
+
+
+def _ordinary_ways_out(part: Part, rival: Part, logic: Logic) -> Union:
+    """The ways out that do not rest on a wrong value under a key that only the rival knows."""
+    mine, theirs = bound_of(part), bound_of(rival)
+    if not (isinstance(mine, Objects) and isinstance(theirs, Objects) and _overlap(mine, theirs, logic)):
+        return [part]
+    if foreign := [name for name in theirs.asked if not mine.knows(name) and name not in mine.required]:
+        way = mine.with_value(foreign[-1], FALSE, required=False)
+        return [doubt(way, part.doubts) if isinstance(part, Doubted) else way]
+    ways = _ways_out(part, rival, logic)
+    ordinary = [
+        way
+        for way in ways
+        if isinstance(bound := bound_of(way), Objects) and all(map(mine.knows, bound.required - mine.required))
+    ]
+    return ordinary or ways
+
+
+def _ways_out(part: Part, rival: Part, logic: Logic) -> Union:
+    spend(2)
+    if not _overlap(part, rival, logic):
+        return [part]
+    if isinstance(part, Doubted):
+        ways = _ways_out(part.bound, rival, logic)
+        return [doubt(way, part.doubts) for way in ways] if part.doubts else [part] * bool(ways)
+    if isinstance(rival, Doubted):
+        return [*_ways_out(part, rival.bound, logic), doubt(part, rival.doubts)]
+    if isinstance(part, Objects) and isinstance(rival, Objects):
+        return list(part.minus(rival, logic))
+    if isinstance(part, Arrays) and isinstance(rival, Arrays):
+        return [*part.minus(rival, logic), *_with_repeats(part, rival, logic)]
+    if isinstance(part, Strings) and isinstance(rival, Strings):
+        return list(part.minus(rival))
+    if isinstance(part, Number) and isinstance(rival, Number):
+        return [met for outside in numbers_outside(rival) if (met := meet_numbers(part, outside))]
+    return []
+
+
+def _with_repeats(part: Arrays, rival: Arrays, logic: Logic) -> Union:
+    if part.unique or not rival.unique:
+        return []
+    reason = "an array cannot be made to repeat an item, which `not`, `oneOf` or `if` asks for here"
+    repeats = Unenforced("uniqueItems", rival.unique.pointer("uniqueItems"), reason)
+    inside = Arrays(rival.prefix, rival.rest, max(rival.low, 2), rival.high, rival.counts)
+    return [Doubted(met, (repeats,))] if (met := part.meet(inside, logic)) else []
+
+
+def tidy(parts: Iterable[Part]) -> Union:
+    """The same set in fewer parts."""
+    kept: list[Part] = []
+    lists = []
+    for part in dict.fromkeys(parts):
+        if isinstance(part, Strings) and isinstance(part.term, Words) and part == Strings(part.term):
+            lists.append(part.term)
+        elif isinstance(part, Keyword) or len(kept) > _MOST_COMPARED:
+            kept.append(part)
+        elif not any(_covers(other, part) for other in kept):
+            kept = [other for other in kept if not _covers(part, other)]
+            kept.append(part)
+        spend(2 + min(len(kept), _MOST_COMPARED) // 2)
+    if lists and ALL_STRINGS not in kept:
+        kept.append(Strings(either(*lists)))
+    return kept
+
+
+def _covers(first: Part, second: Part) -> bool:
+    if isinstance(second, Doubted):
+        if isinstance(first, Doubted) and first.doubts == second.doubts:
+            first = first.bound
+        second = second.bound
+    if isinstance(second, Objects):
+        return isinstance(first, Objects) and first.covers(second)
+    if isinstance(second, Arrays):
+        return isinstance(first, Arrays) and first.covers(second)
+    if isinstance(second, Strings):
+        return isinstance(first, Strings) and first.covers(second)
+    return isinstance(second, Number) and first is ALL_NUMBERS

@@ -44,14 +44,12 @@ class JsonSchema:
     ) -> None:
         if key_order not in ("schema", "any"):
             raise GrammarError(f'key_order must be "schema" or "any", not {key_order!r}')
-        if type(max_whitespace) is not int or max_whitespace < 0:
-            raise GrammarError(f"max_whitespace must be a whole number, 0 or more, not {max_whitespace!r}")
         vars(self).update(
             text=schema_text(schema),
             key_order=key_order,
             strict=flag("strict", strict),
             closed=flag("closed", closed),
-            max_whitespace=max_whitespace,
+            max_whitespace=whitespace_bound(max_whitespace),
             _registry="" if registry is None else _registry_text(registry),
         )
 
@@ -137,6 +135,12 @@ class Lark(_GrammarText):
 def flag(name: str, value: object) -> bool:
     if value is not True and value is not False:
         raise GrammarError(f"{name} must be true or false, not a value of type {type(value).__name__}")
+    return value
+
+
+def whitespace_bound(value: object) -> int:
+    if type(value) is not int or value < 0:
+        raise GrammarError(f"max_whitespace must be a whole number, 0 or more, not {value!r}")
     return value
 
 

@@ -16,15 +16,20 @@ _TYPE_LIKE = ("NewType", "TypeAliasType", "TypeAdapter")
 @remembered
 def schema_text(source: object) -> str:
     if isinstance(source, type) or get_origin(source) is not None or type(source).__name__ in _TYPE_LIKE:
-        try:
-            hash(source)
-        except TypeError:
-            return _type_text.__wrapped__(source)
-        return _type_text(source)
+        return python_schema_text(source)
     schema = unwrap(document(source))
     if not isinstance(schema, (Mapping, bool)):
         raise GrammarError(f"a JSON Schema is an object or a boolean, not {_describe(schema)}", "")
     return snapshot(schema)
+
+
+def python_schema_text(annotation: object) -> str:
+    """The schema of a type, or of a function's arguments."""
+    try:
+        hash(annotation)
+    except TypeError:
+        return _type_text.__wrapped__(annotation)
+    return _type_text(annotation)
 
 
 @lru_cache(1024)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from math import isfinite
+from typing import Any
 
 from structout.errors import GrammarError, LimitError
 
@@ -21,6 +22,13 @@ def snapshot(value: object) -> str:
         raise too_deep() from None
     except ValueError:
         raise GrammarError("an integer has too many digits", "") from None
+
+
+def plain_data(value: Any) -> Any:
+    """A pydantic object, in which SDKs and servers hold a request's parts, as the JSON that it was read from."""
+    if hasattr(value, "model_dump") and not isinstance(value, type):
+        return value.model_dump(by_alias=True, exclude_none=True, warnings=False)
+    return value
 
 
 def too_deep() -> LimitError:

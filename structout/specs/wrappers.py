@@ -33,6 +33,13 @@ def unwrap(value: Any) -> Any:
     raise too_deep()
 
 
+def is_structural_tag(value: object) -> bool:
+    if not isinstance(value, (dict, Mapping)):
+        return False
+    kind = value.get("type")
+    return kind == "structural_tag" or (kind is None and "structures" in value and "triggers" in value)
+
+
 def _inside(value: Any) -> Any:
     if isinstance(value, str):
         return document(value)
@@ -42,6 +49,8 @@ def _inside(value: Any) -> Any:
         return value[0]
     if not isinstance(value, Mapping):
         return value
+    if is_structural_tag(value):
+        raise GrammarError("this is a structural tag, not a schema; pass it to StructuralTag(...)", "")
     kind = value.get("type")
     if kind == "text" and len(value) == 1:
         raise GrammarError('a response_format of type "text" holds no schema', "/type")

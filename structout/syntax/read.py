@@ -1,6 +1,6 @@
 """Any spec as an expression."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from structout.errors import GrammarError, LimitError
 from structout.limits import current_meter, spend
@@ -8,11 +8,13 @@ from structout.pattern.automaton import is_live
 from structout.pattern.parse import parse_whole
 from structout.pattern.terms import Term, words
 from structout.schema.form import Unenforced
-from structout.specs import Choice, Ebnf, JsonSchema, Lark, Regex, Spec
-from structout.syntax.expr import Expr, Json
-
-if TYPE_CHECKING:
-    from structout.tokenizer import Tokenizer
+from structout.specs import Choice, Ebnf, JsonSchema, Lark, Regex, Spec, StructuralTag, Tools
+from structout.syntax.expr import Expr
+from structout.syntax.markers import end_at_stop_tokens
+from structout.syntax.schemas import SchemaReader
+from structout.syntax.tags import read_tag
+from structout.syntax.tools import read_tools
+from structout.tokenizer import Tokenizer
 
 
 class Syntax(NamedTuple):
@@ -21,37 +23,36 @@ class Syntax(NamedTuple):
     warnings: tuple[str, ...] = ()
 
 
-def read(spec: Spec, tokenizer: "Tokenizer") -> Syntax:
-    """Call this under a running `Meter`. The tokenizer only says which names are special tokens."""
+def read(spec: Spec, tokenizer: Tokenizer) -> Syntax:
+    """Call this under a running `Meter`. The tokenizer says which markers are special tokens."""
     allowed = current_meter().limits.spec_bytes
     if (size := spec.nbytes) > allowed:
         raise LimitError(f"the spec is {size:,} bytes long, and {allowed:,} are allowed", "spec_bytes", size)
-    syntax = _read(spec, tokenizer)
-    if isinstance(syntax.root, Term) and not is_live(syntax.root):
+    schemas = SchemaReader()
+    root = _expression(spec, tokenizer, schemas)
+    if isinstance(root, Term) and not is_live(root):
         raise GrammarError("no text matches the spec")
-    return syntax
+    return Syntax(root, tuple(schemas.unenforced), tuple(schemas.warnings))
 
 
-def _read(spec: Spec, tokenizer: "Tokenizer") -> Syntax:
+def _expression(spec: Spec, tokenizer: Tokenizer, schemas: SchemaReader) -> Expr:
     match spec:
         case JsonSchema():
-            from structout.schema.compile import normalize
-
-            ordered = spec.key_order == "schema"
-            form = normalize(
-                spec.schema, ordered=ordered, strict=spec.strict, closed=spec.closed, registry=spec.registry
-            )
-            return Syntax(Json(form.root, spec.max_whitespace), tuple(form.unenforced), tuple(form.warnings))
+            return schemas.read(spec)
         case Regex():
-            return Syntax(parse_whole(spec.pattern, spec.flags))
+            return parse_whole(spec.pattern, spec.flags)
         case Choice():
             spend(len(spec.options) // 4)
-            return Syntax(words(spec.options))
+            return words(spec.options)
         case Ebnf():
             from structout.syntax.gbnf import read_gbnf
 
-            return Syntax(read_gbnf(spec.text))
+            return read_gbnf(spec.text)
         case Lark():
             from structout.syntax.lark import read_lark
 
-            return Syntax(read_lark(spec.text))
+            return read_lark(spec.text)
+        case StructuralTag():
+            return end_at_stop_tokens(read_tag(spec, tokenizer, schemas), tokenizer.stop_tokens)
+        case Tools():
+            return end_at_stop_tokens(read_tools(spec, tokenizer, schemas), tokenizer.stop_tokens)

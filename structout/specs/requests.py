@@ -1,0 +1,153 @@
+"""The fields of servers' requests as a spec. A field that would have no effect on the output is an error."""
+
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from structout.errors import GrammarError
+from structout.specs.files import document, is_gbnf
+from structout.specs.kinds import Choice, Ebnf, JsonSchema, Lark, Regex, flag, plain_text
+from structout.specs.snapshot import plain_data, pointer
+from structout.specs.stand_ins import Spec
+from structout.specs.tags import StructuralTag
+from structout.specs.tools import Tools
+
+_ANY_OBJECT = {"type": "object"}
+_SCHEMA_FIELDS = ("name", "description", "schema", "strict")
+_OTHER_SERVERS_FIELDS = (
+    *("structured_outputs", "json_schema", "schema", "regex", "grammar", "ebnf", "structural_tag"),
+    *("guided_json", "guided_regex", "guided_choice", "guided_grammar", "guided_whitespace_pattern"),
+)
+_VLLM_KINDS = ("json", "json_object", "structural_tag", "regex", "choice", "grammar")
+_VLLM_OPTIONS = ("disable_any_whitespace", "whitespace_pattern", "disable_additional_properties")
+_WHITESPACE_RUN = re.compile(r"(?:\\s|\[(?P<members>[^\]]*)\])(?:(?P<any>\*)|\?|\{0?,(?P<most>[0-9]{1,9})\})")
+
+
+def from_openai(request: object, *, format: str = "hermes", strict: bool = True) -> Spec | None:
+    """The spec for a Chat Completions or Responses request, or for a `response_format` alone; None if it has none.
+
+    `format` is the model's tool format, as for `Tools`, and `strict` is as for `JsonSchema`.
+    """
+    fields = _fields(request, "a request")
+    if isinstance(request, type) or "type" in fields:
+        return _response_format(request, "", strict)
+    for name in _OTHER_SERVERS_FIELDS:
+        if name in fields:
+            raise GrammarError(f'"{name}" is not an OpenAI field and would be ignored; see from_vllm', pointer(name))
+
+    text = plain_data(fields.get("text"))
+    if isinstance(text, Mapping) and text.get("format") is not None:
+        fields["text/format"] = text["format"]
+    where = _one_of(fields, ("response_format", "text/format"))
+    response = _response_format(fields[where], f"/{where}", strict) if where else None
+
+    tools = fields.get(_one_of(fields, ("tools", "functions")), [])
+    choice = fields.get(_one_of(fields, ("tool_choice", "function_call")), "auto")
+    parallel = flag("parallel_tool_calls", fields.get("parallel_tool_calls", "functions" not in fields))
+    if not tools and choice in ("auto", "none"):
+        return response
+    if isinstance(response, StructuralTag):
+        raise GrammarError("a structural tag lays out the whole output, so the tools would be ignored", "/tools")
+    return Tools(tools, choice=choice, parallel=parallel, format=format, response=response, strict=strict)
+
+
+def _response_format(source: object, at: str, strict: bool) -> JsonSchema | StructuralTag | None:
+    if isinstance(source, type):
+        return JsonSchema(source, strict=strict)
+    fields = _fields(source, "a response_format")
+    match fields.get("type"):
+        case "text":
+            _allow_only(fields, ["type"], at)
+            return None
+        case "json_object":
+            _allow_only(fields, ["type", "schema"], at)  # llama.cpp's clients put a schema here
+            return JsonSchema(fields.get("schema", _ANY_OBJECT), strict=strict)
+        case "json_schema":
+            if "json_schema" in fields:
+                _allow_only(fields, ["type", "json_schema"], at)
+                fields, at = _fields(fields["json_schema"], "json_schema"), f"{at}/json_schema"
+            if "schema" not in fields:
+                raise GrammarError('the schema belongs under "schema"', at)
+            _allow_only(fields, ["type", *_SCHEMA_FIELDS], at)
+            return JsonSchema(fields["schema"], strict=strict)
+        case "structural_tag":
+            return StructuralTag(fields, strict=strict)
+    raise GrammarError('the type must be "text", "json_object", "json_schema" or "structural_tag"', f"{at}/type")
+
+
+def from_vllm(structured_outputs: object, *, strict: bool = True) -> Spec | None:
+    """The spec for vLLM's `structured_outputs`, as a dict or as its own object; None if that asks for nothing."""
+    if structured_outputs is None:
+        return None
+    given = _fields(structured_outputs, "structured_outputs")
+    # False is what vLLM's switches hold when they are not set; for "json" it is a schema.
+    fields = {name: value for name, value in given.items() if value is not False or name == "json"}
+    kind = _one_of(fields, _VLLM_KINDS)
+    has_json = kind in ("json", "json_object", "structural_tag")
+    _allow_only(fields, [kind, *_VLLM_OPTIONS] if has_json else [kind], "")
+
+    options: dict[str, Any] = {"strict": strict}
+    if "disable_additional_properties" in fields:
+        if kind == "json_object":
+            raise GrammarError("json_object declares no keys to keep to", "/disable_additional_properties")
+        options["closed"] = flag("disable_additional_properties", fields["disable_additional_properties"])
+    if whitespace := _one_of(fields, ("disable_any_whitespace", "whitespace_pattern")):
+        options |= _whitespace(whitespace, fields[whitespace])
+
+    value = fields.get(kind)
+    match kind:
+        case "json":
+            return JsonSchema(value, **options)
+        case "json_object" if flag(kind, value):
+            return JsonSchema(_ANY_OBJECT, **options)
+        case "structural_tag":
+            return StructuralTag(value, **options)
+        case "regex":
+            return Regex(fields[kind])
+        case "choice":
+            return Choice(fields[kind])
+        case "grammar":
+            text = plain_text("a grammar", value, "/grammar").lstrip("\ufeff")
+            return Ebnf(text) if is_gbnf(text) else Lark(text)
+    return None
+
+
+def _whitespace(name: str, value: object) -> dict[str, int]:
+    if value == "" or (name == "disable_any_whitespace" and flag(name, value)):
+        return {"max_whitespace": 0}
+    if run := _WHITESPACE_RUN.fullmatch(plain_text(name, value, pointer(name))):
+        members = r"\s" if run["members"] is None else run["members"]
+        if not members.startswith("^") and all(_holds(members, char) for char in " \t\n\r"):
+            return {} if run["any"] else {"max_whitespace": int(run["most"] or 1)}
+    raise GrammarError(
+        r'only the amount of whitespace can be bounded, not its kind; write [ \t\n\r]{0,N}, or "" for none',
+        pointer(name),
+    )
+
+
+def _holds(members: str, char: str) -> bool:
+    return any(spelling in members for spelling in (r"\s", char, repr(char)[1:-1], rf"\x{ord(char):02x}"))
+
+
+def _fields(source: object, what: str) -> dict[str, Any]:
+    """The fields that are set."""
+    fields = plain_data(document(source))
+    if not isinstance(fields, Mapping):
+        if not hasattr(fields, "__dict__"):
+            raise GrammarError(f"{what} is an object, not a value of type {type(fields).__name__}")
+        fields = {name: value for name, value in vars(fields).items() if not name.startswith("_")}
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _one_of(fields: Mapping[str, Any], names: Collection[str]) -> str:
+    """The one of `names` that is set, or "" if none is."""
+    given = [name for name in names if name in fields]
+    if len(given) > 1:
+        raise GrammarError(f'"{given[0]}" and "{given[1]}" are both set, and only one can apply', f"/{given[1]}")
+    return given[0] if given else ""
+
+
+def _allow_only(fields: Mapping[str, Any], names: Collection[str], at: str) -> None:
+    for name in fields:
+        if name not in names:
+            raise GrammarError(f'"{name}" has no meaning here and would be ignored', at + pointer(name))

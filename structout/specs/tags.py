@@ -1,0 +1,50 @@
+"""The spec in xgrammar's structural tag format."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from structout.errors import GrammarError
+from structout.specs.files import document
+from structout.specs.kinds import flag, whitespace_bound
+from structout.specs.recent import remembered
+from structout.specs.snapshot import plain_data, size_of, snapshot
+
+
+@dataclass(frozen=True, init=False)
+class StructuralTag:
+    """Text, tags and JSON values, laid out by `tag`: a dict, JSON text, a file, or xgrammar's own object.
+
+    The options are those of `JsonSchema`, for the schemas inside.
+    """
+
+    text: str
+    strict: bool
+    closed: bool
+    max_whitespace: int
+
+    def __init__(self, tag: object, *, strict: bool = True, closed: bool = False, max_whitespace: int = 64) -> None:
+        vars(self).update(
+            text=_tag_text(tag),
+            strict=flag("strict", strict),
+            closed=flag("closed", closed),
+            max_whitespace=whitespace_bound(max_whitespace),
+        )
+
+    @property
+    def tag(self) -> dict[str, Any]:
+        """A new copy each time."""
+        tag: dict[str, Any] = json.loads(self.text)
+        return tag
+
+    @property
+    def nbytes(self) -> int:
+        return size_of(self.text)
+
+
+@remembered
+def _tag_text(source: object) -> str:
+    if not isinstance(tag := plain_data(document(source)), Mapping):
+        raise GrammarError(f"a structural tag is an object, not a value of type {type(tag).__name__}", "")
+    return snapshot(tag)

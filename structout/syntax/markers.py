@@ -1,0 +1,102 @@
+"""Markers, which are special tokens in one vocabulary and text in another, and the free text between them."""
+
+import re
+from collections.abc import Iterable, Set
+from functools import cache
+
+from structout.errors import GrammarError
+from structout.limits import spend
+from structout.pattern.terms import ANYTHING, EMPTY, NOTHING, Term, concat, literal, negate
+from structout.syntax.expr import Alternatives, Expr, Loop, Sequence, Special, alternatives, loop, sequence, walk
+from structout.tokenizer import Tokenizer
+
+
+class Markers:
+    """Those of some names that a vocabulary has as special tokens."""
+
+    def __init__(self, names: Iterable[str], tokenizer: Tokenizer) -> None:
+        self.tokens = {name: token for name in names if name and (token := tokenizer.special_token(name)) is not None}
+        longest_first = sorted(self.tokens, key=len, reverse=True)
+        self._names = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
+
+    def split(self, text: str) -> list[str]:
+        """Text and the names of special tokens by turns, with text first and last."""
+        pieces = self._names.split(text)
+        spend(len(pieces))
+        return pieces
+
+    def literal(self, text: str) -> Expr:
+        pieces = enumerate(self.split(text))
+        return sequence(*(Special(self.tokens[piece]) if at % 2 else literal(piece) for at, piece in pieces))
+
+
+def text_without(forbidden: Term) -> Term:
+    return negate(concat(ANYTHING, forbidden, ANYTHING))
+
+
+def end_at_stop_tokens(root: Expr, stop_tokens: Set[int]) -> Expr:
+    """Where a marker is a stop token, as Harmony's `<|call|>` is, the text ends in front of it.
+
+    The matcher keeps stop tokens to itself and allows them where the text may end, so a grammar that waited for one
+    would be a dead end. Texts that have to go on after one are left out.
+    """
+    if not any(isinstance(expr, Special) and expr.token in stop_tokens for expr in walk(root)):
+        return root
+
+    @cache
+    def unstopped(expr: Expr) -> Expr:
+        """The texts of `expr` that have no stop token."""
+        spend(4)
+        match expr:
+            case Special(token) if token in stop_tokens:
+                return NOTHING
+            case Sequence(parts):
+                return _all_of(*map(unstopped, parts))
+            case Alternatives(options):
+                return one_of(map(unstopped, options))
+            case Loop(body, low, high):
+                return loop(unstopped(body), low, high)
+        return expr
+
+    @cache
+    def stopped(expr: Expr) -> Expr:
+        """The texts of `expr` whose only stop token comes last, without it."""
+        match expr:
+            case Special(token) if token in stop_tokens:
+                return EMPTY
+            case Sequence(parts):
+                last = max((at for at, part in enumerate(parts) if not nullable(part)), default=0)
+                endings = []
+                for at in range(last, len(parts)):
+                    spend(at)
+                    endings.append(_all_of(*map(unstopped, parts[:at]), stopped(parts[at])))
+                return one_of(endings)
+            case Alternatives(options):
+                return one_of(map(stopped, options))
+            case Loop(body, low, high):
+                return _all_of(loop(unstopped(body), max(low - 1, 0), high and high - 1), stopped(body))
+        return NOTHING
+
+    @cache
+    def nullable(expr: Expr) -> bool:
+        match expr:
+            case Sequence(parts):
+                return all(map(nullable, parts))
+            case Alternatives(options):
+                return any(map(nullable, options))
+            case Loop(body, low):
+                return low == 0 or nullable(body)
+        return isinstance(expr, Term) and expr.nullable
+
+    if (ended := one_of([unstopped(root), stopped(root)])) is NOTHING:
+        raise GrammarError("the output would have to go on after one of the model's stop tokens")
+    return ended
+
+
+def _all_of(*parts: Expr) -> Expr:
+    return NOTHING if NOTHING in parts else sequence(*parts)
+
+
+def one_of(options: Iterable[Expr]) -> Expr:
+    """Like `alternatives`, for options that may have no text."""
+    return alternatives(*(option for option in options if option is not NOTHING))

@@ -1,0 +1,34 @@
+"""The JSON Schemas of a spec as expressions."""
+
+
+from structout.errors import GrammarError
+from structout.schema.form import Unenforced
+from structout.specs import JsonSchema
+from structout.syntax.expr import Json
+
+
+class SchemaReader:
+    """Gathers what there is to tell about one or many schemas."""
+
+    def __init__(self) -> None:
+        self.unenforced: list[Unenforced] = []
+        self.warnings: list[str] = []
+
+    def read(self, spec: JsonSchema, *, owner: str = "", at: str = "") -> Json:
+        """In all that is reported, `owner` goes before the reason and `at` before the pointer."""
+        from structout.schema.compile import normalize
+
+        prefix = owner and f"{owner}: "
+        try:
+            form = normalize(
+                spec.schema,
+                ordered=spec.key_order == "schema",
+                strict=spec.strict,
+                closed=spec.closed,
+                registry=spec.registry,
+            )
+        except GrammarError as error:
+            raise GrammarError(prefix + error.reason, at + (error.pointer or "")) from None
+        self.unenforced += [Unenforced(word, at + pointer, prefix + why) for word, pointer, why in form.unenforced]
+        self.warnings += [prefix + (at and f"in {at}: ") + warning for warning in form.warnings]
+        return Json(form.root, spec.max_whitespace)

@@ -1,0 +1,68 @@
+"""The fields of a structural tag's parts, checked as they are read."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from structout.errors import GrammarError
+from structout.specs.kinds import plain_text
+from structout.specs.snapshot import pointer
+
+_JSON_NAMES = {str: "a string", int: "an integer", bool: "a boolean", list: "a list", dict: "an object"}
+_REQUIRED: Any = object()
+
+
+class Field:
+    """A JSON value that knows its pointer, and which of its own fields nobody has asked for."""
+
+    def __init__(self, value: Any, at: str = "") -> None:
+        self.value = value
+        self.at = at
+        self._asked: set[str] = set()
+
+    def error(self, reason: str) -> GrammarError:
+        return GrammarError(reason, self.at)
+
+    def of(self, *kinds: type) -> Any:
+        if type(self.value) not in kinds:
+            raise self.error(f"expected {' or '.join(map(_JSON_NAMES.__getitem__, kinds))}")
+        return self.value
+
+    def get(self, name: str, default: Any = _REQUIRED) -> "Field":
+        self._asked.add(name)
+        if (value := self.of(dict).get(name)) is None and default is _REQUIRED:
+            raise self.error(f'"{name}" is missing')
+        return Field(default if value is None else value, self.at + pointer(name))
+
+    def items(self, *, at_least_one: bool = False) -> list["Field"]:
+        if not self.of(list) and at_least_one:
+            raise self.error("the list must not be empty")
+        return [Field(item, f"{self.at}/{index}") for index, item in enumerate(self.value)]
+
+    def text(self, *, may_be_empty: bool = True) -> str:
+        if not self.of(str) and not may_be_empty:
+            raise self.error("the string must not be empty")
+        return plain_text("the string", self.value, self.at)
+
+    def count(self, least: int = 0) -> int:
+        if (number := int(self.of(int))) < least:
+            raise self.error(f"expected {least} or more")
+        return number
+
+    def finish(self) -> None:
+        """Refuse what was not asked for: a misspelt field must not be dropped in silence."""
+        for name, value in self.value.items():
+            if name not in self._asked and value is not None:
+                raise GrammarError(f'"{name}" is not a field of this format', self.at + pointer(name))
+
+
+def layout_strings(tag: Any) -> Iterator[str]:
+    """The strings that lay the output out, as opposed to those in its schemas, regexes and grammars."""
+    pending = [tag]
+    while pending:
+        match pending.pop():
+            case str(text):
+                yield text
+            case list(items):
+                pending += items
+            case dict(fields):
+                pending += [fields[name] for name in fields.keys() - {"json_schema", "schema", "pattern", "grammar"}]

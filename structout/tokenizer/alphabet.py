@@ -12,7 +12,7 @@ _BYTE_TOKEN = re.compile("<0x([0-9A-Fa-f]{2})>")
 
 
 def to_alphabet(data: bytes) -> str:
-    return codecs.charmap_decode(data, "strict", _ALPHABET)[0]  # type: ignore[arg-type]
+    return codecs.charmap_decode(data, "strict", _ALPHABET)[0]
 
 
 def from_alphabet(token: str) -> bytes:
@@ -20,7 +20,7 @@ def from_alphabet(token: str) -> bytes:
     try:
         return codecs.charmap_encode(token, "strict", _BYTE_OF)[0]
     except UnicodeEncodeError:
-        return token.encode()
+        return token.encode(errors="surrogateescape")
 
 
 def raw_byte(token: str) -> bytes | None:

@@ -69,8 +69,10 @@ class _ByteEncoder:
     def __init__(self, recipe: ByteBpe, pieces: Pieces, special: frozenset[int]) -> None:
         import regex
 
-        try:
-            self._patterns = [regex.compile(pattern) for pattern in recipe.patterns]
+        try:  # only version 1 of the syntax intersects character classes
+            self._patterns = [
+                regex.compile(source, regex.V1 if "&&" in source else regex.V0) for source in recipe.patterns
+            ]
         except regex.error as error:
             raise TokenizerError(f"the tokenizer's pattern for words is not a valid regex: {error}") from None
         self._ids = {piece: token for token, piece in enumerate(pieces) if token not in special}
@@ -130,6 +132,9 @@ class ScoredBpe:
     """Which stretches of text between whole tokens get a space in front."""
     added: tuple[int, ...] = ()
     eat_space: tuple[int, ...] = ()
+    """Whole tokens that swallow the whitespace after them."""
+    charsmap: bytes = b""
+    squeeze: bool = False
 
     def build(self, pieces: Pieces, special: frozenset[int]) -> Encoder:
         return _ScoredEncoder(self, pieces, special)
@@ -139,6 +144,11 @@ class _ScoredEncoder:
     def __init__(self, recipe: ScoredBpe, pieces: Pieces, special: frozenset[int]) -> None:
         self._recipe = recipe
         self._scores = array("f", recipe.scores)
+        self._normalize: Callable[[str], str] = str
+        if recipe.charsmap:
+            from tokenizers.normalizers import Precompiled
+
+            self._normalize = Precompiled(recipe.charsmap).normalize_str
         unmerged = special.union(recipe.byte_tokens)
         self._ids = {piece: token for token, piece in enumerate(pieces) if token not in unmerged}
         self._byte_ids = {pieces[token][0]: token for token in recipe.byte_tokens}
@@ -146,18 +156,23 @@ class _ScoredEncoder:
         spans_words = any(b" " in piece.lstrip(b" ") for piece in self._ids)
         self._words = re.compile("(?s).+" if spans_words else " *[^ ]+| +")
         self._added = WholeTokens(pieces, set(recipe.added) - special)
-        self._added_and_special = WholeTokens(pieces, special.union(recipe.added), eat_space=recipe.eat_space)
+        # SentencePiece itself finds added tokens after it has put the space in front; llama.cpp finds them before.
+        early = special if recipe.prefix_space == "first" else special.union(recipe.added)
+        self._early = WholeTokens(pieces, early, eat_space=recipe.eat_space)
         self._word = _remembering(self._encode_word)
 
     def encode(self, text: str) -> list[int]:
-        return self._added_and_special.encode(text, self._encode_normalized)
+        return self._early.encode(text, self._encode_normalized)
 
     def encode_fragment(self, text: str) -> list[int]:
         return self._added.encode(text, lambda stretch, _: self._encode_stretch(stretch))
 
     def _encode_normalized(self, text: str, opens: bool) -> list[int]:
         prefixed = self._recipe.prefix_space == "always" or (opens and self._recipe.prefix_space == "first")
-        return self._encode_stretch(" " * prefixed + text.replace("▁", " "))
+        text = self._normalize(text)
+        if self._recipe.squeeze:
+            text = re.sub(" +", " ", text.strip(" "))
+        return self.encode_fragment(" " * prefixed + text.replace("▁", " ")) if text else []
 
     def _encode_stretch(self, text: str) -> list[int]:
         return [token for word in self._words.findall(text) for token in self._word(word)]

@@ -108,15 +108,6 @@ class Tokenizer:
         """The id of the special token with this name, if there is one."""
         return self._names.get(name.encode(errors="surrogatepass"))
 
-    def _with_stop_tokens(self, stop_tokens: Iterable[int]) -> "Tokenizer":
-        return Tokenizer(
-            self.pieces,
-            special_tokens=self.special_tokens,
-            stop_tokens=stop_tokens,
-            drops_leading_space=self.drops_leading_space,
-            recipe=self._recipe,
-        )
-
     def _encoder(self) -> Encoder:
         return self._once("encoder", lambda: self._recipe.build(self.pieces, self.special_tokens))
 
@@ -131,17 +122,19 @@ class Tokenizer:
                     self._built[name] = build()
         return cast(T, self._built[name])
 
-    def __reduce__(self) -> tuple[Callable[[str, bytes], "Tokenizer"], tuple[str, bytes]]:
-        # The content is a pickle of its own, which a process that knows the fingerprint need not open.
-        content = {
+    def _content(self) -> dict[str, Any]:
+        return {
             "pieces": self.pieces,
             "special_tokens": self.special_tokens,
             "stop_tokens": self.stop_tokens,
             "drops_leading_space": self.drops_leading_space,
             "recipe": self._recipe,
         }
+
+    def __reduce__(self) -> tuple[Callable[[str, bytes], "Tokenizer"], tuple[str, bytes]]:
+        # The content is a pickle of its own, which a process that knows the fingerprint need not open.
         canonical(self)
-        return _restore, (self.fingerprint, self._once("pickle", lambda: pickle.dumps(content)))
+        return _restore, (self.fingerprint, self._once("pickle", lambda: pickle.dumps(self._content())))
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError("a Tokenizer is immutable")
@@ -163,6 +156,11 @@ class Tokenizer:
 def byte_tokenizer() -> Tokenizer:
     """The tokenizer of no model: ids 0 to 255 are the bytes, and 256 stops."""
     return canonical(Tokenizer([*(bytes([byte]) for byte in range(256)), b"<|end|>"], stop_tokens=[256]))
+
+
+def with_stop_tokens(tokenizer: Tokenizer, stop_tokens: Iterable[int]) -> Tokenizer:
+    content: dict[str, Any] = tokenizer._content() | {"stop_tokens": stop_tokens}
+    return Tokenizer(**content)
 
 
 def canonical(tokenizer: Tokenizer) -> Tokenizer:

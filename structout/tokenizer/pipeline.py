@@ -2,25 +2,26 @@
 
 import json
 import zlib
-from collections.abc import Callable, Collection, Iterator, Mapping
+from base64 import b64decode
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
 from structout.errors import TokenizerError
 from structout.tokenizer.alphabet import from_alphabet, raw_byte
+from structout.tokenizer.configs import Configs, Json
 from structout.tokenizer.core import Tokenizer
 from structout.tokenizer.encoder import Encoder, Pieces, table
-from structout.tokenizer.stops import token_name
-
-Json = dict[str, Any]
 
 _SUPPORTED = "structout supports byte-level BPE, SentencePiece and Unigram"
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 
-def from_pipeline(document: Json, config: Mapping[str, Any]) -> Tokenizer:
-    """`config` is `tokenizer_config.json`, which may add tokens and mark some as special."""
+def from_pipeline(document: Json, configs: Configs) -> Tokenizer:
     model = document["model"]
+    for step in _steps(document.get("normalizer")):
+        if step["type"] == "Precompiled":
+            check_charsmap(b64decode(step["precompiled_charsmap"]))
     to_bytes, drops_leading_space = _spelling(document)
     vocab = model["vocab"]
     names = (
@@ -30,7 +31,7 @@ def from_pipeline(document: Json, config: Mapping[str, Any]) -> Tokenizer:
     )
     entries = {token: to_bytes(name) for token, name in names.items()}
 
-    added = _added_tokens(document, config)
+    added = _added_tokens(document, configs)
     special = {token["id"] for token in added if token["special"]}
     for token in added:
         if token["special"] or (to_bytes is from_alphabet and names.get(token["id"]) != token["content"]):
@@ -46,20 +47,25 @@ def from_pipeline(document: Json, config: Mapping[str, Any]) -> Tokenizer:
     return Tokenizer(table(entries), special_tokens=special, drops_leading_space=drops_leading_space, recipe=recipe)
 
 
-def _added_tokens(document: Json, config: Mapping[str, Any]) -> list[Json]:
-    listed = {int(token): entry for token, entry in (config.get("added_tokens_decoder") or {}).items()}
+def _added_tokens(document: Json, configs: Configs) -> list[Json]:
     added: dict[int, Json] = {}
-    for token, entry in [*((entry["id"], entry) for entry in document.get("added_tokens") or ()), *listed.items()]:
+    for token, entry in [
+        *((entry["id"], entry) for entry in document.get("added_tokens") or ()),
+        *configs.added_tokens().items(),
+    ]:
         flags = {flag: bool(entry.get(flag)) for flag in _FLAGS}
         flags["special"] |= token in added and added[token]["special"]
         added[token] = {"id": token, "content": entry["content"], **flags}
-    roles = special_names(config)
+    roles = configs.special_names()
     return [entry | {"special": entry["special"] or entry["content"] in roles} for _, entry in sorted(added.items())]
 
 
-def special_names(config: Mapping[str, Any]) -> Collection[str | None]:
-    """The tokens to which a config gives a role."""
-    return {token_name(config.get(f"{role}_token")) for role in ("bos", "eos", "unk", "pad", "sep", "cls", "mask")}
+def check_charsmap(charsmap: bytes) -> None:
+    """SentencePiece's compiled normalizer is a trie and then text. `tokenizers` panics on one that is not."""
+    trie_size = int.from_bytes(charsmap[:4], "little")
+    text = charsmap[4 + trie_size :]
+    if trie_size < 1024 or trie_size % 4 or not text or text.decode(errors="replace").encode() != text:
+        raise TokenizerError("the precompiled normalizer is corrupt")
 
 
 def _steps(stage: Json | None) -> Iterator[Json]:
@@ -162,7 +168,7 @@ class _PipelineEncoder:
         return _run(self._fragment, text, self._fragment_ids)
 
 
-def _run(pipeline: Any, text: str, renumbered: dict[int, int]) -> list[int]:
+def _run(pipeline: Any, text: str, renumbered: dict[Any, int]) -> list[int]:
     try:
         ids = pipeline.encode(text, add_special_tokens=False).ids
     except Exception as error:

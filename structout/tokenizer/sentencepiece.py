@@ -5,14 +5,17 @@ from array import array
 from base64 import b64encode
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 from structout.errors import TokenizerError
 from structout.tokenizer.alphabet import raw_byte
 from structout.tokenizer.bpe import ScoredBpe
+from structout.tokenizer.configs import Configs, Json
 from structout.tokenizer.core import Tokenizer
-from structout.tokenizer.encoder import Recipe
-from structout.tokenizer.pipeline import Pipeline
+from structout.tokenizer.encoder import Recipe, table
+from structout.tokenizer.pipeline import Pipeline, check_charsmap
+
+_UNIGRAM, _BPE = 1, 2
 
 
 class Kind(IntEnum):
@@ -30,74 +33,100 @@ def of_kind(kinds: Sequence[int], *wanted: Kind) -> tuple[int, ...]:
     return tuple(token for token, kind in enumerate(kinds) if kind in wanted)
 
 
-def piece_bytes(name: str, kind: int) -> bytes:
+class Vocabulary(NamedTuple):
+    names: Sequence[str]
+    kinds: Sequence[int]
+    scores: Sequence[float]
+
+    def pieces(self) -> list[bytes]:
+        return list(map(_piece, self.names, self.kinds))
+
+    def special(self) -> tuple[int, ...]:
+        return of_kind(self.kinds, Kind.CONTROL, Kind.UNKNOWN)
+
+    def unknown(self) -> int | None:
+        return self.kinds.index(Kind.UNKNOWN) if Kind.UNKNOWN in self.kinds else None
+
+    def unigram(self, charsmap: bytes, *, prefix: bool, squeeze: bool) -> Recipe:
+        """`charsmap` is the compiled normalizer. `squeeze` trims spaces and makes each run of them one."""
+        normalizers: list[Json] = []
+        if charsmap:
+            check_charsmap(charsmap)
+            normalizers.append({"type": "Precompiled", "precompiled_charsmap": b64encode(charsmap).decode()})
+        if squeeze:
+            normalizers.append({"type": "Replace", "pattern": {"Regex": r"\A +| +\z|(?<= ) +"}, "content": ""})
+        if prefix:
+            normalizers.append({"type": "Prepend", "prepend": "▁"})
+        # An added token wins over any other cut, as in SentencePiece, by scoring more than any.
+        scores = [0.0 if kind == Kind.ADDED else score for score, kind in zip(self.scores, self.kinds, strict=True)]
+        return Pipeline.of(
+            normalizer={"type": "Sequence", "normalizers": normalizers},
+            pre_tokenizer={"type": "Metaspace", "replacement": "▁", "prepend_scheme": "never", "split": False},
+            model={
+                "type": "Unigram",
+                "vocab": list(zip(self.names, scores, strict=True)),
+                "unk_id": self.unknown(),
+                "byte_fallback": Kind.BYTE in self.kinds,
+            },
+            added_tokens=[{"id": token, "content": self.names[token], "special": True} for token in self.special()],
+        )
+
+
+def _piece(name: str, kind: int) -> bytes:
     if kind == Kind.BYTE:
         if byte := raw_byte(name):
             return byte
         raise TokenizerError(f"the byte token {name[:40]!r} is not of the form <0x0A>")
-    if kind in (Kind.CONTROL, Kind.UNKNOWN):
-        return name.encode()
-    return b"" if kind == Kind.UNUSED else name.replace("▁", " ").encode(errors="surrogateescape")
+    if kind not in (Kind.CONTROL, Kind.UNKNOWN):
+        name = "" if kind == Kind.UNUSED else name.replace("▁", " ")
+    return name.encode(errors="surrogateescape")
 
 
-def unigram_recipe(
-    names: Sequence[str], scores: Sequence[float], kinds: Sequence[int], charsmap: bytes, *, prefix: bool, squeeze: bool
-) -> Recipe:
-    """`charsmap` is the compiled normalizer. `squeeze` trims spaces and makes each run of them one."""
-    normalizers: list[dict[str, Any]] = []
-    if charsmap:
-        normalizers.append({"type": "Precompiled", "precompiled_charsmap": b64encode(charsmap).decode()})
-    if squeeze:
-        normalizers.append({"type": "Replace", "pattern": {"Regex": r"\A +| +\z|(?<= ) +"}, "content": ""})
-    scheme = "always" if prefix else "never"
-    if prefix:
-        normalizers.append({"type": "Prepend", "prepend": "▁"})
-    return Pipeline.of(
-        normalizer={"type": "Sequence", "normalizers": normalizers},
-        pre_tokenizer={"type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme, "split": False},
-        model={
-            "type": "Unigram",
-            "vocab": list(zip(names, scores, strict=True)),
-            "unk_id": next(iter(of_kind(kinds, Kind.UNKNOWN)), None),
-            "byte_fallback": Kind.BYTE in kinds,
-        },
-        added_tokens=[
-            {"id": token, "content": names[token], "special": True}
-            for token in of_kind(kinds, Kind.CONTROL, Kind.UNKNOWN)
-        ],
-    )
-
-
-def from_sentencepiece(data: bytes) -> Tokenizer:
+def from_sentencepiece(data: bytes, configs: Configs) -> Tokenizer:
     """Read a `ModelProto`. The numbers are those of its fields in `sentencepiece_model.proto`."""
     model = list(_fields(data))
-    tokens = [dict(_fields(value)) for number, value in model if number == 1]
-    trainer, normalizer = (dict(_fields(dict(model).get(number, b""))) for number in (2, 3))
-    if not tokens:
-        raise TokenizerError("the SentencePiece model has no tokens")
-    names = [token[1].decode() for token in tokens]
-    scores = [struct.unpack("<f", token.get(2, bytes(4)))[0] for token in tokens]
-    kinds = [token.get(3, Kind.NORMAL) for token in tokens]
-    algorithm, space_follows = trainer.get(3, 1), trainer.get(24, False)
+    settings = dict(model)
+    if not {1, 2} <= settings.keys():
+        raise TokenizerError("the SentencePiece model is cut short")
+    trainer, normalizer = dict(_fields(settings[2])), dict(_fields(settings.get(3, b"")))
+    algorithm, space_follows = trainer.get(3, _UNIGRAM), trainer.get(24, False)
     charsmap, prefix, squeeze = normalizer.get(2, b""), bool(normalizer.get(3, True)), bool(normalizer.get(4, True))
-    if space_follows:
-        raise TokenizerError("SentencePiece models that put the space after a word are not supported")
+    if algorithm not in (_UNIGRAM, _BPE) or space_follows:
+        raise TokenizerError("only BPE and Unigram SentencePiece models that put the space first are supported")
+    vocabulary = _vocabulary([dict(_fields(value)) for number, value in model if number == 1], configs)
 
     recipe: Recipe
-    if algorithm == 1:
-        recipe = unigram_recipe(names, scores, kinds, charsmap, prefix=prefix, squeeze=squeeze)
-    elif algorithm == 2:
-        recipe = ScoredBpe(
-            array("f", scores).tobytes(),
-            byte_tokens=of_kind(kinds, Kind.BYTE),
-            unknown=next(iter(of_kind(kinds, Kind.UNKNOWN)), None),
-            prefix_space="first" if prefix else "never",
-            added=of_kind(kinds, Kind.ADDED),
-        )
+    if algorithm == _UNIGRAM:
+        recipe = vocabulary.unigram(charsmap, prefix=prefix, squeeze=squeeze)
     else:
-        raise TokenizerError("word and character SentencePiece models are not supported, only BPE and Unigram")
-    special = of_kind(kinds, Kind.CONTROL, Kind.UNKNOWN)
-    return Tokenizer(map(piece_bytes, names, kinds), special_tokens=special, drops_leading_space=prefix, recipe=recipe)
+        if charsmap:
+            check_charsmap(charsmap)
+        recipe = ScoredBpe(
+            array("f", vocabulary.scores).tobytes(),
+            byte_tokens=of_kind(vocabulary.kinds, Kind.BYTE),
+            unknown=vocabulary.unknown(),
+            prefix_space="first" if prefix else "never",
+            added=of_kind(vocabulary.kinds, Kind.ADDED),
+            charsmap=charsmap,
+            squeeze=squeeze,
+        )
+    special = vocabulary.special()
+    return Tokenizer(vocabulary.pieces(), special_tokens=special, drops_leading_space=prefix, recipe=recipe)
+
+
+def _vocabulary(tokens: list[dict[int, Any]], configs: Configs) -> Vocabulary:
+    """The model's tokens, with those that the configs add or rename."""
+    names = {token: fields[1] for token, fields in enumerate(tokens)}
+    kinds = {token: fields.get(3, Kind.NORMAL) for token, fields in enumerate(tokens)}
+    scores = {token: struct.unpack("<f", fields[2])[0] for token, fields in enumerate(tokens) if 2 in fields}
+    special_names = configs.special_names()
+    for token, entry in configs.added_tokens().items():
+        names[token] = entry["content"].encode()
+        if kinds.get(token) not in (Kind.CONTROL, Kind.UNKNOWN):
+            kinds[token] = Kind.CONTROL if entry.get("special") or entry["content"] in special_names else Kind.ADDED
+    listed = [name.decode() for name in table(names)]
+    ids = range(len(listed))
+    return Vocabulary(listed, [kinds.get(at, Kind.UNUSED) for at in ids], [scores.get(at, 0.0) for at in ids])
 
 
 def _fields(message: bytes) -> Iterator[tuple[int, Any]]:

@@ -1,0 +1,134 @@
+"""The tokenizer in a GGUF file's metadata, as llama.cpp understands it."""
+
+import zlib
+from array import array
+from collections.abc import Sequence
+from typing import Any
+
+from structout.errors import TokenizerError
+from structout.tokenizer.alphabet import from_alphabet, raw_byte
+from structout.tokenizer.bpe import ByteBpe, ScoredBpe
+from structout.tokenizer.core import Tokenizer
+from structout.tokenizer.encoder import FewestTokens, Recipe
+from structout.tokenizer.gguf_header import Header
+from structout.tokenizer.sentencepiece import Kind, Vocabulary, of_kind
+from structout.tokenizer.stops import well_known_stops
+from structout.tokenizer.word_patterns import WHOLE_WORDS, WORD_PATTERNS
+
+_FAMILIES = ("gpt2", "llama", "t5", "gemma4")
+_STOP_ROLES = ("eos", "eot", "eom", "fim_pad", "fim_rep", "fim_sep")
+# A model that fills in code ends its answer by starting the next file.
+_FILE_BREAKS = {b"<|fim_pad|>", b"<fim_pad>", b"<fim-pad>", b"<|repo_name|>", b"<reponame>", b"<|file_sep|>"}
+_ADVICE = "give the model's own tokenizer as well: load_tokenizer(gguf, tokenizer=...)"
+
+
+def has_vocabulary(header: Header) -> bool:
+    """Whether the file has tokens, of a family whose bytes can be known."""
+    return header.get("tokenizer.ggml.model", str) in _FAMILIES and bool(header.get("tokenizer.ggml.tokens", list))
+
+
+def from_gguf(header: Header) -> Tokenizer:
+    family = header.get("tokenizer.ggml.model", str)
+    names = _strings(header, "tokens")
+    if not names:
+        raise TokenizerError(f"the GGUF file has no tokenizer (no tokenizer.ggml.tokens); {_ADVICE}")
+    if family not in _FAMILIES:
+        raise TokenizerError(f"GGUF tokenizers of model {family!r} are not supported, only {', '.join(_FAMILIES)}")
+    kinds = _per_token(header, "token_type", len(names)) or [_likely_kind(name, family) for name in names]
+    vocabulary = Vocabulary(names, kinds, _per_token(header, "scores", len(names)) or [0.0] * len(names))
+
+    # Some files of the gpt2 model spell their tokens as SentencePiece does, and say so only through an unknown name.
+    byte_level = family == "gpt2" and ("Ġ" in names or "▁" not in names) and Kind.BYTE not in kinds
+    pieces = list(map(_byte_level_piece, names, kinds)) if byte_level else vocabulary.pieces()
+    stops = _stops(header, pieces, kinds)
+    # llama.cpp matches `</s>` whole even where it is only an HTML tag.
+    added = (*of_kind(kinds, Kind.ADDED), *([names.index("</s>")] if family == "gpt2" and "</s>" in names else []))
+
+    prefix = not byte_level and header.get("tokenizer.ggml.add_space_prefix", bool, family == "llama")
+    recipe: Recipe
+    if family == "gpt2":
+        recipe = _byte_recipe(header, added, byte_level)
+    elif family == "t5":
+        charsmap = bytes(header.get("tokenizer.ggml.precompiled_charsmap", array, b""))
+        squeeze = header.get("tokenizer.ggml.remove_extra_whitespaces", bool, False)
+        recipe = vocabulary.unigram(charsmap, prefix=prefix, squeeze=squeeze)
+    else:
+        recipe = ScoredBpe(
+            array("f", _scores_from_merges(header, names) if family == "gemma4" else vocabulary.scores).tobytes(),
+            byte_tokens=of_kind(kinds, Kind.BYTE),
+            unknown=vocabulary.unknown(),
+            prefix_space="always" if prefix else "never",
+            added=added,
+            eat_space=_space_eaters(header, vocabulary),
+        )
+    special = vocabulary.special()
+    return Tokenizer(pieces, special_tokens=special, stop_tokens=stops, drops_leading_space=prefix, recipe=recipe)
+
+
+def named_stops(header: Header, vocab_size: int) -> set[int]:
+    """The end tokens that the metadata names by id."""
+    ids = (header.get(f"tokenizer.ggml.{role}_token_id", int, -1) for role in _STOP_ROLES)
+    return {token for token in ids if 0 <= token < vocab_size}
+
+
+def _stops(header: Header, pieces: Sequence[bytes], kinds: Sequence[int]) -> set[int]:
+    # A file names one end token where chat models have several, and converters do not always mark the others.
+    # `</s>` is the exception: unless it is marked, it is the HTML tag.
+    candidates = (token for token, piece in enumerate(pieces) if piece != b"</s>" or kinds[token] == Kind.CONTROL)
+    breaks = {token for token in of_kind(kinds, Kind.CONTROL, Kind.ADDED) if pieces[token] in _FILE_BREAKS}
+    return named_stops(header, len(pieces)) | well_known_stops(pieces, candidates) | breaks
+
+
+def _byte_recipe(header: Header, added: tuple[int, ...], byte_level: bool) -> Recipe:
+    name = header.get("tokenizer.ggml.pre", str) or "default"
+    if name not in WORD_PATTERNS or not byte_level:
+        return FewestTokens(
+            f"cannot encode: the GGUF file's pre-tokenizer {name!r} is unknown, so the ids might not be the model's "
+            f"own. Masks and decoding are unaffected. To encode, {_ADVICE}"
+        )
+    merges = "\n".join(_strings(header, "merges")).encode(errors="surrogateescape")
+    return ByteBpe(WORD_PATTERNS[name], zlib.compress(merges, 1) if merges else None, name in WHOLE_WORDS, added)
+
+
+def _byte_level_piece(name: str, kind: int) -> bytes:
+    if kind in (Kind.CONTROL, Kind.UNKNOWN, Kind.ADDED):
+        return name.encode(errors="surrogateescape")
+    return b"" if kind == Kind.UNUSED else from_alphabet(name)
+
+
+def _likely_kind(name: str, family: str) -> Kind:
+    """For a file that does not list the types of its tokens."""
+    if family != "gpt2" and raw_byte(name):
+        return Kind.BYTE
+    if name in ("<s>", "</s>", "<unk>", "<pad>") or (name.startswith("<|") and name.endswith("|>")):
+        return Kind.CONTROL
+    return Kind.NORMAL
+
+
+def _scores_from_merges(header: Header, names: Sequence[str]) -> list[float]:
+    """These merges were derived from SentencePiece's scores, in order, so the order gives the scores back."""
+    merges = _strings(header, "merges")
+    first = {merges[rank].replace(" ", "", 1): rank for rank in reversed(range(len(merges)))}
+    return [-first.get(name, len(merges)) for name in names]
+
+
+def _space_eaters(header: Header, vocabulary: Vocabulary) -> tuple[int, ...]:
+    """Phi-3's markers swallow the whitespace after them. GGUF cannot say so, and llama.cpp goes by the model's name."""
+    if "phi3" not in header.get("general.name", str, "").lower().replace("-", ""):
+        return ()
+    markers = of_kind(vocabulary.kinds, Kind.CONTROL, Kind.UNKNOWN, Kind.ADDED)
+    return tuple(token for token in markers if vocabulary.names[token] not in ("<unk>", "<s>", "<|endoftext|>"))
+
+
+def _strings(header: Header, key: str) -> list[str]:
+    strings: list[str] = header.get(f"tokenizer.ggml.{key}", list, [])
+    if strings and not isinstance(strings[0], str):
+        raise TokenizerError(f"tokenizer.ggml.{key} must be an array of strings")
+    return strings
+
+
+def _per_token(header: Header, key: str, size: int) -> Sequence[Any]:
+    values: Sequence[Any] = header.get(f"tokenizer.ggml.{key}", array, ())
+    if 0 < len(values) < size:
+        raise TokenizerError(f"tokenizer.ggml.{key} has {len(values):,} entries for {size:,} tokens")
+    return values[:size]

@@ -1,0 +1,147 @@
+"""The header of a GGUF file, read with every size checked.
+
+`gguf.GGUFReader` makes a numpy view of each string, and so takes some fifty times as long on a large vocabulary.
+"""
+
+import re
+import struct
+import sys
+from array import array
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from structout.errors import TokenizerError
+
+MAGIC = b"GGUF"
+
+_NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "B", 10: "Q", 11: "q", 12: "d"}
+_BOOL, _STRING, _ARRAY = 7, 8, 9
+# The file's own size bounds nothing when it is 100 GB. The largest real headers have 16 MB and 800,000 strings.
+_MAX_BYTES = 256 << 20
+_MAX_STRINGS = 3_000_000
+_MAX_ENTRIES = 100_000
+_MAX_DEPTH = 4
+
+
+@dataclass(frozen=True)
+class Header:
+    metadata: Mapping[str, Any]
+    """Arrays of numbers are `array`s. In strings, bytes that are not UTF-8 are kept as `surrogateescape` keeps them."""
+    has_tensors: bool
+
+    def get(self, key: str, kind: type, default: Any = None) -> Any:
+        value = self.metadata.get(key, default)
+        if value is not default and not isinstance(value, kind):
+            raise TokenizerError(f"{key} must be of type {kind.__name__}, not {type(value).__name__}")
+        return value
+
+    @property
+    def chat_template(self) -> str | None:
+        template: str | None = self.get("tokenizer.chat_template", str)
+        return template
+
+
+def first_shard(name: str) -> str:
+    """Of a split model's files, only the first has the metadata."""
+    return re.sub(r"-\d{5}(-of-\d{5}\.gguf)$", r"-00001\1", name)
+
+
+def read_header(path: Path) -> Header:
+    first = path.with_name(first_shard(path.name))
+    try:
+        with first.open("rb") as file:
+            return parse_header(file, first.stat().st_size)
+    except OSError as error:
+        split = ", the first file of a split model, which has the tokenizer" if first != path else ""
+        raise TokenizerError(f"cannot read {first}{split}: {error.strerror}") from None
+
+
+def parse_header(file: BinaryIO, size: int) -> Header:
+    """`size` is that of the whole file. Nothing past the list of tensors is read."""
+    reader = _Reader(file, size)
+    if (magic := file.read(4)) != MAGIC:
+        raise TokenizerError(f"not a GGUF file: it starts with {magic!r}")
+    reader.at = 4
+    version = reader.take(4)
+    if version[:2] == b"\0\0":
+        reader.order = "big"
+    if (number := int.from_bytes(version, reader.order)) not in (2, 3):
+        raise TokenizerError(f"GGUF version {number} is not supported, only 2 and 3")
+    tensors = reader.count("tensors", each=24, most=_MAX_ENTRIES)
+    metadata = {}
+    for _ in range(reader.count("metadata entries", each=13, most=_MAX_ENTRIES)):
+        key = reader.string()
+        metadata[key] = reader.value(reader.integer(4), depth=0)
+
+    last_offset = 0
+    for _ in range(tensors):
+        reader.string()
+        reader.take(8 * reader.integer(4) + 4)  # the shape and the quantization
+        last_offset = max(last_offset, reader.integer(8))
+    if reader.at + last_offset > size:
+        raise TokenizerError(f"the GGUF file is truncated: it has {size:,} bytes, and a tensor lies beyond them")
+    return Header(metadata, has_tensors=bool(tensors or metadata.get("split.tensors.count")))
+
+
+class _Reader:
+    def __init__(self, file: BinaryIO, size: int) -> None:
+        self._read = file.read
+        self._size = size
+        self._end = min(size, _MAX_BYTES)
+        self._strings_left = _MAX_STRINGS
+        self._arrays_left = _MAX_ENTRIES
+        self.at = 0
+        self.order: Any = "little"
+
+    def take(self, count: int) -> bytes:
+        self.at += count
+        if self.at > self._end or len(data := self._read(count)) < count:
+            raise TokenizerError(
+                f"the GGUF file is truncated or corrupt: its header asks for {count:,} bytes at offset "
+                f"{self.at - count:,}, in a file of {self._size:,} bytes"
+            )
+        return data
+
+    def integer(self, width: int) -> int:
+        return int.from_bytes(self.take(width), self.order)
+
+    def string(self) -> str:
+        return self.take(int.from_bytes(self.take(8), self.order)).decode("utf-8", "surrogateescape")
+
+    def count(self, what: str, *, each: int, most: int) -> int:
+        """A count of things that take at least `each` bytes."""
+        count = self.integer(8)
+        if count > most or self.at + count * each > self._end:
+            raise TokenizerError(
+                f"the GGUF file is truncated or corrupt: it claims {count:,} {what}, in a file of {self._size:,} bytes"
+            )
+        return count
+
+    def value(self, kind: int, depth: int) -> Any:
+        if kind == _STRING:
+            return self.string()
+        if kind == _ARRAY:
+            return self._array(self.integer(4), depth)
+        (number,) = self._numbers(kind, 1)
+        return bool(number) if kind == _BOOL else number
+
+    def _array(self, kind: int, depth: int) -> Any:
+        if kind == _STRING:
+            count = self.count("strings", each=8, most=self._strings_left)
+            self._strings_left -= count
+            return [self.string() for _ in range(count)]
+        if kind == _ARRAY:
+            count = self.count("nested arrays", each=12, most=self._arrays_left if depth < _MAX_DEPTH else 0)
+            self._arrays_left -= count
+            return [self.value(_ARRAY, depth + 1) for _ in range(count)]
+        return self._numbers(kind, self.count("numbers", each=1, most=_MAX_BYTES))
+
+    def _numbers(self, kind: int, count: int) -> "array[Any]":
+        if kind not in _NUMBERS:
+            raise TokenizerError(f"the GGUF file is corrupt: unknown value type {kind} before offset {self.at:,}")
+        numbers = array(_NUMBERS[kind], self.take(count * struct.calcsize(_NUMBERS[kind])))
+        if self.order != sys.byteorder:
+            numbers.byteswap()
+        return numbers

@@ -1,0 +1,118 @@
+"""From a path or a hub name to the files that make up a tokenizer."""
+
+import os
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+from structout.errors import TokenizerError
+from structout.tokenizer.gguf_header import Header, first_shard, read_header
+from structout.tokenizer.hub import HubOptions, Repository, split_hub_name
+
+VOCABULARIES = ("tokenizer.json", "tekken.json", "tokenizer.model", "spiece.model", "vocab.json")
+MODEL_CONFIGS = ("generation_config.json", "config.json")
+_COMPANIONS = ("tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", *MODEL_CONFIGS)
+_NOT_A_MODEL = re.compile(r"mmproj|(^|/)imatrix|[-_.]imatrix\.gguf$|(^|/)\._")  # vision parts, statistics, macOS litter
+
+
+class Folder:
+    """A local folder, with the members of `Repository`."""
+
+    def __init__(self, path: Path) -> None:
+        self.id = str(path)
+        self._path = path
+
+    @property
+    def names(self) -> list[str]:
+        return sorted(entry.name for entry in os.scandir(self._path) if entry.is_file())
+
+    def fetch(self, name: str) -> Path:
+        return self._path / name
+
+    def header(self, name: str) -> Header:
+        return read_header(self._path / name)
+
+
+class Location(NamedTuple):
+    """The file with the vocabulary, and the place that holds it."""
+
+    place: Folder | Repository
+    name: str
+
+    @property
+    def is_gguf(self) -> bool:
+        """By its name. Local files are also known by their content."""
+        return self.name.lower().endswith(".gguf")
+
+    def companions(self) -> dict[str, Path]:
+        """The configs beside it. A file that was given a name of its own may lie among unrelated ones."""
+        folder, _, base = self.name.rpartition("/")
+        wanted = (*_COMPANIONS, *["merges.txt"] * (base == "vocab.json")) if base in VOCABULARIES else ()
+        names = {file: f"{folder}/{file}".lstrip("/") for file in wanted}
+        present = self.place.names if wanted else ()
+        return {file: self.place.fetch(name) for file, name in names.items() if name in present}
+
+
+def locate(source: str | os.PathLike[str], options: HubOptions, *, gguf: bool = False) -> Location:
+    """With `gguf`, a GGUF file is wanted even where there is a `tokenizer.json` beside it."""
+    name = os.fsdecode(source)
+    path = Path(os.path.expanduser(name))
+    if name and os.path.exists(path):
+        if path.is_dir():
+            return _choose(Folder(path), "", None, gguf)
+        if not path.is_file():
+            raise TokenizerError(f"{name} is not a regular file")
+        return Location(Folder(path.parent), first_shard(path.name))
+    hub_name = split_hub_name(name) if isinstance(source, str) else None
+    # `models/x.gguf` could be a repository too, but with a folder `models` at hand it is a mistyped path.
+    if hub_name is None or (path.suffix in (".gguf", ".json", ".model") and "/" in name and os.path.isdir(path.parent)):
+        raise TokenizerError(f"there is no file or folder {name!r}")
+    repo_id, within, quantization = hub_name
+    try:
+        return _choose(_repository(repo_id, options), within, quantization, gguf)
+    except TokenizerError:
+        _repository.cache_clear()  # the listing may be what the cache held while the hub was down
+        raise
+
+
+def gguf_path(source: str | os.PathLike[str], options: HubOptions | None = None) -> Path:
+    """The local path of a GGUF model with its weights: of its first file, if it is split. It may download them all."""
+    place, name = locate(source, options or HubOptions(), gguf=True)
+    for shard in place.names:
+        if first_shard(shard) == name:
+            place.fetch(shard)
+    return place.fetch(name)
+
+
+_repository = lru_cache(maxsize=32)(Repository)
+
+
+def _choose(place: Folder | Repository, within: str, quantization: str | None, gguf: bool) -> Location:
+    if within in place.names:
+        return Location(place, first_shard(within))
+    prefix = f"{within}/" if within else ""
+    if not gguf and not quantization:
+        for name in VOCABULARIES:
+            if prefix + name in place.names:
+                return Location(place, prefix + name)
+    models = _models([name for name in place.names if name.startswith(prefix)], quantization)
+    # Every quantization in a repository has the same tokenizer. A local folder may hold any mix of models.
+    if len(models) == 1 or (models and not gguf and isinstance(place, Repository)):
+        return Location(place, models[0])
+    if models:
+        raise TokenizerError(f"{place.id} has several GGUF models, so name one: {_listing(models)}")
+    wanted = "GGUF model" if gguf else f"tokenizer ({', '.join(VOCABULARIES)} or a GGUF file)"
+    missing = within or (f"GGUF model quantized as {quantization}" if quantization else wanted)
+    raise TokenizerError(f"{place.id} has no {missing}; it has {_listing(place.names) or 'no files'}")
+
+
+def _models(names: Sequence[str], quantization: str | None) -> list[str]:
+    tag = rf"(^|[-_./]){re.escape(quantization)}(-\d+-of-\d+)?\.gguf$" if quantization else r"\.gguf$"
+    matching = {first_shard(name) for name in names if re.search(tag, name, re.IGNORECASE)}
+    return sorted(name for name in matching if not _NOT_A_MODEL.search(name))
+
+
+def _listing(names: Sequence[str]) -> str:
+    return ", ".join(names[:12]) + (f" and {len(names) - 12} more" if len(names) > 12 else "")

@@ -1,0 +1,204 @@
+"""Where llguidance's lexer would lose texts, and how to keep them.
+
+The lexer runs all lexemes that the parser allows, goes on while any of them can, and never backs up. So `/a+/ /ab/`
+cannot match "aab". A text is lost only where one lexeme has matched, and some lexeme can go on with a byte that may
+also begin what follows the match. We look for such places, and hand the lexeme that goes on to the parser, in parts.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from functools import cache, lru_cache, reduce
+from operator import or_
+from typing import NamedTuple
+
+from structout.errors import GrammarError
+from structout.limits import spend
+from structout.pattern.automaton import derive, edges
+from structout.pattern.charset import CharSet
+from structout.pattern.terms import NOTHING, Chars, Concat, Either, Repeat, Term, Words, literal
+from structout.schema.form import Array, Keyword, Object, Shape, String
+from structout.schema.numbers import Number
+from structout.syntax.expr import Alternatives, Expr, Json, Loop, Sequence, Special, children
+
+_MAX_STATES = 10_000
+_REFUSAL = "llguidance's greedy lexer would lose some of this grammar's texts"
+
+
+def lexemes_to_split(root: Expr) -> dict[Expr, Expr]:
+    """Terms that must not be one lexeme, each with its parts. Raise `GrammarError` if no split helps."""
+    splits: dict[Expr, Expr] = {}
+    while children(root) and (greedy := _Lexer(root, splits).greedy_terms()):
+        splits.update((term, _split(term)) for term in greedy)
+    return splits
+
+
+def _split(term: Term) -> Expr:
+    match term:
+        case Concat(parts):
+            return Sequence(parts)
+        case Either(options):
+            return Alternatives(options)
+        case Repeat(body, low, high):
+            return Loop(body, low, high)
+        case Words((text,)) if len(text) > 1:
+            return Sequence(tuple(map(literal, text)))
+        case Words(texts) if len(texts) > 1:
+            return Alternatives(tuple(map(literal, texts)))
+    raise GrammarError(_REFUSAL)
+
+
+class _Lexeme(NamedTuple):
+    """A leaf of the grammar at one of its places, and the point that it leads to."""
+
+    leaf: Term | Json
+    end: Hashable
+
+
+_State = frozenset[tuple[_Lexeme, Term]]
+
+
+class _Lexer:
+    """Follows the grammar as a finite automaton in which a rule may return to any of its callers."""
+
+    def __init__(self, root: Expr, splits: dict[Expr, Expr]) -> None:
+        self._skips: dict[Hashable, list[Hashable]] = defaultdict(list)
+        self._lexemes: dict[Hashable, list[_Lexeme]] = defaultdict(list)
+        self._starts: list[frozenset[Hashable]] = [frozenset([(root, 0)])]
+        self._allowed = cache(self._find_allowed)
+        self._next_bytes = cache(lambda point: _union(_first_bytes(each.leaf) for each in self._allowed(point)))
+        compounds, known = [root], {root}
+        for expr in compounds:
+            for start, child, end in self._links(expr):
+                spend(3)
+                child = splits.get(child, child)
+                if isinstance(child, Special):
+                    self._starts.append(frozenset([end]))  # no lexeme runs into a special token, or out of one
+                elif isinstance(child, (Term, Json)):
+                    self._lexemes[start].append(_Lexeme(child, end))
+                    if isinstance(child, Term) and child.nullable:
+                        self._skips[start].append(end)
+                else:
+                    self._skips[start].append((child, 0))
+                    self._skips[child, -1].append(end)
+                    if child not in known:
+                        known.add(child)
+                        compounds.append(child)
+
+    def _links(self, expr: Expr) -> list[tuple[Hashable, Expr, Hashable]]:
+        entry, leave = (expr, 0), (expr, -1)
+        if isinstance(expr, Sequence):
+            points = [*((expr, index) for index in range(len(expr.parts))), leave]
+            return list(zip(points, expr.parts, points[1:], strict=False))
+        if isinstance(expr, Loop):
+            self._skips[entry] += [leave] * (expr.low == 0)
+            self._skips[leave] += [entry] * (expr.high != 1)
+        return [(entry, child, leave) for child in children(expr)]
+
+    def _find_allowed(self, point: Hashable) -> frozenset[_Lexeme]:
+        points, known = [point], {point}
+        for each in points:
+            fresh = set(self._skips[each]) - known
+            known |= fresh
+            points += fresh
+            spend(1 + len(self._skips[each]) + len(self._lexemes[each]))
+        return frozenset(lexeme for each in points for lexeme in self._lexemes[each])
+
+    def greedy_terms(self) -> set[Term]:
+        greedy: set[Term] = set()
+        starts, states = set(self._starts), set[_State]()
+        while self._starts:
+            allowed = frozenset[_Lexeme]().union(*map(self._allowed, self._starts.pop()))
+            texts = frozenset((lexeme, lexeme.leaf) for lexeme in allowed if isinstance(lexeme.leaf, Term))
+            values = [lexeme for lexeme in allowed if isinstance(lexeme.leaf, Json)]
+            self._check_values(values, texts)
+            matches = {frozenset(lexeme.end for lexeme in values)}
+            pending = list(_successors(texts))
+            while pending:
+                if (state := pending.pop()) in states:
+                    continue
+                states.add(state)
+                ends = frozenset(lexeme.end for lexeme, rest in state if rest.nullable)
+                following = _union(map(self._next_bytes, ends))
+                guilty = [lexeme for lexeme, rest in state if _first_bytes(rest) & following]
+                if len(state) == 1 and not guilty and self._is_harmless(*next(iter(state))):
+                    ends = frozenset(lexeme.end for lexeme, _ in state)
+                elif guilty or len(states) > _MAX_STATES:
+                    # Past the bound we stop looking, and split whatever is longer than one character.
+                    suspects = guilty or [lexeme for lexeme, rest in state if rest.max_length]
+                    greedy.update(lexeme.leaf for lexeme in suspects if isinstance(lexeme.leaf, Term))
+                else:
+                    pending += _successors(state)
+                matches.add(ends)
+            self._starts += matches - starts
+            starts |= matches
+        return greedy
+
+    def _is_harmless(self, lexeme: _Lexeme, rest: Term) -> bool:
+        """Whether a lexeme that runs alone plainly cannot swallow what follows it."""
+        return rest.min_length == rest.max_length or not _any_bytes(rest) & self._next_bytes(lexeme.end)
+
+    def _check_values(self, values: list[_Lexeme], texts: _State) -> None:
+        """JSON values are cut into lexemes alike, so they cannot harm each other. Text around them can."""
+        if _union(_first_bytes(value.leaf) for value in values) & _union(_first_bytes(term) for _, term in texts):
+            raise GrammarError(_REFUSAL)
+        for value, end in values:
+            is_number = isinstance(value, Json) and any(isinstance(shape, Number) for shape in value.node.shapes)
+            if is_number and self._next_bytes(end) & _lead_bytes(CharSet.of("0123456789.eE")):
+                raise GrammarError(_REFUSAL)
+
+
+def _successors(state: _State) -> set[_State]:
+    if len(state) == 1:
+        ((lexeme, rest),) = state
+        spend(5)
+        return {frozenset([(lexeme, target)]) for _, target in edges(rest)}
+    sets = {members for _, rest in state for members, _ in edges(rest)}
+    spend(len(sets) * sum(len(members.bounds) for members in sets) // 4)
+    bounds = {chr(bound) for members in sets for bound in members.bounds if bound <= 0x10FFFF}
+    samples = {frozenset(members for members in sets if char in members): char for char in bounds}
+    samples.pop(frozenset(), None)
+    spend(len(samples) * len(state) // 2)
+    return {
+        frozenset((lexeme, target) for lexeme, rest in state if (target := derive(rest, char)) is not NOTHING)
+        for char in samples.values()
+    }
+
+
+# Sets of bytes are the bits of an integer.
+
+
+def _union(sets: Iterable[int]) -> int:
+    return reduce(or_, sets, 0)
+
+
+@lru_cache(1024)
+def _lead_bytes(members: CharSet) -> int:
+    return _union((2 << chr(high).encode()[0]) - (1 << chr(low).encode()[0]) for low, high in members.ranges())
+
+
+def _first_bytes(leaf: Term | Json) -> int:
+    if isinstance(leaf, Json):
+        return _lead_bytes(CharSet.of("".join(set(map(_first_chars, leaf.node.shapes)))))
+    return _union(_lead_bytes(members) for members, _ in edges(leaf))
+
+
+def _first_chars(shape: Shape) -> str:
+    if isinstance(shape, Keyword):
+        return shape.text[0]
+    return {String: '"', Array: "[", Object: "{"}.get(type(shape), "-0123456789")
+
+
+@lru_cache(1024)
+def _any_bytes(term: Term) -> int:
+    """The first bytes of all characters that the term's strings have, and perhaps more."""
+    spend(2)
+    match term:
+        case Chars(members):
+            return _lead_bytes(members)
+        case Words(texts):
+            return _union(1 << char.encode()[0] for char in set("".join(texts)))
+        case Concat(parts) | Either(parts):
+            return _union(map(_any_bytes, parts))
+        case Repeat(body):
+            return _any_bytes(body)
+    return -1

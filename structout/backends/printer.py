@@ -1,0 +1,266 @@
+"""An expression as grammar text, in the syntax that all three engines share: `a b`, `a|b`, `(a)`, `a?` and `a{m,n}`.
+
+JSON is lowered here, once. A subclass says how its engine writes the leaves. Text is printed directly, with no tree
+in between, because this is on the way to a new schema's first mask.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence as Many
+from typing import ClassVar, NamedTuple
+
+from structout.backends.regexes import TooLarge, quantifier
+from structout.errors import GrammarError
+from structout.limits import spend
+from structout.pattern.charset import CharSet
+from structout.pattern.terms import ANYTHING, Term, chars, repeat
+from structout.schema.form import Array, Item, Keyword, Node, Object, Shape, String
+from structout.schema.numbers import Number
+from structout.syntax.expr import Alternatives, Expr, Json, Loop, Rule, Sequence, Special
+
+FREE_STRING = String()
+ANY_NUMBER = repeat(chars(CharSet.of("0123456789+-.eE")), 1)
+
+
+class Marks(NamedTuple):
+    """JSON's punctuation, with the gaps that belong to each mark."""
+
+    colon: str
+    comma: str
+    open_object: str
+    close_object: str
+    open_array: str
+    close_array: str
+
+
+class _Run(NamedTuple):
+    """One or more members of an object, with commas between them; `required` if the object must have some."""
+
+    text: str
+    required: bool
+
+
+class Printer(ABC):
+    """Prints one grammar. Where it prints a wider language than it was given, it clears `exact`."""
+
+    engine: ClassVar[str]
+    max_count: ClassVar[int]
+    """The most repetitions of a rule that the engine counts at a fair cost."""
+
+    def __init__(self) -> None:
+        self.exact = True
+        self._recursive = False
+        self._rules: list[tuple[str, str]] = []
+        self._names: dict[object, str] = {}
+        self._pending: list[tuple[str, Expr | Node, Marks | None]] = []
+
+    # Each of these gives text that can stand in a sequence. Those that take a term may raise `TooLarge`.
+
+    @abstractmethod
+    def literal(self, text: str) -> str:
+        """Printable ASCII, as it is."""
+
+    @abstractmethod
+    def term(self, term: Term) -> str: ...
+
+    @abstractmethod
+    def special(self, token: int) -> str: ...
+
+    @abstractmethod
+    def marks(self, max_whitespace: int) -> Marks: ...
+
+    @abstractmethod
+    def name(self, name: str) -> str:
+        """A property's name, in quotes."""
+
+    @abstractmethod
+    def string(self, shape: String) -> str:
+        """A value, in quotes."""
+
+    @abstractmethod
+    def key(self, keys: String, reserved: tuple[str, ...]) -> str:
+        """An undeclared key, in quotes."""
+
+    def rules(self, root: Expr) -> tuple[str, list[tuple[str, str]]]:
+        """The text of the root, and the name and body of each rule that it uses."""
+        start = self.expression(root)
+        # A list of what is left to do, since a chain of references may be longer than Python's stack.
+        for name, part, marks in self._pending:
+            if isinstance(part, Node):
+                assert marks is not None
+                self._rules.append((name, self.value(part, marks)))
+            else:
+                self._rules.append((name, self.compound(part)))
+        if self._recursive and not self.exact:
+            raise GrammarError(f"{self.engine} cannot enforce all of this recursive grammar")
+        return start, self._rules
+
+    def define(self, body: str) -> str:
+        """A short way to write `body`, which is needed more than once."""
+        name = self._names.get(body)
+        if name is None:
+            name = self._names[body] = f"r{len(self._names)}"
+            self._rules.append((name, body))
+        return name
+
+    def refer(self, part: Expr | Node, marks: Marks | None = None) -> str:
+        name = self._names.get((part, marks))
+        if name is None:
+            name = self._names[part, marks] = f"r{len(self._names)}"
+            self._pending.append((name, part, marks))
+        return name
+
+    def expression(self, expr: Expr) -> str:
+        spend(2)
+        match expr:
+            case Json(node, max_whitespace):
+                return self.node(node, self.marks(max_whitespace))
+            case Special(token):
+                return self.special(token)
+            case Term():
+                return self.text(expr)
+        return self.refer(expr)
+
+    def text(self, term: Term) -> str:
+        return self._term_or(term, ANYTHING)
+
+    def compound(self, expr: Expr) -> str:
+        match expr:
+            case Sequence(parts):
+                return " ".join(map(self.expression, parts))
+            case Alternatives(options):
+                return "|".join(map(self.expression, options))
+            case Loop(body, low, high):
+                return self._repeated(self.expression(body), low, high)
+            case Rule(_, body):
+                self._recursive = True
+                return self.expression(body)
+        raise TypeError(expr)
+
+    def node(self, node: Node, marks: Marks) -> str:
+        if len(node.shapes) == 1 and not isinstance(node.shapes[0], (Array, Object)):
+            return self._shape(node.shapes[0], marks)
+        return self.refer(node, marks)
+
+    def value(self, node: Node, marks: Marks) -> str:
+        return "|".join([self._shape(shape, marks) for shape in node.shapes])
+
+    def _shape(self, shape: Shape, marks: Marks) -> str:
+        spend(3)
+        if isinstance(shape, String):
+            try:
+                return self.string(shape)
+            except TooLarge:
+                self.exact = False
+                return self.string(FREE_STRING)
+        if isinstance(shape, Number):
+            self.exact &= shape.regular
+            return self._term_or(shape.term, ANY_NUMBER)
+        if isinstance(shape, Keyword):
+            return self.literal(shape.text)
+        return self.array(shape, marks) if isinstance(shape, Array) else self.object(shape, marks)
+
+    def _term_or(self, term: Term, wider: Term) -> str:
+        try:
+            return self.term(term)
+        except TooLarge:
+            self.exact = False
+            return self.term(wider)
+
+    def _repeated(self, text: str, low: int, high: int | None) -> str:
+        if high == 0:
+            return ""
+        if low > self.max_count:
+            low, high, self.exact = 1, None, False
+        elif high is not None and high > self.max_count:
+            high, self.exact = None, False
+        return f"({text}){quantifier(low, high)}"
+
+    def _list(self, text: str, low: int, high: int | None, marks: Marks) -> str:
+        """From `low` to `high` of `text`, and at least one."""
+        return f"{text} {self._repeated(f'{marks.comma} {text}', max(low - 1, 0), high and high - 1)}"
+
+    def _enclosed(self, opening: str, inside: str, closing: str, bracket: str, may_be_empty: bool) -> str:
+        # An empty container has one gap, which the opening mark has taken.
+        if not inside:
+            return f"{opening} {self.literal(bracket)}"
+        if may_be_empty:
+            return f"{opening}({inside} {closing}|{self.literal(bracket)})"
+        return f"{opening} {inside} {closing}"
+
+    def array(self, shape: Array, marks: Marks) -> str:
+        self.exact &= not shape.tallies
+        places = [self._place(items, marks) for items in shape.prefix[: shape.max_items]]
+        room = None if shape.max_items is None else shape.max_items - len(places)
+        if shape.rest and room != 0:
+            places.append(self._list(self._place(shape.rest, marks), shape.min_items - len(places), room, marks))
+        inside = places.pop() if places else ""
+        for index, place in reversed(list(enumerate(places, 1))):
+            rest = f"{marks.comma} {inside}"
+            inside = f"{place} {rest}" if index < shape.min_items else f"{place} {self.define(f'({rest})?')}"
+        return self._enclosed(marks.open_array, inside, marks.close_array, "]", not shape.min_items)
+
+    def _place(self, items: tuple[Item, ...], marks: Marks) -> str:
+        options = [self.node(item.node, marks) for item in items]
+        return options[0] if len(options) == 1 else self.define("|".join(options))
+
+    def object(self, shape: Object, marks: Marks) -> str:
+        runs = [
+            _Run(f"{self._name(name)} {marks.colon} {self.node(node, marks)}", required)
+            for name, node, required in shape.properties
+        ]
+        spend(3 * len(runs))
+        extras = "|".join(
+            [
+                f"{self._key(keys, shape.reserved)} {marks.colon} {self.node(node, marks)}"
+                for keys, node, _ in shape.extras
+            ]
+        )
+        extra = extras and self.define(extras)
+        needed = sum([run.required for run in runs])
+        low, high = max(shape.min_properties, needed), shape.max_properties
+        self.exact &= not shape.demands
+        if high is not None and high <= needed:
+            runs, extra = [run for run in runs if run.required], ""
+
+        if high == 1 or (not shape.ordered and len(runs) + bool(extra) > 1 and runs):
+            self.exact &= high == 1
+            options = "|".join([run.text for run in runs] + [extra] * bool(extra))
+            inside = self._list(self.define(options), 1, 1 if high == 1 else None, marks)
+        else:
+            if needed == len(runs):  # only the extras vary in number
+                fewest, most = low - needed, None if high is None else high - needed
+            else:
+                fewest, most = 0, None
+                self.exact &= low <= max(needed, 1) and (high is None or (not extra and high >= len(runs)))
+            if extra:
+                runs.append(_Run(self._list(extra, fewest, most, marks), fewest > 0))
+            inside = self._members(runs, marks.comma).text if runs else ""
+        return self._enclosed(marks.open_object, inside, marks.close_object, "}", not low)
+
+    def _members(self, runs: Many[_Run], comma: str) -> _Run:
+        """Halving keeps the text linear in size and its nesting shallow."""
+        if len(runs) == 1:
+            return runs[0]
+        left, right = self._members(runs[: len(runs) // 2], comma), self._members(runs[len(runs) // 2 :], comma)
+        if right.required:
+            return _Run(
+                f"{left.text} {comma} {right.text}" if left.required else f"({left.text} {comma})? {right.text}", True
+            )
+        if left.required:
+            return _Run(f"{left.text}({comma} {right.text})?", True)
+        later = self.define(right.text)
+        return _Run(f"({left.text}({comma} {later})?|{later})", False)
+
+    def _name(self, name: str) -> str:
+        try:
+            return self.name(name)
+        except TooLarge:
+            self.exact = False
+            return self.string(FREE_STRING)
+
+    def _key(self, keys: String, reserved: tuple[str, ...]) -> str:
+        try:
+            return self.key(keys, reserved)
+        except TooLarge:
+            self.exact = False
+            return self.string(FREE_STRING)

@@ -5,6 +5,7 @@ import triton.language as tl
 from torch import Tensor
 
 BLOCK_WORDS = 128
+OPTIONS = {"enable_fp_fusion": False}  # there is nothing to fuse, but Triton warns unless it is told
 
 
 @triton.jit  # type: ignore[untyped-decorator]
@@ -27,4 +28,5 @@ def mask_logits(logits: Tensor, table: Tensor, numbers: Tensor | None, targets: 
     """Apply `table[numbers[i]]` to `logits[targets[i]]`; None stands for 0, 1, 2... The logits are never read."""
     width = logits.shape[1]
     grid = (len(table if numbers is None else numbers), -(-width // (32 * BLOCK_WORDS)))
-    kernel[grid](logits, table, numbers, targets, *logits.stride(), width, table.shape[1], BLOCK_WORDS)
+    sizes = (*logits.stride(), width, table.shape[1], BLOCK_WORDS)
+    kernel[grid](logits, table, numbers, targets, *sizes, **OPTIONS)

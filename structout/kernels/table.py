@@ -37,7 +37,7 @@ class MaskTable:
         return self.rows.nbytes
 
     def add(self, row: Int32s) -> int:
-        """The number of the row equal to `row`, which is copied in if it is new. Bits past the vocabulary count as 0."""
+        """The number of the row equal to `row`, which is copied in if it is new. Padding bits count as 0."""
         if row.shape != (self.words,) or row.dtype != np.int32:
             raise ValueError(f"a row is {self.words} words of int32, not {row.dtype} of shape {row.shape}")
         if row.item(-1) & self._padding:

@@ -1,0 +1,344 @@
+"""One contract for every kernel: the CPU's, the reference, and Triton's under its interpreter and on a real GPU."""
+
+import gc
+import importlib.util
+import logging
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+import weakref
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import structout
+from structout.kernels import BatchMask, MaskTable, apply_bitmask, device, reference
+
+DTYPES = [torch.float32, torch.float16, torch.bfloat16, torch.float64]
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+def fresh_triton_module(monkeypatch, interpret):
+    """Triton chooses between its compiler and its interpreter when a kernel is defined."""
+    pytest.importorskip("triton")
+    monkeypatch.setenv("TRITON_INTERPRET", str(int(interpret)))
+    spec = importlib.util.find_spec("structout.kernels.gpu")
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+@pytest.fixture(params=["cpu", "reference", "interpreter", pytest.param("gpu", marks=needs_gpu)])
+def place(request, monkeypatch):
+    """Send `apply_bitmask` to one kernel, and give the device for its logits."""
+    if request.param == "interpreter":
+        monkeypatch.setattr(reference, "mask_logits", fresh_triton_module(monkeypatch, interpret=True).mask_logits)
+    if request.param in ("reference", "interpreter"):
+        monkeypatch.setattr(torch.Tensor, "is_cpu", property(lambda tensor: not tensor.is_floating_point()))
+    yield "cuda" if request.param == "gpu" else "cpu"
+    assert request.param != "gpu" or reference.mask_logits not in device._chosen.values()
+
+
+def random_batch(height, vocab_size, seed=0):
+    """Masks with empty, full and mixed words, alone and in runs; one of them twice."""
+    rng, table = np.random.default_rng(seed), MaskTable(vocab_size)
+    mixed = rng.integers(-(2**31), 2**31, (height, table.words), dtype=np.int32)
+    kinds = rng.integers(0, 4, mixed.shape)
+    kinds[:, 8:24], kinds[:, 30:50] = 2, 3
+    rows = np.choose(kinds, [mixed, mixed, 0, -1]).astype(np.int32)
+    numbers = [table.add(row) for row in rows][::-1]
+    return BatchMask(table, [*numbers[:-2], 0, numbers[0]] if height > 2 else numbers)
+
+
+def random_logits(*shape, dtype=torch.float32, device="cpu"):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(0)).to(device, dtype)
+
+
+def masked(logits, words, rows=None):
+    """The definition, a token at a time."""
+    result = logits.cpu().clone()
+    for row, mask in zip(range(len(words)) if rows is None else rows, words.tolist(), strict=True):
+        forbidden = [t for t in range(result.shape[1]) if t // 32 >= len(mask) or not mask[t // 32] >> t % 32 & 1]
+        result[row, forbidden] = -torch.inf
+    return result
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+def test_any_width(place, dtype):
+    for vocab_size, width in [(1, 1), (64, 64), (70, 70), (70, 31), (70, 90), (70, 200), (4100, 4100), (300, 8200)]:
+        mask, logits = random_batch(3, vocab_size), random_logits(3, width, dtype=dtype, device=place)
+        expected = masked(logits, mask.numpy())
+        assert apply_bitmask(logits, mask) is None
+        assert torch.equal(logits.cpu(), expected)
+        assert logits[:, vocab_size:].isneginf().all()
+
+
+@pytest.mark.parametrize("dtype", DTYPES[:3], ids=str)
+@pytest.mark.parametrize(
+    "view",
+    [lambda x: x[1:5, 3:103], lambda x: x[::50, :100], lambda x: x[:4, ::2], lambda x: x.T[7:11, :100]],
+    ids=["window", "spaced rows", "spaced columns", "transposed"],
+)
+def test_a_view_changes_and_its_surroundings_do_not(place, dtype, view):
+    mask, whole = random_batch(4, 100), random_logits(200, 200, dtype=dtype, device=place)
+    expected = whole.cpu().clone()
+    view(expected).copy_(masked(view(whole), mask.numpy()))
+    apply_bitmask(view(whole), mask)
+    assert torch.equal(whole.cpu(), expected)
+
+
+def test_every_kind_of_mask_and_both_meanings_of_rows(place):
+    kinds = [
+        lambda mask: mask,
+        lambda mask: pickle.loads(pickle.dumps(mask)),
+        lambda mask: mask.numpy(),
+        lambda mask: np.asfortranarray(mask.numpy()),
+        lambda mask: torch.from_numpy(mask.numpy()),
+        lambda mask: torch.from_numpy(mask.numpy()).to(place).repeat(1, 2)[:, :4],
+    ]
+    for kind, rows in product(kinds, [None, [], [3], [0, 2, 4], [4, 0], [1, 0, 4, 3, 2]]):
+        mask, logits = random_batch(5 if rows is None else len(rows), 100), random_logits(5, 100, device=place)
+        expected = masked(logits, mask.numpy(), rows)
+        apply_bitmask(logits, kind(mask), rows)
+        assert torch.equal(logits.cpu(), expected)
+        if rows is not None and rows == sorted(rows):
+            mask, logits = random_batch(5, 100), random_logits(5, 100, device=place)
+            expected = masked(logits, mask.numpy()[rows], rows)
+            apply_bitmask(logits, kind(mask), rows)
+            assert torch.equal(logits.cpu(), expected)
+
+
+def test_one_row_needs_no_batch_dimension(place):
+    mask = random_batch(1, 100)
+    for shape, given in product([(100,), (1, 100)], [mask, mask.numpy(), mask.numpy()[0]]):
+        logits = random_logits(*shape, device=place)
+        expected = masked(logits.view(1, 100), mask.numpy())
+        apply_bitmask(logits, given)
+        assert torch.equal(logits.cpu().view(1, 100), expected)
+
+
+def test_a_forbidden_nan_or_infinity_becomes_minus_infinity(place):
+    logits = torch.tensor([torch.nan, torch.inf, torch.nan, torch.inf] * 8, device=place)
+    apply_bitmask(logits, np.array([0b0011], np.int32))
+    assert logits[0].isnan()
+    assert logits[1:].tolist() == [torch.inf] + [-torch.inf] * 30
+
+
+def test_more_rows_than_the_reference_takes_at_once(place):
+    rows = list(range(139, 0, -2))
+    mask, logits = random_batch(70, 40), random_logits(140, 40, device=place)
+    expected = masked(logits, mask.numpy(), rows)
+    apply_bitmask(logits, mask, rows)
+    assert torch.equal(logits.cpu(), expected)
+
+
+def test_offsets_past_32_bits(place, tmp_path):
+    far = 2**31 + 64
+    if place == "cuda":
+        storage = torch.empty(far + 64, dtype=torch.float16, device=place)
+    else:  # a sparse file takes neither memory nor disk
+        storage = torch.from_numpy(np.memmap(tmp_path / "logits", np.float16, "w+", shape=far + 64))
+    logits = storage.as_strided((3, 64), (far // 2, 1)).zero_()
+    mask = random_batch(3, 64)
+    expected = masked(logits, mask.numpy())
+    apply_bitmask(logits, mask)
+    assert torch.equal(logits.cpu(), expected)
+
+
+@pytest.mark.parametrize("number", [-1, 1])
+def test_a_number_outside_the_table_is_never_read(place, number):
+    logits = torch.zeros(2, 64, device=place)
+    with pytest.raises(IndexError, match="table"):
+        apply_bitmask(logits, BatchMask(MaskTable(40), [0, number]))
+    assert not logits.any()
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_numpy_logits_in_any_layout(dtype):
+    mask = random_batch(1, 100)
+    values = random_logits(1, 100).numpy().astype(dtype)
+    expected = masked(torch.from_numpy(values), mask.numpy())[0].numpy()
+    records = np.zeros(100, [("id", np.int8), ("logit", dtype), ("p", np.float32)])  # llama.cpp's candidates, unaligned
+    for logits in (np.empty(100, dtype), np.empty(100, dtype)[::-1], records["logit"], np.empty(100, dtype)[None]):
+        logits[...] = values[0]
+        apply_bitmask(logits, mask)
+        assert np.array_equal(logits.ravel(), expected)
+    assert not records["id"].any()
+    assert not records["p"].any()
+
+
+@pytest.mark.parametrize("rows", [(2, 0), range(2, -1, -2), np.array([2, 0]), torch.tensor([2, 0]), [np.int64(2), 0]])
+def test_rows_may_be_any_sequence(rows):
+    mask, logits = random_batch(2, 64), random_logits(3, 64)
+    expected = masked(logits, mask.numpy(), [2, 0])
+    apply_bitmask(logits, mask, rows)
+    assert torch.equal(logits, expected)
+
+
+def test_autograd_sees_the_mask():
+    weights = torch.ones(32, requires_grad=True)
+    logits = weights * 2
+    apply_bitmask(logits, np.array([0b101], np.int32))
+    logits.exp().sum().backward()
+    assert weights.grad.nonzero().flatten().tolist() == [0, 2]
+
+
+WORDS = np.zeros((3, 2), np.int32)
+
+
+@pytest.mark.parametrize(
+    ("mask", "rows", "error", "message"),
+    [
+        (WORDS.tolist(), None, TypeError, "not list"),
+        (WORDS.astype(np.int64), None, TypeError, "int32"),
+        (torch.zeros(3, 64, dtype=torch.bool), None, TypeError, "int32"),
+        (WORDS[None], None, ValueError, r"not \[1, 3, 2\]"),
+        (WORDS[:, :0], None, ValueError, r"not \[3, 0\]"),
+        (WORDS[0], None, ValueError, "1 rows and the logits have 3"),
+        (WORDS[:2], [0], ValueError, "the mask has 2 rows"),
+        (WORDS, [2, 0], ValueError, "ascending"),
+        (WORDS[:2], [0, 3], IndexError, "row 3 is out of range"),
+        (WORDS[:2], [0, -1], IndexError, "row -1 is out of range"),
+        (WORDS[:2], [0, 2**40], IndexError, "out of range"),
+        (WORDS[:2], [1, 1], ValueError, "twice"),
+        (WORDS[:2], [0.0, 1.0], TypeError, "integers"),
+        (WORDS[:2], [[0, 1]], TypeError, "integers"),
+        (WORDS[:1], 0, TypeError, "sequence"),
+        (WORDS, np.array([True, False, True]), TypeError, "indices"),
+        (torch.zeros(3, 2, dtype=torch.int32, device="meta"), None, ValueError, "on meta and the logits are on cpu"),
+    ],
+)
+def test_a_wrong_mask_or_row_writes_nothing(mask, rows, error, message):
+    logits = torch.zeros(3, 64)
+    with pytest.raises(error, match=message):
+        apply_bitmask(logits, mask, rows)
+    assert not logits.any()
+
+
+@pytest.mark.parametrize(
+    ("logits", "error", "message"),
+    [
+        ([[0.0] * 64] * 3, TypeError, "not list"),
+        (torch.zeros(3, 64, dtype=torch.int32), TypeError, "not int32"),
+        (np.zeros((3, 64), np.dtype(np.float32).newbyteorder()), TypeError, "f4"),
+        (torch.zeros(3, 1, 64), ValueError, r"not \[3, 1, 64\]"),
+        (torch.zeros(()), ValueError, r"not \[\]"),
+        (torch.zeros(64).expand(3, 64), ValueError, "share memory"),
+        (np.frombuffer(bytes(768), np.float32).reshape(3, 64), ValueError, "read-only"),
+    ],
+)
+def test_wrong_logits(logits, error, message):
+    with pytest.raises(error, match=message):
+        apply_bitmask(logits, WORDS)
+
+
+def test_the_cpu_kernel_needs_neither_torch_nor_a_place_for_its_cache(tmp_path):
+    package = shutil.copytree(
+        Path(structout.__file__).parent, tmp_path / "structout", ignore=shutil.ignore_patterns("__pycache__")
+    )
+    blocked = package / "kernels" / "__pycache__"
+    blocked.touch()  # a file in a folder's place stops even root from writing there
+    code = (
+        "import sys, numpy as np; from structout.kernels import apply_bitmask; x = np.zeros(3, np.float32);"
+        "apply_bitmask(x, np.array([5], np.int32)); print(x.tolist(), 'torch' in sys.modules)"
+    )
+    env = os.environ | dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocked))
+    result = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=env, capture_output=True, text=True)
+    assert (result.stdout, result.stderr) == ("[0.0, -inf, 0.0] False\n", "")
+
+
+@pytest.mark.parametrize("target", [("cuda", 80, 32), ("cuda", 90, 32), ("hip", "gfx942", 64)], ids=str)
+@pytest.mark.parametrize(("dtype", "indexed"), [("fp32", True), ("fp16", False), ("bf16", True)])
+def test_the_triton_kernel_compiles(monkeypatch, target, dtype, indexed):
+    gpu = fresh_triton_module(monkeypatch, interpret=False)
+    import triton
+    from triton.backends.compiler import GPUTarget
+
+    constants = {"block_words": gpu.BLOCK_WORDS} | ({} if indexed else {"numbers": None, "targets": None})
+    signature = {"logits": f"*{dtype}"} | dict.fromkeys(["table", "numbers", "targets"], "*i32")
+    signature |= dict.fromkeys(["row_stride", "stride", "width", "words"], "i32") | dict.fromkeys(
+        constants, "constexpr"
+    )
+    compiled = triton.compile(
+        triton.compiler.ASTSource(gpu.kernel, signature, constants), GPUTarget(*target), gpu.OPTIONS
+    )
+    assert compiled.asm["cubin" if target[0] == "cuda" else "hsaco"].startswith(b"\x7fELF")
+
+
+@pytest.fixture
+def uploads(monkeypatch):
+    """The shape of each array that is sent to a device."""
+    shapes, staged = [], device._staged
+    monkeypatch.setattr(device, "_staged", lambda array, to: shapes.append(array.shape) or staged(array, to))
+    return shapes
+
+
+@pytest.mark.parametrize("where", ["meta", pytest.param("cuda", marks=needs_gpu)])
+def test_a_warm_step_uploads_only_numbers_and_new_rows(uploads, where):
+    table, logits = MaskTable(64), torch.zeros(3, 64, device=where)
+    first = table.add(np.array([1, 2], np.int32))
+    apply_bitmask(logits, BatchMask(table, [first, 0, first]))
+    apply_bitmask(logits, BatchMask(table, [0, 0, first]))
+    apply_bitmask(logits, BatchMask(table, [0, table.add(np.array([3, 4], np.int32)), first]))
+    assert uploads == [(2, 2), (3,), (3,), (1, 2), (3,)]
+
+
+@pytest.mark.parametrize("where", ["cpu", pytest.param("cuda:0", marks=needs_gpu)])
+def test_the_device_table_grows_in_any_mode_and_dies_with_its_table(where):
+    table = MaskTable(64, capacity=1)
+    for step in range(40):
+        table.add(np.array([step, -step], np.int32))
+        with torch.inference_mode(step % 3 == 0):
+            copy = device.resident(table, torch.device(where))
+        assert np.array_equal(copy[: len(table)].cpu().numpy(), table.rows)
+    copy = weakref.ref(copy)
+    del table
+    gc.collect()
+    assert copy() is None
+
+
+def test_an_upload_does_not_share_memory_with_its_source():
+    source = np.arange(4, dtype=np.int32)
+    first = device.upload(source, torch.device("cpu"))
+    source[:] = 9
+    second = device.upload(source, torch.device("cpu"))
+    assert (first.tolist(), second.tolist()) == ([0, 1, 2, 3], [9] * 4)
+
+
+def test_without_triton_the_reference_takes_over_and_says_so_once(monkeypatch, caplog):
+    monkeypatch.setitem(sys.modules, "structout.kernels.gpu", None)
+    monkeypatch.delattr("structout.kernels.gpu", raising=False)
+    monkeypatch.setattr(device, "_chosen", {})
+    for _ in range(2):
+        logits = torch.zeros(1, 3)
+        with caplog.at_level(logging.WARNING):
+            device._gpu_kernel(logits, torch.tensor([[5]], dtype=torch.int32), None, None)
+        assert logits.tolist() == [[0, -torch.inf, 0]]
+    assert len(caplog.records) == 1
+
+
+@needs_gpu
+def test_steps_queue_up_behind_a_busy_gpu_without_a_sync_or_a_mix_up():
+    rng, table = np.random.default_rng(0), MaskTable(4096)
+    apply_bitmask(torch.zeros(2, 4096, device="cuda"), BatchMask(table, [0, 0]))
+    streams, steps = [torch.cuda.Stream(), torch.cuda.Stream()], []
+    words = np.empty((2, table.words), np.int32)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        for step in range(100):
+            words[:] = rng.integers(-(2**31), 2**31, words.shape)
+            with torch.cuda.stream(streams[step // 2 % 2]):
+                torch.cuda._sleep(2_000_000)
+                logits = torch.zeros(2, 4096, device="cuda")
+                apply_bitmask(logits, BatchMask(table, [table.add(row) for row in words]) if step % 2 else words)
+            steps.append((logits, words.copy()))
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    torch.cuda.synchronize()
+    for logits, used in steps:
+        assert torch.equal(logits.cpu(), masked(torch.zeros(2, 4096), used))

@@ -79,16 +79,18 @@ class Meter:
             if self._deadline is not None:
                 self._deadline += time.monotonic() - started
 
-    @contextmanager
-    def running(self) -> Iterator["Meter"]:
-        """Charge this thread's `spend` calls to this meter."""
-        token = _running.set(self)
-        try:
-            yield self
-        except RecursionError:
+    def running(self) -> "Meter":
+        """A context in which this thread's `spend` calls are charged to this meter."""
+        return self
+
+    def __enter__(self) -> "Meter":
+        self._outer = _running.set(self)
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        _running.reset(self._outer)
+        if kind is RecursionError:
             raise LimitError("the spec is nested too deeply", "depth") from None
-        finally:
-            _running.reset(token)
 
 
 _running: ContextVar[Meter | None] = ContextVar("meter", default=None)

@@ -7,12 +7,13 @@ from itertools import chain, repeat
 from typing import TYPE_CHECKING
 
 from structout.limits import spend
+from structout.pattern.terms import Term
 from structout.position.leaves import after_gap, gap
 from structout.position.objects import AFTER_COMMA, AFTER_VALUE, OPENED, is_endless
 from structout.position.search import closings
-from structout.position.seen import NONE_SEEN, Seen, identity, strings_in
+from structout.position.seen import NONE_SEEN, Seen, endings, identity, strings_in
 from structout.position.spelling import read_string
-from structout.position.stack import LONGEST_CLOSING, Frame, Hazard, Position, Reading, joined, shortest_of, union
+from structout.position.stack import LONGEST_CLOSING, Frame, Hazard, Position, joined, shortest_of, union
 from structout.schema.form import Array, Item, Node, String
 
 if TYPE_CHECKING:
@@ -55,7 +56,7 @@ class ArrayPlan:
     def fewest(self, index: int, room: int | None, tallies: tuple[int, ...]) -> tuple[Item, ...] | None:
         """The fewest items that satisfy the tallies, such that the array can then be filled up to `min_items`."""
         paths: dict[tuple[int, ...], tuple[Item, ...]] = {tallies: ()}
-        visited = set()
+        visited: set[tuple[int, tuple[int, ...]]] = set()
         while paths:
             for counts, path in paths.items():
                 met = all(count >= tally.low for count, tally in zip(counts, self.shape.tallies, strict=True))
@@ -231,22 +232,23 @@ class Distinct(Frame):
     def blur(self, below: Position) -> Position:
         return self.item.blurred_onto(gap(self.after.plan.layout.max_whitespace, self.after.blur(below)))
 
-    def reading(self) -> Reading | None:
-        readings = [front.top.reading() for front in self.item.fronts()]
-        inside = [reading for reading in readings if reading and not reading.open_ended]
-        if len(inside) < len(readings):
-            return None
-        text = self._unfinished_string()
-        earlier = (string for value in self.after.seen for string in strings_in(value))
-        watched = (string[len(text) :] for string in earlier if string.startswith(text))
-        return Reading(sum((r.terms for r in inside), ()), chain(watched, *(r.watched for r in inside)))
+    def terms(self) -> Collection[Term] | None:
+        inner = [None if front.top.shadows() is None else front.top.terms() for front in self.item.fronts()]
+        return None if None in inner else [term for terms in inner for term in terms or ()]
 
-    def _unfinished_string(self) -> str:
+    def shadows(self) -> Iterable[str] | None:
+        inner = [front.top.shadows() for front in self.item.fronts()]
+        if None in inner:
+            return None
+        earlier = (string for value in self.after.seen for string in strings_in(value))
+        return chain(endings(earlier, *self._open_string()), *(shadows or () for shadows in inner))
+
+    def _open_string(self) -> tuple[str, bytes]:
         opening = len(self.text)
         while (opening := self.text.rindex(b'"', 0, opening)) and self.text[opening - 1] == ord("\\"):
             pass
         piece = read_string.__wrapped__(self.text[opening + 1 :], True)
-        return piece.text if piece else ""
+        return (piece.text, piece.pending) if piece else ("", b"")
 
     def remembered(self) -> Iterable[tuple[str | None, Collection[str]]]:
-        return [(self._unfinished_string(), self.after.seen)]
+        return [(self._open_string()[0], self.after.seen)]

@@ -1,12 +1,12 @@
 """The frames that hold no other value: plain text, strings, numbers and whitespace."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from structout.pattern.automaton import derive, edges, follow, is_live, shortest
 from structout.pattern.terms import ANYTHING, EMPTY, NOTHING, Term, both, chars, concat
 from structout.position.spelling import pending_chars, read_string, read_utf8, spell, typical_pending
-from structout.position.stack import LONGEST_CLOSING, Frame, Position, Reading, union
+from structout.position.stack import LONGEST_CLOSING, Frame, Position, union
 from structout.schema.numbers import Number
 
 WHITESPACE = b" \t\r\n"
@@ -39,7 +39,8 @@ class Text(Frame):
 
     def read(self, data: bytes, below: Position) -> Position | None:
         text, stray = read_utf8(self.pending + data)
-        term, readings = self.term, []
+        term = self.term
+        readings: list[Position | None] = []
         for index, char in enumerate(text, 1):
             if (term := derive(term, char)) is NOTHING:
                 return union(readings)
@@ -59,8 +60,8 @@ class Text(Frame):
     def choices(self) -> Iterable[bytes]:
         return (char.encode()[len(self.pending) :] for char in first_chars(begun(self.term, self.pending)))
 
-    def reading(self) -> Reading | None:
-        return None if self.pending else Reading((self.term,), open_ended=True)
+    def terms(self) -> Collection[Term] | None:
+        return None if self.pending else (self.term,)
 
 
 @dataclass(slots=True, unsafe_hash=True)
@@ -104,8 +105,11 @@ class Quoted(Frame):
         far = self.high is not None and self.high > below.cells.reach + 1 and self.term is ANYTHING
         return below.push(replace(self, high=None) if far else self)
 
-    def reading(self) -> Reading | None:
-        return None if self.pending else Reading((self.term,))
+    def terms(self) -> Collection[Term] | None:
+        return None if self.pending else (self.term,)
+
+    def shadows(self) -> Iterable[str]:
+        return ()
 
 
 @dataclass(slots=True, unsafe_hash=True)

@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING
 from structout.pattern.automaton import follow, is_live, never_runs_out, starting_with, strings
 from structout.pattern.terms import ANYTHING, Term
 from structout.position.leaves import Quoted, after_gap, begun, first_chars, gap
-from structout.position.seen import NONE_SEEN, Seen
+from structout.position.seen import NONE_SEEN, Seen, endings
 from structout.position.spelling import pending_chars, read_string, spell
 from structout.position.stack import (
     LONGEST_CLOSING,
     Frame,
     Hazard,
     Position,
-    Reading,
     fork,
     joined,
     shortest_of,
@@ -299,16 +298,13 @@ class Key(Frame):
             ]
         )
 
-    def reading(self) -> Reading | None:
-        if self.pending:
-            return None
-        members, text = self.members, self.text
-        taken = chain(
-            starting_with(members.plan.shape.reserved, text), (key for key in members.seen if key.startswith(text))
-        )
-        return Reading(
-            tuple(follow(extra.keys.term, text) for extra in members.extras()), (key[len(text) :] for key in taken)
-        )
+    def terms(self) -> Collection[Term] | None:
+        return None if self.pending else [follow(extra.keys.term, self.text) for extra in self.members.extras()]
+
+    def shadows(self) -> Iterable[str]:
+        members = self.members
+        taken = chain(starting_with(members.plan.shape.reserved, self.text), members.seen)
+        return endings(taken, self.text, self.pending)
 
     def remembered(self) -> Iterable[tuple[str | None, Collection[str]]]:
         return [(self.text, self.members.seen)]

@@ -30,8 +30,8 @@ def closings(position: Position) -> Iterator[bytes]:
             yield text + rest
 
 
-def forced(position: Position) -> tuple[bytes, Position]:
-    """The bytes that must come next, and the position after them."""
+def forced(position: Position) -> bytes:
+    """The bytes that must come next."""
     text = b""
     while not position.can_end and len(text) < _LONGEST_FORCED:
         ways = dict(islice(position.choices(), 2))
@@ -40,4 +40,4 @@ def forced(position: Position) -> tuple[bytes, Position]:
             break
         choice, position = ways.popitem()
         text += choice
-    return text, position
+    return text

@@ -1,10 +1,12 @@
 """The keys or items that a container has had, and when two of them are the same."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from rpds import HashTrieSet
+
+from structout.position.spelling import pending_chars
 
 
 class Seen:
@@ -60,3 +62,9 @@ def strings_in(value: str) -> Iterator[str]:
             yield part
         elif isinstance(part, list | dict):
             pending += [*part, *part.values()] if isinstance(part, dict) else part
+
+
+def endings(strings: Iterable[str], text: str, pending: bytes) -> Iterator[str]:
+    """The rest of each of the strings that `text` and `pending` may be the start of."""
+    rests = (string[len(text) :] for string in strings if string.startswith(text))
+    return (rest for rest in rests if not pending or (rest and rest[0] in pending_chars(pending, True)))

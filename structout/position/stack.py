@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any
 
 from structout.limits import spend
 from structout.pattern.terms import Term
@@ -22,17 +22,6 @@ class Hazard(IntEnum):
     """Fresh values never run out, so only a closing quote can complete a repeat."""
     EXHAUSTION = 2
     """Values may run out, so any token can lead to where only repeats are left."""
-
-
-class Reading(NamedTuple):
-    """How a frame in the middle of a text tells tokens of plain characters apart."""
-
-    terms: tuple[Term, ...]
-    """Tokens of one length that lead to the same derivatives of these are alike, ..."""
-    watched: Iterable[str] = ()
-    """... unless they are a prefix of one of these, ..."""
-    open_ended: bool = False
-    """... or, where the text may end without a quote, run past such an end."""
 
 
 class Frame:
@@ -72,8 +61,16 @@ class Frame:
         """For a frame that only groups others: the positions that have one of those on top."""
         return ()
 
-    def reading(self) -> Reading | None:
-        """None unless the frame is inside a text, between two characters."""
+    def terms(self) -> Collection[Term] | None:
+        """Between two characters of a text: the terms that judge its rest. None anywhere else.
+
+        The frame treats tokens of plain characters alike if they have one length and lead to the same derivatives,
+        unless they begin one of `shadows` or, in a text without quotes, run past a place where it may end.
+        """
+        return None
+
+    def shadows(self) -> Iterable[str] | None:
+        """Inside a JSON string: the endings that would make it one that is taken. None anywhere else."""
         return None
 
     def remembered(self) -> Iterable[tuple[str | None, Collection[str]]]:

@@ -114,7 +114,8 @@ class Value(Frame):
 
 def children(shape: Shape) -> Iterator[Node]:
     if isinstance(shape, Object):
-        yield from (member.node for member in (*shape.properties, *shape.extras))
+        yield from (prop.node for prop in shape.properties)
+        yield from (extra.node for extra in shape.extras)
     elif isinstance(shape, Array):
         yield from (item.node for item in chain(*shape.prefix, shape.rest))
 

@@ -1,0 +1,228 @@
+"""Rewrites a grammar of named rules so that as few of them as possible are left.
+
+A grammar with no `Rule` is followed by the position, and so has its masks cached. Most grammars that people write are
+regular, and end here as one term.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from itertools import groupby
+from math import inf
+from typing import NamedTuple
+
+from structout.errors import GrammarError
+from structout.limits import spend
+from structout.pattern import terms
+from structout.pattern.terms import EMPTY, NOTHING, Both, Concat, Either, Not, Repeat, Term
+from structout.syntax.expr import Alternatives, Expr, Loop, Rule, Sequence, alternatives, children, loop, sequence, walk
+
+# Past these a rule keeps its name: copies of copies grow exponentially, and those who read an expression recurse.
+_MAX_COPIED_SIZE = 10_000
+_MAX_INLINED_DEPTH = 96
+_MAX_RULES_TO_UNTANGLE = 32
+
+_HEAD, _TAIL = 0, -1
+
+
+def in_order(parts: Iterable[Expr]) -> Expr:
+    """`sequence`, in linear time, and for parts that may be `NOTHING`."""
+    runs: list[Expr] = []
+    for _, neighbours in groupby(parts, lambda part: isinstance(part, Term)):
+        run = list(neighbours)
+        regular = [part for part in run if isinstance(part, Term)]
+        runs += [terms.concat(*regular)] if regular else run
+    spend(sum(len(run.parts) if isinstance(run, Sequence) else 1 for run in runs))
+    return NOTHING if NOTHING in runs else sequence(*runs)
+
+
+def any_of(options: Iterable[Expr]) -> Expr:
+    """`alternatives`, for options that may be `NOTHING`, nested or the same."""
+    flat = [one for option in options for one in (option.options if isinstance(option, Alternatives) else (option,))]
+    spend(len(flat) // 2)
+    return alternatives(*dict.fromkeys(option for option in flat if option is not NOTHING))
+
+
+def simplify(root: Rule) -> Expr:
+    """The language of `root`. The rules that are kept are changed in place."""
+    productive = _productive(root)
+    if root not in productive:
+        raise GrammarError(f"the grammar has no text: rule {root.name!r} can never be finished")
+    rules = [expr for expr in walk(root) if isinstance(expr, Rule)]
+    inlined: dict[Rule, Expr] = {rule: NOTHING for rule in rules if rule not in productive}
+    for rule in rules if inlined else ():
+        rule.body = _substitute(rule.body, inlined)
+    references = {rule: list(_references(rule.body)) for rule in rules}
+    uses = Counter(used for referenced in references.values() for used in referenced)
+    measure = _Measure()
+    for group in _components(root, references):
+        for rule in group:
+            rule.body = _without_side_recursion(rule, _substitute(rule.body, inlined))
+        for rule, body in _untangled(group, measure).items():
+            size, depth = measure(body)
+            if rule is root or (depth <= _MAX_INLINED_DEPTH and (uses[rule] == 1 or size <= _MAX_COPIED_SIZE)):
+                inlined[rule] = body
+            rule.body = body
+    return inlined.get(root, root)
+
+
+def _productive(root: Rule) -> set[Expr]:
+    """The expressions that have a text."""
+    parents: dict[Expr, list[Expr]] = defaultdict(list)
+    missing: dict[Expr, int] = {}
+    for expr in walk(root):
+        below = set(children(expr))
+        spend(2 + len(below))
+        for child in below:
+            parents[child].append(expr)
+        match expr:
+            case Sequence():
+                missing[expr] = len(below)
+            case Loop(low=low):
+                missing[expr] = min(low, 1)
+            case _:
+                missing[expr] = bool(below) or expr is NOTHING
+    found = [expr for expr, count in missing.items() if not count]
+    for expr in found:
+        for parent in parents[expr]:
+            missing[parent] -= 1
+            if missing[parent] == 0:
+                found.append(parent)
+    return set(found)
+
+
+def _references(body: Expr) -> Iterator[Rule]:
+    """The rules that `body` names, as often as they are written."""
+    pending, known = [body], set()
+    while pending:
+        spend()
+        if isinstance(expr := pending.pop(), Rule):
+            yield expr
+        elif expr not in known:
+            known.add(expr)
+            pending += children(expr)
+
+
+def _components(root: Rule, references: Mapping[Rule, list[Rule]]) -> Iterator[list[Rule]]:
+    """The groups of rules that lead to each other, each after all that it uses (Tarjan, 1972)."""
+    open_rules, path = [root], [(root, iter(references[root]), 0)]
+    lowest: dict[Rule, float] = {root: 0}
+    while path:
+        rule, unvisited, place = path[-1]
+        if fresh := next((used for used in unvisited if used not in lowest), None):
+            path.append((fresh, iter(references[fresh]), len(open_rules)))
+            lowest[fresh] = len(open_rules)
+            open_rules.append(fresh)
+            continue
+        path.pop()
+        lowest[rule] = min(lowest[used] for used in (rule, *references[rule]))
+        if lowest[rule] == place:
+            group, open_rules[place:] = open_rules[place:], []
+            lowest.update(dict.fromkeys(group, inf))
+            yield group
+
+
+def _substitute(body: Expr, replacements: Mapping[Rule, Expr]) -> Expr:
+    known: dict[Expr, Expr] = {}
+
+    def rebuild(expr: Expr) -> Expr:
+        if isinstance(expr, Rule):
+            return replacements.get(expr, expr)
+        if expr not in known:
+            spend(2)
+            match expr:
+                case Sequence(parts):
+                    known[expr] = in_order(list(map(rebuild, parts)))
+                case Alternatives(options):
+                    known[expr] = any_of(list(map(rebuild, options)))
+                case Loop(inner, low, high):
+                    known[expr] = loop(rebuild(inner), low, high)
+        return known.get(expr, expr)
+
+    return rebuild(body)
+
+
+def _without_side_recursion(rule: Rule, body: Expr) -> Expr:
+    """`X: X infix X | prefix X | X suffix | base` is `operand (infix operand)*`, of `prefix* base suffix*`."""
+    if rule not in _references(body):
+        return body
+    before_tail, no_tail = _split(rule, _TAIL, {}, body)
+    infix, prefix = _split(rule, _HEAD, {}, before_tail)
+    suffix, base = _split(rule, _HEAD, {}, no_tail)
+    operand = in_order((loop(prefix), base, loop(suffix)))
+    return in_order((operand, loop(in_order((infix, operand)))))
+
+
+def _split(rule: Rule, side: int, known: dict[Expr, tuple[Expr, Expr]], expr: Expr) -> tuple[Expr, Expr]:
+    """What stands beside `rule` where that is at one side of `expr`, and the rest of `expr`."""
+    if expr is rule:
+        return EMPTY, NOTHING
+    if expr not in known:
+        spend(3)
+        split = partial(_split, rule, side, known)
+        beside: Expr = NOTHING
+        match expr:
+            case Sequence(parts):
+                beside, rest = (
+                    in_order((*parts[:-1], half) if side == _TAIL else (half, *parts[1:]))
+                    for half in split(parts[side])
+                )
+            case Alternatives(options):
+                beside, rest = map(any_of, zip(*map(split, options), strict=True))
+            case Loop(body, 0, 1):
+                beside, rest = split(body)
+                rest = loop(rest, 0, 1)
+        known[expr] = (NOTHING, expr) if beside is NOTHING else (beside, rest)
+    return known[expr]
+
+
+class _Extent(NamedTuple):
+    size: int
+    depth: int
+
+
+class _Measure:
+    """How large an expression would be if it were written out, with a name for each `Rule`."""
+
+    def __init__(self) -> None:
+        self._known: dict[Expr, _Extent] = {}
+
+    def __call__(self, root: Expr) -> _Extent:
+        known, pending = self._known, [root]
+        while pending:
+            parts = _written_parts(pending[-1])
+            spend(1 + len(parts) // 4)
+            if unknown := {part for part in parts if part not in known}:
+                pending += unknown
+            else:
+                sizes, depths = zip(_Extent(1, 0), *map(known.__getitem__, parts), strict=True)
+                known[pending.pop()] = _Extent(sum(sizes), 1 + max(depths))
+        return known[root]
+
+
+def _written_parts(expr: Expr) -> tuple[Expr, ...]:
+    match expr:
+        case Concat(parts) | Either(parts) | Both(parts):
+            return parts
+        case Repeat(body) | Not(body):
+            return (body,)
+    return () if isinstance(expr, Rule) else children(expr)
+
+
+def _untangled(group: list[Rule], measure: _Measure) -> dict[Rule, Expr]:
+    """Bodies that name no rule of `group`, as a state machine written in rules has; none if the recursion is real."""
+    if len(group) > _MAX_RULES_TO_UNTANGLE:
+        return {}
+    bodies = {rule: rule.body for rule in group}
+    for rule in reversed(group):
+        solved = _without_side_recursion(rule, bodies[rule])
+        if rule in _references(solved):
+            return {}
+        if len(group) == 1:
+            return {rule: solved}
+        bodies = {
+            other: solved if other is rule else _substitute(body, {rule: solved}) for other, body in bodies.items()
+        }
+        if any(size > _MAX_COPIED_SIZE or depth > _MAX_INLINED_DEPTH for size, depth in map(measure, bodies.values())):
+            return {}
+    return bodies

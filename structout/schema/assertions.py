@@ -48,6 +48,7 @@ _OTHER_TYPE_NAMES = {
     "bool": "boolean",
     "none": "null",
 }
+_NEVER_REACHED = 1 << 62
 _KINDS = {dict: "an object", list: "a list", str: "a string", bool: "true or false"}
 
 
@@ -128,11 +129,11 @@ class Assertions:
         return (*parts, NULL) if self._raw.get("nullable") is True and "null" not in names else parts
 
     def _size(self, keyword: str) -> int | None:
-        value = self._raw.get(keyword)
-        if value is None or (type(value) is int and value >= 0):
-            return value
-        if isinstance(value, float) and value >= 0 and value.is_integer():
-            return int(value)
+        if keyword not in self.keywords:
+            return None
+        value = self._raw[keyword]
+        if (type(value) is int or (isinstance(value, float) and value.is_integer())) and value >= 0:
+            return min(int(value), _NEVER_REACHED)
         raise self.place.error(f"{keyword} must be a whole number, 0 or more, not {describe(value)}", keyword)
 
     def _number(self, value: Any, *steps: str | int) -> Fraction:
@@ -143,9 +144,9 @@ class Assertions:
 
     def _bound(self, closed: str, exclusive: str, sign: int) -> tuple[Fraction | None, bool]:
         """The tighter of two keywords; `sign` is 1 for a lower bound and -1 for an upper one."""
-        value, other = self._raw.get(closed), self._raw.get(exclusive)
-        bound = None if value is None or value == -sign * inf else self._number(value, closed)
-        if other is None or isinstance(other, bool) or other == -sign * inf:
+        value, other = self._raw.get(closed, -sign * inf), self._raw.get(exclusive, False)
+        bound = None if value == -sign * inf else self._number(value, closed)
+        if isinstance(other, bool) or other == -sign * inf:
             return bound, other is True and bound is not None
         open_bound = self._number(other, exclusive)
         return (open_bound, True) if bound is None or sign * open_bound >= sign * bound else (bound, False)
@@ -185,9 +186,8 @@ class Assertions:
         unique = self.place if self.get("uniqueItems", bool) else None
         arrays = Arrays(prefix, self.child(later), low, high, (), unique, inf if later in raw else len(prefix))
         if "contains" in keywords:
-            fewest = self._size("minContains") if "minContains" in keywords else None
-            most = self._size("maxContains") if "maxContains" in keywords else None
-            count = Count(self.child("contains"), 1 if fewest is None else fewest, most)
+            fewest = self._size("minContains")
+            count = Count(self.child("contains"), 1 if fewest is None else fewest, self._size("maxContains"))
             if not within(count.low, count.high):
                 return []
             arrays.counts = (count,) if count.low or count.high is not None else ()
@@ -203,19 +203,24 @@ class Assertions:
         objects.low, objects.high = self._size("minProperties") or 0, self._size("maxProperties")
         doubts: list[Unenforced] = []
         self._add_rules(objects, doubts)
-        # Draft 3 marks a property as required in its own schema.
-        if not isinstance(required := raw.get("required", False), bool):
-            objects.asked = self.names(self.get("required", list) and required, "required")
-            objects.required = frozenset(objects.asked)
-            for name in objects.asked:
-                if name not in objects.values:
-                    objects.values[name] = objects.value_of(name)
+        objects.asked = self._required(properties)
+        objects.required = frozenset(objects.asked)
+        for name in objects.asked:
+            if name not in objects.values:
+                objects.values[name] = objects.value_of(name)
         parts = (
             self._with_names(objects, expand(self.child("propertyNames")))
             if "propertyNames" in self.keywords
             else [objects]
         )
         return [doubt(part, tuple(doubts)) for part in parts] if doubts else parts
+
+    def _required(self, properties: dict[str, Any]) -> tuple[str, ...]:
+        # In the manner of draft 3, a property may say in its own schema that it is required.
+        names = [name for name, part in properties.items() if isinstance(part, dict) and part.get("required") is True]
+        if not isinstance(self._raw.get("required", False), bool):
+            names += self.get("required", list)
+        return self.names(names, "required")
 
     def _add_rules(self, objects: Objects, doubts: list[Unenforced]) -> None:
         if "patternProperties" in self._raw:
@@ -240,7 +245,9 @@ class Assertions:
             parts = [Doubted(objects, doubts)]
         if any(strings.formats or strings.off_formats for _, strings in sets):
             # Validators take more keys than we write, and whatever negates this must know.
-            parts.append(Doubted(replace(objects, values=dict(objects.values)), ()))
+            wider = replace(objects, values=dict(objects.values))
+            _add_rule(wider, Rule(negate(either(*(strings.widest_term() for _, strings in sets))), FALSE))
+            parts.append(Doubted(wider, ()))
         _add_rule(objects, Rule(negate(keys), FALSE))
         return parts
 

@@ -1,7 +1,7 @@
 """Which keywords each draft of JSON Schema has, and which unknown words look like slips."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import lru_cache
 from typing import Any
@@ -42,6 +42,7 @@ class Dialect:
     keywords: frozenset[str]
     id_keywords: tuple[str, ...] = ("$id",)
     ref_stands_alone: bool = False
+    refused: frozenset[str] = frozenset()
 
 
 _DRAFT_2019 = Dialect("2019-09", ALL_KEYWORDS - _SINCE_2020)
@@ -49,7 +50,7 @@ _DRAFT_7 = Dialect("7", _DRAFT_2019.keywords - _SINCE_2019, ref_stands_alone=Tru
 _DRAFT_6 = Dialect("6", _DRAFT_7.keywords - _SINCE_7, ref_stands_alone=True)
 _DRAFT_4 = Dialect("4", _DRAFT_6.keywords - _SINCE_6, ("id",), ref_stands_alone=True)
 _DIALECTS = {
-    "-03": _DRAFT_4,
+    "-03": replace(_DRAFT_4, name="3", refused=frozenset({"extends", "disallow", "divisibleBy"})),
     "-04": _DRAFT_4,
     "-06": _DRAFT_6,
     "-07": _DRAFT_7,
@@ -72,11 +73,13 @@ _BY_LETTERS = {keyword.lower().lstrip("$"): keyword for keyword in ALL_KEYWORDS 
 @lru_cache(1024)
 def intended_keyword(word: str) -> str | None:
     """The keyword that an unknown word is probably a slip for."""
+    if word.startswith(("_", "x-")):  # switched off, or an extension
+        return None
     letters = word.lower().lstrip("$").replace("_", "").replace("-", "").strip()
     if letters in _BY_LETTERS:
         return _BY_LETTERS[letters]
     near = [known for known in _BY_LETTERS if known[0] == letters[:1] and abs(len(known) - len(letters)) <= 2]
-    near = [known for known in near if len(set(known) ^ set(letters)) <= 3]
+    near = [known for known in near if len(known) > 3 and len(set(known) ^ set(letters)) <= 3]
     shuffled = [known for known in near if sorted(known) == sorted(letters)]
     found = shuffled or get_close_matches(letters, near, n=1, cutoff=0.85)
     return _BY_LETTERS[found[0]] if found else None

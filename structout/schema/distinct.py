@@ -101,6 +101,7 @@ class Supply:
                 for i, tally in enumerate(tallies)
             )
         needed = max(low, len(prefix) + sum(tally.low for tally in tallies) if tallies else 0)
+        needed = needed if high is None else min(needed, high)
         for i, place in enumerate([*prefix, rest][:needed]):
             alike = needed - i if place is rest else 1
             for filling in place:

@@ -14,8 +14,10 @@ from structout.schema.numbers import Number
 from structout.schema.object_plans import ObjectPlan, plan_objects
 from structout.schema.objects import Objects
 from structout.schema.scalars import Strings
-from structout.schema.subschemas import Subschemas
+from structout.schema.subschemas import Subschemas, keywords_of
 from structout.schema.unions import Doubted, Sure, bound_of
+
+_UNSATISFIABLE = "no value satisfies the schema"
 
 
 class Emitter:
@@ -27,7 +29,7 @@ class Emitter:
         self._plans: dict[Formula, list[Plan]] = {}
         self._doubts: dict[tuple[Formula, int], tuple[Unenforced, ...]] = {}
         self._nodes: dict[Formula, Node] = {}
-        self._narrowed: Formula | None = None
+        self._narrowed: list[Formula] = []
         self.unenforced: dict[Unenforced, None] = {}
 
     def emit(self, root: Formula) -> Node:
@@ -53,7 +55,7 @@ class Emitter:
             if not isinstance(part, Doubted):
                 plans += self._lay_out(part)
             elif not part.doubts:
-                self._narrowed = formula
+                self._narrowed.append(formula)
             else:
                 for plan in self._lay_out(part.bound):
                     self._doubts[formula, len(plans)] = part.doubts
@@ -122,29 +124,22 @@ class Emitter:
 
     def _unsatisfiable(self, formula: Formula) -> GrammarError:
         """Follow what is required down to the subschema at fault."""
-        if self._narrowed is not None:
-            reason = "the alternatives overlap in too many ways; tell them apart with a required `const` property"
-            return self._subschemas.place_of(self._narrowed).error(reason)
+        for narrowed in self._narrowed:
+            if narrowed not in self._nodes:
+                reason = "no value was found, as alternatives overlap too much; tell them apart by a required `const`"
+                return self._subschemas.place_of(narrowed).error(reason)
         trail = {formula}
-        reason = "no value satisfies the schema: its keywords contradict each other"
-        while len(self._plans[formula]) == 1:
-            member, name = self._missing_member(self._plans[formula][0])
-            if member is None:
-                break
-            if member is FALSE:
-                reason = f"no value satisfies the schema: {name} is required, but is not allowed"
-                break
-            if member in trail:
-                reason = (
-                    f"no value satisfies the schema: {name} is required at every level of a recursion; make it optional"
-                )
-                break
+        while len(plans := self._plans.get(formula, ())) == 1 and (missing := self._missing_member(plans[0])):
+            member, name = missing
+            if member is FALSE or member in trail:
+                why = "but is not allowed" if member is FALSE else "at every level of a recursion; make it optional"
+                return self._subschemas.place_of(formula).error(f"{_UNSATISFIABLE}: {name} is required {why}")
             trail.add(formula := member)
-        if formula is FALSE:
-            reason = "no value satisfies the schema `false`"
-        return self._subschemas.place_of(formula).error(reason)
+        place = self._subschemas.place_of(formula)
+        keywords = ", ".join(sorted(keywords_of(place))) if isinstance(place.raw, dict) else "false"
+        return place.error(f"{_UNSATISFIABLE}: nothing is left by {keywords}; loosen it")
 
-    def _missing_member(self, plan: Plan) -> tuple[Formula | None, str]:
+    def _missing_member(self, plan: Plan) -> tuple[Formula, str] | None:
         members: list[tuple[Formula, str]] = []
         if isinstance(plan, ObjectPlan):
             members = [
@@ -152,6 +147,6 @@ class Emitter:
                 for name, value in plan.properties.items()
                 if name in plan.objects.required
             ]
-        elif isinstance(plan, ArrayPlan):
+        elif isinstance(plan, ArrayPlan) and not plan.arrays.counts:
             members = [(plan.arrays.item(i), f"item {i}") for i in range(min(plan.arrays.low, len(plan.places)))]
-        return next((member for member in members if member[0] not in self._nodes), (None, ""))
+        return next((member for member in members if member[0] not in self._nodes), None)

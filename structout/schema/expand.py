@@ -75,10 +75,12 @@ class Expander:
         if len(formula) == 1 and (meaning := self._subschemas.meanings.get(min(formula))):
             return self._read(meaning, annotated) if isinstance(meaning, Place) else self._expand(meaning)
         union: Union = EVERYTHING
-        for number in sorted(formula, key=lambda number: (number < 0, abs(number))):
-            operation = intersect if number > 0 else subtract
-            union = union and operation(union, self._expand(frozenset({abs(number)})), self)
-        return union
+        for number in sorted(number for number in formula if number > 0):
+            union = union and intersect(union, self._expand(frozenset({number})), self)
+        unwanted = [frozenset({-number}) for number in sorted(formula) if number < 0 and union]
+        return (
+            subtract(union, [part for other in unwanted for part in self._expand(other)], self) if unwanted else union
+        )
 
     def _read(self, place: Place, annotated: bool) -> Union:
         keywords = keywords_of(place)

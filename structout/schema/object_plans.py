@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from structout.limits import spend
 from structout.pattern.automaton import is_live, matches, never_runs_out, strings
-from structout.pattern.terms import ANY_CHAR, ANYTHING, Both, Repeat, Term, both, negate, words
+from structout.pattern.terms import ANY_CHAR, ANYTHING, Both, Repeat, Term, Words, both, negate, words
 from structout.schema.assertions import is_writable
 from structout.schema.form import Extra, Node, Object, Property, String
 from structout.schema.formulas import FALSE, TRUE, Formula, Logic, conjoin, implies, within
@@ -110,11 +110,10 @@ def _settle_demands(objects: Objects, cells: list[Members], logic: Logic) -> lis
 
 def _scarce_keys(objects: Objects, cells: list[Members]) -> Iterator[str]:
     """Keys that can meet demands and are so few that other members could use them up."""
+    named = set(objects.values)
     for keys, _, meets in _meeting(cells, objects.demands):
-        if meets and len(
-            few := list(islice(strings(keys), _KEYS_TO_SPARE + len(objects.values)))
-        ) < _KEYS_TO_SPARE + len(objects.values):
-            yield from few
+        if meets and count_keys(keys, named, _KEYS_TO_SPARE) < _KEYS_TO_SPARE:
+            yield from strings(keys)
 
 
 def _ways_to_meet(objects: Objects, demand: Demand, eligible: list[str], logic: Logic) -> list[Objects]:
@@ -166,7 +165,9 @@ def _plan(objects: Objects, cells: list[Members], ordered: bool) -> ObjectPlan:
 
 
 def count_keys(keys: Term, reserved: set[str], enough: int) -> int:
-    if keys.max_length == inf and (keys.plain or (enough > _KEYS_TO_SPARE and never_runs_out(keys))):
+    if keys.max_length == inf and (keys.plain or isinstance(negate(keys), Words)):
+        return enough
+    if enough > _KEYS_TO_SPARE and never_runs_out(keys):
         return enough
     return sum(1 for _ in islice((key for key in strings(keys) if key not in reserved), enough))
 

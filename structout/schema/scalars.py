@@ -73,6 +73,11 @@ class Strings:
                 return None
         return String(term, low, high)
 
+    def widest_term(self) -> Term:
+        """Every string that some validator might place in the set."""
+        surely_out = [formats.negated(name) or NOTHING for name in self.formats]
+        return both(self.term, repeat(ANY_CHAR, self.low, self.high), *map(negate, surely_out))
+
 
 ALL_STRINGS = Strings()
 ALL_NUMBERS = Number()

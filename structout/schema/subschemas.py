@@ -96,6 +96,8 @@ class Subschemas:
         dialect = place.resource.dialect
         self._meter.spend(5 * len(unread))
         for word in sorted(unread, key=str):
+            if word in dialect.refused:
+                raise place.error(f"{word} is only in draft {dialect.name}; rewrite the schema in a later draft", word)
             if len(self.warnings) >= _MOST_WARNINGS or not isinstance(word, str) or len(word) > 30:
                 continue
             if word in dialect.keywords:

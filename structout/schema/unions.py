@@ -42,7 +42,7 @@ TYPES: dict[str, tuple[Sure, ...]] = {
 SCALARS: tuple[Sure, ...] = (ALL_STRINGS, ALL_NUMBERS, TRUE_VALUE, FALSE_VALUE, NULL)
 EVERYTHING: tuple[Sure, ...] = (ALL_OBJECTS, ALL_ARRAYS, *SCALARS)
 
-_MOST_WAYS_OUT = 16
+_MOST_WAYS_OUT = 24
 _MOST_COMPARED = 200
 
 
@@ -99,37 +99,40 @@ def subtract(first: Union, second: Union, logic: Logic) -> Union:
 
 
 def _without(part: Part, rivals: Union, logic: Logic) -> Union:
-    """All that is left of `part`; but of objects, only the ordinary ones once the ways out multiply too far."""
     pieces: Union = [part]
-    for done, rival in enumerate(rivals):
-        pieces = [way for piece in pieces for way in _ways_out(piece, rival, logic)]
-        if done:
-            pieces = tidy(pieces)
-        if len(pieces) > _MOST_WAYS_OUT and isinstance(part, Objects):
-            break
-    else:
-        return pieces
-    pieces = [part]
     for rival in rivals:
-        pieces = tidy([way for piece in pieces for way in _ordinary_ways_out(piece, rival, logic)])
-    return [*pieces, Doubted(part, ())]
+        ways = [way for piece in pieces for way in _ways_out(piece, rival, logic)]
+        pieces = tidy(ways) if len(pieces) > 1 else ways
+        if len(pieces) > _MOST_WAYS_OUT and isinstance(part, Objects) and len(rivals) > 1:
+            return _ordinary_without(part, rivals, logic)
+    return pieces
+
+
+def _ordinary_without(part: Objects, rivals: Union, logic: Logic) -> Union:
+    """The ways out of each rival multiply. Most rest on a wrong value under a key that only that rival knows, which
+    nobody means to write; so where there are too many, those are left out."""
+    pieces: Union = [part]
+    is_exact = True
+    for rival in rivals:
+        kept: list[Part] = []
+        for piece in pieces:
+            ordinary = _ordinary_ways_out(piece, rival, logic)
+            is_exact = is_exact and not ordinary
+            kept += ordinary or _ways_out(piece, rival, logic)
+        pieces = tidy(kept)
+    return pieces if is_exact else [*pieces, Doubted(part, ())]
 
 
 def _ordinary_ways_out(part: Part, rival: Part, logic: Logic) -> Union:
-    """The ways out that do not rest on a wrong value under a key that only the rival knows."""
-    mine, theirs = bound_of(part), bound_of(rival)
-    if not (isinstance(mine, Objects) and isinstance(theirs, Objects) and _overlap(mine, theirs, logic)):
-        return [part]
-    if foreign := [name for name in theirs.asked if not mine.knows(name) and name not in mine.required]:
-        way = mine.with_value(foreign[-1], FALSE, required=False)
-        return [doubt(way, part.doubts) if isinstance(part, Doubted) else way]
-    ways = _ways_out(part, rival, logic)
-    ordinary = [
-        way
-        for way in ways
-        if isinstance(bound := bound_of(way), Objects) and all(map(mine.knows, bound.required - mine.required))
-    ]
-    return ordinary or ways
+    """Some of the ways out, or none if all are needed."""
+    theirs = bound_of(rival)
+    if not (isinstance(part, Objects) and isinstance(theirs, Objects)) or part.clashes(theirs, logic):
+        return []
+    if foreign := [name for name in theirs.asked if not part.knows(name) and name not in part.required]:
+        return [part.with_value(foreign[-1], FALSE, required=False)]
+    ways = list(part.minus(theirs, logic))
+    ordinary = [way for way in ways if all(map(part.knows, way.required - part.required))]
+    return ordinary if len(ordinary) < len(ways) else []
 
 
 def _ways_out(part: Part, rival: Part, logic: Logic) -> Union:

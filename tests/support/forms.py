@@ -1,8 +1,9 @@
 """The normal form read as a set of Python values, with no thought for how they are written."""
 
 import json
+from itertools import islice
 
-from structout.pattern.automaton import matches
+from structout.pattern.automaton import is_live, matches, strings
 from structout.schema.form import Array, Keyword, Object, String
 from structout.schema.numbers import Number
 
@@ -86,3 +87,77 @@ def _members(shape):
     if isinstance(shape, Array):
         return [item for place in (*shape.prefix, shape.rest) for item in place]
     return [*shape.properties, *shape.extras] if isinstance(shape, Object) else []
+
+
+def check_form(root):
+    """Assert what the normal form promises of itself."""
+    nodes = nodes_of(root)
+    for node in nodes:
+        assert node.shapes
+        for shape in node.shapes:
+            _check_shape(shape)
+    finite = set()
+    while ready := [node for node in nodes if node not in finite and any(_ends(s, finite) for s in node.shapes)]:
+        finite.update(ready)
+    assert len(finite) == len(nodes)
+
+
+def _check_shape(shape):
+    match shape:
+        case Number():
+            assert shape.closing() is not None
+        case String(term, low, high):
+            assert is_live(term, low, high)
+        case Array():
+            assert all(shape.prefix) and _within(shape.min_items, 0, shape.max_items)
+            assert shape.rest or shape.max_items == len(shape.prefix)
+            assert shape.tallies or all(len(place) <= 1 for place in (*shape.prefix, shape.rest))
+            assert not (shape.unique and shape.max_items in (0, 1))
+        case Object():
+            assert list(shape.reserved) == sorted({*shape.reserved, *(member.name for member in shape.properties)})
+            fewest = sum(member.required for member in shape.properties) + bool(shape.demands)
+            assert _within(max(fewest, shape.min_properties), 0, shape.max_properties)
+            plain = [extra for extra in shape.extras if not extra.meets]
+            keys = [key for extra in plain for key in _free_keys(shape, extra, 5)]
+            assert all(sum(_fits(extra.keys, key) for extra in plain) == 1 for key in keys)
+            assert len(keys) + len(shape.properties) >= min(shape.min_properties, 5)
+            assert all(len(_free_keys(shape, extra, 5)) >= (5 if extra.meets else 1) for extra in shape.extras)
+            assert all(any(extra.meets >> bit & 1 for extra in shape.extras) for bit in range(shape.demands))
+
+
+def _free_keys(shape, extra, most):
+    keys = strings(extra.keys.term, extra.keys.min_length, extra.keys.max_length)
+    return list(islice((key for key in keys if key not in shape.reserved), most))
+
+
+def _ends(shape, finite):
+    """Whether the shape has a value that is made of values of the `finite` nodes."""
+    if isinstance(shape, Object):
+        return all(member.node in finite for member in shape.properties if member.required)
+    if isinstance(shape, Array):
+        places = (*shape.prefix, shape.rest)[: shape.min_items]
+        return all(any(item.node in finite for item in place) for place in places)
+    return True
+
+
+def random_member(rng, node, depth=4):
+    """A value put together from the node's parts. It may break a count or repeat an item: ask `allows`."""
+    match shape := rng.choice(node.shapes):
+        case Keyword(text):
+            return json.loads(text)
+        case Number():
+            start = rng.choice(["", "-", "1", "2.", "0.", "3"])
+            ending = shape.closing(start)
+            return json.loads(shape.closing() if ending is None else start + ending)
+        case String(term, low, high):
+            return rng.choice(list(islice(strings(term, low, high), 4)))
+    if depth == 0:
+        return None
+    if isinstance(shape, Array):
+        length = min(shape.min_items + rng.randint(0, 3), 9 if shape.max_items is None else shape.max_items)
+        places = [*shape.prefix, *[shape.rest] * length][:length]
+        return [random_member(rng, rng.choice(place).node, depth - 1) for place in places]
+    members = [(member.name, member.node) for member in shape.properties if member.required or rng.random() < 0.5]
+    for extra in rng.choices(shape.extras, k=rng.randint(0, 3)) if shape.extras else ():
+        members.append((rng.choice(_free_keys(shape, extra, 4)), extra.node))
+    return {key: random_member(rng, member, depth - 1) for key, member in members}

@@ -1,12 +1,12 @@
 """Which numbers a schema allows, and how they are written."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, replace
 from fractions import Fraction
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from math import gcd, inf, lcm, nextafter
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from structout.limits import spend
 from structout.pattern.automaton import follow, shortest
@@ -22,11 +22,24 @@ def exact(value: int | float) -> Fraction:
 
 # JavaScript writes no exponent from 1e-6 up to 1e21, and Python from 1e-4 up to 1e16. A double has up to 17 digits.
 _WIDTH, _DECIMALS = 21, 22
-_SMALL, _LARGE = Fraction(1, 10**4), Fraction(10**16)
+_SMALL_DECADE, _LARGE_DECADE = -4, 16
 _TINIEST, _HUGEST = exact(5e-324), exact(sys.float_info.max)
 _LAST_EXACT = Fraction(2**53)
 _ZERO = Fraction(0)
 _SPARE_MULTIPLES = 100
+
+_T = TypeVar("_T")
+
+
+class _Once(Generic[_T]):
+    """`cached_property` without Python 3.11's lock, with which one compile would hold up every other thread."""
+
+    def __init__(self, compute: Callable[[Any], _T]) -> None:
+        self._compute = compute
+
+    def __get__(self, instance: Any, owner: type) -> _T:
+        value = instance.__dict__[self._compute.__name__] = self._compute(instance)
+        return value
 
 
 @dataclass(frozen=True)
@@ -85,12 +98,12 @@ class Number:
     def __reduce__(self) -> tuple[Any, ...]:
         return Number, tuple(getattr(self, field.name) for field in fields(self))
 
-    @cached_property
+    @_Once
     def _hash(self) -> int:
         # A Fraction works out a modular inverse each time it is hashed.
         return hash(self.__reduce__()[1])
 
-    @cached_property
+    @_Once
     def _texts(self) -> "_Texts":
         return _texts_of(self)
 
@@ -109,7 +122,7 @@ class _Texts:
             or (number.step == self._grid.digit * Fraction(10) ** self._grid.power and self._grid.power > -PRECISION)
         )
 
-    @cached_property
+    @_Once
     def term(self) -> Term:
         # A wider term leaves the precision to the arithmetic too, which spares it many states.
         spans = [span._replace(sign="", short=span.short and self.regular) for span in self._spans]
@@ -121,7 +134,7 @@ class _Texts:
             return concat(optional(literal("-")), positive)
         return either(positive, concat(literal("-"), negative))
 
-    @cached_property
+    @_Once
     def is_empty(self) -> bool:
         return self._search("") is None if self._step or self._off_steps else not self._spans
 
@@ -143,7 +156,7 @@ class _Texts:
                 break
         return best
 
-    @cached_property
+    @_Once
     def _multiples(self) -> list[Multiples]:
         places = -self._grid.power if self._grid else None
         return [Multiples(span, self._step, self._off_steps, places) for span in self._spans]
@@ -171,13 +184,11 @@ def _simplified(number: Number) -> Number:
 def _spans(number: Number) -> Iterator[Span]:
     """The numerals within the bounds. Every span has some, but perhaps none that suits the steps."""
     bounds = [abs(bound) for bound in (number.low, number.high) if bound is not None]
-    constant = number.low is not None and number.low == number.high
-    stepped = bool(number.step or number.off_steps)
+    needs_integers = number.integer or number.step or number.off_steps or max(bounds, default=0) > _LAST_EXACT
     for sign in ("", "-"):
         spans: list[Span] = []
         if not number.integer and (limits := _magnitudes(number, sign, whole=False)):
-            spans += _decimal_spans(sign, *limits, _decimals(bounds), stepped, constant)
-        needs_integers = number.integer or stepped or max(bounds, default=0) > _LAST_EXACT
+            spans += _decimal_spans(sign, *limits, _decimals(bounds), number)
         if needs_integers and (limits := _magnitudes(number, sign, whole=True)):
             spans += _integer_spans(sign, *limits, number)
         for span in spans:
@@ -187,30 +198,29 @@ def _spans(number: Number) -> Iterator[Span]:
                     yield span
 
 
-def _decimal_spans(
-    sign: str, low: Fraction, high: Fraction, decimals: int, stepped: bool, constant: bool
-) -> Iterator[Span]:
-    yield Span(sign, low, min(high, _just_under(10**_WIDTH, decimals)), decimals, short=stepped)
+def _decimal_spans(sign: str, low: Fraction, high: Fraction, decimals: int, number: Number) -> Iterator[Span]:
+    stepped = bool(number.step or number.off_steps)
+    yield Span(sign, low, min(high, _just_under(_WIDTH, decimals)), decimals, short=stepped)
     if stepped:
-        high = min(high, _just_under(10**5, decimals + 5) / 10**9)
-    if not (constant and _SMALL <= low < _LARGE):
+        low, high = max(low, number.step or low), min(high, _just_under(_SMALL_DECADE, decimals))
+    if not (_TINIEST <= low == high and _SMALL_DECADE <= decade(low) < _LARGE_DECADE):  # a constant needs one notation
         yield Span(sign, max(low, _TINIEST), high, decimals, scientific=True, short=stepped)
 
 
 def _integer_spans(sign: str, low: Fraction, high: Fraction, number: Number) -> Iterator[Span]:
+    """The texts with neither point nor exponent, which Python reads exactly at any length."""
     # A bound in the style of 1.8e308 only says "any double", so it is no reason to allow 309 digits.
-    reach = [low * 10] if number.integer or number.step or number.off_steps or not _is_float(low) else []
-    reach += [high] if not _is_float(high) else []
-    reach += [min(number.step * _SPARE_MULTIPLES, _HUGEST)] if number.step else []
+    reach = [] if _is_float(high) else [high]
+    if number.integer or number.step or number.off_steps or not _is_float(low):
+        reach += [low * 10, min((number.step or _ZERO) * _SPARE_MULTIPLES, _HUGEST)]
     width = max([_WIDTH, *(decade(size) + 1 for size in reach if size >= 1)])
-    low, high = max(low, Fraction(1)) if sign else low, min(high, Fraction(10**width - 1))
-    if _sifts_integers(number):
-        yield Span(sign, low, high, 0, short=True)
-        yield Span(sign, max(low, Fraction(10**PRECISION)), min(high, _LAST_EXACT), 0)
-    elif number.integer:
+    least = 10**PRECISION if not number.integer else 1 if sign else 0  # shorter ones are among the decimals
+    low, high = max(low, Fraction(least)), min(high, Fraction(10**width - 1))
+    if not _sifts_integers(number):
         yield Span(sign, low, high, 0)
-    else:  # shorter integers are among the decimals
-        yield Span(sign, max(low, Fraction(10**PRECISION)), high, 0)
+        return
+    yield Span(sign, low, min(high, _LAST_EXACT), 0)
+    yield Span(sign, max(low, _LAST_EXACT + 1), high, 0, short=True)
 
 
 def _magnitudes(number: Number, sign: str, whole: bool) -> tuple[Fraction, Fraction] | None:
@@ -249,7 +259,7 @@ def _safe_floor(bound: Fraction, is_open: bool, whole: bool) -> Fraction:
 
 
 def _is_float(bound: Fraction) -> bool:
-    """Whether a bound is too large to have been written as an integer, unless its digits show that it was."""
+    """Whether to take a whole bound for a float: it is the repr of one, and too large for writers to spell out."""
     return abs(bound) >= 10**_WIDTH and exact(float(bound)) == bound
 
 
@@ -260,8 +270,9 @@ def _decimals(bounds: list[Fraction]) -> int:
 
 
 @lru_cache(16)
-def _just_under(bound: int, decimals: int) -> Fraction:
-    return bound - Fraction(1, 10**decimals)
+def _just_under(exponent: int, decimals: int) -> Fraction:
+    """Below `10**exponent`, but not below any numeral that is."""
+    return Fraction(10) ** exponent * (1 - Fraction(1, 10 ** (_WIDTH + decimals)))
 
 
 def _grid(step: Fraction) -> Grid:

@@ -88,6 +88,7 @@ def _scientific(span: Span, grid: Grid | None) -> Iterator[Term]:
 
     # Off a grid, all exponents but the two outermost take the same mantissas.
     starts = range(lowest, highest + 1) if grid else sorted({lowest, min(lowest + 1, highest), highest})
+    spend(3 * len(starts))
     runs = [(term, next(run)) for term, run in groupby(starts, mantissa)]
     for (term, start), end in zip(runs, [start for _, start in runs[1:]] + [highest + 1], strict=True):
         yield concat(term, _exponents(start, end - 1))
@@ -141,13 +142,12 @@ class _Layout(NamedTuple):
         floor, ceiling = str(low).zfill(size), str(high).zfill(size)
         if low == high:
             return self._exactly(floor)
-        # A numeral is a bound, or follows one for some digits and then turns inward. The list is flat, because
-        # whatever prints a term recurses into it.
-        fork = next(place for place in range(size) if floor[place] != ceiling[place])
-        floor_end = max(len(floor.rstrip("0")), fork + 1)
-        ceiling_end = max(len(str(high + unit).zfill(size).rstrip("0")), fork + 1) if high + unit < 10**size else 0
-        ceiling_end = max(ceiling_end, fork + 1)
         spend(2 * size)
+        # A numeral follows a bound for some digits and then turns inward. The ways to do so make a flat list, because
+        # whatever prints a term recurses into it. From a bound's `end` on, no digit could carry a numeral past it.
+        fork = next(place for place in range(size) if floor[place] != ceiling[place])
+        beyond = str((high + unit) % 10**size).zfill(size)
+        floor_end, ceiling_end, last = (max(len(digits.rstrip("0")), fork + 1) for digits in (floor, beyond, ceiling))
 
         def turn(bound: str, place: int, least: int, most: int) -> Term:
             digit = _digits(least, most, self._stride_at(place))
@@ -163,14 +163,10 @@ class _Layout(NamedTuple):
 
         options = [turn(floor, fork, above(fork), below(fork))]
         options += (turn(floor, place, above(place), 9) for place in range(fork + 1, floor_end))
-        written = max(len(ceiling.rstrip("0")), fork + 1)
-        if written < ceiling_end:  # the ceiling ends in zeros, so nothing turns inward after its last other digit
+        options += (turn(ceiling, place, 0, below(place)) for place in range(fork + 1, min(last, ceiling_end)))
+        if last < ceiling_end:  # the ceiling ends in zeros, from which there is no turning
             options.append(self._exactly(ceiling))
-            ceiling_stop = written
-        else:
-            ceiling_stop = ceiling_end
-        options += (turn(ceiling, place, 0, below(place)) for place in range(fork + 1, ceiling_stop))
-        cut_short = (ceiling[:end] for end in range(self.width, ceiling_stop))
+        cut_short = (ceiling[:end] for end in range(self.width, min(last, ceiling_end)))
         options.append(words(self._pointed(digits) for digits in cut_short if digits.ljust(size, "0") >= floor))
         return either(*options)
 
@@ -198,6 +194,7 @@ class _Layout(NamedTuple):
         return either(*options)
 
     def _runs(self, start: int, end: int) -> list[tuple[Term, int]]:
+        spend((end - start) // 4)
         strides = groupby(map(self._stride_at, range(start, end)))
         return [(_digits(0, 9, stride), len(list(run))) for stride, run in strides]
 

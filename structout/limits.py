@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, Token
 from dataclasses import dataclass, fields
 
 from structout.errors import LimitError
@@ -51,6 +51,7 @@ class Meter:
         self._timeout = timeout
         self._deadline = None if timeout is None else time.monotonic() + timeout
         self._pause = pause
+        self._entries: list[Token[Meter | None]] = []
         self._spent = 0
         self._next_check = _STEPS_BETWEEN_CHECKS
 
@@ -84,11 +85,11 @@ class Meter:
         return self
 
     def __enter__(self) -> "Meter":
-        self._outer = _running.set(self)
+        self._entries.append(_running.set(self))
         return self
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
-        _running.reset(self._outer)
+        _running.reset(self._entries.pop())
         if kind is RecursionError:
             raise LimitError("the spec is nested too deeply", "depth") from None
 

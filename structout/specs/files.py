@@ -22,7 +22,10 @@ _SUFFIXES: dict[str, Notation] = {
 }
 _OPENING = r"(?:\s++|#[^\n]*+|//[^\n]*+|/\*(?s:.*?)\*/)*+"
 _OPENS_AS_JSON = re.compile(_OPENING + r'(?:[{\[]|".*"\s*\Z)')
+# Stricter, because a string such as "[a-z]+" is far more likely a regex than broken JSON.
+_IS_JSON_TEXT = re.compile("\ufeff*" + _OPENING + r'(?:\{|\[\s*+[{"\]]|"\{|(?:true|false)\s*\Z)')
 _OPENS_AS_GBNF = re.compile(_OPENING + r"[\w.-]++(?:\[[^\]\n]*+\])?\s*+::=")
+_FENCED = re.compile(r"(\s*+)```[\w-]*+ *+\n(.*\n)```", re.DOTALL)
 _LARK_START = re.compile(r"^[ \t]*+[?!]?start(?:\.-?\d+|\[[^\]\n]*+\])?[ \t]*+:", re.MULTILINE)
 
 
@@ -35,7 +38,10 @@ def read_bytes(path: Path) -> bytes:
 
 
 def decode(data: bytes) -> str:
-    """UTF-8, 16 or 32, with or without a byte order mark, and with any system's line ends."""
+    """UTF-8, 16 or 32, with or without a byte order mark, and with any system's line ends.
+
+    A Markdown fence around it all, as it comes from a chat, is dropped. Lines keep their numbers.
+    """
     if len(data) > MAX_BYTES:
         raise too_large()
     encoding = json.detect_encoding(data)
@@ -45,7 +51,9 @@ def decode(data: bytes) -> str:
         line = error.object[: error.start].decode(encoding, "replace").count("\n") + 1
         name = encoding.removesuffix("-sig").upper()
         raise GrammarError(f"line {line} is not valid {name}; save the file as UTF-8") from None
-    return re.sub(r"\r+\n|\r", "\n", text.lstrip("\ufeff")) if "\r" in text else text.lstrip("\ufeff")
+    text = text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    fenced = _FENCED.fullmatch(text.rstrip())
+    return f"{fenced[1]}\n{fenced[2]}" if fenced else text
 
 
 def is_gbnf(text: str) -> bool:
@@ -83,7 +91,7 @@ def document(source: object) -> Any:
         return parse_document(decode(bytes(source)))
     if not isinstance(source, str):
         return source
-    if not (_OPENS_AS_JSON.match(source.lstrip("\ufeff")) or source.strip() in ("true", "false")):
+    if not _IS_JSON_TEXT.match(source):
         raise GrammarError(
             "a plain string must be JSON text; write Regex(pattern) for a regex, Choice(options) for fixed texts, "
             "Ebnf(text) or Lark(text) for a grammar, and Path(name) for a file"

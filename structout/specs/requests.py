@@ -28,8 +28,7 @@ def from_openai(request: object, *, format: str = "hermes", strict: bool = True)
 
     `format` is the model's tool format, as for `Tools`, and `strict` is as for `JsonSchema`.
     """
-    fields = _fields(request, "a request")
-    if isinstance(request, type) or "type" in fields:
+    if isinstance(request, type) or "type" in (fields := _fields(request, "a request")):
         return _response_format(request, "", strict)
     for name in _OTHER_SERVERS_FIELDS:
         if name in fields:
@@ -71,7 +70,7 @@ def _response_format(source: object, at: str, strict: bool) -> JsonSchema | Stru
             _allow_only(fields, ["type", *_SCHEMA_FIELDS], at)
             return JsonSchema(fields["schema"], strict=strict)
         case "structural_tag":
-            return StructuralTag(fields, strict=strict)
+            return StructuralTag(source, strict=strict)
     raise GrammarError('the type must be "text", "json_object", "json_schema" or "structural_tag"', f"{at}/type")
 
 
@@ -126,13 +125,18 @@ def _whitespace(name: str, value: object) -> dict[str, int]:
 
 
 def _holds(members: str, char: str) -> bool:
-    return any(spelling in members for spelling in (r"\s", char, repr(char)[1:-1], rf"\x{ord(char):02x}"))
+    spellings = (r"\s", char, repr(char)[1:-1], rf"\x{ord(char):02x}", rf"\x{ord(char):02X}")
+    return any(spelling in members for spelling in spellings)
 
 
 def _fields(source: object, what: str) -> dict[str, Any]:
     """The fields that are set."""
-    fields = plain_data(document(source))
-    if not isinstance(fields, Mapping):
+    fields = document(source)
+    if declared := getattr(type(fields), "model_fields", None):
+        # Not `model_dump`, which would copy the messages as well, and use up those that are iterators.
+        aliases = {name: field.alias for name, field in declared.items()}
+        fields = {aliases.get(name) or name: value for name, value in fields}
+    elif not isinstance(fields, Mapping):
         if not hasattr(fields, "__dict__"):
             raise GrammarError(f"{what} is an object, not a value of type {type(fields).__name__}")
         fields = {name: value for name, value in vars(fields).items() if not name.startswith("_")}

@@ -1,6 +1,6 @@
 """The spec of a turn in which a model may call tools."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -60,7 +60,7 @@ class Tools:
             "max_whitespace": max_whitespace,
         }
         schemas = _schemas_by_name(tools, call_format(format).markers)
-        mode, names, once = _read_choice(plain_data(choice), list(schemas))
+        mode, names, once = _read_choice(plain_data(choice), schemas.keys())
         if response is not None and mode == "required":
             raise GrammarError("a call is required, so the response schema would never apply; use the choice auto")
         chosen = []
@@ -137,7 +137,7 @@ def _name(name: object) -> str:
     return plain_text("a tool's name", name)
 
 
-def _read_choice(choice: Any, names: list[str]) -> tuple[str, list[str], bool]:
+def _read_choice(choice: Any, names: Collection[str]) -> tuple[str, Collection[str], bool]:
     """The mode, the tools that it applies to, and whether exactly one call is asked for."""
     if isinstance(choice, Mapping) and choice.get("type") == "allowed_tools":
         allowed = choice.get("allowed_tools", choice)
@@ -145,7 +145,7 @@ def _read_choice(choice: Any, names: list[str]) -> tuple[str, list[str], bool]:
             raise GrammarError('a choice of type "allowed_tools" needs a list of "tools"')
         if (choice := allowed.get("mode")) not in ("auto", "required"):
             raise GrammarError('the mode of "allowed_tools" must be "auto" or "required"')
-        names = list(dict.fromkeys(_chosen_name(entry, names) for entry in allowed["tools"]))
+        names = dict.fromkeys(_chosen_name(entry, names) for entry in allowed["tools"])
     if choice not in _MODES:
         return "required", [_chosen_name(choice, names)], True
     if choice == "required" and not names:
@@ -153,7 +153,7 @@ def _read_choice(choice: Any, names: list[str]) -> tuple[str, list[str], bool]:
     return choice, [] if choice == "none" else names, False
 
 
-def _chosen_name(choice: Any, names: list[str]) -> str:
+def _chosen_name(choice: Any, names: Collection[str]) -> str:
     if isinstance(choice, Mapping):
         choice = choice.get("function", choice)
     name = choice.get("name") if isinstance(choice, Mapping) else choice

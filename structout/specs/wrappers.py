@@ -5,15 +5,16 @@ from typing import Any
 
 from structout.errors import GrammarError
 from structout.specs.files import document
-from structout.specs.snapshot import MAX_NESTING, too_deep
+from structout.specs.snapshot import MAX_NESTING, pointer, too_deep
 
 ARGUMENT_KEYS = ("parameters", "inputSchema", "input_schema", "parametersJsonSchema", "parameters_json_schema")
 NO_ARGUMENTS = {"type": "object", "additionalProperties": False}
 
-_SCHEMA_KEYS = ("response_format", "json_schema", "schema", "guided_json", "function", *ARGUMENT_KEYS)
+_SCHEMA_KEYS = ("response_format", "json_schema", "schema", "guided_json", "json", "function", *ARGUMENT_KEYS)
 # These have other uses too, so they wrap only what is an object or a list.
-_OUTER_KEYS = ("text", "format", "output_format", "output_config", "structured_outputs", "json", "tools", "functions")
-_WRAPPER_TYPES = ("json_schema", "json_object", "function")
+_OUTER_KEYS = ("text", "format", "output_format", "output_config", "structured_outputs", "tools", "functions")
+_WRAPPER_TYPES = ("json_schema", "json_object", "function", "custom")
+_OTHER_SPEC_KEYS = ("regex", "choice", "grammar", "structural_tag", "guided_regex", "guided_choice", "guided_grammar")
 _CONSTRAINTS = frozenset(
     """
     $dynamicRef $recursiveRef $ref additionalItems additionalProperties allOf anyOf const contains dependencies
@@ -26,10 +27,25 @@ _CONSTRAINTS = frozenset(
 
 def unwrap(value: Any) -> Any:
     """The schema inside a request, a `response_format` or a tool's definition. A schema is returned as it is."""
+    key = ""
     for _ in range(MAX_NESTING):
-        if (inner := _inside(value)) is value:
+        if isinstance(value, str):
+            value = document(value)
+        elif isinstance(value, (list, tuple)) and value and all(map(_is_wrapper, value)):
+            if len(value) > 1 or not _wrapped_keys(value[0]):
+                raise GrammarError("this is a list of tools, not one schema; pass it to Tools(...)", "")
+            value = value[0]
+        elif is_structural_tag(value):
+            raise GrammarError("this is a structural tag, not a schema; pass it to StructuralTag(...)", "")
+        elif not _is_wrapper(value):
             return value
-        value = inner
+        elif keys := _wrapped_keys(value):
+            key, *others = keys
+            if others:
+                raise GrammarError(f'both "{key}" and "{others[0]}" are set; pass one, or call from_openai(...)', "")
+            value = value[key]
+        else:
+            return _implied_schema(value, key)
     raise too_deep()
 
 
@@ -40,43 +56,36 @@ def is_structural_tag(value: object) -> bool:
     return kind == "structural_tag" or (kind is None and "structures" in value and "triggers" in value)
 
 
-def _inside(value: Any) -> Any:
-    if isinstance(value, str):
-        return document(value)
-    if isinstance(value, (list, tuple)) and value and all(map(_wrapped_keys, value)):
-        if len(value) > 1:
-            raise GrammarError(f"this is a list of {len(value)} tools, not one schema; pass it to Tools(...)", "")
-        return value[0]
+def _is_wrapper(value: Any) -> bool:
+    """Whether it may be one: it is an object, and as a schema it would constrain nothing or be malformed."""
     if not isinstance(value, Mapping):
-        return value
-    if is_structural_tag(value):
-        raise GrammarError("this is a structural tag, not a schema; pass it to StructuralTag(...)", "")
-    kind = value.get("type")
-    if kind == "text" and len(value) == 1:
-        raise GrammarError('a response_format of type "text" holds no schema', "/type")
-    match _wrapped_keys(value):
-        case [key]:
-            return _function(value[key]) if key == "function" else value[key]
-        case [first, second, *_]:
-            raise GrammarError(f'both "{first}" and "{second}" hold a schema; pass one, or call from_openai(...)', "")
-    if kind == "json_object":
+        return False
+    return value.get("type") in _WRAPPER_TYPES or value == {"type": "text"} or _CONSTRAINTS.isdisjoint(value)
+
+
+def _wrapped_keys(wrapper: Mapping[str, Any]) -> list[str]:
+    inner = [key for key in _SCHEMA_KEYS if wrapper.get(key) is not None]
+    return inner + [key for key in _OUTER_KEYS if isinstance(wrapper.get(key), (Mapping, list)) and wrapper[key]]
+
+
+def _implied_schema(value: Mapping[str, Any], key: str) -> Any:
+    """What a wrapper with no schema in it means. It was found under `key`."""
+    kind = key if key in ("function", "json_schema") and "name" in value else value.get("type")
+    for name, member in value.items():
+        if "name" in value and name not in ("$defs", "definitions") and _is_schema(member):
+            raise GrammarError(f'"{name}" holds a schema, which belongs under "schema" or "parameters"', pointer(name))
+        if name in _OTHER_SPEC_KEYS and member is not None:
+            raise GrammarError(f'"{name}" is not part of a JSON Schema; for a request, call from_vllm(...)', "")
+    if kind == "json_object" or value.get("json_object"):
         return {"type": "object"}
     if kind == "function":
         return NO_ARGUMENTS
-    if kind == "json_schema" or ({"name", "strict"} <= value.keys() and _CONSTRAINTS.isdisjoint(value)):
+    if kind == "text":
+        raise GrammarError('a response_format of type "text" holds no schema', "")
+    if kind == "json_schema" or {"name", "strict"} <= value.keys():
         raise GrammarError('this response_format has no "schema"', "")
     return value
 
 
-def _function(definition: Any) -> Any:
-    return definition if _wrapped_keys(definition) or not isinstance(definition, Mapping) else NO_ARGUMENTS
-
-
-def _wrapped_keys(value: Any) -> list[str]:
-    """The keys under which `value` holds a schema, unless it is a schema itself."""
-    if not isinstance(value, Mapping):
-        return []
-    if value.get("type") not in _WRAPPER_TYPES and not _CONSTRAINTS.isdisjoint(value):
-        return []
-    inner = [key for key in _SCHEMA_KEYS if value.get(key) is not None]
-    return inner + [key for key in _OUTER_KEYS if isinstance(value.get(key), (Mapping, list)) and value[key]]
+def _is_schema(value: Any) -> bool:
+    return isinstance(value, Mapping) and not _CONSTRAINTS.isdisjoint(value)

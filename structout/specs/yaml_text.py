@@ -22,6 +22,8 @@ _CONSTANTS = {"": None, "~": None} | {
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]*)|0x[0-9a-fA-F]+|0o[0-7]+")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|(0|[1-9][0-9]*)(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _NOT_FINITE = re.compile(r"[-+]?\.(inf|nan)", re.IGNORECASE)
+# Text that is copied from a web page has these. YAML takes them for letters, which turns a keyword into an unknown one.
+_NO_BREAK_SPACE = re.compile(r"^ *+(?:-|[\w$]++:)?\xa0", re.MULTILINE)
 _STANDARD_TAG = "tag:yaml.org,2002:"
 _TEXT_TAGS = {"!", _STANDARD_TAG + "str"}
 _JSON_TAGS = {None, *_TEXT_TAGS, *(_STANDARD_TAG + name for name in ("null", "bool", "int", "float", "seq", "map"))}
@@ -30,11 +32,19 @@ _MAX_MERGED = 1_000_000
 
 def parse_yaml(text: str) -> Any:
     """An alias shares its anchor's value, so a bomb of them stays small until `snapshot` refuses it."""
+    if pasted := _NO_BREAK_SPACE.search(text):
+        line = text.count("\n", 0, pasted.start()) + 1
+        raise GrammarError(f"not valid YAML at line {line}: a no-break space stands where YAML needs a plain one")
     try:
         return _Builder(yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))).document()
     except yaml.MarkedYAMLError as error:
+        if "nesting depth" in str(error.problem):
+            raise too_deep() from None
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise GrammarError(f"not valid YAML at line {line}: {error.problem}") from None
+        cause = error.problem
+        if re.match(r" *\t", "".join(text.split("\n")[line - 1 : line])):
+            cause = "YAML is indented with spaces, not tabs"
+        raise GrammarError(f"not valid YAML at line {line}: {cause}") from None
     except yaml.YAMLError as error:
         raise GrammarError(f"not valid YAML: {str(error).splitlines()[0]}") from None
     except RecursionError:

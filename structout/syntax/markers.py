@@ -30,6 +30,15 @@ class Markers:
         return sequence(*(Special(self.tokens[piece]) if at % 2 else literal(piece) for at, piece in pieces))
 
 
+def special_names_in(mentions: Iterable[str | int], tokenizer: Tokenizer) -> list[str]:
+    """The names of the special tokens that occur in the strings among `mentions`, or whose ids are among them."""
+    mentioned = set(mentions)
+    text = "\0".join(mention for mention in mentioned if isinstance(mention, str))
+    spend(len(mentioned) + len(tokenizer.special_tokens) * (1 + len(text) // 1000))
+    names = {token: tokenizer.token_bytes(token).decode(errors="replace") for token in sorted(tokenizer.special_tokens)}
+    return [name for token, name in names.items() if token in mentioned or name in text]
+
+
 def text_without(forbidden: Term) -> Term:
     return negate(concat(ANYTHING, forbidden, ANYTHING))
 

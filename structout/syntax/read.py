@@ -10,6 +10,8 @@ from structout.pattern.terms import Term, words
 from structout.schema.form import Unenforced
 from structout.specs import Choice, Ebnf, JsonSchema, Lark, Regex, Spec, StructuralTag, Tools
 from structout.syntax.expr import Expr
+from structout.syntax.gbnf import read_gbnf
+from structout.syntax.lark import read_lark
 from structout.syntax.markers import end_at_stop_tokens
 from structout.syntax.schemas import SchemaReader
 from structout.syntax.tags import read_tag
@@ -45,13 +47,9 @@ def _expression(spec: Spec, tokenizer: Tokenizer, schemas: SchemaReader) -> Expr
             spend(len(spec.options) // 4)
             return words(spec.options)
         case Ebnf():
-            from structout.syntax.gbnf import read_gbnf
-
             return read_gbnf(spec.text)
         case Lark():
-            from structout.syntax.lark import read_lark
-
-            return read_lark(spec.text)
+            return read_lark(spec.text, lambda schema: schemas.read(JsonSchema(schema)))
         case StructuralTag():
             return end_at_stop_tokens(read_tag(spec, tokenizer, schemas), tokenizer.stop_tokens)
         case Tools():

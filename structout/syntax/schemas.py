@@ -1,7 +1,7 @@
 """The JSON Schemas of a spec as expressions."""
 
-
 from structout.errors import GrammarError
+from structout.schema.compile import normalize
 from structout.schema.form import Unenforced
 from structout.specs import JsonSchema
 from structout.syntax.expr import Json
@@ -16,8 +16,6 @@ class SchemaReader:
 
     def read(self, spec: JsonSchema, *, owner: str = "", at: str = "") -> Json:
         """In all that is reported, `owner` goes before the reason and `at` before the pointer."""
-        from structout.schema.compile import normalize
-
         prefix = owner and f"{owner}: "
         try:
             form = normalize(

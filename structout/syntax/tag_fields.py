@@ -8,6 +8,10 @@ from structout.specs.kinds import plain_text
 from structout.specs.snapshot import pointer
 
 _JSON_NAMES = {str: "a string", int: "an integer", bool: "a boolean", list: "a list", dict: "an object"}
+_LAYOUT_FIELDS = {
+    *("format", "structures", "elements", "content", "tags", "rules"),
+    *("value", "begin", "end", "separator", "triggers", "excludes", "token", "trigger_tokens", "exclude_tokens"),
+}
 _REQUIRED: Any = object()
 
 
@@ -55,14 +59,14 @@ class Field:
                 raise GrammarError(f'"{name}" is not a field of this format', self.at + pointer(name))
 
 
-def layout_strings(tag: Any) -> Iterator[str]:
-    """The strings that lay the output out, as opposed to those in its schemas, regexes and grammars."""
+def layout_of(tag: Any) -> Iterator[str | int]:
+    """The strings and token ids that lay the output out, as opposed to those in its schemas, regexes and grammars."""
     pending = [tag]
     while pending:
         match pending.pop():
-            case str(text):
-                yield text
+            case str(leaf) | int(leaf):
+                yield leaf
             case list(items):
                 pending += items
             case dict(fields):
-                pending += [fields[name] for name in fields.keys() - {"json_schema", "schema", "pattern", "grammar"}]
+                pending += [value for name, value in fields.items() if name in _LAYOUT_FIELDS]

@@ -24,9 +24,11 @@ from structout.pattern.terms import (
 )
 from structout.specs import JsonSchema, StructuralTag
 from structout.syntax.expr import Expr, alternatives, loop, sequence
-from structout.syntax.markers import Markers, one_of, text_without
+from structout.syntax.gbnf import read_gbnf
+from structout.syntax.lark import read_lark
+from structout.syntax.markers import Markers, one_of, special_names_in, text_without
 from structout.syntax.schemas import SchemaReader
-from structout.syntax.tag_fields import Field, layout_strings
+from structout.syntax.tag_fields import Field, layout_of
 from structout.tokenizer import Tokenizer
 
 _BOUNDS = {"optional": (0, 1), "star": (0, None), "plus": (1, None)}
@@ -50,14 +52,10 @@ class _TagReader:
 
     def __init__(self, spec: StructuralTag, tokenizer: Tokenizer, schemas: SchemaReader) -> None:
         self._spec = spec
-        self._tokenizer = tokenizer
         self._schemas = schemas
         self._root = Field(spec.tag)
         self._levels_left = current_meter().limits.depth
-        layout = "\0".join(layout_strings(self._root.value))
-        spend(len(tokenizer.special_tokens) * (1 + len(layout) // 1000))
-        names = (tokenizer.token_bytes(token).decode(errors="replace") for token in tokenizer.special_tokens)
-        self._markers = Markers([name for name in names if name in layout], tokenizer)
+        self._markers = Markers(special_names_in(layout_of(self._root.value), tokenizer), tokenizer)
 
     def read(self) -> Expr:
         root = self._root
@@ -149,14 +147,13 @@ class _TagReader:
         return term
 
     def _grammar(self, node: Field) -> Expr:
-        from structout.syntax.gbnf import read_gbnf
-        from structout.syntax.lark import read_lark
-
         text = node.get("grammar").text()
         if (syntax := node.get("syntax", "ebnf")).of(str) not in ("ebnf", "lark"):
             raise syntax.error('expected "ebnf" or "lark"')
         with _inside(node.get("grammar")):
-            return read_gbnf(text) if syntax.value == "ebnf" else read_lark(text)
+            if syntax.value == "ebnf":
+                return read_gbnf(text)
+            return read_lark(text, lambda schema: self._schema(Field(schema), False, self._spec.max_whitespace))
 
     def _any_text(self, node: Field, kind: str, ends: tuple[str, ...]) -> Expr:
         if (budget := node.get("max_tokens", None)).value is not None:
@@ -270,13 +267,15 @@ class _TagReader:
         return name
 
     def _token(self, field: Field) -> str:
-        token = self._tokenizer.special_token(field.value) if type(field.of(int, str)) is str else field.value
-        if token not in self._tokenizer.special_tokens:
-            raise field.error(
-                f"{field.value!r} is not a special token of this vocabulary, and other tokens could spell its text; "
-                "write it as a string, in the format over text"
-            )
-        return self._tokenizer.token_bytes(token).decode(errors="replace")
+        given = field.of(int, str)
+        spend(len(self._markers.tokens))
+        for name, token in self._markers.tokens.items():
+            if given in (name, token):
+                return name
+        raise field.error(
+            f"{given!r} is not a special token of this vocabulary, and other tokens could spell its text; "
+            "write it as a string, in the format over text"
+        )
 
 
 def _ending(text: str) -> Term:

@@ -1,0 +1,154 @@
+import json
+from dataclasses import dataclass
+
+import pydantic
+import pytest
+
+from structout.errors import GrammarError
+from structout.specs import Choice, Ebnf, JsonSchema, Lark, Regex, StructuralTag, Tools, from_openai, from_vllm
+
+SCHEMA = {"type": "object", "properties": {"a": {"type": "integer"}}}
+FORMAT = {"type": "json_schema", "json_schema": {"name": "n", "description": "d", "strict": False, "schema": SCHEMA}}
+TOOLS = [{"type": "function", "function": {"name": name, "parameters": SCHEMA}} for name in "fg"]
+TAG = {"type": "structural_tag", "format": {"type": "any_text"}}
+
+
+@pytest.mark.parametrize(
+    ("body", "spec"),
+    [
+        ({"model": "m", "messages": []}, None),
+        ({"response_format": None, "tools": [], "tool_choice": "none", "parallel_tool_calls": True}, None),
+        ({"response_format": {"type": "text"}}, None),
+        ({"response_format": {"type": "json_object"}}, JsonSchema({"type": "object"})),
+        ({"response_format": FORMAT}, JsonSchema(SCHEMA)),
+        (FORMAT, JsonSchema(SCHEMA)),
+        ({"text": {"format": {"type": "json_schema", "name": "n", "schema": SCHEMA}}}, JsonSchema(SCHEMA)),
+        ({"response_format": TAG}, StructuralTag(TAG)),
+        ({"tools": TOOLS}, Tools(TOOLS)),
+        ({"tools": TOOLS, "tool_choice": "none"}, Tools(TOOLS, choice="none")),
+        ({"tools": TOOLS, "parallel_tool_calls": False}, Tools(TOOLS, parallel=False)),
+        ({"tools": TOOLS, "tool_choice": {"type": "function", "function": {"name": "g"}}}, Tools(TOOLS, choice="g")),
+        ({"tools": TOOLS, "response_format": FORMAT}, Tools(TOOLS, response=SCHEMA)),
+        ({"functions": [TOOLS[0]["function"]], "function_call": {"name": "f"}}, Tools(TOOLS, choice="f")),
+    ],
+)
+def test_openai(body, spec):
+    assert from_openai(body) == from_openai(json.dumps(body).encode()) == spec
+
+
+def test_openai_with_the_servers_options():
+    spec = from_openai({"tools": TOOLS, "response_format": FORMAT}, format="llama", strict=False)
+    assert spec == Tools(TOOLS, format="llama", response=SCHEMA, strict=False)
+
+
+def test_openai_as_a_servers_own_objects():
+    class Named(pydantic.BaseModel):
+        name: str
+        strict: bool | None = None
+        json_schema: dict = pydantic.Field(alias="schema")
+
+    class Format(pydantic.BaseModel):
+        type: str
+        json_schema: Named
+
+    class Request(pydantic.BaseModel):
+        response_format: Format
+        tools: list | None = None
+
+    schema = {"const": None}
+    request = Request(response_format={"type": "json_schema", "json_schema": {"name": "n", "schema": schema}})
+    assert from_openai(request) == JsonSchema(schema)
+    assert from_openai({"response_format": Request}) == JsonSchema(Request)
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ({"response_format": {"type": "xml"}}, "at /response_format/type"),
+        ({"response_format": {"type": "text", "json_schema": {}}}, "ignored .at /response_format/json_schema"),
+        ({"response_format": {"type": "json_object", "json_schema": {}}}, "ignored"),
+        ({"response_format": {"type": "json_schema", "json_schema": SCHEMA}}, 'under "schema"'),
+        ({"response_format": {"type": "json_schema", "json_schema": {"schema": {}, "required": []}}}, "required"),
+        ({"response_format": FORMAT, "text": {"format": {"type": "text"}}}, "only one can apply"),
+        ({"guided_json": SCHEMA}, "from_vllm"),
+        ({"tool_choice": "required"}, "no tools"),
+        ({"tools": TOOLS, "tool_choice": "any"}, "no tool has that name"),
+        ({"tools": TOOLS, "tool_choice": "required", "response_format": FORMAT}, "never apply"),
+        ({"tools": TOOLS, "response_format": TAG}, "tools would be ignored"),
+        ({"tools": TOOLS, "parallel_tool_calls": "false"}, "parallel_tool_calls"),
+        ({"tools": [{"type": "web_search"}]}, "web_search"),
+        ([], "is an object"),
+    ],
+)
+def test_openai_fields_that_cannot_apply_are_errors(body, message):
+    with pytest.raises(GrammarError, match=message):
+        from_openai(body)
+
+
+@pytest.mark.parametrize(
+    ("fields", "spec"),
+    [
+        (None, None),
+        ({"json": None, "json_object": False, "disable_any_whitespace": False}, None),
+        ({"json": SCHEMA}, JsonSchema(SCHEMA)),
+        ({"json": json.dumps(SCHEMA)}, JsonSchema(SCHEMA)),
+        ({"json": {}}, JsonSchema({})),
+        ({"json_object": True}, JsonSchema({"type": "object"})),
+        ({"regex": "a+"}, Regex("a+")),
+        ({"choice": ["a", "b"]}, Choice(["a", "b"])),
+        ({"structural_tag": json.dumps(TAG), "disable_any_whitespace": True}, StructuralTag(TAG, max_whitespace=0)),
+        ({"json": SCHEMA, "disable_additional_properties": True}, JsonSchema(SCHEMA, closed=True)),
+        ({"json": SCHEMA, "whitespace_pattern": ""}, JsonSchema(SCHEMA, max_whitespace=0)),
+        ({"json": SCHEMA, "whitespace_pattern": r"\s*"}, JsonSchema(SCHEMA)),
+        ({"json": SCHEMA, "whitespace_pattern": r"[ \t\r\n]?"}, JsonSchema(SCHEMA, max_whitespace=1)),
+        ({"json": SCHEMA, "whitespace_pattern": r"[\x20\x0A\x0D\x09]{0,4}"}, JsonSchema(SCHEMA, max_whitespace=4)),
+    ],
+)
+def test_vllm(fields, spec):
+    assert from_vllm(fields) == spec
+
+
+def test_vllm_as_its_own_object():
+    @dataclass
+    class Params:
+        json: dict | None = None
+        regex: str | None = None
+        disable_fallback: bool = False
+        _backend: str = "xgrammar"
+
+    assert from_vllm(Params(regex="a")) == Regex("a")
+
+
+@pytest.mark.parametrize(
+    ("text", "kind"),
+    [
+        ('root ::= "a"', Ebnf),
+        ('\n  # start: x\n  my-rule::="start:"\n  root ::= my-rule', Ebnf),
+        ('root\n  ::= "a"', Ebnf),
+        ('start: "::="', Lark),
+        ('// root ::= "a"\n?start: /a ::= b/', Lark),
+        ("%import common.INT\nstart: INT", Lark),
+    ],
+)
+def test_vllm_tells_gbnf_from_lark(text, kind):
+    assert from_vllm({"grammar": text}) == kind(text)
+
+
+@pytest.mark.parametrize(
+    ("fields", "pointer"),
+    [
+        ({"json": SCHEMA, "regex": "a"}, "/regex"),
+        ({"jsno": SCHEMA}, "/jsno"),
+        ({"regex": "a", "disable_any_whitespace": True}, "/disable_any_whitespace"),
+        ({"whitespace_pattern": ""}, "/whitespace_pattern"),
+        ({"json": SCHEMA, "whitespace_pattern": "[ ]?"}, "/whitespace_pattern"),
+        ({"json": SCHEMA, "whitespace_pattern": r"[^\s]*"}, "/whitespace_pattern"),
+        ({"json": SCHEMA, "whitespace_pattern": r"\s*", "disable_any_whitespace": True}, "/whitespace_pattern"),
+        ({"json_object": True, "disable_additional_properties": True}, "/disable_additional_properties"),
+        ({"json": SCHEMA, "disable_fallback": True}, "/disable_fallback"),
+    ],
+)
+def test_vllm_fields_that_cannot_apply_are_errors(fields, pointer):
+    with pytest.raises(GrammarError) as raised:
+        from_vllm(fields)
+    assert raised.value.pointer == pointer

@@ -11,7 +11,7 @@ from functools import lru_cache
 from itertools import count
 from typing import NamedTuple
 
-from structout.backends.printer import ANY_NUMBER, Marks, Printer
+from structout.backends.printer import ANY_NUMBER, Marks, Printer, binding_lengths
 from structout.backends.regexes import TooLarge
 from structout.backends.spelling import escapes, is_verbatim, raw, spelled
 from structout.limits import spend
@@ -94,8 +94,7 @@ class EbnfPrinter(Printer):
 @lru_cache(256)
 def _automaton(shape: String, quoted: bool, needless: bool) -> _Automaton | None:
     """A quoted one includes the closing quote. None if it is too large."""
-    term, low, high = shape.term, shape.min_length, shape.max_length
-    low, high = low * (low > term.min_length), None if high is None or high >= term.max_length else high
+    term, (low, high) = shape.term, binding_lengths(shape)
     end = _QUOTE if quoted else '""'
     prefix = f"s{next(_serials)}-"
     if isinstance(term, Words) and not low and high is None:

@@ -14,7 +14,7 @@ from itertools import count
 from typing import NamedTuple
 
 from structout.backends.greed import lexemes_to_split
-from structout.backends.printer import Marks, Printer
+from structout.backends.printer import Marks, Printer, binding_lengths
 from structout.backends.regexes import MAX_COUNT, TooLarge, per_term, quantifier, regex, spelled_regex, spelled_text
 from structout.backends.spelling import is_verbatim, spelled
 from structout.errors import GrammarError
@@ -194,10 +194,10 @@ class LarkPrinter(Printer):
         return self._use(_define(f"{allowed.name}&~{names.name}", allowed, names))
 
     def _string(self, shape: String, free_char: _Terminal) -> _Terminal:
-        term, low, high = shape.term, shape.min_length, shape.max_length
+        term, (low, high) = shape.term, binding_lengths(shape)
         if term is ANYTHING:
             return _counted(free_char, low, high)
-        if low <= term.min_length and (high is None or term.max_length <= high):
+        if not low and high is None:
             return _quoted(term)
         uses = _quoted(term), _counted(_spelled(ANY_CHAR), low, high)
         return _define(f"{uses[0].name}&{uses[1].name}", *uses)

@@ -39,6 +39,12 @@ class _Run(NamedTuple):
     required: bool
 
 
+def binding_lengths(shape: String) -> tuple[int, int | None]:
+    """The bounds on a string's length, less those that its term keeps anyway."""
+    term, low, high = shape.term, shape.min_length, shape.max_length
+    return low if low > term.min_length else 0, high if high is not None and high < term.max_length else None
+
+
 class Printer(ABC):
     """Prints one grammar. Where it prints a wider language than it was given, it clears `exact`."""
 
@@ -153,7 +159,7 @@ class Printer(ABC):
                 self.exact = False
                 return self.string(FREE_STRING)
         if isinstance(shape, Number):
-            self.exact &= shape.regular
+            self.exact &= bool(shape.regular)
             return self._term_or(shape.term, ANY_NUMBER)
         if isinstance(shape, Keyword):
             return self.literal(shape.text)
@@ -175,7 +181,7 @@ class Printer(ABC):
             high, self.exact = None, False
         return f"({text}){quantifier(low, high)}"
 
-    def _list(self, text: str, low: int, high: int | None, marks: Marks) -> str:
+    def listed(self, text: str, low: int, high: int | None, marks: Marks) -> str:
         """From `low` to `high` of `text`, and at least one."""
         return f"{text} {self._repeated(f'{marks.comma} {text}', max(low - 1, 0), high and high - 1)}"
 
@@ -192,7 +198,7 @@ class Printer(ABC):
         places = [self._place(items, marks) for items in shape.prefix[: shape.max_items]]
         room = None if shape.max_items is None else shape.max_items - len(places)
         if shape.rest and room != 0:
-            places.append(self._list(self._place(shape.rest, marks), shape.min_items - len(places), room, marks))
+            places.append(self.listed(self._place(shape.rest, marks), shape.min_items - len(places), room, marks))
         inside = places.pop() if places else ""
         for index, place in reversed(list(enumerate(places, 1))):
             rest = f"{marks.comma} {inside}"
@@ -204,6 +210,11 @@ class Printer(ABC):
         return options[0] if len(options) == 1 else self.define("|".join(options))
 
     def object(self, shape: Object, marks: Marks) -> str:
+        may_be_empty = not shape.min_properties and not any(member.required for member in shape.properties)
+        return self._enclosed(marks.open_object, self.members(shape, marks), marks.close_object, "}", may_be_empty)
+
+    def members(self, shape: Object, marks: Marks) -> str:
+        """The inside of an object that is not empty."""
         runs = [
             _Run(f"{self._name(name)} {marks.colon} {self.node(node, marks)}", required)
             for name, node, required in shape.properties
@@ -222,34 +233,35 @@ class Printer(ABC):
         if high is not None and high <= needed:
             runs, extra = [run for run in runs if run.required], ""
 
-        if high == 1 or (not shape.ordered and len(runs) + bool(extra) > 1 and runs):
+        if high == 1 or (runs and len(runs) + bool(extra) > 1 and not shape.ordered):
             self.exact &= high == 1
             options = "|".join([run.text for run in runs] + [extra] * bool(extra))
-            inside = self._list(self.define(options), 1, 1 if high == 1 else None, marks)
+            return options and self.listed(self.define(options), 1, 1 if high == 1 else None, marks)
+        if needed == len(runs):  # only the extras vary in number
+            fewest, most = low - needed, None if high is None else high - needed
         else:
-            if needed == len(runs):  # only the extras vary in number
-                fewest, most = low - needed, None if high is None else high - needed
-            else:
-                fewest, most = 0, None
-                self.exact &= low <= max(needed, 1) and (high is None or (not extra and high >= len(runs)))
-            if extra:
-                runs.append(_Run(self._list(extra, fewest, most, marks), fewest > 0))
-            inside = self._members(runs, marks.comma).text if runs else ""
-        return self._enclosed(marks.open_object, inside, marks.close_object, "}", not low)
+            fewest, most = 0, None
+            self.exact &= low <= max(needed, 1) and (high is None or (not extra and high >= len(runs)))
+        if extra:
+            runs.append(_Run(self.listed(extra, fewest, most, marks), fewest > 0))
+        return self._in_order(runs, marks.comma).text if runs else ""
 
-    def _members(self, runs: Many[_Run], comma: str) -> _Run:
+    def _in_order(self, runs: Many[_Run], comma: str) -> _Run:
         """Halving keeps the text linear in size and its nesting shallow."""
         if len(runs) == 1:
             return runs[0]
-        left, right = self._members(runs[: len(runs) // 2], comma), self._members(runs[len(runs) // 2 :], comma)
+        left, right = self._in_order(runs[: len(runs) // 2], comma), self._in_order(runs[len(runs) // 2 :], comma)
         if right.required:
             return _Run(
                 f"{left.text} {comma} {right.text}" if left.required else f"({left.text} {comma})? {right.text}", True
             )
         if left.required:
             return _Run(f"{left.text}({comma} {right.text})?", True)
-        later = self.define(right.text)
-        return _Run(f"({left.text}({comma} {later})?|{later})", False)
+        return _Run(self.either_or_both(left.text, right.text, comma), False)
+
+    def either_or_both(self, left: str, right: str, comma: str) -> str:
+        right = self.define(right)
+        return f"({left}({comma} {right})?|{right})"
 
     def _name(self, name: str) -> str:
         try:

@@ -78,7 +78,7 @@ class _ByteEncoder:
         self._ids = {piece: token for token, piece in enumerate(pieces) if token not in special}
         self._merges = None
         if recipe.merges is not None:
-            lines = zlib.decompress(recipe.merges).decode(errors="replace").split("\n")
+            lines = zlib.decompress(recipe.merges).split(b"\n")
             self._merges = dict(zip(reversed(lines), range(len(lines), 0, -1), strict=True))  # the first of equals wins
         self._whole_words = recipe.whole_words
         self._added = WholeTokens(pieces, set(recipe.added) - special)
@@ -117,7 +117,7 @@ class _ByteEncoder:
     def _rank(self, left: bytes, right: bytes) -> int | None:
         if self._merges is None:
             return self._ids.get(left + right)
-        return self._merges.get(f"{to_alphabet(left)} {to_alphabet(right)}")
+        return self._merges.get(f"{to_alphabet(left)} {to_alphabet(right)}".encode())
 
 
 @dataclass(frozen=True)

@@ -56,18 +56,13 @@ class Tokenizer:
             if not 0 <= token < len(pieces):
                 raise TokenizerError(f"special or stop token {token} is outside a vocabulary of {len(pieces)} tokens")
         recipe = recipe or FewestTokens()
-        digest = xxhash.xxh3_128(
-            repr((len(pieces), sorted(special), sorted(stops), drops_leading_space, recipe)).encode()
-        )
-        digest.update(array("I", map(len, pieces)).tobytes())
-        digest.update(b"".join(pieces))
         vars(self).update(
             vocab_size=len(pieces),
             stop_tokens=stops,
             special_tokens=special,
             pieces=pieces,
             drops_leading_space=drops_leading_space,
-            fingerprint=digest.hexdigest(),
+            fingerprint=_digest(pieces, sorted(special), sorted(stops), drops_leading_space, *vars(recipe).values()),
             _recipe=recipe,
             _names={pieces[token]: token for token in sorted(special, reverse=True)},
             _built={},
@@ -175,6 +170,14 @@ def _restore(fingerprint: str, content: bytes) -> Tokenizer:
         tokenizer = canonical(Tokenizer(**pickle.loads(content)))
         _received.append(tokenizer)
     return tokenizer
+
+
+def _digest(pieces: Pieces, *values: object) -> str:
+    digest = xxhash.xxh3_128()
+    for value in array("I", map(len, pieces)).tobytes(), b"".join(pieces), *values:
+        data = value if isinstance(value, bytes) else repr(value).encode()
+        digest.update(len(data).to_bytes(8) + data)
+    return digest.hexdigest()
 
 
 def _utf8(text: str) -> bytes:

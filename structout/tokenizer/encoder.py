@@ -20,7 +20,7 @@ class Encoder(Protocol):
 
 
 class Recipe(Protocol):
-    """A frozen value that can build an encoder. It is what gets pickled, and its `repr` is what gets hashed."""
+    """A frozen value that can build an encoder. It is pickled with the table, and its fields are hashed."""
 
     def build(self, pieces: Pieces, special: frozenset[int]) -> Encoder: ...
 

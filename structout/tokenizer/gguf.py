@@ -29,7 +29,7 @@ def has_vocabulary(header: Header) -> bool:
 
 def from_gguf(header: Header) -> Tokenizer:
     family = header.get("tokenizer.ggml.model", str)
-    names = _strings(header, "tokens")
+    names = [name.decode("utf-8", "surrogateescape") for name in _strings(header, "tokens")]
     if not names:
         raise TokenizerError(f"the GGUF file has no tokenizer (no tokenizer.ggml.tokens); {_ADVICE}")
     if family not in _FAMILIES:
@@ -39,7 +39,7 @@ def from_gguf(header: Header) -> Tokenizer:
 
     # Some files of the gpt2 model spell their tokens as SentencePiece does, and say so only through an unknown name.
     byte_level = family == "gpt2" and ("Ġ" in names or "▁" not in names) and Kind.BYTE not in kinds
-    pieces = list(map(_byte_level_piece, names, kinds)) if byte_level else vocabulary.pieces()
+    pieces = _byte_level_pieces(vocabulary) if byte_level else vocabulary.pieces()
     stops = _stops(header, pieces, kinds)
     # llama.cpp matches `</s>` whole even where it is only an HTML tag.
     added = (*of_kind(kinds, Kind.ADDED), *([names.index("</s>")] if family == "gpt2" and "</s>" in names else []))
@@ -54,7 +54,7 @@ def from_gguf(header: Header) -> Tokenizer:
         recipe = vocabulary.unigram(charsmap, prefix=prefix, squeeze=squeeze)
     else:
         recipe = ScoredBpe(
-            array("f", _scores_from_merges(header, names) if family == "gemma4" else vocabulary.scores).tobytes(),
+            array("f", _scores_from_merges(header) if family == "gemma4" else vocabulary.scores).tobytes(),
             byte_tokens=of_kind(kinds, Kind.BYTE),
             unknown=vocabulary.unknown(),
             prefix_space="always" if prefix else "never",
@@ -86,14 +86,17 @@ def _byte_recipe(header: Header, added: tuple[int, ...], byte_level: bool) -> Re
             f"cannot encode: the GGUF file's pre-tokenizer {name!r} is unknown, so the ids might not be the model's "
             f"own. Masks and decoding are unaffected. To encode, {_ADVICE}"
         )
-    merges = "\n".join(_strings(header, "merges")).encode(errors="surrogateescape")
+    merges = b"\n".join(_strings(header, "merges"))
     return ByteBpe(WORD_PATTERNS[name], zlib.compress(merges, 1) if merges else None, name in WHOLE_WORDS, added)
 
 
-def _byte_level_piece(name: str, kind: int) -> bytes:
-    if kind in (Kind.CONTROL, Kind.UNKNOWN, Kind.ADDED):
-        return name.encode(errors="surrogateescape")
-    return b"" if kind == Kind.UNUSED else from_alphabet(name)
+def _byte_level_pieces(vocabulary: Vocabulary) -> list[bytes]:
+    pieces = list(map(from_alphabet, vocabulary.names))
+    for token in of_kind(vocabulary.kinds, Kind.CONTROL, Kind.UNKNOWN, Kind.ADDED):
+        pieces[token] = vocabulary.names[token].encode(errors="surrogateescape")
+    for token in of_kind(vocabulary.kinds, Kind.UNUSED):
+        pieces[token] = b""
+    return pieces
 
 
 def _likely_kind(name: str, family: str) -> Kind:
@@ -105,11 +108,11 @@ def _likely_kind(name: str, family: str) -> Kind:
     return Kind.NORMAL
 
 
-def _scores_from_merges(header: Header, names: Sequence[str]) -> list[float]:
+def _scores_from_merges(header: Header) -> list[float]:
     """These merges were derived from SentencePiece's scores, in order, so the order gives the scores back."""
     merges = _strings(header, "merges")
-    first = {merges[rank].replace(" ", "", 1): rank for rank in reversed(range(len(merges)))}
-    return [-first.get(name, len(merges)) for name in names]
+    first = {merges[rank].replace(b" ", b"", 1): rank for rank in reversed(range(len(merges)))}
+    return [-first.get(name, len(merges)) for name in _strings(header, "tokens")]
 
 
 def _space_eaters(header: Header, vocabulary: Vocabulary) -> tuple[int, ...]:
@@ -120,9 +123,9 @@ def _space_eaters(header: Header, vocabulary: Vocabulary) -> tuple[int, ...]:
     return tuple(token for token in markers if vocabulary.names[token] not in ("<unk>", "<s>", "<|endoftext|>"))
 
 
-def _strings(header: Header, key: str) -> list[str]:
-    strings: list[str] = header.get(f"tokenizer.ggml.{key}", list, [])
-    if strings and not isinstance(strings[0], str):
+def _strings(header: Header, key: str) -> list[bytes]:
+    strings: list[bytes] = header.get(f"tokenizer.ggml.{key}", list, [])
+    if strings and not isinstance(strings[0], bytes):
         raise TokenizerError(f"tokenizer.ggml.{key} must be an array of strings")
     return strings
 

@@ -1,6 +1,6 @@
 """The header of a GGUF file, read with every size checked.
 
-`gguf.GGUFReader` makes a numpy view of each string, and so takes some fifty times as long on a large vocabulary.
+`gguf.GGUFReader` makes a numpy view of each string, and so takes many seconds over a large vocabulary.
 """
 
 import re
@@ -28,7 +28,7 @@ _MAX_DEPTH = 4
 @dataclass(frozen=True)
 class Header:
     metadata: Mapping[str, Any]
-    """Arrays of numbers are `array`s. In strings, bytes that are not UTF-8 are kept as `surrogateescape` keeps them."""
+    """An array of numbers is an `array`, and an array of strings is a list of `bytes`."""
     has_tensors: bool
 
     def get(self, key: str, kind: type, default: Any = None) -> Any:
@@ -96,19 +96,16 @@ class _Reader:
         self.order: Any = "little"
 
     def take(self, count: int) -> bytes:
+        if self.at + count > self._end or len(data := self._read(count)) < count:
+            raise self._cut_short(count, self.at)
         self.at += count
-        if self.at > self._end or len(data := self._read(count)) < count:
-            raise TokenizerError(
-                f"the GGUF file is truncated or corrupt: its header asks for {count:,} bytes at offset "
-                f"{self.at - count:,}, in a file of {self._size:,} bytes"
-            )
         return data
 
     def integer(self, width: int) -> int:
         return int.from_bytes(self.take(width), self.order)
 
     def string(self) -> str:
-        return self.take(int.from_bytes(self.take(8), self.order)).decode("utf-8", "surrogateescape")
+        return self.take(self.integer(8)).decode(errors="replace")
 
     def count(self, what: str, *, each: int, most: int) -> int:
         """A count of things that take at least `each` bytes."""
@@ -131,12 +128,32 @@ class _Reader:
         if kind == _STRING:
             count = self.count("strings", each=8, most=self._strings_left)
             self._strings_left -= count
-            return [self.string() for _ in range(count)]
+            return self._strings(count)
         if kind == _ARRAY:
             count = self.count("nested arrays", each=12, most=self._arrays_left if depth < _MAX_DEPTH else 0)
             self._arrays_left -= count
             return [self.value(_ARRAY, depth + 1) for _ in range(count)]
         return self._numbers(kind, self.count("numbers", each=1, most=_MAX_BYTES))
+
+    def _strings(self, count: int) -> list[bytes]:
+        # `take` is written out, because this loop is most of the time that a header costs.
+        read, length_of = self._read, struct.Struct("<Q" if self.order == "little" else ">Q").unpack
+        at, end = self.at, self._end
+        strings = []
+        for _ in range(count):
+            length = length_of(read(8))[0] if at + 8 <= end else 0
+            if at + 8 + length > end:
+                raise self._cut_short(8 + length, at)
+            at += 8 + length
+            strings.append(read(length))
+        self.at = at
+        return strings
+
+    def _cut_short(self, count: int, at: int) -> TokenizerError:
+        return TokenizerError(
+            f"the GGUF file is truncated or corrupt: its header asks for {count:,} bytes at offset {at:,}, "
+            f"in a file of {self._size:,} bytes"
+        )
 
     def _numbers(self, kind: int, count: int) -> "array[Any]":
         if kind not in _NUMBERS:

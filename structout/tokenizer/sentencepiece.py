@@ -5,6 +5,7 @@ from array import array
 from base64 import b64encode
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
+from itertools import compress, count
 from typing import Any, NamedTuple
 
 from structout.errors import TokenizerError
@@ -30,7 +31,7 @@ class Kind(IntEnum):
 
 
 def of_kind(kinds: Sequence[int], *wanted: Kind) -> tuple[int, ...]:
-    return tuple(token for token, kind in enumerate(kinds) if kind in wanted)
+    return tuple(compress(count(), map(set(wanted).__contains__, kinds)))
 
 
 class Vocabulary(NamedTuple):
@@ -147,8 +148,8 @@ def _fields(message: bytes) -> Iterator[tuple[int, Any]]:
 
 def _varint(data: bytes, at: int) -> tuple[int, int]:
     value = 0
-    for count, byte in enumerate(data[at : at + 10]):
-        value |= (byte & 0x7F) << 7 * count
+    for place, byte in enumerate(data[at : at + 10]):
+        value |= (byte & 0x7F) << 7 * place
         if byte < 0x80:
-            return value, at + count + 1
+            return value, at + place + 1
     raise TokenizerError("the SentencePiece model is cut short")

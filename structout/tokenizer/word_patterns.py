@@ -30,7 +30,7 @@ _FAMILIES = {
     "qwen35": (_gpt4(_DIGIT, letters=r"\p{L}\p{M}"),),
     "tekken pixtral": (_by_case(_DIGIT, suffix=""),),
     "gpt-4o llama4 minimax-m2": (_by_case(_THREE_DIGITS, suffix=f"(?:{_CONTRACTION})?"),),
-    "deepseek-coder": (r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", r"[\u0800-\u9fa5\uac00-\ud7ff]+", _DIGIT),
+    "deepseek-coder": (r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", r"(?:(?!\s)[\u0800-\u9fa5\uac00-\ud7ff])+", _DIGIT),
     "deepseek-v3 hunyuan-dense": (
         _THREE_DIGITS,
         r"[\u4e00-\u9fa5\u3040-\u30ff]+",

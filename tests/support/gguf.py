@@ -5,9 +5,17 @@ from functools import cache
 from pathlib import Path
 
 import gguf
-from huggingface_hub import hf_hub_download
 
-from tests.support.tokenizers import SMOLLM, cached_file, llama3_encoding, llama_ranks, mistral_file, tekken
+from tests.support.tokenizers import (
+    GPT2,
+    SMOLLM,
+    cached_file,
+    hub_file,
+    llama3_encoding,
+    llama_ranks,
+    mistral_file,
+    tekken,
+)
 
 NORMAL, UNKNOWN, CONTROL, ADDED, UNUSED, BYTE = range(1, 7)
 _ALPHABET = gguf.vocab.bytes_to_unicode()
@@ -63,7 +71,7 @@ def smollm_vocabulary():
 
 
 def _gpt2_vocabulary():
-    return _hub_vocabulary("openai-community/gpt2") | {"pre": "gpt-2", "bos_token_id": 50256, "eos_token_id": 50256}
+    return _hub_vocabulary(GPT2) | {"pre": "gpt-2", "bos_token_id": 50256, "eos_token_id": 50256}
 
 
 def _llama3_vocabulary():
@@ -112,7 +120,7 @@ _VOCABULARIES = {
 
 
 def _hub_json(repo, name):
-    return json.loads(Path(hf_hub_download(repo, name)).read_bytes())
+    return json.loads(hub_file(repo, name).read_bytes())
 
 
 def _hub_vocabulary(repo):
@@ -164,7 +172,7 @@ def _add_smollm(writer):
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
     writer.add_chat_template(_hub_json(SMOLLM, "tokenizer_config.json")["chat_template"])
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, 30)
-    for name, tensor in load_file(hf_hub_download(SMOLLM, "model.safetensors")).items():
+    for name, tensor in load_file(hub_file(SMOLLM, "model.safetensors")).items():
         if name.endswith(("q_proj.weight", "k_proj.weight")):  # llama.cpp rotates neighbours, transformers halves
             tensor = tensor.reshape(-1, 2, 32, 576).transpose(1, 2).reshape(tensor.shape)
         tensor = tensor.half() if tensor.ndim == 2 else tensor.float()

@@ -2,6 +2,7 @@
 
 import base64
 import os
+import random
 import subprocess
 import sys
 import tempfile
@@ -12,6 +13,8 @@ from pathlib import Path
 from structout.tokenizer import load_tokenizer
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GPT2 = "openai-community/gpt2"
+T5 = "google-t5/t5-small"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "structout-tests"
 
 _LLAMA3_PATTERN = (
@@ -22,6 +25,49 @@ _LLAMA3_SPECIALS = (
     "begin_of_text end_of_text reserved_special_token_0 reserved_special_token_1 finetune_right_pad_id step_id "
     "start_header_id end_header_id eom_id eot_id python_tag image"
 )
+
+
+_SCRAPS = [
+    *("Hello", " world", " the", "camelCaseHTML", "I'm", " don't", "'LL", "'ſ", " 123", "4567890", "½²٣"),
+    *(
+        " ",
+        " ",
+        "  ",
+        "   ",
+        "\n",
+        "\n\n",
+        "\r\n",
+        "\t",
+        "\u00a0",
+        "\u2003",
+        "\u3000",
+        "\x85",
+        "\x01",
+        "\x7f",
+        "\ufeff",
+    ),
+    *(
+        " việc",
+        "éÉcole",
+        "aÀB",
+        "Привет МИР",
+        "мирМир",
+        "你好，世界。",
+        "こんにちは",
+        "한국어",
+        "مرحبا",
+        "😀",
+        "👩‍👩‍👧",
+        "\ufffd",
+    ),
+    *('{"a": [1, 2.5e3]}', "$+=^~|`", "€©", "http://a.b/c//\n", "...", "!?"),
+]
+MARKS = ("e\u0301", "नमस्ते दुनिया", "สวัสดี")
+
+
+def mixed_text(seed, scraps, extra=MARKS):
+    """Scripts, digits, spaces and punctuation in every order: the places where encoders disagree."""
+    return "".join(random.Random(seed).choices([*_SCRAPS, *extra], k=scraps))
 
 
 @cache
@@ -56,6 +102,40 @@ def llama3_encoding():
     names = [*_LLAMA3_SPECIALS.split(), *(f"reserved_special_token_{n}" for n in range(2, 246))]
     special = {f"<|{name}|>": len(ranks) + at for at, name in enumerate(names)}
     return tiktoken.Encoding("llama3", pat_str=_LLAMA3_PATTERN, mergeable_ranks=ranks, special_tokens=special)
+
+
+def mistral_pipeline():
+    """Mistral's first vocabulary as a `tokenizers` object, in the form of Llama 2's `tokenizer.json`."""
+    import tokenizers
+    from sentencepiece import SentencePieceProcessor
+    from tokenizers import decoders, normalizers
+
+    model = SentencePieceProcessor(model_file=str(mistral_file("tokenizer.model.v1")))
+    vocab = {model.id_to_piece(token): token for token in range(model.get_piece_size())}
+    pairs = [(name[:cut], name[cut:]) for name in vocab for cut in range(1, len(name))]
+    merges = [pair for pair in pairs if pair[0] in vocab and pair[1] in vocab]
+    merges.sort(key=lambda pair: -model.get_score(vocab["".join(pair)]))
+    pipeline = tokenizers.Tokenizer(tokenizers.models.BPE(vocab, merges, unk_token="<unk>", byte_fallback=True))
+    pipeline.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
+    pipeline.decoder = decoders.Sequence(
+        [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", left=1)]
+    )
+    pipeline.add_special_tokens(["<unk>", "<s>", "</s>"])
+    return pipeline
+
+
+def hub_pipeline(repo):
+    """A new `tokenizers` object each time, so a test may change it."""
+    import tokenizers
+
+    return tokenizers.Tokenizer.from_file(str(hub_file(repo, "tokenizer.json")))
+
+
+@cache
+def hub_file(repo, name):
+    from huggingface_hub import hf_hub_download
+
+    return Path(hf_hub_download(repo, name))
 
 
 def llama_ranks(model):

@@ -27,6 +27,8 @@ def apply_bitmask(
 ) -> None:
     """Set the logit of each token that `mask` forbids to -inf, in place. So are any logits past the mask's width.
 
+    The unconstrained rows of a `BatchMask` are left just as they are.
+
     `logits` is `[rows, width]` or `[width]`, with any strides, on any device. `mask` is a `BatchMask`, or int32 words
     as `[rows, words]` or `[words]`.
 
@@ -68,6 +70,9 @@ def apply_bitmask(
     elif count != len(targets):
         _check_selection(targets, count, height)
         numbers, count = targets if numbers is None else numbers[targets], len(targets)
+    if numbers is not None and isinstance(mask, BatchMask) and mask._skips_rows():
+        jobs = np.flatnonzero(numbers).astype(np.int32)
+        numbers, targets, count = numbers[jobs], jobs if targets is None else targets[jobs], len(jobs)
     if not (count and shape[-1]):
         return
 

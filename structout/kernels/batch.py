@@ -5,13 +5,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from structout.kernels.table import Int32s, MaskTable
+from structout.kernels.table import UNCONSTRAINED, Int32s, MaskTable
 
 
 class LooseRows(NamedTuple):
     """Rows that belong to no table, and so are of use for one step only."""
 
     rows: Int32s
+    has_unconstrained: bool = False
+    """Whether the row numbered `UNCONSTRAINED` is that, as it is in a table."""
 
 
 class BatchMask:
@@ -28,6 +30,13 @@ class BatchMask:
         self._numbers = numbers
         self._array: Int32s | None = None
         self.failed = failed
+
+    @staticmethod
+    def _unconstrained(count: int, vocab_size: int | None) -> "BatchMask":
+        """Rows that leave their logits alone. If no tokenizer has been loaded, their width may be unknown."""
+        return BatchMask(
+            LooseRows(np.full((1, -(-(vocab_size or 0) // 32)), -1, np.int32), True), [UNCONSTRAINED] * count
+        )
 
     def numpy(self) -> Int32s:
         """A new `[rows, words]` array, in which token `t` is bit `t % 32` of word `t // 32`, and 1 allows it."""
@@ -47,9 +56,13 @@ class BatchMask:
         return f"BatchMask({sizes}{failed})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        places: dict[int, int] = {}
+        skips = self._skips_rows()
+        places = {UNCONSTRAINED: UNCONSTRAINED} if skips else {}
         numbers = [places.setdefault(number, len(places)) for number in self._numbers]
-        return BatchMask, (LooseRows(self._table.rows.take(list(places), axis=0)), numbers, self.failed)
+        return BatchMask, (LooseRows(self._table.rows.take(list(places), axis=0), skips), numbers, self.failed)
+
+    def _skips_rows(self) -> bool:
+        return self._table.has_unconstrained and UNCONSTRAINED in self._numbers
 
     def _number_array(self) -> Int32s:
         if self._array is None:

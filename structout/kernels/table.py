@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 Int32s: TypeAlias = NDArray[np.int32]
+UNCONSTRAINED = 0
+"""The number of the row of a request without a matcher. `apply_bitmask` does not touch the logits of such a row."""
 
 
 class MaskTable:
@@ -16,6 +18,8 @@ class MaskTable:
     `rows` has every row that `add` has numbered so far, and is read-only. Memory costs nothing until it is written,
     so a generous `capacity` is free; past it, the rows are copied to twice the room.
     """
+
+    has_unconstrained = True
 
     def __init__(self, vocab_size: int, capacity: int = 1024) -> None:
         if vocab_size < 1:
@@ -28,6 +32,7 @@ class MaskTable:
         self._lock = threading.Lock()
         self.rows: Int32s = self._store[:0]
         self.add(np.full(self.words, -1, np.int32))
+        self._numbers.clear()  # A matcher that allows every token gets a row of its own, which does mask padding.
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -52,7 +52,7 @@ def random_batch(height, vocab_size, seed=0):
     kinds[:, 8:24], kinds[:, 30:50] = 2, 3
     rows = np.choose(kinds, [mixed, mixed, 0, -1]).astype(np.int32)
     numbers = [table.add(row) for row in rows][::-1]
-    return BatchMask(table, [*numbers[:-2], 0, numbers[0]] if height > 2 else numbers)
+    return BatchMask(table, [*numbers[:-2], table.add(table.rows[0]), numbers[0]] if height > 2 else numbers)
 
 
 def random_logits(*shape, dtype=torch.float32, device="cpu"):
@@ -66,6 +66,18 @@ def masked(logits, words, rows=None):
         forbidden = [t for t in range(result.shape[1]) if t // 32 >= len(mask) or not mask[t // 32] >> t % 32 & 1]
         result[row, forbidden] = -torch.inf
     return result
+
+
+@pytest.mark.parametrize("rows", [None, [2, 0, 1]])
+def test_an_unconstrained_row_is_left_alone_padding_and_all(place, rows):
+    table = MaskTable(70)
+    mask = BatchMask(table, [0, table.add(table.rows[0]), 0])
+    for sent in (mask, pickle.loads(pickle.dumps(mask))):
+        logits = random_logits(3, 100, device=place)
+        expected = logits.clone()
+        expected[rows[1] if rows else 1, 70:] = -torch.inf
+        apply_bitmask(logits, sent, rows)
+        assert torch.equal(logits, expected)
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
@@ -282,9 +294,9 @@ def uploads(monkeypatch):
 def test_a_warm_step_uploads_only_numbers_and_new_rows(uploads, where):
     table, logits = MaskTable(64), torch.zeros(3, 64, device=where)
     first = table.add(np.array([1, 2], np.int32))
-    apply_bitmask(logits, BatchMask(table, [first, 0, first]))
-    apply_bitmask(logits, BatchMask(table, [0, 0, first]))
-    apply_bitmask(logits, BatchMask(table, [0, table.add(np.array([3, 4], np.int32)), first]))
+    apply_bitmask(logits, BatchMask(table, [first, first, first]))
+    apply_bitmask(logits, BatchMask(table, [first, first, first]))
+    apply_bitmask(logits, BatchMask(table, [first, table.add(np.array([3, 4], np.int32)), first]))
     assert uploads == [(2, 2), (3,), (3,), (1, 2), (3,)]
 
 

@@ -20,7 +20,8 @@ def test_row_zero_allows_the_vocabulary_and_no_padding(vocab_size):
     bits = np.unpackbits(table.rows[0].view(np.uint8), bitorder="little")
     assert bits.tolist() == [1] * vocab_size + [0] * (-vocab_size % 32)
     everything = np.full(table.words, -1, np.int32)
-    assert table.add(everything) == 0
+    assert table.add(everything) == 1  # a matcher's row is never taken for the unconstrained one
+    assert np.array_equal(table.rows[0], table.rows[1])
     assert (everything == -1).all()
 
 

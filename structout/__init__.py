@@ -1,0 +1,48 @@
+"""Make a language model's output obey a JSON Schema, a regex or a grammar.
+
+What is named in `__all__` here and in `structout.hosts` is public; all else may change.
+"""
+
+import logging
+
+from structout.compiler import compile
+from structout.errors import GrammarError, LimitError, StructoutError, TokenizerError
+from structout.grammar import Grammar
+from structout.kernels import BatchMask, apply_bitmask
+from structout.limits import Limits
+from structout.manager import StructuredOutputManager
+from structout.matching.batch import DraftTree
+from structout.matching.markers import Reasoning
+from structout.matching.matcher import Matcher
+from structout.specs import Choice, Ebnf, JsonSchema, Lark, Regex, StructuralTag, Tools, from_openai, from_vllm
+from structout.tokenizer import Tokenizer, detokenize_batch, load_tokenizer
+
+__all__ = [
+    "BatchMask",
+    "Choice",
+    "DraftTree",
+    "Ebnf",
+    "Grammar",
+    "GrammarError",
+    "JsonSchema",
+    "Lark",
+    "LimitError",
+    "Limits",
+    "Matcher",
+    "Reasoning",
+    "Regex",
+    "StructoutError",
+    "StructuralTag",
+    "StructuredOutputManager",
+    "Tokenizer",
+    "TokenizerError",
+    "Tools",
+    "apply_bitmask",
+    "compile",
+    "detokenize_batch",
+    "from_openai",
+    "from_vllm",
+    "load_tokenizer",
+]
+
+logging.getLogger(__name__).addHandler(logging.NullHandler())

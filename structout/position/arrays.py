@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import chain, repeat
 from typing import TYPE_CHECKING
 
+from structout.lazy import lazy
 from structout.limits import spend
 from structout.pattern.terms import Term
 from structout.position.leaves import after_gap, gap
@@ -33,12 +33,12 @@ class ArrayPlan:
     def at(self, index: int) -> tuple[Item, ...]:
         return self.shape.prefix[index] if index < len(self.shape.prefix) else self.shape.rest
 
-    @cached_property
+    @lazy
     def hazard(self) -> Hazard:
         shapes = (shape for item in chain(*self.shape.prefix, self.shape.rest) for shape in item.node.shapes)
         return Hazard.REPEAT if all(isinstance(s, String) and is_endless(s) for s in shapes) else Hazard.EXHAUSTION
 
-    @cached_property
+    @lazy
     def repeatable(self) -> "ArrayPlan":
         """The plan of the same array without `unique`."""
         return ArrayPlan(replace(self.shape, unique=False), self.layout) if self.shape.unique else self

@@ -18,6 +18,15 @@ def begun(term: Term, pending: bytes, lax: bool = False) -> Term:
     return both(term, concat(chars(pending_chars(pending, lax)), ANYTHING)) if pending else term
 
 
+def can_go_on(term: Term, low: int, high: int | None, pending: bytes) -> bool:
+    """`is_live(begun(term, pending), low, high)`, without making a term for each of the thousands of `pending`."""
+    if not pending:
+        return is_live(term, low, high)
+    spans = list(pending_chars(pending).ranges())
+    targets = (target for members, target in edges(term) if any(members.overlaps(*span) for span in spans))
+    return any(is_live(target, low - 1, None if high is None else high - 1) for target in targets)
+
+
 def first_chars(term: Term) -> Iterator[str]:
     """The characters that `term` may start with: one of each class, and then the others."""
     classes = [iter(members) for members, _ in edges(term)]
@@ -48,7 +57,7 @@ class Text(Frame):
                 readings.append(below.feed(text[index:].encode() + stray))
         if term is EMPTY and not stray:
             readings.append(below)
-        elif is_live(begun(term, stray)):
+        elif can_go_on(term, 0, None, stray):
             readings.append(below.push(Text(term, stray)))
         return union(readings)
 
@@ -87,7 +96,7 @@ class Quoted(Frame):
             live = is_live(term, max(low, 1), high)
             pending = typical_pending(pending) if self.lax or pending[0] >= 0x80 else pending
         else:
-            live = is_live(begun(term, pending), low, high)
+            live = can_go_on(term, low, high, pending)
         return below.push(Quoted(term, low, high, self.lax, pending)) if live else None
 
     def closing(self) -> bytes | None:

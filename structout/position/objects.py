@@ -2,13 +2,13 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import chain, islice
 from typing import TYPE_CHECKING
 
-from structout.pattern.automaton import follow, is_live, never_runs_out, starting_with, strings
+from structout.lazy import lazy
+from structout.pattern.automaton import follow, never_runs_out, starting_with, strings
 from structout.pattern.terms import ANYTHING, Term
-from structout.position.leaves import Quoted, after_gap, begun, first_chars, gap
+from structout.position.leaves import Quoted, after_gap, begun, can_go_on, first_chars, gap
 from structout.position.seen import NONE_SEEN, Seen, endings
 from structout.position.spelling import pending_chars, read_string, spell
 from structout.position.stack import (
@@ -47,11 +47,11 @@ class ObjectPlan:
         self.counts = bool(shape.min_properties or shape.max_properties is not None or shape.demands)
         self.opened = Members(self, OPENED, (1 << len(shape.properties)) - 1, 0, (1 << shape.demands) - 1, NONE_SEEN)
 
-    @cached_property
+    @lazy
     def hazard(self) -> Hazard:
         return Hazard.REPEAT if all(is_endless(extra.keys) for extra in self.shape.extras) else Hazard.EXHAUSTION
 
-    @cached_property
+    @lazy
     def spare_keys(self) -> int:
         """How many extras there can be, counted no further than `min_properties` needs."""
         extras = [extra.keys for extra in self.shape.extras if not extra.meets]
@@ -116,7 +116,7 @@ class Members(Frame):
         if any(True for _ in self.names(text, pending)):
             return True
         if plan.hazard is Hazard.REPEAT:
-            return any(is_live(*rest_of(extra.keys, text, pending)) for extra in self.extras())
+            return any(can_go_on(*rest_of(extra.keys, text), pending) for extra in self.extras())
         return any(True for extra in self.extras() for _ in self.fresh_keys(extra, text, pending))
 
     def names(self, text: str, pending: bytes = b"") -> Iterator[str]:
@@ -293,7 +293,7 @@ class Key(Frame):
                     Quoted(*rest_of(extra.keys, self.text), lax=False, pending=self.pending)
                 )
                 for extra in members.extras()
-                if is_live(*rest_of(extra.keys, self.text, self.pending))
+                if can_go_on(*rest_of(extra.keys, self.text), self.pending)
                 and (after := members.after_extra(extra, NONE_SEEN))
             ]
         )

@@ -95,7 +95,7 @@ def _utf8_chars(pending: bytes) -> CharSet:
     for byte in pending[1:]:
         point = point << 6 | byte & 0x3F
     missing = 6 * (size - len(pending))
-    return CharSet.of_ranges([(max(point << missing, _UTF8_FLOORS[size]), (point + 1 << missing) - 1)])
+    return CharSet.of_ranges([(max(point << missing, _UTF8_FLOORS[size]), min((point + 1 << missing) - 1, 0x10FFFF))])
 
 
 @lru_cache(1 << 12)

@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 from itertools import chain
 
+from structout.lazy import lazy
 from structout.limits import spend
 from structout.pattern.terms import ANYTHING, literal
 from structout.position.arrays import ArrayPlan
@@ -88,7 +88,7 @@ class Value(Frame):
         self.layout = layout
         self.node = node
 
-    @cached_property
+    @lazy
     def _by_opener(self) -> dict[bytes, list[Shape]]:
         shapes = defaultdict(list)
         for shape in self.node.shapes:

@@ -1,13 +1,14 @@
 """Which numbers a schema allows, and how they are written."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from fractions import Fraction
 from functools import lru_cache
 from math import gcd, inf, lcm, nextafter
-from typing import Any, Generic, TypeVar
+from typing import Any
 
+from structout.lazy import lazy
 from structout.limits import spend
 from structout.pattern.automaton import follow, shortest
 from structout.pattern.terms import NOTHING, Term, concat, either, literal, optional
@@ -27,19 +28,6 @@ _TINIEST, _HUGEST = exact(5e-324), exact(sys.float_info.max)
 _LAST_EXACT = Fraction(2**53)
 _ZERO = Fraction(0)
 _SPARE_MULTIPLES = 100
-
-_T = TypeVar("_T")
-
-
-class _Once(Generic[_T]):
-    """`cached_property` without Python 3.11's lock, with which one compile would hold up every other thread."""
-
-    def __init__(self, compute: Callable[[Any], _T]) -> None:
-        self._compute = compute
-
-    def __get__(self, instance: Any, owner: type) -> _T:
-        value = instance.__dict__[self._compute.__name__] = self._compute(instance)
-        return value
 
 
 @dataclass(frozen=True)
@@ -98,12 +86,12 @@ class Number:
     def __reduce__(self) -> tuple[Any, ...]:
         return Number, tuple(getattr(self, field.name) for field in fields(self))
 
-    @_Once
+    @lazy
     def _hash(self) -> int:
         # A Fraction works out a modular inverse each time it is hashed.
         return hash(self.__reduce__()[1])
 
-    @_Once
+    @lazy
     def _texts(self) -> "_Texts":
         return _texts_of(self)
 
@@ -122,7 +110,7 @@ class _Texts:
             or (number.step == self._grid.digit * Fraction(10) ** self._grid.power and self._grid.power > -PRECISION)
         )
 
-    @_Once
+    @lazy
     def term(self) -> Term:
         # A wider term leaves the precision to the arithmetic too, which spares it many states.
         spans = [span._replace(sign="", short=span.short and self.regular) for span in self._spans]
@@ -134,7 +122,7 @@ class _Texts:
             return concat(optional(literal("-")), positive)
         return either(positive, concat(literal("-"), negative))
 
-    @_Once
+    @lazy
     def is_empty(self) -> bool:
         return self._search("") is None if self._step or self._off_steps else not self._spans
 
@@ -156,7 +144,7 @@ class _Texts:
                 break
         return best
 
-    @_Once
+    @lazy
     def _multiples(self) -> list[Multiples]:
         places = -self._grid.power if self._grid else None
         return [Multiples(span, self._step, self._off_steps, places) for span in self._spans]

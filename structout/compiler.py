@@ -1,0 +1,141 @@
+"""Compiles specs for one tokenizer, and keeps the results."""
+
+import os
+import threading
+import time
+import warnings
+from collections import Counter, OrderedDict
+from collections.abc import Callable
+from copy import copy
+from functools import lru_cache, partial
+from typing import Literal, NamedTuple, TypeAlias
+
+from structout.backends import BACKENDS
+from structout.backends.protocol import BackendName
+from structout.errors import GrammarError, LimitError, StructoutError
+from structout.grammar import Grammar
+from structout.limits import Limits, Meter
+from structout.matching.cache import MaskCache
+from structout.matching.free import Free
+from structout.matching.starts import Starts
+from structout.matching.vocabulary import vocabulary_of
+from structout.specs import Spec, as_spec
+from structout.tokenizer import Tokenizer, byte_tokenizer, load_tokenizer
+
+BackendChoice: TypeAlias = BackendName | Literal["auto"]
+Key: TypeAlias = tuple[Spec, BackendChoice]
+
+_FAILURE_SECONDS = 30.0
+_FAILURE_BYTES = 2000
+_NOTEBOOK_TIMEOUT = 120.0
+
+
+class _Entry(NamedTuple):
+    result: Grammar | StructoutError
+    nbytes: int
+    expires: float = float("inf")
+
+
+class Compiler:
+    """Threads share it. Grammars are kept while they are in use and fit; refusals are kept briefly."""
+
+    def __init__(self, tokenizer: Tokenizer, vocab_size: int, limits: Limits) -> None:
+        self.limits = limits
+        self.masks = MaskCache(vocabulary_of(tokenizer, vocab_size), limits)
+        self.unconstrained = Starts(partial(Free, self.masks.vocabulary), None, self.masks)
+        self._entries: OrderedDict[Key, _Entry] = OrderedDict()
+        self._counts: Counter[str] = Counter()
+        self._seconds = self._longest = 0.0
+        self._lock = threading.Lock()
+
+    def cached(self, key: Key) -> Grammar | None:
+        """Raises the error of a compile that failed a moment ago."""
+        with self._lock:
+            entry = self._entries.get(key)
+            if entry is None or entry.expires < time.monotonic():
+                return None
+            self._entries.move_to_end(key)
+            self._counts["grammar_cache_hits"] += 1
+        if isinstance(entry.result, StructoutError):
+            raise copy(entry.result)
+        return entry.result
+
+    def compile(self, key: Key, timeout: float | None, pause: Callable[[], None] | None = None) -> Grammar:
+        if grammar := self.cached(key):
+            return grammar
+        spec, backend = key
+        started = time.perf_counter()
+        try:
+            with Meter(self.limits, timeout, pause):
+                grammar = Grammar(spec, backend, self.masks)
+        except (GrammarError, LimitError) as error:
+            timed_out = isinstance(error, LimitError) and error.limit == "compile_timeout"
+            # A copy has no traceback, whose frames would keep all of the work alive.
+            failure = _Entry(copy(error), _FAILURE_BYTES + spec.nbytes, time.monotonic() + _FAILURE_SECONDS)
+            self._record(key, failure, "timeouts" if timed_out else "refusals", started)
+        else:
+            self._record(key, _Entry(grammar, grammar._nbytes), "compiles", started)
+            return grammar
+        raise copy(failure.result)  # type: ignore[misc]
+
+    def _record(self, key: Key, entry: _Entry, outcome: str, started: float) -> None:
+        seconds, counts = time.perf_counter() - started, self._counts
+        with self._lock:
+            counts[outcome] += 1
+            self._seconds, self._longest = self._seconds + seconds, max(self._longest, seconds)
+            dropped = [self._entries.pop(key)] if key in self._entries else []
+            self._entries[key] = entry
+            counts["grammar_cache_bytes"] += entry.nbytes - sum(old.nbytes for old in dropped)
+            while counts["grammar_cache_bytes"] > self.limits.grammar_cache_bytes:
+                dropped.append(self._entries.popitem(last=False)[1])
+                counts["grammar_cache_bytes"] -= dropped[-1].nbytes
+                counts["grammar_cache_evictions"] += 1
+        for old in dropped:
+            if isinstance(old.result, Grammar):
+                old.result._starts.forget()
+
+    def stats(self) -> dict[str, float]:
+        page = self.masks.page
+        with self._lock:
+            return {
+                **self._counts,
+                "compile_seconds": self._seconds,
+                "compile_seconds_max": self._longest,
+                "grammar_cache_entries": len(self._entries),
+                "mask_cache_misses": self.masks.misses,
+                "mask_cache_masks": len(page.table),
+                "mask_cache_bytes": page.nbytes,
+                "mask_cache_evictions": self.masks.evictions,
+            }
+
+
+def check_backend(backend: BackendChoice) -> BackendChoice:
+    if backend != "auto" and backend not in BACKENDS:
+        raise GrammarError(f"backend must be 'auto' or one of {', '.join(map(repr, BACKENDS))}, not {backend!r}")
+    return backend
+
+
+def compile(
+    spec: object, tokenizer: object = None, *, backend: BackendChoice = "auto", limits: Limits | None = None
+) -> Grammar:
+    """Compile a spec, or anything that stands for one.
+
+    `tokenizer` is anything that `load_tokenizer` takes. Without one, the grammar reads bytes, which is all that
+    `matches`, `explain` and `sample` need.
+    """
+    key = (spec.spec if isinstance(spec, Grammar) else as_spec(spec), check_backend(backend))
+    loaded = byte_tokenizer() if tokenizer is None else load_tokenizer(tokenizer)
+    grammar = restore(*key, loaded, loaded.vocab_size, limits or Limits())
+    for warning in grammar.warnings:
+        warnings.warn(warning, stacklevel=2)
+    return grammar
+
+
+def restore(spec: Spec, backend: BackendChoice, tokenizer: Tokenizer, vocab_size: int, limits: Limits) -> Grammar:
+    """Compile outside of any manager."""
+    return _shared_compiler(tokenizer, vocab_size, limits).compile((spec, backend), _NOTEBOOK_TIMEOUT)
+
+
+_shared_compiler = lru_cache(4)(Compiler)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_shared_compiler.cache_clear)  # Another thread may have held one's lock.

@@ -1,0 +1,109 @@
+"""A compiled spec."""
+
+import logging
+from collections.abc import Iterable
+from functools import partial
+from typing import Any, Literal
+
+from structout.backends.protocol import BackendName
+from structout.backends.routing import compile_program
+from structout.limits import Meter
+from structout.matching.cache import MaskCache
+from structout.matching.markers import Reasoning
+from structout.matching.matcher import Matcher
+from structout.matching.named import NamedSpace
+from structout.matching.parsed import Parser
+from structout.matching.starts import Options, Starts
+from structout.position import is_followable, start
+from structout.position.survey import survey
+from structout.schema.form import Unenforced
+from structout.specs import Spec
+from structout.syntax.opening import with_opening_space
+from structout.syntax.read import read
+from structout.tokenizer import Tokenizer
+
+logger = logging.getLogger(__name__)
+
+
+class Grammar:
+    """A spec, compiled for one tokenizer. Get one from `structout.compile`.
+
+    It is immutable, and threads may share it. A pickle holds the spec and the tokenizer; loading it compiles.
+    """
+
+    def __init__(self, spec: Spec, backend: BackendName | Literal["auto"], cache: MaskCache) -> None:
+        tokenizer = cache.vocabulary.tokenizer
+        self._spec = spec
+        self._cache = cache
+        self._syntax = read(spec, tokenizer)
+        root = with_opening_space(self._syntax.root) if tokenizer.drops_leading_space else self._syntax.root
+        engine, program = compile_program(root, tokenizer, backend)
+        self._backend = engine.name
+        if is_followable(root):
+            position = start(root, cache.vocabulary.reach)
+            self._starts = Starts(partial(NamedSpace, position, survey(root), program.exact, cache), program, cache)
+        else:
+            self._starts = Starts(partial(Parser, engine, program, cache), program, cache)
+        self._nbytes = program.nbytes + 20 * spec.nbytes
+        for warning in self.warnings:
+            logger.warning("%s", warning)
+
+    @property
+    def spec(self) -> Spec:
+        return self._spec
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self._cache.vocabulary.tokenizer
+
+    @property
+    def backend(self) -> BackendName:
+        return self._backend
+
+    @property
+    def unenforced(self) -> tuple[Unenforced, ...]:
+        """The keywords that `strict=False` dropped, each with its `keyword`, `pointer` and `reason`."""
+        return self._syntax.unenforced
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """What looks like a mistake in the spec, such as a misspelt keyword."""
+        return self._syntax.warnings
+
+    def matcher(
+        self,
+        *,
+        stop_tokens: Iterable[int] | None = None,
+        bad_words: Iterable[str] | None = None,
+        max_tokens: int | None = None,
+        reasoning: Reasoning | None = None,
+    ) -> Matcher:
+        """Start one sequence.
+
+        `stop_tokens` replace the tokenizer's. `bad_words` are banned however they are tokenized. With `max_tokens`,
+        the sequence ends complete within that many tokens, the stop token included. `reasoning` lets the model think
+        before it answers.
+        """
+        with Meter(self._cache.limits):
+            return self._matcher(Options.of(stop_tokens, bad_words, max_tokens, reasoning))
+
+    def _matcher(self, options: Options) -> Matcher:
+        matcher = self._starts.matcher(options)
+        matcher.grammar = self
+        return matcher
+
+    def matches(self, text: str) -> bool:
+        """Whether the grammar allows `text` as a whole answer."""
+        from structout.compiler import compile
+
+        matcher = compile(self._spec, backend=self._backend, limits=self._cache.limits).matcher()
+        return matcher.accept(text.encode(errors="surrogatepass")) and matcher.can_stop
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from structout.compiler import restore
+
+        cache = self._cache
+        return restore, (self._spec, self._backend, self.tokenizer, cache.vocabulary.size, cache.limits)
+
+    def __repr__(self) -> str:
+        return f"<Grammar of a {type(self._spec).__name__}, on {self._backend}>"

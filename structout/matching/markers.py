@@ -1,0 +1,102 @@
+"""The markers around a model's reasoning."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import lru_cache
+
+from structout.errors import GrammarError
+from structout.lazy import lazy
+from structout.matching.vocabulary import Flags, Vocabulary
+from structout.position import special_bytes
+from structout.position.leaves import WHITESPACE
+
+
+@dataclass(frozen=True)
+class Reasoning:
+    """Lets a model think between `start` and `end` before it answers.
+
+    A marker is text, which may name special tokens, or token ids. `opened` says that the prompt ends inside the block.
+    After `budget` tokens of thought, the end marker is forced.
+    """
+
+    start: str | Sequence[int] = "<think>"
+    end: str | Sequence[int] = "</think>"
+    _: KW_ONLY
+    opened: bool = False
+    budget: int | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("start", "end"):
+            if not isinstance(marker := getattr(self, name), str):
+                object.__setattr__(self, name, (marker,) if isinstance(marker, int) else tuple(map(int, marker)))
+        if not self.end or not (self.start or self.opened):
+            raise GrammarError("a reasoning marker must not be empty")
+        if self.budget is not None and (not isinstance(self.budget, int) or self.budget < 0):
+            raise GrammarError(f"a reasoning budget must be a whole number, 0 or more, not {self.budget!r}")
+
+
+class Markers:
+    """The markers of a `Reasoning` in one vocabulary. They are matched as text, a special token by its name."""
+
+    def __init__(self, start: str | Sequence[int], end: str | Sequence[int], vocabulary: Vocabulary) -> None:
+        self.vocabulary = vocabulary
+        tokenizer = vocabulary.tokenizer
+        self.start, self.end = (
+            marker.encode() if isinstance(marker, str) else b"".join(map(tokenizer.token_bytes, marker))
+            for marker in (start, end)
+        )
+        self._specials = {
+            name: token
+            for token in tokenizer.special_tokens
+            if (name := tokenizer.pieces[token])
+            and (name in self.start or name in self.end)
+            and token < vocabulary.size
+        }
+        self._names = {token: name for name, token in self._specials.items()}
+        self.start_token = vocabulary.by_piece.get(self.as_pieces(self.start))
+        """The token that is the whole start marker, if there is one. It is then the only way to write it."""
+        if vocabulary.spell(self.as_pieces(self.end)) is None:
+            raise GrammarError("the vocabulary cannot spell the marker that ends reasoning")
+
+    def text(self, token: int) -> bytes:
+        return self._names.get(token) or self.vocabulary.texts[token]
+
+    def as_pieces(self, text: bytes) -> bytes:
+        if not self._specials:
+            return text
+        names = b"|".join(map(re.escape, sorted(self._specials, key=len, reverse=True)))
+        return re.sub(names, lambda name: special_bytes(self._specials[name[0]]), text)
+
+    def going_on_with(self, rest: bytes) -> list[int]:
+        """The tokens that are the start of `rest`, or start with it."""
+        specials = [token for name, token in self._specials.items() if rest.startswith(name)]
+        return [*self.vocabulary.prefixes_of(rest), *self.vocabulary.starting_with(rest), *specials]
+
+    @lazy
+    def free(self) -> Flags:
+        """The tokens of free thought."""
+        flags = self.vocabulary.ordinary.copy()
+        flags[[token for name, token in self._specials.items() if name in self.end]] = True
+        return flags
+
+    @lazy
+    def near_the_end(self) -> list[int]:
+        """The tokens that may have a part in the end marker."""
+        texts = self.vocabulary.texts
+        heads = tuple(self.end[:length] for length in range(1, len(self.end)))
+        tokens = {token for token, text in enumerate(texts) if text.endswith(heads) or self.end in text}
+        return sorted(tokens.union(*(self.going_on_with(self.end[at:]) for at in range(len(self.end)))))
+
+    @lazy
+    def spaced(self) -> dict[bytes, list[int]]:
+        """The tokens that start with whitespace, by the first byte after it."""
+        tokens = defaultdict(list)
+        for token, text in enumerate(self.vocabulary.texts):
+            if (rest := text.lstrip(WHITESPACE)) != text:
+                tokens[rest[:1]].append(token)
+        return dict(tokens)
+
+
+markers_of = lru_cache(16)(Markers)

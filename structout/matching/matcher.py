@@ -1,0 +1,213 @@
+"""One sequence under one grammar."""
+
+import logging
+from collections.abc import Iterable
+from operator import index
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from structout.backends.protocol import EngineError
+from structout.errors import StructoutError
+from structout.matching.budget import Budgeted
+from structout.matching.cache import MaskCache, MaskRef, Page
+from structout.matching.follower import Follower
+from structout.matching.state import Finished, State
+
+if TYPE_CHECKING:
+    from structout.grammar import Grammar
+
+logger = logging.getLogger(__name__)
+
+_RECENT = 64
+_CHECKPOINT = 256
+_HELD_BACK = 4
+
+
+class Failed(State):
+    """The state of a matcher in error. It has no mask of its own, so that every batch notices it."""
+
+    __slots__ = ("error",)
+
+    def __init__(self, error: StructoutError) -> None:
+        super().__init__(can_stop=False)
+        self.error = error
+
+    def advance(self, token: int) -> None:
+        return None
+
+
+class Matcher:
+    """Follows one sequence of tokens. Get one from `Grammar.matcher` or `StructuredOutputManager.grammar_init`.
+
+    One thread at a time may use it; its forks are independent of it.
+    """
+
+    __slots__ = ("__weakref__", "_cache", "_finished", "_follower", "_state", "_tokens", "_trail", "grammar")
+
+    def __init__(self, start: State, finished: Finished, cache: MaskCache, follower: Follower) -> None:
+        self.grammar: Grammar | None = None
+        """None if the request has only options, such as bad words."""
+        self._cache = cache
+        self._finished = finished
+        self._state = start
+        self._follower = follower
+        self._tokens = follower.tokens
+        self._trail: list[State | None] = []
+        """The state before each token; None where it is left to be found again."""
+
+    @property
+    def tokens(self) -> tuple[int, ...]:
+        """The tokens accepted so far."""
+        return tuple(self._tokens)
+
+    @property
+    def can_stop(self) -> bool:
+        """Whether the text is complete: a stop token is allowed, or has been accepted."""
+        return self._state.can_stop or self.finished
+
+    @property
+    def finished(self) -> bool:
+        """Whether a stop token has been accepted."""
+        return isinstance(self._state.core(), Finished)
+
+    @property
+    def error(self) -> StructoutError | None:
+        """Why the matcher has failed. It then accepts nothing, and its mask offers only stop tokens."""
+        return self._state.error if isinstance(self._state, Failed) else None
+
+    @property
+    def shaped_by_budget(self) -> bool:
+        """Whether `max_tokens` has narrowed a mask, so that the model may have wanted to say more."""
+        return isinstance(self._state, Budgeted) and self._state.shaped
+
+    def bitmask(self) -> NDArray[np.int32]:
+        """The tokens allowed next: token `t` is bit `t % 32` of word `t // 32`."""
+        page = self._cache.trim()
+        return page.read(self._mask_on(page)).copy()
+
+    def accept(self, tokens: int | Iterable[int]) -> bool:
+        """Take all of the tokens, or none."""
+        listed = token_list(tokens)
+        taken = self._take(listed)
+        if taken < len(listed):
+            self._undo(taken)
+        return taken == len(listed) and self.error is None
+
+    def validate(self, tokens: int | Iterable[int]) -> int:
+        """How many of the tokens, from the first on, would be accepted."""
+        taken = self._take(token_list(tokens))
+        self._undo(taken)
+        return taken
+
+    def rollback(self, n: int = 1) -> None:
+        """Undo the last `n` tokens. An error stays."""
+        if not 0 <= (n := index(n)) <= len(self._tokens):
+            raise ValueError(f"cannot roll back {n} tokens: {len(self._tokens)} have been accepted")
+        self._undo(n)
+
+    def fork(self) -> "Matcher":
+        twin = Matcher(self._state, self._finished, self._cache, self._follower.fork())
+        twin.grammar, twin._trail = self.grammar, self._trail.copy()
+        return twin
+
+    __copy__ = fork
+
+    def __deepcopy__(self, memo: object) -> "Matcher":
+        return self.fork()
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a Matcher does not pickle; send its grammar and its tokens")
+
+    def forced_tokens(self) -> list[int]:
+        """The tokens of the text that must come next, cut as the model's tokenizer would. They are not accepted yet.
+
+        A tail that could share a token with what follows it is left for the model to write.
+        """
+        vocabulary = self._cache.vocabulary
+        try:
+            tokens = vocabulary.cut(self._state.forced_bytes(self._cache.trim(), self._follower))
+            states = [self._state]
+            for token in tokens:
+                if not (token < vocabulary.size and (after := states[-1].advance(token))):
+                    return tokens[: len(states) - 1]
+                states.append(after)
+            for keep in range(max(len(tokens) - _HELD_BACK, 0), len(tokens)):
+                tail = b"".join(vocabulary.pieces[token] for token in tokens[keep:])
+                longer = (token for token in vocabulary.starting_with(tail) if vocabulary.pieces[token] != tail)
+                if any(map(states[keep].advance, longer)):
+                    return tokens[:keep]
+        except Exception as error:
+            self._fail(error)
+            return []
+        return tokens
+
+    def _take(self, tokens: list[int]) -> int:
+        for taken, token in enumerate(tokens):
+            if not self._step(token):
+                return taken
+        return len(tokens)
+
+    def _step(self, token: int) -> bool:
+        state, cache = self._state, self._cache
+        if not 0 <= token < cache.vocabulary.size:
+            return False
+        try:
+            after = state.advance(token)
+        except Exception as error:
+            self._fail(error)
+            return False
+        if after is None:
+            return False
+        self._state = after
+        self._tokens.append(token)
+        trail = self._trail
+        trail.append(state)
+        # A state of one's own may hold all the text of an item; keeping each would take quadratic memory.
+        if (old := len(trail) - _RECENT) > 0 and old % _CHECKPOINT:
+            trail[old] = None
+        if cache.page.state_bytes > cache.limits.mask_cache_bytes:
+            cache.trim()
+        return True
+
+    def _undo(self, count: int) -> None:
+        if not count:
+            return
+        tokens, trail, failed = self._tokens, self._trail, isinstance(self._state, Failed)
+        start = length = len(tokens) - count
+        while (state := trail[start]) is None:
+            start -= 1
+        replay = tokens[start:length]
+        del tokens[length if failed else start :], trail[length if failed else start :]
+        if not failed:
+            self._state = state
+            self._take(replay)
+        self._follower.rewind()
+
+    def _mask_on(self, page: Page) -> MaskRef:
+        if self.error is None:
+            try:
+                return self._state.mask_on(page, self._follower)
+            except Exception as error:
+                self._fail(error)
+        return self._finished.mask_on(page, self._follower)
+
+    def _fail(self, error: Exception) -> None:
+        """Whatever goes wrong in one request must not reach the step that serves the others."""
+        if not isinstance(error, StructoutError):
+            cause, error = error, EngineError(f"an internal fault ended this request: {type(error).__name__}")
+            error.__cause__ = cause
+        logger.warning("a matcher failed after %d tokens: %s", len(self._tokens), error)
+        self._state = Failed(error)
+
+    def __repr__(self) -> str:
+        status = "failed" if self.error else "finished" if self.finished else "can stop" if self.can_stop else "open"
+        return f"<Matcher after {len(self._tokens)} tokens: {status}>"
+
+
+def token_list(tokens: Any) -> list[int]:
+    """Ids as Python integers, from one id, or from a list, array or tensor of them."""
+    if hasattr(tokens, "tolist"):
+        tokens = tokens.tolist()
+    return [tokens] if isinstance(tokens, int) else list(map(index, tokens))

@@ -1,0 +1,145 @@
+"""The states of a grammar that has positions: one for each position, shared by all requests."""
+
+import logging
+
+from structout.backends.protocol import EngineError, Row
+from structout.limits import Meter
+from structout.matching.cache import MaskCache, MaskRef, Page
+from structout.matching.classes import Classes
+from structout.matching.follower import Follower
+from structout.matching.state import NO_SHORTCUTS, Finished, State
+from structout.matching.vocabulary import Flags, switched
+from structout.position import Hazard, Position
+from structout.position.search import forced
+from structout.position.survey import Survey, is_in_free_string
+
+logger = logging.getLogger(__name__)
+
+_STATE_BYTES = 500
+_EDGE_BYTES = 70
+
+
+class NamedSpace:
+    """The known states of one grammar, for one set of stop tokens."""
+
+    def __init__(self, start: Position, survey: Survey, exact: bool, cache: MaskCache, stops: frozenset[int]) -> None:
+        self.cache = cache
+        self.vocabulary = cache.vocabulary
+        self.stops = stops
+        self.finished = Finished(cache.vocabulary, stops)
+        self.page_id: object = None
+        self.runs_allowed = not any(cache.vocabulary.plain_lengths[token] for token in stops)
+        """False if a stop token is also a run of plain characters, which a shortcut by length would take for text."""
+        self._start = start
+        self._finite = survey.finite
+        self._exact = exact and not survey.memory_decides
+        self._states: dict[Position, Named] = {}
+
+    def start(self) -> "Named":
+        return self.state(self._start)
+
+    def state(self, position: Position) -> "Named":
+        state = self._states.get(position)
+        if state is None:
+            state = Named(self, position)
+            if position.hazard is not Hazard.REPEAT:
+                state = self._states.setdefault(position, state)
+                self.charge(_STATE_BYTES)
+        return state
+
+    def charge(self, nbytes: int) -> None:
+        cells = self._start.cells
+        self.cache.charge(self, nbytes + cells.nbytes)
+        cells.nbytes = 0
+
+    def forget(self) -> None:
+        states, self._states = self._states, {}
+        for state in list(states.values()):
+            state.next = state.runs = NO_SHORTCUTS
+        self._start.cells.clear()
+
+    def ask_engine(self, position: Position, follower: Follower) -> Row:
+        """The mask of a blurred position."""
+        vocabulary = self.vocabulary
+        self.cache.misses += 1
+        row, exact = vocabulary.engine_row(), self._exact
+        try:
+            follower.fill(row)
+        except EngineError as error:
+            logger.warning("%s; this mask is computed without the engine", error)
+            row, exact = vocabulary.row(vocabulary.usable), False
+        row = vocabulary.fit(row)
+        if not exact:
+            classes = self.cache.classifier.split(position, vocabulary.flags(switched(row, self.stops, False)))
+            verdicts = (position.feed(vocabulary.pieces[token]) is not None for token in classes.delegates)
+            row = vocabulary.row(classes.where(verdicts, vocabulary.size))
+        switched(row, self.vetoed(position, row), False)
+        return switched(row, self.stops, position.can_end)
+
+    def vetoed(self, position: Position, row: Row) -> list[int]:
+        return [token for token in self.cache.repeats.vetoed(position, row, self._finite) if token not in self.stops]
+
+
+class Named(State):
+    __slots__ = ("_plan", "position", "space")
+
+    def __init__(self, space: NamedSpace, position: Position) -> None:
+        super().__init__(position.can_end)
+        self.space = space
+        self.position = position
+        self._plan: tuple[int, ...] | None = None
+
+    def advance(self, token: int) -> State | None:
+        space = self.space
+        if token in space.stops:
+            return space.finished if self.can_stop else None
+        length = space.vocabulary.plain_lengths[token]
+        if state := self.next.get(token) or self.runs.get(length):
+            return state
+        piece = space.vocabulary.pieces[token]
+        with Meter(space.cache.limits):
+            position = self.position.feed(piece) if piece else None
+        if position is None:
+            return None
+        state = space.state(position)
+        if position.hazard is not Hazard.REPEAT and self is space.state(self.position):
+            self._remember(token, length, state)
+        return state
+
+    def _remember(self, token: int, length: int, state: State) -> None:
+        self.space.charge(_EDGE_BYTES)
+        if length and self.space.runs_allowed and is_in_free_string(self.position):
+            self.runs = self.runs or {}
+            self.runs[length] = state
+        else:
+            self.next = self.next or {}
+            self.next[token] = state
+
+    def compute_mask(self, page: Page, follower: Follower) -> MaskRef:
+        space, position = self.space, self.position
+        with Meter(space.cache.limits):
+            blurred = space.state(position.blurred())
+            mask = blurred.mask
+            if mask.page_id is not page.id:
+                mask = blurred.mask = page.add(space.ask_engine(blurred.position, follower))
+            if position.hazard and (vetoed := space.vetoed(position, page.read(mask))):
+                mask = page.add(switched(page.read(mask).copy(), vetoed, False))
+        return mask
+
+    def plan(self) -> tuple[int, ...] | None:
+        if self._plan is None:
+            with Meter(self.space.cache.limits):
+                closing = self.position.closing()
+            self._plan = None if closing is None else self.space.vocabulary.spell(closing, self.space.stops)
+            self.space.charge(8 * len(self._plan or ()))
+        return self._plan
+
+    def classes(self, allowed: Flags) -> Classes:
+        return self.space.cache.classifier.split(self.position, allowed)
+
+    def typical(self) -> State:
+        return self if self.position.hazard is Hazard.EXHAUSTION else self.space.state(self.position.blurred())
+
+    def forced_bytes(self, page: Page, follower: Follower) -> bytes:
+        with Meter(self.space.cache.limits):
+            return forced(self.position)

@@ -1,0 +1,102 @@
+"""The threads that compile, and how they keep out of the way of the thread that steps."""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
+from contextlib import suppress
+from typing import TypeVar
+
+_T = TypeVar("_T")
+
+_TURN_SECONDS = 200e-6
+_BUSY_SECONDS = 1.0
+
+
+def usable_cpus() -> int:
+    """The CPUs that this process may run on, and no more than a container's quota gives it."""
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(OSError, ValueError), open("/sys/fs/cgroup/cpu.max") as file:
+        quota, period = map(int, file.read().split())
+        cpus = min(cpus, -(-quota // period))
+    return cpus
+
+
+class Workers:
+    """A pool that starts its threads when it gets work. With no threads, it does the work in `submit`."""
+
+    def __init__(self, threads: int, name: str) -> None:
+        self._idents: set[int] = set()
+        self._pool = ThreadPoolExecutor(threads, name, self._enrol) if threads else None
+
+    def _enrol(self) -> None:
+        self._idents.add(threading.get_ident())
+
+    def submit(self, work: Callable[[], object]) -> None:
+        if self._pool is not None:
+            with suppress(RuntimeError):  # After `close`, work only has to fail its future, which is quick.
+                self._pool.submit(work)
+                return
+        work()
+
+    def close(self) -> None:
+        if self._pool is not None:
+            self._pool.shutdown(wait=threading.get_ident() not in self._idents)
+
+
+class RightOfWay:
+    """Makes compiles give up the GIL often while a host is stepping.
+
+    Python takes the GIL from a busy thread only after 5 ms, which is many times the length of a step.
+    """
+
+    def __init__(self) -> None:
+        self.last_step = 0.0
+        self.stepper = 0
+        self._turn_ends = 0.0
+
+    def give_way(self) -> None:
+        now = time.perf_counter()
+        if now > self._turn_ends and now - self.last_step < _BUSY_SECONDS and threading.get_ident() != self.stepper:
+            time.sleep(1e-6)  # The shortest sleep is long enough for a waiting thread to wake.
+            self._turn_ends = time.perf_counter() + _TURN_SECONDS
+
+
+class Promise(Future[_T]):
+    """A future that its holder may cancel at any time before it is done."""
+
+    def __init__(self, traffic: RightOfWay) -> None:
+        super().__init__()
+        self._traffic = traffic
+        self._first_cancel = threading.Lock()
+
+    def result(self, timeout: float | None = None) -> _T:
+        if threading.get_ident() == self._traffic.stepper and not self.done():
+            self._traffic.last_step = 0.0  # There is no step to make way for until this is done.
+        return super().result(timeout)
+
+    def cancel(self) -> bool:
+        cancelled = super().cancel()
+        if cancelled and self._first_cancel.acquire(blocking=False):
+            self.set_running_or_notify_cancel()  # `concurrent.futures.wait` does not see a cancellation before this.
+        return cancelled
+
+    def settle(self, produce: Callable[[], _T]) -> "Promise[_T]":
+        """Take the result of `produce`, or its error, unless the promise is cancelled."""
+        if not self.cancelled():
+            with suppress(InvalidStateError):
+                try:
+                    result = produce()
+                except BaseException as error:
+                    self.set_exception(error)
+                    if isinstance(error, KeyboardInterrupt | SystemExit):
+                        raise
+                else:
+                    self.set_result(result)
+        return self
+
+    def abandon(self, error: Exception) -> None:
+        """Fail in a forked child, where the thread that would settle this, and may hold its lock, does not exist."""
+        super().__init__()
+        self.set_exception(error)

@@ -1,0 +1,39 @@
+"""What the mask cache must know of a grammar's positions."""
+
+from typing import NamedTuple
+
+from structout.pattern.terms import ANYTHING
+from structout.position.leaves import Quoted
+from structout.position.objects import is_endless
+from structout.position.stack import Position, Stack
+from structout.position.values import parents_within
+from structout.schema.form import Array, Object, Shape
+from structout.syntax.expr import Expr, Json, walk
+
+
+class Survey(NamedTuple):
+    finite: bool
+    """Some array has unique items, or some object may run out of keys."""
+    memory_decides: bool
+    """A repeat may rule out one reading of a text and leave another, which an engine would not know."""
+
+
+def survey(root: Expr) -> Survey:
+    documents = [expr for expr in walk(root) if isinstance(expr, Json)]
+    nodes = [node for document in documents for node in parents_within(document.node)]
+    if not any(_is_finite(shape) for node in nodes for shape in node.shapes):
+        return Survey(False, False)
+    rivals = (sum(isinstance(shape, kind) for shape in node.shapes) for node in nodes for kind in (Array, Object))
+    return Survey(True, len(documents) > 1 or max(rivals) > 1)
+
+
+def _is_finite(shape: Shape) -> bool:
+    if isinstance(shape, Object):
+        return not all(is_endless(extra.keys) for extra in shape.extras)
+    return isinstance(shape, Array) and shape.unique
+
+
+def is_in_free_string(position: Position) -> bool:
+    """Whether plain characters lead to a position that depends only on their number."""
+    tops = (branch.top if isinstance(branch, Stack) else None for branch in position.branches)
+    return all(isinstance(top, Quoted) and top.term is ANYTHING and not top.pending for top in tops)

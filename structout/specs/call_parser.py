@@ -34,7 +34,9 @@ class CallParser:
         self._form = form
         self._names = {form.spell(name): name for name in names}
         halves = [template.split("$arguments") for template in form.calls]
-        self._calls = [(self._pattern(head), self._pattern(tail)) for head, tail in halves]
+        # Where each message is enclosed, its last marker is the stop token, which servers leave out of the text.
+        or_the_end = r"|\Z" if form.answer else ""
+        self._calls = [(self._pattern(head), re.compile(self._regex(tail) + or_the_end)) for head, tail in halves]
         self._open, self._separator, self._close = map(self._pattern, (form.open, form.separator, form.close))
         self._starts = re.compile("|".join(self._regex(form.open + head, "?:") for head, _ in halves))
         telltales = [*form.markers, f'"{form.bare_keys[0]}"~:'] if form.bare_keys else form.markers
@@ -52,10 +54,9 @@ class CallParser:
         return Reply(calls, "\n".join(filter(None, map(str.strip, passages))) if calls else passages[0])
 
     def calls_or_json(self, text: str) -> Reply:
-        text = text.strip("\t\r\n")
-        if start := self._starts.match(text) or self._starts.match(text := text.lstrip()):
+        if (start := self._starts.search(text)) and not text[: start.start()].strip():
             calls: list[ToolCall] = []
-            with suppress(StructoutError):
+            with suppress(StructoutError):  # where calls have no marker, an answer can start like one
                 if not text[self._run_of_calls(text, start.start(), calls) :].strip():
                     return Reply(calls, "")
         answer = self._answer(text).strip()
@@ -82,9 +83,7 @@ class CallParser:
                 arguments, end = _value_at(text, head.end())
                 if not isinstance(arguments, dict):
                     raise _malformed()
-                # A closing marker may be the stop token, which most servers leave out of the text.
-                cut = end == len(text) and self._form.answer
-                tail = _expect(re.compile("") if cut else tail_pattern, text, end)
+                tail = _expect(tail_pattern, text, end)
                 fields = head.groupdict() | tail.groupdict()
                 return ToolCall(self._names[head["name"]], arguments, fields.get("id")), tail.end()
         return None

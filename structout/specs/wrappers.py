@@ -15,6 +15,7 @@ _SCHEMA_KEYS = ("response_format", "json_schema", "schema", "guided_json", "json
 _OUTER_KEYS = ("text", "format", "output_format", "output_config", "structured_outputs", "tools", "functions")
 _WRAPPER_TYPES = ("json_schema", "json_object", "function", "custom")
 _OTHER_SPEC_KEYS = ("regex", "choice", "grammar", "structural_tag", "guided_regex", "guided_choice", "guided_grammar")
+_NOTES = ("title", "description", "default", "examples", "deprecated", "definitions", "id", "format")
 _CONSTRAINTS = frozenset(
     """
     $dynamicRef $recursiveRef $ref additionalItems additionalProperties allOf anyOf const contains dependencies
@@ -54,6 +55,13 @@ def is_structural_tag(value: object) -> bool:
         return False
     kind = value.get("type")
     return kind == "structural_tag" or (kind is None and "structures" in value and "triggers" in value)
+
+
+def is_mistaken_for_a_schema(value: Any) -> bool:
+    """Whether it constrains nothing and has keys of its own, as an example or `{"name": "string"}` does."""
+    if not isinstance(value, dict) or not _CONSTRAINTS.isdisjoint(value):
+        return False
+    return any(key not in _NOTES and not key.startswith("$") for key in value)
 
 
 def _is_wrapper(value: Any) -> bool:

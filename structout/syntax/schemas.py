@@ -4,7 +4,10 @@ from structout.errors import GrammarError
 from structout.schema.compile import normalize
 from structout.schema.form import Unenforced
 from structout.specs import JsonSchema
+from structout.specs.wrappers import is_mistaken_for_a_schema
 from structout.syntax.expr import Json
+
+_NO_KEYWORD = 'no key of the schema is a keyword that constrains, so it allows any value; fields go under "properties"'
 
 
 class SchemaReader:
@@ -17,9 +20,10 @@ class SchemaReader:
     def read(self, spec: JsonSchema, *, owner: str = "", at: str = "") -> Json:
         """In all that is reported, `owner` goes before the reason and `at` before the pointer."""
         prefix = owner and f"{owner}: "
+        schema = spec.schema
         try:
             form = normalize(
-                spec.schema,
+                schema,
                 ordered=spec.key_order == "schema",
                 strict=spec.strict,
                 closed=spec.closed,
@@ -28,5 +32,6 @@ class SchemaReader:
         except GrammarError as error:
             raise GrammarError(prefix + error.reason, at + (error.pointer or "")) from None
         self.unenforced += [Unenforced(word, at + pointer, prefix + why) for word, pointer, why in form.unenforced]
-        self.warnings += [prefix + (at and f"in {at}: ") + warning for warning in form.warnings]
+        warnings = [*form.warnings, _NO_KEYWORD] if is_mistaken_for_a_schema(schema) else form.warnings
+        self.warnings += [prefix + (at and f"in {at}: ") + warning for warning in warnings]
         return Json(form.root, spec.max_whitespace)

@@ -232,7 +232,6 @@ class _TagReader:
         text = self._free_text([*sequels, *excludes])
         branches = []
         for trigger, options in sequels.items():
-            spend(len(sequels))
             if (sequel := one_of(options)) is not NOTHING:
                 head, *others = self._markers.split(trigger)
                 if is_live(lead := both(text, _ending(head)) if others else self._up_to(trigger, sequels, excludes)):
@@ -241,12 +240,17 @@ class _TagReader:
 
     def _up_to(self, trigger: str, triggers: Iterable[str], excludes: Iterable[str]) -> Term:
         """Free text and the trigger that ends it: one term, so that a greedy lexer need not guess where they meet."""
-        earlier = concat(words([*triggers, *excludes, *self._markers.tokens]), ANY_CHAR)
+        earlier = concat(self._forbidden([*triggers, *excludes]), ANY_CHAR)
         rivals = [other for other in triggers if other.endswith(trigger) and other != trigger]
         return both(_ending(trigger), text_without(earlier), negate(concat(ANYTHING, words([*rivals, *excludes]))))
 
     def _free_text(self, excludes: Iterable[str]) -> Term:
-        return text_without(words([*excludes, *self._markers.tokens]))
+        return text_without(self._forbidden(excludes))
+
+    def _forbidden(self, excludes: Iterable[str]) -> Term:
+        texts = [*excludes, *self._markers.tokens]
+        spend(len(texts))
+        return words(texts)
 
     def _strings(self, field: Field) -> list[str]:
         return [item.text(may_be_empty=False) for item in field.items()]

@@ -46,3 +46,8 @@ def test_what_the_normalizer_reports_is_passed_on():
     syntax = syntax_of(JsonSchema({"pattern": r"(a)\1", "requried": ["a"]}, strict=False))
     assert [(entry.keyword, entry.pointer) for entry in syntax.unenforced] == [("pattern", "/pattern")]
     assert "requried" in syntax.warnings[0]
+
+
+def test_a_list_of_fields_is_not_taken_for_a_schema_in_silence():
+    assert "allows any value" in syntax_of({"name": "string"}).warnings[-1]
+    assert syntax_of({"title": "Anything", "$comment": "on purpose"}).warnings == ()

@@ -9,7 +9,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import reduce
 from itertools import count
-from operator import or_
 from typing import NamedTuple, TypeAlias
 
 from structout.errors import GrammarError
@@ -67,7 +66,7 @@ class _Resolver:
 
     def before(self, tree: Tree, rest: _Rest) -> _Rest:
         """A match of `tree`, and then `rest`."""
-        spend(2 * len(rest))
+        spend(4 * len(rest))
         match tree:
             case Term():
                 return self.text_before(tree, rest)
@@ -87,7 +86,7 @@ class _Resolver:
         endings: dict[Term, list[CharSet]] = defaultdict(list)
         for members, after in zip(self.classes[1:], rest[1:], strict=True):
             endings[after].append(members)
-        filled = either(*(concat(bounded_by(text, reduce(or_, sets), -1), after) for after, sets in endings.items()))
+        filled = either(*(concat(bounded_by(text, CharSet.union(sets), -1), after) for after, sets in endings.items()))
         if not text.nullable:
             return (filled,) * len(rest)
         return tuple(concat(text, after) if list(endings) == [after] else either(filled, after) for after in rest)
@@ -143,6 +142,8 @@ class _Resolver:
         *guards, char = times.body.parts
         if (members := single_chars(char)) is None or not all(isinstance(guard, Look | Neighbour) for guard in guards):
             return None
+        if all(isinstance(guard, Neighbour) for guard in guards):
+            return None  # The other way keeps these plain.
         allowed = set(self.before(chain(guards), (ANYTHING,) * len(rest)))
         if len(allowed) > 1 or any(bounded_by(after, members, 0) is not NOTHING for after in rest):
             return None

@@ -72,12 +72,13 @@ def derive(term: Term, char: str) -> Term:
         case Words():
             derivative = _follow_words(term, char)
         case Concat(parts):
-            options = []
+            options: list[Term] = []
             for i, part in enumerate(_leading(parts)):
                 if (rest := derive(part, char)) is not NOTHING:
                     options.append(concat(rest, *parts[i + 1 :]))
             derivative = _widest(options)
         case Either(parts):
+            spend(len(parts) // 4)
             derivative = _widest(list(map(derive, parts, cycle(char))))
         case Repeat(body, low, high):
             if (rest := derive(body, char)) is NOTHING:
@@ -87,6 +88,8 @@ def derive(term: Term, char: str) -> Term:
             derivative = both(*map(derive, parts, cycle(char)))
         case Not(body):
             derivative = negate(derive(body, char))
+        case _:
+            raise TypeError(term)
     _weigh(derivative)
     return derivative
 
@@ -174,9 +177,10 @@ def alphabet(sets: frozenset[CharSet]) -> tuple[tuple[str, CharSet], ...]:
     """All characters, in classes that none of `sets` tells apart, each with its plainest member; plainest first."""
     flips: dict[int, int] = dict.fromkeys(ALL_CHARS.bounds, 0)
     for bit, members in enumerate(sets):
+        spend(len(members.bounds) // 4)
         for bound in members.bounds:
             flips[bound] = flips.get(bound, 0) ^ 1 << bit
-    spend(3 * len(flips))
+    spend(len(flips) * (3 + len(sets) // 256))
     classes = defaultdict(list)
     inside = 0
     for low, end in pairwise(sorted(flips)):
@@ -189,12 +193,12 @@ def alphabet(sets: frozenset[CharSet]) -> tuple[tuple[str, CharSet], ...]:
 @lru_cache(_CACHED)
 def edges(term: Term) -> tuple[tuple[CharSet, Term], ...]:
     """Disjoint sets of first characters, each with what may follow it (never `NOTHING`); the plainest set first."""
-    targets: dict[Term, CharSet] = {}
+    targets: dict[Term, list[CharSet]] = defaultdict(list)
     for char, members in alphabet(_first_sets(term)):
         if (target := derive(term, char)) is not NOTHING:
-            targets[target] = targets[target] | members if target in targets else members
+            targets[target].append(members)
     spend(3 * len(targets))
-    return tuple((members, target) for target, members in targets.items())
+    return tuple((CharSet.union(sets) if sets[1:] else sets[0], target) for target, sets in targets.items())
 
 
 def is_live(term: Term, low: int = 0, high: int | None = None) -> bool:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
 
+from structout.limits import spend
+
 _SURROGATES = range(0xD800, 0xE000)
 # The order in which a set offers its members, so that made-up text is short in UTF-8 and easy to read.
 _PREFERRED = ((0x61, 0x7A), (0x30, 0x39), (0x41, 0x5A), (0x23, 0x2F), (0x3A, 0x40), (0x5B, 0x5B), (0x5D, 0x60))
@@ -38,6 +40,12 @@ class CharSet:
             bounds[before:after] = [_SURROGATES.start] * (before % 2) + [_SURROGATES.stop] * (after % 2)
         return CharSet(tuple(bounds))
 
+    @staticmethod
+    def union(sets: Iterable["CharSet"]) -> "CharSet":
+        ranges = [span for members in sets for span in members.ranges()]
+        spend(len(ranges) // 2)
+        return CharSet.of_ranges(ranges)
+
     def ranges(self) -> Iterator[tuple[int, int]]:
         """The inclusive ranges, ascending."""
         return ((low, end - 1) for low, end in zip(self.bounds[::2], self.bounds[1::2], strict=True))
@@ -60,7 +68,7 @@ class CharSet:
         return sum(self.bounds[1::2]) - sum(self.bounds[::2])
 
     def __or__(self, other: "CharSet") -> "CharSet":
-        return CharSet.of_ranges(chain(self.ranges(), other.ranges()))
+        return CharSet.union((self, other))
 
     def __xor__(self, other: "CharSet") -> "CharSet":
         return CharSet(tuple(sorted(set(self.bounds).symmetric_difference(other.bounds))))

@@ -65,7 +65,7 @@ def in_any_case(members: CharSet, ascii_only: bool) -> CharSet:
     """`members`, and all that simple case folding makes equal to one of them."""
     cases = _cases(0x80 if ascii_only else _LAST_CASED)
     few = len(members) < len(cases)
-    spend(len(members) if few else len(cases) // 4)
+    spend(min(len(members), len(cases)))
     letters = members if few else filter(members.__contains__, cases)
     return members | CharSet.of("".join(cases.get(letter, "") for letter in letters))
 

@@ -33,7 +33,7 @@ def parse_whole(pattern: str, flags: int = 0) -> Term:
 
 
 _TEXT = re.compile(r"[^\\^$.|?*+()\[{\s#\ud800-\udfff]+(?![?*+{\s#]|\(\?#)")
-_COUNT = re.compile(r"\{(?=[0-9,])([0-9]*)(,?)([0-9]*)\}")
+_COUNT = re.compile(r"\{(?=[0-9,])([0-9]*)(?:(,)([0-9]*))?\}")
 _IGNORED = re.compile(r"(?:[ \t\n\r\f\v]|#[^\n]*)+")
 _GROUP = re.compile(
     r"\?(?:(?P<look><?[=!])|P?<[^\W\d][\w$]*>|<\$[\w$]*>|(?P<on>[a-z]*)(?:-(?P<off>[a-z]+))?(?P<end>[:)]))"
@@ -48,7 +48,7 @@ _BACKREFERENCE = re.compile(r"(?![1-3][0-7]{2})[1-9]|[kg][<{']")
 _PROPERTY = re.compile(r"\{(\^?)([^}]*)\}|([A-Z])")
 _POSIX = re.compile(r"\[:(\^?)([a-z]+):\]")
 # `[]` and `[^]` are whole classes, unless that would leave a stray `]` or a useless `[]` behind.
-_BRACKET_IS_MEMBER = re.compile(r"\](?:[^\\\[\]]|\\.)*\[?\]", re.DOTALL)
+_BRACKET_IS_MEMBER = re.compile(r"\](?:\[|(?:[^\\\[\]]|\\.)*)\]", re.DOTALL)
 _SIMPLE_CLASS = re.compile(r"\[\^?+(?:[^\\\[\]]|\\.){1,100}\]")
 
 _QUANTIFIERS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
@@ -132,7 +132,7 @@ class _Parser:
             self.at += 1
             low, high = _QUANTIFIERS[char]
         elif char == "{" and (found := self.match(_COUNT)):
-            first, comma, last = found.groups()
+            first, comma, last = found.groups("")
             if max(len(first), len(last)) > _MAX_COUNT_DIGITS:
                 raise _malformed(f"a count of more than {_MAX_COUNT_DIGITS} digits", start)
             low = int(first or 0)
@@ -233,10 +233,7 @@ class _Parser:
                 case _:  # Beside a set, as in `[\w-.]`, a dash is itself.
                     ranges += ((ord(item), ord(item)) for item in items if isinstance(item, str))
                     named.update(item for item in items if isinstance(item, CharSet))
-        members = self.folded(CharSet.of_ranges(ranges))
-        for other in named:
-            members |= other
-            self.meter.spend(len(members.bounds) // 4)
+        members = CharSet.union((self.folded(CharSet.of_ranges(ranges)), *named))
         return ~members if negated else members
 
     def class_item(self, class_start: int) -> CharSet | str:
@@ -265,7 +262,7 @@ class _Parser:
         if char in "pP" and (found := self.match(_PROPERTY)):
             if (members := classes.unicode_property(found[2] or found[3] or "")) is None:
                 raise _malformed(f"an unknown Unicode property {found[0][:40]}", start)
-            self.meter.spend(len(members.bounds) // 16)
+            self.meter.spend(len(members.bounds) // 8)
             return self.folded(~members if (char == "P") != bool(found[1]) else members)
         # Annex B would read these as letters, but whoever wrote one meant what it is in another dialect.
         if char in "ceghkpuxEGHKNPQRUVX":

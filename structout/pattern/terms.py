@@ -217,6 +217,7 @@ def optional(body: Term) -> Term:
 
 def both(*parts: Term) -> Term:
     flat = {term for part in parts for term in (part.parts if isinstance(part, Both) else (part,))}
+    spend(len(flat))
     flat.discard(ANYTHING)
     if NOTHING in flat or any(isinstance(term, Not) and term.body in flat for term in flat):
         return NOTHING

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import reduce
-from operator import or_
 from typing import TypeAlias
 
 from structout.limits import spend
@@ -88,7 +86,7 @@ def _absorb(parts: list[Tree], look: Look) -> bool:
 def _skip_assertions(parts: list[Tree], end: int) -> int:
     """The index of the last part before `end` that takes up text, or -1."""
     index = next((i for i in reversed(range(end)) if not isinstance(parts[i], Neighbour | Look)), -1)
-    spend((end - index) // 4)
+    spend(end - index)
     return index
 
 
@@ -130,4 +128,4 @@ def single_chars(tree: Tree) -> CharSet | None:
         return None
     if isinstance(tree, Words):
         return CharSet.of("".join(tree.texts))
-    return reduce(or_, (members for members, rest in edges(tree) if rest.nullable), CharSet())
+    return CharSet.union(members for members, rest in edges(tree) if rest.nullable)

@@ -10,7 +10,7 @@ from structout.syntax.expr import Expr
 from structout.syntax.notation import COUNT, HEX_ESCAPE, Reader
 from structout.syntax.rules import simplify
 
-_NAME = r"[\w-]+(?:\.[\w-]+)*"
+_NAME = r"[\w-]+(?:\.[\w-]+){0,32}"
 _CHAR = rf"\\(?:{HEX_ESCAPE}|.)|."
 _ESCAPE = re.compile(rf"\\({HEX_ESCAPE}|.)", re.DOTALL)
 _CLASS_ITEM = re.compile(rf"({_CHAR})(?:-({_CHAR}))?", re.DOTALL)
@@ -25,10 +25,10 @@ def read_gbnf(text: str) -> Expr:
 
 class _Gbnf(Reader):
     # A rule runs until the next one starts, so a line break is a space like any other.
-    IGNORED = re.compile(r"(?:[\s\ufeff]+|#[^\r\n]*)+")
+    IGNORED = re.compile(r"(?:[\s\ufeff]+|#[^\r\n]*)++")
     TOKEN = re.compile(
-        rf"""(?P<string> "[^"\\]*(?:\\.[^"\\]*)*" )
-        | (?P<class> \[[^\]\\]*(?:\\.[^\]\\]*)*\] )
+        rf"""(?P<string> "[^"\\]*(?:\\.[^"\\]*)*+" )
+        | (?P<class> \[[^\]\\]*(?:\\.[^\]\\]*)*+\] )
         | (?P<bar> \| ) | (?P<hint> \(= ) | (?P<open> \( ) | (?P<close> \) ) | (?P<dot> \. ) | (?P<count> {COUNT} )
         | (?P<head> {_NAME}\s*::= )
         | (?P<attribute> {_NAME}\[[^\]\n]{{0,200}}\]\s*::= )

@@ -12,12 +12,12 @@ from structout.pattern.charset import CharSet
 from structout.pattern.classes import in_any_case
 from structout.pattern.parse import FLAGS, parse_whole
 from structout.pattern.terms import NOTHING, Term, chars, concat, literal
-from structout.syntax.expr import Expr, Rule, Sequence, loop
+from structout.syntax.expr import Alternatives, Expr, Rule, Sequence, loop
 from structout.syntax.notation import COUNT, HEX_ESCAPE, Reader
 from structout.syntax.rules import any_of, simplify
 
-_NAME = r"_*[a-zA-Z]\w*(?:-\w+)*"
-_STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"'
+_NAME = r"_*[a-zA-Z]\w*(?:-\w+){0,32}"
+_STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*+"'
 _PRIORITY = r"(?:[ \t]*\.[ \t]*[+-]?[0-9]+)?"
 _ESCAPE = re.compile(rf"\\({HEX_ESCAPE}|.)", re.DOTALL)
 _ESCAPED = {"f": "\f", "n": "\n", "r": "\r", "t": "\t", '"': '"', "\\": "\\"}
@@ -69,10 +69,10 @@ def _is_terminal(name: str) -> bool:
 
 
 class _Lark(Reader):
-    IGNORED = re.compile(r"(?:[\s\ufeff]+|(?:#|//)[^\n]*|\\[ \t\r]*\n)+")
+    IGNORED = re.compile(r"(?:[\s\ufeff]+|(?:#|//)[^\n]*|\\[ \t\r]*\n)++")
     TOKEN = re.compile(
         rf"""(?P<range> {_STRING}[ \t]*\.\.[ \t]*{_STRING} ) | (?P<string> {_STRING}i? )
-        | (?P<regex> /[^/\\]*(?:\\.[^/\\]*)*/[imslux]* )
+        | (?P<regex> /[^/\\]*(?:\\.[^/\\]*)*+/[imslux]* )
         | (?P<bar> \| ) | (?P<open> \( ) | (?P<optional> \[ ) | (?P<close> [)\]] ) | (?P<alias> ->[ \t]*{_NAME} )
         | (?P<head> [?!]{{0,2}}{_NAME}{_PRIORITY}[ \t]*:(?!:) )
         | (?P<attribute> [?!]{{0,2}}{_NAME}\[[^\n]{{0,200}}?\]{_PRIORITY}[ \t]*: )
@@ -152,6 +152,18 @@ class _Lark(Reader):
         self.end = found.end()
         self.advance()
 
+    def alternatives(self, depth: int) -> Expr:
+        """Terminals that are options of each other share one gap, so that a list of words stays one."""
+        terminals, others = [], []
+        body = super().alternatives(depth)
+        for option in body.options if isinstance(body, Alternatives) else (body,):
+            match option:
+                case Sequence((terminal, gap)) if gap is self.gap:
+                    terminals.append(terminal)
+                case _:
+                    others.append(option)
+        return any_of((Sequence((any_of(terminals), self.gap)), *others)) if terminals[1:] else body
+
     def sequence(self, depth: int) -> Expr:
         parts = super().sequence(depth)
         if self.kind == "alias":  # It only names a node of Lark's parse tree.
@@ -168,7 +180,7 @@ class _Lark(Reader):
                 return loop(self.group(depth, "]"), 0, 1)
             case "name" if not _is_terminal(self.token):
                 if self.in_terminal:
-                    raise self.error(f"a terminal cannot use the rule {self.token!r}")
+                    raise self.error(f"a terminal cannot use the rule {self.token[:80]!r}")
                 return self.reference()
             case "name":
                 terminal: Expr = self.reference()

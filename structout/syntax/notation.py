@@ -20,6 +20,7 @@ _ENDS_OF_SEQUENCE = {"bar", "close", "head", "directive", "alias", "end"}
 class Reader(ABC):
     """A recursive descent over tokens, whose kinds are the names of the groups of `TOKEN`."""
 
+    # Repeated groups in these are possessive or bounded: `re` keeps over 100 bytes for each round that it could undo.
     IGNORED: ClassVar[re.Pattern[str]]
     TOKEN: ClassVar[re.Pattern[str]]
     UNSUPPORTED: ClassVar[dict[str, str]]
@@ -47,7 +48,7 @@ class Reader(ABC):
             self.statement()
         for used, offset in self.first_use.items():
             if used not in self.defined:
-                raise self.error(f"{used!r} is used but not defined", offset)
+                raise self.error(f"{used[:80]!r} is used but not defined", offset)
         if name not in self.defined:
             raise GrammarError(f"the grammar has no rule named {name!r} to start from")
         return self.rules[name]
@@ -72,7 +73,7 @@ class Reader(ABC):
 
     def define(self, name: str) -> Rule:
         if name in self.defined:
-            raise self.error(f"{name!r} is defined twice")
+            raise self.error(f"{name[:80]!r} is defined twice")
         self.defined.add(name)
         return self.rules.setdefault(name, Rule(name))
 

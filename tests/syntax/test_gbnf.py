@@ -1,4 +1,5 @@
 import random
+import tracemalloc
 
 import pytest
 
@@ -100,6 +101,15 @@ def test_the_deepest_nesting_allowed_is_read(innermost):
     expr = read_gbnf("root ::= " + '("a" | "b"? ' * 128 + innermost + ' "c")?' * 128)
     assert accepts(expr, "bbacc")
     assert not accepts(expr, "bbac")
+
+
+@pytest.mark.parametrize("text", ["#\n" * 200_000, "a." * 200_000, 'root ::= "' + "\\n" * 200_000], ids=["#", ".", "n"])
+def test_a_long_token_takes_little_memory(text):
+    tracemalloc.start()
+    assert read_or_refuse(read_gbnf, text) is None
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 4 << 20
 
 
 def test_mutants_are_read_or_refused():

@@ -6,7 +6,7 @@ import pytest
 
 from structout.errors import GrammarError, LimitError
 from structout.pattern.automaton import matches
-from structout.pattern.terms import Term, literal
+from structout.pattern.terms import Term, concat, literal, repeat, words
 from structout.syntax.lark import read_lark
 from tests.support.grammars import accepts, mutants, read_or_refuse, rule_names
 from tests.support.terms import draw
@@ -63,6 +63,11 @@ def test_a_grammar_means_what_it_does_to_lark(text, good, bad):
 def test_only_recursive_rules_keep_their_names():
     assert rule_names(read_lark(CALCULATOR)) == ["atom", "product", "sum"]
     assert all(isinstance(read_lark(text), Term) for text, _, _ in CASES[1:])
+
+
+def test_ignoring_does_not_break_up_a_list_of_words():
+    spaces = repeat(literal(" "))
+    assert read_lark('start: "a" | B | "c"\nB: "b"\n%ignore " "') is concat(spaces, words("abc"), spaces)
 
 
 def test_llguidances_counts_and_names():

@@ -8,6 +8,7 @@ from structout.pattern.terms import ANYTHING, negate
 from structout.schema.arrays import ALL_ARRAYS, Arrays
 from structout.schema.assertions import Assertions
 from structout.schema.dialects import DEPENDENCIES, REFERENCES, UNEVALUATED
+from structout.schema.documents import MissingDocument
 from structout.schema.form import Unenforced
 from structout.schema.formulas import FALSE, TRUE, Formula, Logic
 from structout.schema.objects import Objects, Rule
@@ -60,7 +61,7 @@ class Applicators:
             return [self.expand(formula) for formula in self.said.children("allOf")]
         try:
             target = self.said.subschemas.documents.resolve(self.said.place, keyword)
-        except LookupError as missing:
+        except MissingDocument as missing:
             reason = f"the document {missing.args[0]!r} is never fetched; pass it in `registry` or copy it into $defs"
             unenforced = Unenforced(keyword, self.said.place.pointer(keyword), reason)
             return [[Doubted(part, (unenforced,)) for part in _ALL_DESCRIBED]]

@@ -57,7 +57,7 @@ def plan_arrays(arrays: Arrays, logic: Logic) -> ArrayPlan:
     for counted in arrays.counts:
         bit = 0 if counted.high == 0 else 1 << len(tallies)
         for i in range(counted.start, length + 1):
-            spend(5 * len(places[i]))
+            spend(40 * len(places[i]))
             places[i] = [split for filling in places[i] for split in _split(filling, counted, bit, arrays, logic)]
         if bit:
             tallies.append(Tally(counted.low, counted.high))

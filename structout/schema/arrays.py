@@ -43,7 +43,7 @@ class Arrays:
         if self is ALL_ARRAYS or other is ALL_ARRAYS:
             return other if self is ALL_ARRAYS else self
         length = max(len(self.prefix), len(other.prefix))
-        spend(8 + length)
+        spend(15 + length + len(self.counts) * (1 + len(other.counts)))
         items = [conjoin(self.item(i), other.item(i)) for i in range(length + 1)]
         counts = self.counts + tuple(count for count in other.counts if count not in self.counts)
         low = max(self.low, other.low, *(count.start + count.low for count in counts if count.low))
@@ -85,7 +85,7 @@ class Arrays:
 
     def covers(self, other: "Arrays") -> bool:
         length = max(len(self.prefix), len(other.prefix))
-        spend(2 + length)
+        spend(5 + length + len(self.counts))
         return (
             self.low <= other.low
             and within(other.high, self.high)

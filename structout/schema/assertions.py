@@ -1,7 +1,7 @@
 """Reads the keywords of one subschema that speak of a value's type, its size and its members."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from difflib import get_close_matches
 from fractions import Fraction
@@ -24,6 +24,7 @@ from structout.schema.objects import Objects, Rule
 from structout.schema.scalars import Strings, as_term, has_values
 from structout.schema.subschemas import Subschemas, describe
 from structout.schema.unions import (
+    DISPUTED,
     EVERYTHING,
     FALSE_VALUE,
     NULL,
@@ -57,6 +58,8 @@ def is_writable(text: str) -> bool:
 
 
 class Assertions:
+    """One subschema, read on demand. Whatever is read is checked, and a fault is reported with its pointer."""
+
     def __init__(self, place: Place, keywords: set[str], subschemas: Subschemas) -> None:
         self.place = place
         self._raw: dict[str, Any] = place.raw
@@ -103,9 +106,10 @@ class Assertions:
             raise self.place.error(f"{keyword} must be {_KINDS[kind]}, not {describe(value)}", keyword)
         return value
 
-    def names(self, names: Any, *steps: str) -> tuple[str, ...]:
-        if not isinstance(names, list | dict) or not all(isinstance(name, str) for name in names):
-            raise self.place.error(f"{steps[0]} must name its properties with a list of strings", *steps)
+    def names(self, names: Iterable[Any], *steps: str) -> tuple[str, ...]:
+        for name in names:
+            if not isinstance(name, str):
+                raise self.place.error(f"the names in {steps[0]} must be strings, not {describe(name)}", *steps)
         return tuple(dict.fromkeys(names))
 
     def child(self, keyword: str) -> Formula:
@@ -181,6 +185,8 @@ class Assertions:
     def _arrays(self) -> Union:
         raw, keywords = self._raw, self.keywords
         first, later = ("items", "additionalItems") if isinstance(raw.get("items"), list) else ("prefixItems", "items")
+        if first == "items" and "prefixItems" in keywords:
+            raise self.place.error("beside prefixItems, items must be one schema for all later items", "items")
         prefix = tuple(self.children(first)) if first in keywords else ()
         low, high = self._size("minItems") or 0, self._size("maxItems")
         unique = self.place if self.get("uniqueItems", bool) else None
@@ -191,7 +197,8 @@ class Assertions:
             if not within(count.low, count.high):
                 return []
             arrays.counts = (count,) if count.low or count.high is not None else ()
-            arrays.contained = frozenset({count.value})
+            if "prefixItems" in self.place.resource.dialect.keywords:  # before 2020-12, `contains` evaluates no item
+                arrays.contained = frozenset({count.value})
         return [arrays] if within(low, high) else []
 
     def _objects(self, expand: Callable[[Formula], Union]) -> Union:
@@ -240,14 +247,13 @@ class Assertions:
         """Apply `propertyNames`."""
         sets = [(part, bound) for part in names if isinstance(bound := bound_of(part), Strings)]
         keys = either(*(as_term(shape) for _, strings in sets if (shape := strings.shape())))
-        parts: list[Part] = [objects]
-        if doubts := tuple(doubt for part, _ in sets if isinstance(part, Doubted) for doubt in part.doubts):
-            parts = [Doubted(objects, doubts)]
+        doubts = tuple(doubt for part, _ in sets if isinstance(part, Doubted) for doubt in part.doubts)
+        parts: list[Part] = [Doubted(objects, doubts) if doubts else objects]
         if any(strings.formats or strings.off_formats for _, strings in sets):
             # Validators take more keys than we write, and whatever negates this must know.
             wider = replace(objects, values=dict(objects.values))
             _add_rule(wider, Rule(negate(either(*(strings.widest_term() for _, strings in sets))), FALSE))
-            parts.append(Doubted(wider, ()))
+            parts.append(Doubted(wider, (DISPUTED,)))
         _add_rule(objects, Rule(negate(keys), FALSE))
         return parts
 

@@ -28,13 +28,11 @@ def normalize(
     closed: bool = False,
     registry: Mapping[str, Any] | None = None,
 ) -> NormalSchema:
-    """Call it under a running `Meter`.
-
-    `closed` forbids the keys that no subschema speaks of, in each object that has `properties`.
-    """
-    subschemas = Subschemas(schema, registry or {}, current_meter())
-    emitter = Emitter(subschemas, ordered=ordered, closed=closed)
-    root = emitter.emit(subschemas.at(subschemas.documents.root))
+    """`closed` forbids the keys that no subschema speaks of, in each object that has `properties`."""
+    with current_meter().running() as meter:
+        subschemas = Subschemas(schema, registry or {}, meter)
+        emitter = Emitter(subschemas, ordered=ordered, closed=closed)
+        root = emitter.emit(subschemas.at(subschemas.documents.root))
     unenforced = tuple(emitter.unenforced)
     if strict and unenforced:
         keyword, pointer, reason = unenforced[0]

@@ -4,37 +4,40 @@ from collections.abc import Container, Hashable, Iterator, Mapping
 from fractions import Fraction
 from itertools import islice
 from math import ceil, floor, inf, prod
+from typing import TypeAlias
 
 from structout.limits import spend
 from structout.pattern.automaton import strings
 from structout.pattern.terms import ANYTHING, Words
 from structout.schema.array_plans import ArrayPlan, Filling
 from structout.schema.form import Keyword, String
-from structout.schema.formulas import Formula, Logic, conjoin, lower
+from structout.schema.formulas import Formula, Logic, conjoin
 from structout.schema.numbers import Number
 from structout.schema.object_plans import ObjectPlan, count_keys
 from structout.schema.scalars import has_values
 
-Plan = Keyword | Number | String | ArrayPlan | ObjectPlan
+Scalar: TypeAlias = Keyword | Number | String
+Plan: TypeAlias = Scalar | ArrayPlan | ObjectPlan
 
 _FEW = 256
 _DEEPEST = 4
+_CHARACTERS = 0x10000
 
 
-def limit_to_distinct(plan: ArrayPlan, items: list[Plan]) -> None:
-    """Lower the most items to the number of values there are, if the `items` are a few scalars."""
-    scalars = [item for item in items if not isinstance(item, ArrayPlan | ObjectPlan)]
-    if len(scalars) == len(items):
-        enough = max(plan.arrays.low, _FEW if all(map(_is_listed, scalars)) else 2)
-        if (found := _count_scalars(scalars, enough)) < enough:
-            plan.high = lower(plan.high, found)
+def most_distinct(shapes: list[Scalar], wanted: int) -> int | None:
+    """How many values the shapes have, if they are fewer than `wanted` or are a short list."""
+    enough = max(wanted, _FEW) if all(map(_is_listed, shapes)) else wanted
+    found = _count_scalars(shapes, enough) if enough > 1 else enough
+    return found if found < enough else None
 
 
-def _is_listed(shape: Keyword | Number | String) -> bool:
-    return isinstance(shape, Keyword) or (isinstance(shape, String) and isinstance(shape.term, Words))
+def _is_listed(shape: Scalar) -> bool:
+    if isinstance(shape, Number):
+        return shape.low is not None and shape.low == shape.high
+    return isinstance(shape, Keyword) or isinstance(shape.term, Words)
 
 
-def _count_scalars(shapes: list[Keyword | Number | String], enough: int) -> int:
+def _count_scalars(shapes: list[Scalar], enough: int) -> int:
     found: set[Hashable] = set()
     for shape in shapes:
         if _is_plentiful(shape, enough):
@@ -43,12 +46,11 @@ def _count_scalars(shapes: list[Keyword | Number | String], enough: int) -> int:
     return min(len(found), enough)
 
 
-def _is_plentiful(shape: Keyword | Number | String, enough: int) -> bool:
+def _is_plentiful(shape: Scalar, enough: int) -> bool:
     if isinstance(shape, String):
-        term = shape.term
-        return (term.plain and term.max_length == inf and shape.max_length is None) or (
-            term is ANYTHING and enough <= (0x10000 if shape.max_length else 0)
-        )
+        if shape.max_length is None:
+            return shape.term.plain and shape.term.max_length == inf
+        return shape.term is ANYTHING and shape.max_length > 0 and enough <= _CHARACTERS
     if isinstance(shape, Number):
         if shape.low is None or shape.high is None:
             return True
@@ -63,15 +65,12 @@ def _step(number: Number) -> Fraction:
     return Fraction(step.numerator) if number.integer else step
 
 
-def _values(shape: Keyword | Number | String) -> Iterator[Hashable]:
+def _values(shape: Scalar) -> Iterator[Hashable]:
     if isinstance(shape, Keyword):
         yield shape
     elif isinstance(shape, String):
-        yield from (
-            shape.term.texts
-            if isinstance(shape.term, Words)
-            else strings(shape.term, shape.min_length, shape.max_length)
-        )
+        term = shape.term
+        yield from term.texts if isinstance(term, Words) else strings(term, shape.min_length, shape.max_length)
     elif shape.low == shape.high:
         yield shape.low
     elif shape.low is not None and shape.high is not None:
@@ -100,6 +99,7 @@ class Supply:
                 self._has([filling for filling in rest if filling.counts >> i & 1], tally.low)
                 for i, tally in enumerate(tallies)
             )
+        # Otherwise each way to fill a place must have more values than the earlier places can have taken from it.
         needed = max(low, len(prefix) + sum(tally.low for tally in tallies) if tallies else 0)
         needed = needed if high is None else min(needed, high)
         for i, place in enumerate([*prefix, rest][:needed]):
@@ -107,10 +107,8 @@ class Supply:
             for filling in place:
                 spend(i)
                 rivals = sum(any(self._overlap(filling, other) for other in earlier) for earlier in prefix[:i])
-                most = min(
-                    [alike, *(tally.high for j, tally in enumerate(tallies) if filling.counts >> j & 1 and tally.high)]
-                )
-                if not self._has([filling], rivals + most):
+                caps = [tally.high for j, tally in enumerate(tallies) if filling.counts >> j & 1 and tally.high]
+                if not self._has([filling], rivals + min([alike, *caps])):
                     return False
         return True
 

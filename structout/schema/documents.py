@@ -65,6 +65,10 @@ class Resource:
         return _join(self.outer.uri if self.outer else self.registered_as, self.identifier)
 
 
+class MissingDocument(Exception):
+    """A reference leads to a document that the caller did not pass."""
+
+
 def _join(base: str, reference: str) -> str:
     try:
         return urljoin(base, reference) if reference else base
@@ -108,7 +112,7 @@ class Documents:
             place.scope += (resource,)
 
     def resolve(self, place: Place, keyword: str) -> Place:
-        """The place that a reference leads to. Raises `LookupError` if that is in a document that we do not have."""
+        """The place that a reference leads to, in the dynamic scope of the place that has it."""
         reference = place.raw[keyword]
         if not isinstance(reference, str):
             raise place.error(f'{keyword} must be a string such as "#/$defs/name"', keyword)
@@ -176,11 +180,9 @@ class Documents:
                 root = self._open(self._registry.pop(name), name, self.root.resource.dialect)
                 self._by_uri.setdefault(name, root.resource)
                 self._index(root)
-            if name in (uri, address) and name in self._by_uri:
-                return self._by_uri[name]
-        if uri not in self._by_uri:
-            raise LookupError(uri)
-        return self._by_uri[uri]
+            if found := self._by_uri.get(uri) or (name == address and self._by_uri.get(address)):
+                return found
+        raise MissingDocument(uri)
 
     def _index_root(self) -> None:
         if not self._by_uri:

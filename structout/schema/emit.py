@@ -6,30 +6,53 @@ from structout.errors import GrammarError
 from structout.limits import spend
 from structout.schema.array_plans import ArrayPlan, plan_arrays
 from structout.schema.arrays import Arrays
-from structout.schema.distinct import Plan, Supply, limit_to_distinct
+from structout.schema.distinct import Plan, Scalar, Supply, most_distinct
 from structout.schema.expand import Expander
-from structout.schema.form import Node, Shape, Unenforced
-from structout.schema.formulas import FALSE, Formula
+from structout.schema.form import Array, Extra, Item, Keyword, Node, Object, Shape, String, Unenforced
+from structout.schema.formulas import FALSE, TRUE, Formula, lower
 from structout.schema.numbers import Number
 from structout.schema.object_plans import ObjectPlan, plan_objects
 from structout.schema.objects import Objects
 from structout.schema.scalars import Strings
-from structout.schema.subschemas import Subschemas, keywords_of
-from structout.schema.unions import Doubted, Sure, bound_of
+from structout.schema.subschemas import PLAIN_TYPES, Subschemas, keywords_of
+from structout.schema.unions import CROWDED, FALSE_VALUE, NULL, TRUE_VALUE, Doubted, Sure, bound_of
 
 _UNSATISFIABLE = "no value satisfies the schema"
 
 
+def _common() -> tuple[dict[Formula, list[Plan]], dict[Formula, Node]]:
+    """Nearly every schema has plain scalars, and any value under its undeclared keys, so all schemas share those."""
+    anything = Node()
+    containers = Object(extras=(Extra(String(), anything),)), Array(rest=(Item(anything),))
+    scalars: dict[str, list[Scalar]] = {
+        "string": [String()],
+        "number": [Number()],
+        "integer": [Number(integer=True)],
+        "boolean": [TRUE_VALUE, FALSE_VALUE],
+        "null": [NULL],
+    }
+    anything.shapes = (*containers, *scalars["string"], *scalars["number"], *scalars["boolean"], NULL)
+    plans: dict[Formula, list[Plan]] = {PLAIN_TYPES[name]: [*shapes] for name, shapes in scalars.items()}
+    nodes = {PLAIN_TYPES[name]: Node(tuple(shapes)) for name, shapes in scalars.items()}
+    # Plans are only kept to count distinct values, and strings alone are more than enough.
+    return plans | {TRUE: [String()]}, nodes | {TRUE: anything}
+
+
+_COMMON_PLANS, _COMMON_NODES = _common()
+
+
 class Emitter:
+    """A formula is live, and has a node, once one of its plans has a value made of live formulas alone."""
+
     def __init__(self, subschemas: Subschemas, *, ordered: bool, closed: bool) -> None:
         self._subschemas = subschemas
         self._expander = Expander(subschemas)
         self._ordered = ordered
         self._closed = closed
-        self._plans: dict[Formula, list[Plan]] = {}
+        self._plans: dict[Formula, list[Plan]] = dict(_COMMON_PLANS)
         self._doubts: dict[tuple[Formula, int], tuple[Unenforced, ...]] = {}
-        self._nodes: dict[Formula, Node] = {}
-        self._narrowed: list[Formula] = []
+        self._nodes: dict[Formula, Node] = dict(_COMMON_NODES)
+        self._crowded: dict[Formula, None] = {}
         self.unenforced: dict[Unenforced, None] = {}
 
     def emit(self, root: Formula) -> Node:
@@ -38,6 +61,10 @@ class Emitter:
         if root not in self._nodes:
             raise self._unsatisfiable(root)
         self._build(root)
+        for formula in self._crowded:
+            self._subschemas.warn(
+                f"some unusual objects are left out, as {CROWDED.reason}", self._subschemas.place_of(formula)
+            )
         return self._nodes[root]
 
     def _explore(self, root: Formula) -> None:
@@ -54,9 +81,9 @@ class Emitter:
             spend(3)
             if not isinstance(part, Doubted):
                 plans += self._lay_out(part)
-            elif not part.doubts:
-                self._narrowed.append(formula)
-            else:
+            elif CROWDED in part.doubts:
+                self._crowded[formula] = None
+            elif not part.is_left_out:
                 for plan in self._lay_out(part.bound):
                     self._doubts[formula, len(plans)] = part.doubts
                     plans.append(plan)
@@ -69,17 +96,17 @@ class Emitter:
             plan = plan_arrays(part, self._expander)
             if part.unique and not part.prefix:
                 items = [bound_of(item) for item in self._expander.expand(part.rest)]
-                if not any(isinstance(item, Arrays | Objects) for item in items):
-                    limit_to_distinct(plan, [shape for item in items for shape in self._lay_out(item)])
+                scalars = [item for item in items if not isinstance(item, Arrays | Objects)]
+                if len(scalars) == len(items):
+                    shapes = [shape for item in scalars for shape in _written(item)]
+                    plan.high = lower(plan.high, most_distinct(shapes, part.low))
             return [plan]
-        if isinstance(part, Strings):
-            return [shape] if (shape := part.shape()) else []
-        return [] if isinstance(part, Number) and part.is_empty else [part]
+        return _written(part)
 
     def _find_live(self) -> None:
         """A least fixed point. Members were found after their containers, so a round or two mostly settles it."""
         live = self._nodes
-        waiting = list(reversed(self._plans))
+        waiting = [formula for formula in reversed(self._plans) if formula not in live]
         while waiting:
             for formula in waiting:
                 spend(2 * len(self._plans[formula]))
@@ -124,12 +151,11 @@ class Emitter:
 
     def _unsatisfiable(self, formula: Formula) -> GrammarError:
         """Follow what is required down to the subschema at fault."""
-        for narrowed in self._narrowed:
-            if narrowed not in self._nodes:
-                reason = "no value was found, as alternatives overlap too much; tell them apart by a required `const`"
-                return self._subschemas.place_of(narrowed).error(reason)
+        for crowded in self._crowded:
+            if crowded not in self._nodes:
+                return self._subschemas.place_of(crowded).error(f"no value was found, as {CROWDED.reason}")
         trail = {formula}
-        while len(plans := self._plans.get(formula, ())) == 1 and (missing := self._missing_member(plans[0])):
+        while len(plans := self._plans.get(formula, [])) == 1 and (missing := self._missing_member(plans[0])):
             member, name = missing
             if member is FALSE or member in trail:
                 why = "but is not allowed" if member is FALSE else "at every level of a recursion; make it optional"
@@ -137,7 +163,7 @@ class Emitter:
             trail.add(formula := member)
         place = self._subschemas.place_of(formula)
         keywords = ", ".join(sorted(keywords_of(place))) if isinstance(place.raw, dict) else "false"
-        return place.error(f"{_UNSATISFIABLE}: nothing is left by {keywords}; loosen it")
+        return place.error(f"{_UNSATISFIABLE}: all are ruled out by {keywords}")
 
     def _missing_member(self, plan: Plan) -> tuple[Formula, str] | None:
         members: list[tuple[Formula, str]] = []
@@ -150,3 +176,9 @@ class Emitter:
         elif isinstance(plan, ArrayPlan) and not plan.arrays.counts:
             members = [(plan.arrays.item(i), f"item {i}") for i in range(min(plan.arrays.low, len(plan.places)))]
         return next((member for member in members if member[0] not in self._nodes), None)
+
+
+def _written(part: Keyword | Number | Strings) -> list[Scalar]:
+    if isinstance(part, Strings):
+        return [shape] if (shape := part.shape()) else []
+    return [] if isinstance(part, Number) and part.is_empty else [part]

@@ -36,6 +36,7 @@ class Expander:
         return self._subschemas.negate(formula)
 
     def expand(self, formula: Formula) -> Union:
+        """What lies too deep is expanded first and the rest is then tried again, so chains may have any length."""
         waiting = {(formula, False): None}
         while True:
             try:

@@ -4,8 +4,9 @@ Each subschema that is met gets a number. A formula is a set of those, negative 
 formulas are equal sets, so the rewriting of a recursive schema comes back to formulas that it has seen, and ends.
 """
 
-from collections.abc import Iterable
 from typing import Protocol, TypeAlias
+
+from structout.limits import spend
 
 Formula: TypeAlias = frozenset[int]
 
@@ -25,13 +26,6 @@ def conjoin(first: Formula, second: Formula) -> Formula:
     return first | second
 
 
-def conjoin_all(formulas: Iterable[Formula]) -> Formula:
-    result = TRUE
-    for formula in formulas:
-        result = conjoin(result, formula)
-    return result
-
-
 def implies(first: Formula, second: Formula) -> bool:
     """True only if every value of `first` is one of `second`."""
     return first is FALSE or second <= first
@@ -44,6 +38,15 @@ class Logic(Protocol):
 
     def is_empty(self, formula: Formula) -> bool:
         """True only if no value matches; False may mean that it is too soon to tell."""
+
+
+def simplify(formula: Formula, logic: Logic) -> Formula:
+    """Drop the negations that rule nothing out, which would pile up along a chain of `if`."""
+    if len(formula) < 2 or min(formula) > 0:
+        return formula
+    spend(len(formula))
+    wanted = frozenset(number for number in formula if number > 0)
+    return frozenset(n for n in formula if n > 0 or not logic.is_empty(wanted | {-n}))
 
 
 def failing(formula: Formula, wanted: Formula, logic: Logic) -> Formula:

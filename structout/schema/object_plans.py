@@ -28,6 +28,8 @@ class Members(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class ObjectPlan:
+    """An `Object` that has formulas where it will have nodes."""
+
     objects: Objects
     properties: dict[str, Formula]
     extras: list[Members]
@@ -80,8 +82,11 @@ def plan_objects(objects: Objects, logic: Logic, *, ordered: bool, closed: bool)
 
 def _cells(rules: tuple[Rule, ...]) -> list[Members]:
     """Disjoint sets of keys, each with all that the rules say of it."""
-    cells = [Members(ANYTHING, TRUE)]
+    everywhere = reduce(conjoin, [value for keys, value in rules if keys is ANYTHING], TRUE)
+    cells = [] if everywhere is FALSE else [Members(ANYTHING, everywhere)]
     for keys, value in rules:
+        if keys is ANYTHING:
+            continue
         split = []
         for cell in cells:
             spend(5)
@@ -124,6 +129,7 @@ def _ways_to_meet(objects: Objects, demand: Demand, eligible: list[str], logic: 
     ways = [
         objects.with_value(name, value, required=True) for name, value in values.items() if not logic.is_empty(value)
     ]
+    # The excepted keys are all named by now, so they are not among the others anyway.
     remaining = demand._replace(excepted=frozenset())
     return [*ways, objects if remaining in objects.demands else replace(objects, demands=(*objects.demands, remaining))]
 
@@ -165,6 +171,7 @@ def _plan(objects: Objects, cells: list[Members], ordered: bool) -> ObjectPlan:
 
 
 def count_keys(keys: Term, reserved: set[str], enough: int) -> int:
+    """How many of the keys are not reserved, up to `enough`."""
     if keys.max_length == inf and (keys.plain or isinstance(negate(keys), Words)):
         return enough
     if enough > _KEYS_TO_SPARE and never_runs_out(keys):

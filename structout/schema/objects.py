@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 from structout.limits import spend
 from structout.pattern.automaton import matches
 from structout.pattern.terms import ANYTHING, NOTHING, Term, either
-from structout.schema.formulas import FALSE, TRUE, Formula, Logic, conjoin, failing, implies, lower, within
+from structout.schema.formulas import FALSE, TRUE, Formula, Logic, conjoin, failing, implies, lower, simplify, within
 
 _T = TypeVar("_T")
 
@@ -75,7 +75,9 @@ class Objects:
         if self.clashes(other, logic):
             return None
         spend(8 + len(self.values) // 8 + len(other.values))
-        values = self.values | {name: conjoin(self.value_of(name), value) for name, value in other.values.items()}
+        values = dict(self.values)
+        for name, value in other.values.items():
+            values[name] = simplify(conjoin(self.value_of(name), value), logic)
         if other.rules:
             spend(len(self.values))
             for name in self.values.keys() - other.values.keys():

@@ -30,6 +30,7 @@ class Strings:
     def meet(self, other: "Strings") -> "Strings | None":
         if self is ALL_STRINGS or other is ALL_STRINGS:
             return other if self is ALL_STRINGS else self
+        spend(20)
         on, off = self.formats | other.formats, self.off_formats | other.off_formats
         low, high = max(self.low, other.low), lower(self.high, other.high)
         term = intersect(self.term, other.term)
@@ -112,7 +113,7 @@ def as_term(shape: String) -> Term:
 def meet_numbers(first: Number, second: Number) -> Number | None:
     if first is ALL_NUMBERS or second is ALL_NUMBERS:
         return second if first is ALL_NUMBERS else first
-    spend(10)
+    spend(15 + 3 * len(first.off_steps) + 3 * len(second.off_steps))
     met = first.intersect(second)
     return met if has_values(met) else None
 
@@ -140,4 +141,5 @@ def numbers_outside(number: Number) -> Iterator[Number]:
         yield Number(off_steps=frozenset({Fraction(1)}))
     if number.step is not None:
         yield Number(off_steps=frozenset({number.step}))
-    yield from (Number(step=step) for step in sorted(number.off_steps))
+    # In draft 4, 1.0 is not an integer.
+    yield from (Number(integer=True) if step == 1 else Number(step=step) for step in sorted(number.off_steps))

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+from structout.errors import GrammarError
 from structout.limits import Meter
 from structout.schema.dialects import ALL_KEYWORDS, EVERY_DRAFT, HARMLESS, intended_keyword
-from structout.schema.documents import Documents, Place, Resource
+from structout.schema.documents import Documents, MissingDocument, Place, Resource
 from structout.schema.formulas import FALSE, TRUE, Formula
 from structout.schema.unions import TYPES
 
@@ -35,7 +36,7 @@ class Subschemas:
 
     def at(self, place: Place) -> Formula:
         """The formula of a subschema. One that only refers to another has the other's."""
-        trail: dict[object, Formula] = {}
+        trail: set[object] = set()
         while isinstance(place.raw, dict):
             self._meter.spend(5)
             self.documents.enter(place)
@@ -44,16 +45,16 @@ class Subschemas:
                 break
             if key in trail:
                 raise endless_reference(place)
-            trail[key] = TRUE
+            trail.add(key)
             keywords = keywords_of(place)
             if unread := place.raw.keys() - keywords - HARMLESS:
-                self._warn(place, unread)
+                self._check_unread(place, unread)
             if len(keywords) == 1 and "$ref" in keywords:
                 try:
                     place = self.documents.resolve(place, "$ref")
                     continue
-                except LookupError:
-                    pass  # The document is missing, which only matters if a value gets this far.
+                except MissingDocument:
+                    pass  # That only matters if a value gets this far.
             formula = self._number(place) if keywords else TRUE
             break
         else:
@@ -72,8 +73,8 @@ class Subschemas:
         return self._number(place)
 
     def negate(self, formula: Formula) -> Formula:
-        if formula is FALSE or not formula:
-            return FALSE if formula is not FALSE else TRUE
+        if formula in (TRUE, FALSE):
+            return TRUE if formula else FALSE
         if len(formula) > 1:
             if formula not in self._formulas:
                 self._formulas[formula] = self._number(formula)
@@ -87,18 +88,22 @@ class Subschemas:
         meanings = (self.meanings.get(abs(number)) for number in sorted(formula, key=lambda n: (n < 0, abs(n))))
         return next((meaning for meaning in meanings if isinstance(meaning, Place)), self.documents.root)
 
+    def warn(self, message: str, place: Place, *steps: str) -> None:
+        if len(self.warnings) < _MOST_WARNINGS:
+            self.warnings[f"{message} (at {place.pointer(*steps) or 'the root'})"] = None
+
     def _number(self, meaning: Place | Formula) -> Formula:
         number = len(PLAIN_TYPES) + len(self.meanings) + 1
         self.meanings[number] = meaning
         return frozenset({number})
 
-    def _warn(self, place: Place, unread: set[Any]) -> None:
+    def _check_unread(self, place: Place, unread: set[Any]) -> None:
         dialect = place.resource.dialect
         self._meter.spend(5 * len(unread))
         for word in sorted(unread, key=str):
             if word in dialect.refused:
                 raise place.error(f"{word} is only in draft {dialect.name}; rewrite the schema in a later draft", word)
-            if len(self.warnings) >= _MOST_WARNINGS or not isinstance(word, str) or len(word) > 30:
+            if not isinstance(word, str) or len(word) > 30:
                 continue
             if word in dialect.keywords:
                 why = f"draft {dialect.name} ignores all that stands beside $ref; put the $ref in an allOf"
@@ -108,7 +113,7 @@ class Subschemas:
                 why = f"it is not a keyword; did you mean {intended!r}?"
             else:
                 continue
-            self.warnings[f"{word!r} has no effect: {why} (at {place.pointer(word)})"] = None
+            self.warn(f"{word!r} has no effect: {why}", place, word)
 
 
 def keywords_of(place: Place) -> set[str]:
@@ -120,7 +125,7 @@ def keywords_of(place: Place) -> set[str]:
     return keywords
 
 
-def endless_reference(place: Place) -> Exception:
+def endless_reference(place: Place) -> GrammarError:
     reason = "the schema refers to itself without end; a recursive $ref must lie inside a property or an item"
     return place.error(reason, *({"$ref"} & place.raw.keys()))
 

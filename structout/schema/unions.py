@@ -19,11 +19,19 @@ from structout.schema.scalars import ALL_NUMBERS, ALL_STRINGS, Strings, meet_num
 Sure: TypeAlias = Keyword | Number | Strings | Arrays | Objects
 
 
+CROWDED = Unenforced("", "", "alternatives overlap in too many ways; tell them apart with a required `const`")
+DISPUTED = Unenforced("", "", "validators disagree on what has a format")
+
+
 class Doubted(NamedTuple):
-    """An unknown part of `bound`. If there are no `doubts` to report, it is left out of the grammar in silence."""
+    """An unknown part of `bound`. It is left out of the grammar if it is `CROWDED` or `DISPUTED`."""
 
     bound: Sure
     doubts: tuple[Unenforced, ...]
+
+    @property
+    def is_left_out(self) -> bool:
+        return CROWDED in self.doubts or DISPUTED in self.doubts
 
 
 Part: TypeAlias = Sure | Doubted
@@ -52,7 +60,7 @@ def bound_of(part: Part) -> Sure:
 
 def doubt(part: Part, doubts: tuple[Unenforced, ...]) -> Doubted:
     if isinstance(part, Doubted):
-        return Doubted(part.bound, part.doubts and doubts and tuple(dict.fromkeys(part.doubts + doubts)))
+        return Doubted(part.bound, tuple(dict.fromkeys(part.doubts + doubts)))
     return Doubted(part, doubts)
 
 
@@ -61,7 +69,10 @@ def intersect(first: Union, second: Union, logic: Logic) -> Union:
         return second if first is EVERYTHING else first
     spend(1 + len(first) * len(second))
     met = [part for mine in first for theirs in second if (part := _meet(mine, theirs, logic))]
-    return tidy(met) if len(first) > 1 and len(second) > 1 else met
+    if len(first) < 2 or len(second) < 2:
+        return met
+    # Tidying is quadratic, so a long union is left alone for as long as it only grows by a few.
+    return tidy(met) if len(met) <= _MOST_WAYS_OUT or len(met) > max(len(first), len(second)) * 9 // 8 else met
 
 
 def _meet(first: Part, second: Part, logic: Logic) -> Part | None:
@@ -90,6 +101,7 @@ def _overlap(first: Part, second: Part, logic: Logic) -> bool:
 
 
 def subtract(first: Union, second: Union, logic: Logic) -> Union:
+    """A part that is disjoint from all of `second` stays as it is, as most branches of a `oneOf` do."""
     spend(1 + len(first) * len(second))
     left: list[Part] = []
     for part in first:
@@ -109,8 +121,10 @@ def _without(part: Part, rivals: Union, logic: Logic) -> Union:
 
 
 def _ordinary_without(part: Objects, rivals: Union, logic: Logic) -> Union:
-    """The ways out of each rival multiply. Most rest on a wrong value under a key that only that rival knows, which
-    nobody means to write; so where there are too many, those are left out."""
+    """What is left of `part`, for when the ways out of its rivals multiply too far.
+
+    Most of them rest on a wrong value under a key that only the rival knows, which nobody means to write.
+    """
     pieces: Union = [part]
     is_exact = True
     for rival in rivals:
@@ -120,7 +134,7 @@ def _ordinary_without(part: Objects, rivals: Union, logic: Logic) -> Union:
             is_exact = is_exact and not ordinary
             kept += ordinary or _ways_out(piece, rival, logic)
         pieces = tidy(kept)
-    return pieces if is_exact else [*pieces, Doubted(part, ())]
+    return pieces if is_exact else [*pieces, Doubted(part, (CROWDED,))]
 
 
 def _ordinary_ways_out(part: Part, rival: Part, logic: Logic) -> Union:
@@ -136,12 +150,12 @@ def _ordinary_ways_out(part: Part, rival: Part, logic: Logic) -> Union:
 
 
 def _ways_out(part: Part, rival: Part, logic: Logic) -> Union:
-    spend(2)
+    spend(6)
     if not _overlap(part, rival, logic):
         return [part]
     if isinstance(part, Doubted):
         ways = _ways_out(part.bound, rival, logic)
-        return [doubt(way, part.doubts) for way in ways] if part.doubts else [part] * bool(ways)
+        return [part] if ways and part.is_left_out else [doubt(way, part.doubts) for way in ways]
     if isinstance(rival, Doubted):
         return [*_ways_out(part, rival.bound, logic), doubt(part, rival.doubts)]
     if isinstance(part, Objects) and isinstance(rival, Objects):
@@ -166,20 +180,25 @@ def _with_repeats(part: Arrays, rival: Arrays, logic: Logic) -> Union:
 
 def tidy(parts: Iterable[Part]) -> Union:
     """The same set in fewer parts."""
-    kept: list[Part] = []
+    # Only parts of one type can cover each other, and only objects that keep their keys in one order.
+    groups: dict[object, list[Part]] = {}
     lists = []
     for part in dict.fromkeys(parts):
+        bound = bound_of(part)
+        kept = groups.setdefault(bound.declared if isinstance(bound, Objects) else type(bound), [])
         if isinstance(part, Strings) and isinstance(part.term, Words) and part == Strings(part.term):
             lists.append(part.term)
-        elif isinstance(part, Keyword) or len(kept) > _MOST_COMPARED:
+        elif not kept or len(kept) > _MOST_COMPARED or isinstance(part, Keyword):
             kept.append(part)
+        elif isinstance(part, Number):
+            kept[:] = [ALL_NUMBERS] if part is ALL_NUMBERS or kept[0] is ALL_NUMBERS else [*kept, part]
         elif not any(_covers(other, part) for other in kept):
-            kept = [other for other in kept if not _covers(part, other)]
-            kept.append(part)
-        spend(2 + min(len(kept), _MOST_COMPARED) // 2)
-    if lists and ALL_STRINGS not in kept:
-        kept.append(Strings(either(*lists)))
-    return kept
+            spend(len(kept))
+            kept[:] = [*(other for other in kept if not _covers(part, other)), part]
+        spend(2)
+    if lists and ALL_STRINGS not in groups[Strings]:
+        groups[Strings].append(Strings(either(*lists)))
+    return [part for kept in groups.values() for part in kept]
 
 
 def _covers(first: Part, second: Part) -> bool:

@@ -84,22 +84,27 @@ def _cells(rules: tuple[Rule, ...]) -> list[Members]:
     """Disjoint sets of keys, each with all that the rules say of it."""
     everywhere = reduce(conjoin, [value for keys, value in rules if keys is ANYTHING], TRUE)
     cells = [] if everywhere is FALSE else [Members(ANYTHING, everywhere)]
-    for keys, value in rules:
-        if keys is ANYTHING:
-            continue
-        split = []
-        for cell in cells:
-            spend(5)
-            inside, outside = intersect(cell.keys, keys), intersect(cell.keys, negate(keys))
-            if implies(cell.value, value) or not is_live(inside):
-                split.append(cell)
-            elif not is_live(outside):
-                split.append(Members(cell.keys, conjoin(cell.value, value)))
-            else:
-                simplest = inside if is_live(intersect(keys, negate(cell.keys))) else keys
-                split += Members(simplest, conjoin(cell.value, value)), Members(outside, cell.value)
-        cells = [cell for cell in split if cell.value is not FALSE]
+    # The rules that forbid come last, so that the others are compared without the lengths that these may carry.
+    for rule in sorted(rules, key=lambda rule: rule.value is FALSE):
+        if rule.keys is not ANYTHING:
+            cells = [piece for cell in cells for piece in _split(cell, rule) if piece.value is not FALSE]
     return cells
+
+
+def _split(cell: Members, rule: Rule) -> list[Members]:
+    """The cell's keys within the rule and outside it, in terms that are as simple as can be found."""
+    spend(5)
+    inside, outside = intersect(cell.keys, rule.keys), intersect(cell.keys, negate(rule.keys))
+    value = conjoin(cell.value, rule.value)
+    if value is FALSE and outside.max_length < cell.keys.max_length:  # no search for a key that is too long
+        return [Members(outside, cell.value)] if is_live(outside) else []
+    if value == cell.value or not is_live(inside):
+        return [cell]
+    if not is_live(outside):
+        return [Members(cell.keys, value)]
+    if value is not FALSE and not is_live(intersect(rule.keys, negate(cell.keys))):
+        inside = rule.keys
+    return [Members(inside, value), Members(outside, cell.value)]
 
 
 def _settle_demands(objects: Objects, cells: list[Members], logic: Logic) -> list[Objects]:

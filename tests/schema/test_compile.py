@@ -285,3 +285,6 @@ def test_huge_counts_are_only_numbers():
     assert (shape.min_items, shape.tallies) == (10**9, (Tally(10**8, None),))
     [shape] = normalize({"type": "object", "minProperties": 1e9, "propertyNames": {"pattern": "^a+$"}}).root.shapes
     assert shape.min_properties == 10**9
+    schema = {"type": "object", "patternProperties": {"^a": INTEGER}, "propertyNames": {"maxLength": 10**9}}
+    [shape] = normalize(schema).root.shapes
+    assert [extra.keys.max_length for extra in shape.extras] == [10**9, 10**9]

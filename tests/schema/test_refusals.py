@@ -175,10 +175,7 @@ def spoil(rng, schema):
         members = part.values() if isinstance(part, dict) else part
         parts += [member for member in members if isinstance(member, dict | list) and member]
     part = rng.choice(parts)
-    if isinstance(part, list):
-        key = rng.randrange(len(part))
-    else:
-        key = rng.choice([*part, rng.choice(SELDOM_WRITTEN)])
+    key = rng.choice(range(len(part)) if isinstance(part, list) else [*part, rng.choice(SELDOM_WRITTEN)])
     part[key] = copy.deepcopy(rng.choice(JUNK))
 
 

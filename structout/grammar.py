@@ -3,10 +3,12 @@
 import logging
 from collections.abc import Iterable
 from functools import partial
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from structout.backends.protocol import BackendName
 from structout.backends.routing import compile_program
+from structout.errors import GrammarError
+from structout.lazy import lazy
 from structout.limits import Meter
 from structout.matching.cache import MaskCache
 from structout.matching.markers import Reasoning
@@ -15,12 +17,17 @@ from structout.matching.named import NamedSpace
 from structout.matching.parsed import Parser
 from structout.matching.starts import Options, Starts
 from structout.position import is_followable, start
-from structout.position.survey import survey
+from structout.position.survey import needs_memory, survey
 from structout.schema.form import Unenforced
 from structout.specs import Spec
 from structout.syntax.opening import with_opening_space
 from structout.syntax.read import read
 from structout.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from structout.hosts.transformers import TransformersProcessor
+    from structout.inspection.explanation import Explanation
+    from structout.inspection.language import Language
 
 logger = logging.getLogger(__name__)
 
@@ -42,6 +49,11 @@ class Grammar:
         if is_followable(root):
             position = start(root, cache.vocabulary.reach)
             self._starts = Starts(partial(NamedSpace, position, survey(root), program.exact, cache), program, cache)
+        elif needs_memory(root):
+            raise GrammarError(
+                "repeated keys and items cannot be forbidden in a schema inside a recursive grammar; "
+                "set additionalProperties to false and leave out uniqueItems"
+            )
         else:
             self._starts = Starts(partial(Parser, engine, program, cache), program, cache)
         self._nbytes = program.nbytes + 20 * spec.nbytes
@@ -87,17 +99,50 @@ class Grammar:
         with Meter(self._cache.limits):
             return self._matcher(Options.of(stop_tokens, bad_words, max_tokens, reasoning))
 
+    def logits_processor(
+        self,
+        *,
+        stop_tokens: Iterable[int] | None = None,
+        bad_words: Iterable[str] | None = None,
+        max_tokens: int | None = None,
+        reasoning: Reasoning | None = None,
+    ) -> "TransformersProcessor":
+        """For transformers' `generate`. The options are those of `matcher`, and apply to each sequence."""
+        from structout.hosts.transformers import TransformersProcessor
+
+        return TransformersProcessor(self, Options.of(stop_tokens, bad_words, max_tokens, reasoning))
+
     def _matcher(self, options: Options) -> Matcher:
         matcher = self._starts.matcher(options)
         matcher.grammar = self
         return matcher
 
     def matches(self, text: str) -> bool:
-        """Whether the grammar allows `text` as a whole answer."""
-        from structout.compiler import compile
+        """Whether the grammar allows `text` as a whole answer. A special token is written by its name."""
+        return self._language.matches(text)
 
-        matcher = compile(self._spec, backend=self._backend, limits=self._cache.limits).matcher()
-        return matcher.accept(text.encode(errors="surrogatepass")) and matcher.can_stop
+    def explain(self, text: str) -> "Explanation":
+        """Where `text` leaves the grammar, and what was expected there. The result is true if it matches."""
+        from structout.inspection.explain import explain
+
+        return explain(self._language, text)
+
+    def sample(self, seed: int = 0) -> str:
+        """A readable text that the grammar allows. A seed gives the same text in every process."""
+        from structout.inspection.sample import sample
+
+        return sample(self._language, seed)
+
+    @lazy
+    def _language(self) -> "Language":
+        from structout.inspection.language import Language
+
+        return Language(self._spec, self._syntax.root, self.tokenizer, self._backend, self._cache.limits)
+
+    def _repr_html_(self) -> str:
+        from structout.inspection.views import grammar_html
+
+        return grammar_html(self, self._language)
 
     def __reduce__(self) -> tuple[Any, ...]:
         from structout.compiler import restore

@@ -87,7 +87,7 @@ class StructuredOutputManager:
         self._compile_workers = Workers(0 if self._synchronous else max(usable_cpus(), 2), "structout-compile")
         self._mask_worker = Workers(0 if self._synchronous else 1, "structout-masks")
         self._traffic = RightOfWay()
-        self._requests = self._steps = self._rows = 0
+        self._requests = self._steps = self._rows = self._hits = 0
         self._mask_seconds = 0.0
 
     def grammar_init(
@@ -203,12 +203,17 @@ class StructuredOutputManager:
         started = perf_counter()
         if drafts is not None and len(drafts) != len(matchers):
             raise ValueError(f"there are {len(matchers)} matchers and {len(drafts)} drafts")
-        if cache := self._cache_for(matchers):
-            mask = (None if drafts else known_masks(cache, matchers)) or fill_masks(cache, matchers, drafts)
-        else:
+        misses = 0
+        if not (cache := self._cache_for(matchers)):
             rows = len(matchers) + sum(len(draft) for draft in drafts or () if draft is not None)
             mask = BatchMask._unconstrained(rows, self._vocab_size)
-        self._count_step(mask, started)
+        elif drafts is None and (known := known_masks(cache, matchers)):
+            mask = known
+        else:
+            before = cache.misses
+            mask = fill_masks(cache, matchers, drafts)
+            misses = cache.misses - before
+        self._count_step(len(mask), misses, started)
         return mask
 
     def start_bitmask(
@@ -220,7 +225,7 @@ class StructuredOutputManager:
         promise.set_running_or_notify_cancel()
         cache = self._cache_for(matchers)
         if cache and drafts is None and (mask := known_masks(cache, matchers)):
-            self._count_step(mask, started)
+            self._count_step(len(mask), 0, started)
             promise.set_result(mask)
             return promise
         fill = partial(self.grammar_bitmask, list(matchers), None if drafts is None else list(drafts))
@@ -244,12 +249,13 @@ class StructuredOutputManager:
             return compiler.masks
         return next((matcher._cache for matcher in matchers if matcher is not None), None)
 
-    def _count_step(self, mask: BatchMask, started: float) -> None:
+    def _count_step(self, rows: int, misses: int, started: float) -> None:
         traffic = self._traffic
         traffic.last_step, traffic.stepper = perf_counter(), threading.get_ident()
         self._mask_seconds += traffic.last_step - started
         self._steps += 1
-        self._rows += len(mask)
+        self._rows += rows
+        self._hits += rows - misses if rows > misses else 0
 
     def warm_up(self) -> None:
         """Load the tokenizer, the engine and the CPU kernel now, so that no request or step has to wait for them."""
@@ -270,7 +276,7 @@ class StructuredOutputManager:
             "mask_steps": self._steps,
             "mask_rows": self._rows,
             "mask_seconds": self._mask_seconds,
-            "mask_cache_hits": max(self._rows - stats["mask_cache_misses"], 0),
+            "mask_cache_hits": self._hits,
         }
 
     def close(self) -> None:

@@ -17,7 +17,7 @@ from structout.position.spelling import read_string, spell
 
 _VALUE = rb'(?:"(?:[^"\\]|\\.)*"|-?\d[-+.\deE]*|true|false|null|[\[{](?:.*)[\]}])'
 _TWO_KEYS = rb'"\s*:\s*%s\s*,\s*".*"' % _VALUE
-_MEMBER_AND_COMMA = rb'(?:"\s*:|\[)\s*%s\s*,' % _VALUE
+_VALUE_AND_MORE = rb'(?:"\s*:|\[)\s*%s\s*,|"\s*,\s*".*"' % _VALUE
 
 
 class RepeatFinder:
@@ -28,12 +28,12 @@ class RepeatFinder:
 
     def prepare(self) -> None:
         """Build now what is otherwise built when it is first needed."""
-        _ = self._by_text, self._member_and_comma, self._backslashes
+        _ = self._by_text, self._value_and_more, self._backslashes
 
     def vetoed(self, position: Position, row: Row, finite: bool) -> list[int]:
         """Those of the tokens in `row` that `position` forbids. `finite` says that the grammar's values may run out."""
         # A long token can hold all that it takes to break the rule, whatever came before it.
-        suspects: Iterable[int] = self._member_and_comma if finite else self._two_keys
+        suspects: Iterable[int] = self._value_and_more if finite else self._two_keys
         if position.hazard is Hazard.REPEAT:
             suspects = {*suspects, *self._closing_a_repeat(position)}
         elif position.hazard is Hazard.EXHAUSTION:
@@ -87,9 +87,9 @@ class RepeatFinder:
         return dict(closers), dict(enclosers)
 
     @lazy
-    def _member_and_comma(self) -> list[int]:
+    def _value_and_more(self) -> list[int]:
         texts = self._vocabulary.texts
-        return [token for token in np.flatnonzero(self._commas).tolist() if re.search(_MEMBER_AND_COMMA, texts[token])]
+        return [token for token in np.flatnonzero(self._commas).tolist() if re.search(_VALUE_AND_MORE, texts[token])]
 
     @lazy
     def _commas(self) -> Flags:

@@ -10,7 +10,7 @@ from structout.limits import spend
 from structout.pattern.terms import Term
 from structout.position.leaves import after_gap, gap
 from structout.position.objects import AFTER_COMMA, AFTER_VALUE, OPENED, is_endless
-from structout.position.search import closings
+from structout.position.search import closings, seeking
 from structout.position.seen import NONE_SEEN, Seen, endings, identity, strings_in
 from structout.position.spelling import read_string
 from structout.position.stack import LONGEST_CLOSING, Frame, Hazard, Position, joined, shortest_of, union
@@ -158,15 +158,14 @@ class Items(Frame):
         return joined([b"," if items and self.phase == AFTER_VALUE else b"", items, b"]"])
 
     def _distinct_values(self, nodes: list[Node]) -> Iterator[bytes | None]:
-        supplies = {node: closings(self.plan.layout.alone(node)) for node in nodes}
-        used: set[str] = set()
+        layout, seen = self.plan.layout, self.seen
+        supplies = {node: closings(layout.alone(node)) for node in nodes}
         for node in nodes:
-            text = next(
-                (text for text in supplies[node] if identity(text) not in self.seen and identity(text) not in used),
-                None,
-            )
+            with seeking(node):
+                fresh = (text for text in supplies[node] if identity(text) not in seen)
+                text = layout.example(node) and next(fresh, None)
             yield text
-            used.add(identity(text or b"null"))
+            seen = seen.plus(identity(text or b"null"))
 
     def choices(self) -> Iterator[bytes]:
         yield from (b"]", b",")

@@ -2,12 +2,19 @@
 
 from collections import deque
 from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import islice
 
 from structout.position.stack import Position
 
 _PATIENCE = 20_000
 _LONGEST_FORCED = 1024
+_goals: ContextVar[tuple[object, ...]] = ContextVar("goals", default=())
+
+
+class _Circular(Exception):
+    pass
 
 
 def closings(position: Position) -> Iterator[bytes]:
@@ -26,8 +33,24 @@ def closings(position: Position) -> Iterator[bytes]:
                 yield levels[-1]
 
     for text, place in islice(walk(), _PATIENCE):
-        if (rest := place.closing()) is not None:
+        try:
+            rest = place.closing()
+        except _Circular:
+            continue
+        if rest is not None:
             yield text + rest
+
+
+@contextmanager
+def seeking(goal: object) -> Iterator[None]:
+    """Mark a search. In a recursive schema a closing may need the same search again; `closings` passes over those."""
+    if goal in _goals.get():
+        raise _Circular
+    entry = _goals.set((*_goals.get(), goal))
+    try:
+        yield
+    finally:
+        _goals.reset(entry)
 
 
 def forced(position: Position) -> bytes:

@@ -7,8 +7,14 @@ from structout.position.leaves import Quoted
 from structout.position.objects import is_endless
 from structout.position.stack import Position, Stack
 from structout.position.values import parents_within
-from structout.schema.form import Array, Object, Shape
+from structout.schema.form import Array, Node, Object, Shape
 from structout.syntax.expr import Expr, Json, walk
+
+
+def needs_memory(root: Expr) -> bool:
+    """Whether an engine alone would let a key or an item be repeated."""
+    shapes = (shape for node in _nodes(root) for shape in node.shapes)
+    return any(shape.extras if isinstance(shape, Object) else _is_finite(shape) for shape in shapes)
 
 
 class Survey(NamedTuple):
@@ -19,12 +25,15 @@ class Survey(NamedTuple):
 
 
 def survey(root: Expr) -> Survey:
-    documents = [expr for expr in walk(root) if isinstance(expr, Json)]
-    nodes = [node for document in documents for node in parents_within(document.node)]
+    nodes = _nodes(root)
     if not any(_is_finite(shape) for node in nodes for shape in node.shapes):
         return Survey(False, False)
     rivals = (sum(isinstance(shape, kind) for shape in node.shapes) for node in nodes for kind in (Array, Object))
-    return Survey(True, len(documents) > 1 or max(rivals) > 1)
+    return Survey(True, sum(isinstance(expr, Json) for expr in walk(root)) > 1 or max(rivals) > 1)
+
+
+def _nodes(root: Expr) -> list[Node]:
+    return [node for expr in walk(root) if isinstance(expr, Json) for node in parents_within(expr.node)]
 
 
 def _is_finite(shape: Shape) -> bool:

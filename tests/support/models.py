@@ -16,12 +16,14 @@ def allowed(mask):
 
 
 class RandomModel:
-    """Chooses at random, and with the chance `closing` among the tokens that open or close something."""
+    """Chooses at random, and with the chance `closing` among the tokens that end a value."""
 
     def __init__(self, tokenizer):
         self._stops = sorted(tokenizer.stop_tokens)
         pieces = list(enumerate(tokenizer.pieces))
-        self._closers = np.array([token for token, piece in pieces if piece and piece[0] in b'"]},'])
+        punctuation = [(token, piece) for token, piece in pieces if piece and piece[0] in b'"]},']
+        self._punctuation = np.array([token for token, _ in punctuation])
+        self._closers = np.array([token for token, piece in punctuation if b"," not in piece])
         self._visible = np.array([bool(piece.strip()) for _, piece in pieces])
         self._visible[self._stops] = False
 
@@ -31,8 +33,10 @@ class RandomModel:
         stops = [token for token in self._stops if open_[token]]
         if stops and not reluctant and rng.random() < closing:
             return rng.choice(stops)
-        if rng.random() < closing and len(closers := self._closers[open_[self._closers]]):
-            return int(rng.choice(closers))
+        if rng.random() < closing:
+            favourites = self._closers if rng.random() < closing else self._punctuation
+            if len(tokens := favourites[open_[favourites]]):
+                return int(rng.choice(tokens))
         # Most tokens between two values are whitespace, and a walk that takes them gets nowhere.
         tokens = np.flatnonzero(open_ & self._visible if rng.random() < 0.9 else open_)
         if not len(tokens) or tokens[0] in stops:

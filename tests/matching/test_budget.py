@@ -1,0 +1,122 @@
+import random
+
+import numpy as np
+import pytest
+
+import structout
+from structout import Choice, Ebnf, GrammarError, JsonSchema, LimitError, Limits, Regex, StructuredOutputManager
+from tests.support.awkward import accepted, awkward
+from tests.support.models import RandomModel, allowed
+from tests.support.schemas import random_schema
+from tests.support.tokenizers import smollm
+from tests.support.validation import why_invalid
+
+STORY = {
+    "type": "object",
+    "properties": {
+        "text": {"type": "string"},
+        "title": {"type": "string", "minLength": 12},
+        "tags": {"type": "array", "items": {"type": "string"}, "minItems": 3, "uniqueItems": True},
+        "day": {"type": "string", "format": "date"},
+    },
+    "required": ["text", "title", "tags", "day"],
+}
+
+
+def needed(grammar, **options):
+    with pytest.raises(LimitError, match="the shortest answer takes") as refusal:
+        grammar.matcher(max_tokens=0, **options)
+    assert refusal.value.limit == "max_tokens"
+    return refusal.value.needed
+
+
+def reluctant_answer(grammar, max_tokens, seed):
+    matcher = grammar.matcher(max_tokens=max_tokens)
+    RandomModel(grammar.tokenizer).write(matcher, random.Random(seed), closing=0.2, limit=max_tokens, reluctant=True)
+    assert matcher.finished, matcher.error
+    return matcher, grammar.tokenizer.decode(matcher.tokens[:-1])
+
+
+@pytest.mark.parametrize("backend", ["llguidance", "xgrammar", "outlines"])
+@pytest.mark.parametrize("spare", [0, 1, 30])
+def test_a_model_that_never_wants_to_stop_finishes_in_time(backend, spare):
+    grammar = structout.compile(STORY, awkward(), backend=backend)
+    matcher, text = reluctant_answer(grammar, needed(grammar) + spare, seed=spare)
+    assert why_invalid(STORY, text) is None
+    assert matcher.shaped_by_budget
+
+
+def test_random_schemas_finish_in_time():
+    finished = 0
+    for seed in range(120):
+        rng = random.Random(seed)
+        schema = random_schema(rng)
+        spec = JsonSchema(schema, key_order=rng.choice(["schema", "any"]), max_whitespace=2)
+        try:
+            grammar = structout.compile(spec, awkward(), limits=Limits(work=200_000))
+        except (GrammarError, LimitError):
+            continue
+        _, text = reluctant_answer(grammar, needed(grammar) + rng.choice([0, 3, 12]), seed)
+        assert why_invalid(schema, text) is None, (schema, text)
+        finished += 1
+    assert finished > 80
+
+
+@pytest.mark.parametrize("spec", [Regex(r"[a-z ]+\d{5}é"), Choice(["a", "a" * 300]), Ebnf('root ::= [^!]* "!!"')], ids=repr)
+def test_regular_specs_finish_in_time(spec):
+    grammar = structout.compile(spec, smollm())
+    for seed in range(3):
+        assert grammar.matches(reluctant_answer(grammar, needed(grammar) + 2 * seed, seed)[1])
+
+
+def test_a_tight_mask_has_the_tokens_that_are_accepted():
+    grammar = structout.compile(STORY, awkward())
+    matcher, rng, model = grammar.matcher(max_tokens=needed(grammar) + 4), random.Random(0), RandomModel(awkward())
+    while not matcher.finished:
+        if len(matcher.tokens) % 4 == 0:
+            assert allowed(matcher.bitmask()) == accepted(matcher, awkward().vocab_size)
+        assert matcher.accept(model.choose(matcher.bitmask(), rng, reluctant=True))
+
+
+def test_an_ample_budget_changes_nothing():
+    tokenizer = smollm()
+    grammar = structout.compile(STORY, tokenizer)
+    plain, budgeted = grammar.matcher(), grammar.matcher(max_tokens=200)
+    for token in tokenizer.encode('{"text": "Hi", "title": "A short story", "tags": ["a", "b", "c"], "day": "2020-02-29"}'):
+        assert np.array_equal(plain.bitmask(), budgeted.bitmask())
+        assert plain.accept(token)
+        assert budgeted.accept(token)
+    assert not budgeted.shaped_by_budget
+
+
+def test_the_size_needed_is_that_of_the_shortest_answer_in_tokens():
+    tokenizer = smollm()
+    grammar = structout.compile(Choice(["international cooperation"]), tokenizer)
+    assert needed(grammar) == len(tokenizer.encode("international cooperation")) + 1 == 3
+    with pytest.raises(LimitError, match="takes 3 tokens"):
+        grammar.matcher(max_tokens=2)
+
+
+def test_a_rollback_gives_the_budget_back():
+    matcher = structout.compile(Regex("a+b")).matcher(max_tokens=5)
+    assert matcher.validate(b"aaaaa") == 3
+    matcher.accept(b"aaa")
+    assert allowed(matcher.bitmask()) == [ord("b")]
+    matcher.rollback(2)
+    assert allowed(matcher.bitmask()) == [ord("a"), ord("b")]
+    assert not matcher.shaped_by_budget
+
+
+def test_what_cannot_be_promised_is_refused():
+    with pytest.raises(GrammarError, match="recursive grammar"):
+        structout.compile(Ebnf('root ::= "(" root? ")"')).matcher(max_tokens=100)
+    with pytest.raises(LimitError, match="too long"):
+        structout.compile({"type": "array", "minItems": 10**9}).matcher(max_tokens=100)
+
+
+def test_a_request_without_a_grammar_is_made_to_stop():
+    with StructuredOutputManager(awkward()) as manager:
+        matcher = manager.grammar_init(None, max_tokens=3).result()
+    assert matcher.validate(b"abc") == 2
+    matcher.accept(b"ab")
+    assert allowed(matcher.bitmask()) == sorted(awkward().stop_tokens)

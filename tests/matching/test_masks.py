@@ -1,0 +1,159 @@
+"""A mask has exactly the tokens that its matcher accepts, whatever the backend and whatever is cached."""
+
+import json
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import structout
+from structout import Choice, Ebnf, JsonSchema, Limits, Regex, StructuredOutputManager
+from tests.support.awkward import accepted, awkward
+from tests.support.models import RandomModel, allowed
+from tests.support.schemas import near_misses, random_schema
+from tests.support.validation import why_invalid
+
+BACKENDS = ["llguidance", "xgrammar", "outlines"]
+TEXT = {"type": "string"}
+SCHEMAS = {
+    "anything": True,
+    "map": {"type": "object", "additionalProperties": {"type": "integer"}, "minProperties": 3},
+    "few keys": {"type": "object", "propertyNames": {"pattern": "^[aé]{0,2}$"}, "minProperties": 4},
+    "short keys": {"type": "object", "propertyNames": {"maxLength": 1}, "additionalProperties": {"const": 0}},
+    "set of texts": {"type": "array", "items": TEXT, "uniqueItems": True, "minItems": 4},
+    "set of letters": {"type": "array", "items": {**TEXT, "maxLength": 1}, "uniqueItems": True, "minItems": 4},
+    "set of numbers": {"type": "array", "items": {"enum": [0, 1, 10, 1.5]}, "uniqueItems": True, "minItems": 3},
+    "set of anything": {"type": "array", "uniqueItems": True, "minItems": 3},
+    "set or pair": {"type": "array", "items": {"enum": [0, 1]}, "anyOf": [{"uniqueItems": True}, {"minItems": 3}]},
+    "far bounds": {"type": "array", "items": {**TEXT, "maxLength": 30}, "maxItems": 25, "minItems": 2},
+    "pattern": {"type": "array", "items": {**TEXT, "pattern": "^[^b]*é", "maxLength": 9}, "minItems": 2},
+    "multiples": {"type": "array", "items": {"type": "number", "multipleOf": 0.3}, "contains": {"minimum": 9}},
+}
+
+
+def text_of(matcher):
+    return b"".join(awkward().pieces[token] for token in matcher.tokens[: -1 if matcher.finished else None])
+
+
+def walk_and_compare(matcher, rng, steps, every=1):
+    model, size = RandomModel(awkward()), awkward().vocab_size
+    for step in range(steps):
+        mask = matcher.bitmask()
+        assert matcher.error is None, text_of(matcher)
+        if matcher.finished:
+            break
+        if step % every == 0:
+            assert allowed(mask) == accepted(matcher, size), text_of(matcher)
+        assert matcher.accept(model.choose(mask, rng, closing=0.6)), text_of(matcher)
+    return matcher
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("name", SCHEMAS)
+def test_schemas_that_no_grammar_can_say(name, backend):
+    grammar = structout.compile(SCHEMAS[name], awkward(), backend=backend)
+    for seed in range(4 if backend == "llguidance" else 1):
+        matcher = walk_and_compare(grammar.matcher(), random.Random(seed), steps=25)
+        assert not matcher.finished or why_invalid(SCHEMAS[name], text_of(matcher)) is None
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize(
+    "spec",
+    [Regex(r"a|ab|[^\n]{3}é\d*"), Regex(r"(?s).*ink>"), Choice(["1", "12", 'a"é', "日本"]), Ebnf('root ::= "a"+ [0-9]?')],
+    ids=repr,
+)
+def test_regular_specs(spec, backend):
+    grammar = structout.compile(spec, awkward(), backend=backend)
+    for seed in range(3):
+        walk_and_compare(grammar.matcher(), random.Random(seed), steps=6)
+
+
+@pytest.mark.parametrize("backend", BACKENDS[:2])
+def test_a_recursive_grammar(backend):
+    grammar = structout.compile(Ebnf('root ::= "[" (root ("," root)*)? "]" | "a"'), awkward(), backend=backend)
+    for seed in range(3):
+        walk_and_compare(grammar.matcher(), random.Random(seed), steps=8)
+
+
+def compiled_random_schemas(seeds, manager):
+    for seed in seeds:
+        rng = random.Random(seed)
+        schema = random_schema(rng)
+        spec = JsonSchema(schema, key_order=rng.choice(["schema", "any"]), max_whitespace=3)
+        if manager.grammar_init(spec).exception() is None:
+            yield rng, schema, spec
+
+
+def test_random_schemas_give_valid_texts_and_exact_masks():
+    finished = 0
+    with StructuredOutputManager(awkward(), synchronous=True, limits=Limits(work=200_000)) as manager:
+        for rng, schema, spec in compiled_random_schemas(range(120), manager):
+            matcher = walk_and_compare(manager.grammar_init(spec).result(), rng, steps=40, every=5)
+            if matcher.finished:
+                assert why_invalid(schema, text_of(matcher)) is None, (schema, text_of(matcher))
+                finished += 1
+    assert finished > 60
+
+
+def test_every_backend_gives_the_validators_verdict():
+    tokenizer = awkward()
+    with StructuredOutputManager(tokenizer, synchronous=True, limits=Limits(work=200_000)) as manager:
+        for index, (rng, schema, _) in enumerate(compiled_random_schemas(range(1000, 1060), manager)):
+            spec, values = JsonSchema(schema, key_order="any"), list(near_misses(rng, schema, 8))
+            for backend in BACKENDS if index % 6 == 0 else BACKENDS[:2]:  # outlines starts a process for each
+                for value, valid in values:
+                    matcher = manager.grammar_init(spec, backend=backend).result()
+                    tokens = [*tokenizer.encode_fragment(json.dumps(value)), min(tokenizer.stop_tokens)]
+                    passes = all(token in allowed(matcher.bitmask()) and matcher.accept(token) for token in tokens)
+                    assert passes == valid, (backend, schema, value)
+
+
+@pytest.mark.parametrize("cache_bytes", [3000, 40_000, 1 << 26])
+def test_cached_masks_equal_uncached_ones_under_rollback_fork_eviction_and_threads(cache_bytes):
+    tokenizer, model = awkward(), RandomModel(awkward())
+    cached = StructuredOutputManager(tokenizer, limits=Limits(mask_cache_bytes=cache_bytes))
+    specs = [*SCHEMAS.values(), Regex(r"(a|é|\d{2})+"), Ebnf('root ::= "[" root* "]" | [a-z]')]
+
+    def run(seed):
+        rng = random.Random(seed)
+        spec = specs[seed % len(specs)]
+        uncached = StructuredOutputManager(tokenizer, limits=Limits(mask_cache_bytes=0), synchronous=True)
+        matchers = [cached.grammar_init(spec).result()]
+        in_flight = []
+        for _ in range(25):
+            mask = cached.grammar_bitmask(matchers)
+            references = [uncached.grammar_init(spec).result() for _ in matchers]
+            assert all(reference.accept(m.tokens) for reference, m in zip(references, matchers, strict=True))
+            in_flight.append((mask, np.array([reference.bitmask() for reference in references])))
+            tokens = [model.choose(row, rng, closing=0.3) for row in mask.numpy()]
+            assert cached.accept_tokens(matchers, tokens) == [not reference.finished for reference in references]
+            matcher = rng.choice(matchers)
+            if rng.random() < 0.2 or matcher.finished:
+                matcher.rollback(rng.randint(0, min(4, len(matcher.tokens))))
+            if rng.random() < 0.1:
+                matchers = [*matchers[-2:], matcher.fork()]
+        for mask, expected in in_flight:
+            assert not mask.failed
+            assert np.array_equal(mask.numpy(), expected)
+
+    with cached, ThreadPoolExecutor(4) as threads:
+        list(threads.map(run, range(2 * len(specs))))
+        stats = cached.stats()
+    assert (stats["mask_cache_evictions"] > 0) == (cache_bytes < 1 << 26)
+
+
+def test_a_second_answer_asks_the_engine_nothing():
+    schema = {"properties": {"name": {**TEXT, "maxLength": 500}, "tags": {"items": TEXT}}, "type": "object"}
+    with StructuredOutputManager(awkward(), synchronous=True) as manager:
+
+        def misses_after(value):
+            matcher = manager.grammar_init(schema).result()
+            for token in json.dumps(value).encode():
+                manager.grammar_bitmask([matcher])
+                assert manager.accept_tokens([matcher], [token]) == [True]
+            return manager.stats()["mask_cache_misses"]
+
+        first = misses_after({"name": "Ada", "tags": ["x", "y"], "zip": 1})
+        assert misses_after({"name": "Grace Hopper", "tags": ["navy", "cobol", "bug"], "city": 1}) == first > 0

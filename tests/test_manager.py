@@ -1,0 +1,310 @@
+import gc
+import multiprocessing
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor, wait
+
+import numpy as np
+import pytest
+
+import structout
+from structout import (
+    Choice,
+    Ebnf,
+    GrammarError,
+    LimitError,
+    Limits,
+    Regex,
+    StructoutError,
+    StructuredOutputManager,
+    TokenizerError,
+)
+from structout.backends.protocol import EngineError
+from structout.tokenizer import byte_tokenizer
+from tests.support.awkward import awkward
+from tests.support.models import allowed
+
+STOP = 256
+PATIENCE = 60
+# Its automaton has billions of states, all of which must be seen to know that no text matches.
+ENDLESS = Regex("(?=(?:a|b)*a(?:a|b){30}$)(?:a|b)*b(?:a|b){30}")
+UNLIMITED = Limits(work=10**12)
+
+
+class Source:
+    """A tokenizer that loads when the test lets it."""
+
+    def __init__(self, failures=0):
+        self.gate = threading.Event()
+        self.threads = []
+        self.failures = failures
+
+    def __call__(self):
+        self.threads.append(threading.current_thread())
+        assert self.gate.wait(PATIENCE)
+        if len(self.threads) <= self.failures:
+            raise OSError("the disk is asleep")
+        return byte_tokenizer()
+
+
+@pytest.fixture
+def manager():
+    with StructuredOutputManager(byte_tokenizer()) as manager:
+        yield manager
+
+
+def our_threads():
+    return {thread for thread in threading.enumerate() if thread.name.startswith("structout")}
+
+
+def test_racing_requests_share_one_load_and_one_compile_off_their_threads():
+    source, barrier = Source(), threading.Barrier(16)
+
+    def request(_):
+        barrier.wait()
+        return threading.current_thread(), manager.grammar_init({"type": "integer"})
+
+    with StructuredOutputManager(source) as manager, ThreadPoolExecutor(16) as callers:
+        threads, futures = zip(*callers.map(request, range(16)), strict=True)
+        assert not any(future.done() for future in futures)
+        source.gate.set()
+        matchers = [future.result(PATIENCE) for future in futures]
+    assert len(source.threads) == 1
+    assert source.threads[0] not in threads
+    assert len(set(matchers)) == 16
+    assert len({matcher.grammar for matcher in matchers}) == manager.stats()["compiles"] == 1
+
+
+def test_a_failed_load_reaches_all_who_wait_and_the_next_request_tries_again():
+    source = Source(failures=1)
+    with StructuredOutputManager(source) as manager:
+        futures = [manager.grammar_init(Regex(pattern)) for pattern in "aabc"]
+        source.gate.set()
+        for future in futures:
+            with pytest.raises(TokenizerError, match="the disk is asleep"):
+                future.result(PATIENCE)
+        assert manager.grammar_init(Regex("a")).result(PATIENCE).accept(b"a")
+    assert len(source.threads) == 2
+
+
+def test_cancelling_one_request_leaves_the_others_and_spares_unwanted_work():
+    source = Source()
+    with StructuredOutputManager(source) as manager:
+        first, second, alone = (manager.grammar_init(Regex(pattern)) for pattern in "aab")
+        assert first.cancel()
+        assert alone.cancel()
+        assert wait([first, alone], timeout=0).done == {first, alone}
+        source.gate.set()
+        assert second.result(PATIENCE).accept(b"a")
+    assert manager.stats()["compiles"] == 1
+
+
+def test_key_order_and_backend_are_part_of_a_grammars_identity(manager):
+    ab, ba = ({"properties": dict.fromkeys(keys, True), "required": ["a", "b"]} for keys in ("ab", "ba"))
+    first, again, other = (manager.grammar_init(schema).result() for schema in (ab, dict(ab), ba))
+    assert first.grammar is again.grammar
+    assert (first.validate(b'{"a'), other.validate(b'{"a')) == (3, 2)
+    assert manager.grammar_init(ab, backend="xgrammar").result().grammar.backend == "xgrammar"
+    assert manager.grammar_init(ab).done()
+
+
+def test_a_request_keeps_the_schema_as_it_was_when_it_asked():
+    source, schema = Source(), {"enum": [1]}
+    with StructuredOutputManager(source) as manager:
+        future = manager.grammar_init(schema)
+        schema["enum"][0] = 2
+        source.gate.set()
+        assert allowed(future.result(PATIENCE).bitmask()) == [ord("1")]
+
+
+def test_the_grammar_cache_keeps_to_its_bound_and_evicted_grammars_go_on_working():
+    with StructuredOutputManager(byte_tokenizer(), limits=Limits(grammar_cache_bytes=1_000_000)) as manager:
+        matchers = [manager.grammar_init(Regex(f"a{{{count}}}")).result() for count in range(1, 60)]
+        stats = manager.stats()
+    assert 0 < stats["grammar_cache_bytes"] <= 1_000_000
+    assert stats["grammar_cache_evictions"] == 59 - stats["grammar_cache_entries"] > 0
+    assert matchers[0].accept([*b"a", STOP])
+
+
+def test_dropping_a_matcher_frees_it_at_once(manager):
+    gc.disable()
+    try:
+        manager.grammar_init(True).result()
+        matcher = manager.grammar_init(True).result()
+        manager.accept_tokens([matcher], b"[")
+        manager.grammar_bitmask([matcher])
+        reference = weakref.ref(matcher)
+        del matcher
+        assert reference() is None
+    finally:
+        gc.enable()
+
+
+def test_synchronous_mode_starts_no_thread():
+    before = our_threads()
+    with StructuredOutputManager(byte_tokenizer, synchronous=True) as manager:
+        future = manager.grammar_init(Regex("a"))
+        assert future.done()
+        assert manager.start_bitmask([future.result()]).done()
+        assert isinstance(manager.grammar_init(False).exception(0), GrammarError)
+        assert our_threads() == before
+
+
+@pytest.mark.parametrize("spec", [{"type": "strnig"}, False, "not json", object(), Regex("(")], ids=str)
+def test_a_bad_spec_fails_its_own_future(manager, spec):
+    assert isinstance(manager.grammar_init(spec).exception(PATIENCE), GrammarError)
+    assert manager.grammar_init(True).result(PATIENCE).accept(b"1")
+
+
+def test_a_refusal_is_remembered_briefly(manager, monkeypatch):
+    first, second = (manager.grammar_init({"type": "strnig"}).exception(PATIENCE) for _ in range(2))
+    assert (first.pointer, second.pointer, manager.stats()["refusals"]) == ("/type", "/type", 1)
+    assert first is not second
+    monkeypatch.setattr("structout.compiler._FAILURE_SECONDS", -1)
+    for _ in range(2):
+        manager.grammar_init({"type": "nubmer"}).exception(PATIENCE)
+    assert manager.stats()["refusals"] == 3
+
+
+def test_a_time_out_ends_one_compile_while_others_go_on():
+    with StructuredOutputManager(byte_tokenizer(), compile_timeout=1.0, limits=UNLIMITED) as manager:
+        slow = manager.grammar_init(ENDLESS)
+        assert manager.grammar_init(Regex("a")).result(PATIENCE)
+        assert slow.exception(PATIENCE).limit == "compile_timeout"
+        assert manager.stats()["timeouts"] == 1
+
+
+def test_the_queue_has_a_bound():
+    source = Source()
+    with StructuredOutputManager(source, limits=Limits(waiting_compiles=2)) as manager:
+        futures = [manager.grammar_init(Regex(pattern)) for pattern in "abac"]
+        assert manager.stats()["compiles_waiting"] == 2
+        source.gate.set()
+        errors = [future.exception(PATIENCE) for future in futures]
+    assert errors[:3] == [None] * 3
+    assert isinstance(errors[3], LimitError)
+    assert errors[3].limit == "waiting_compiles"
+
+
+def test_close_stops_the_work_resolves_every_future_and_leaves_no_thread():
+    before = our_threads()
+    manager = StructuredOutputManager(byte_tokenizer(), compile_timeout=None, limits=UNLIMITED)
+    matcher = manager.grammar_init(Regex("a")).result()
+    manager.start_bitmask([matcher]).result()
+    futures = [manager.grammar_init(Regex(ENDLESS.pattern + "c" * count)) for count in range(40)]
+    manager.close()
+    manager.close()
+    assert all("closed" in str(future.exception(0)) for future in futures)
+    assert our_threads() == before
+    assert manager.accept_tokens([matcher], b"a") == [True]
+    with pytest.raises(StructoutError, match="closed"):
+        manager.grammar_init(True)
+
+
+def test_close_from_a_futures_callback():
+    source, closed = Source(), threading.Event()
+    manager = StructuredOutputManager(source)
+    manager.grammar_init(True).add_done_callback(lambda _: (manager.close(), closed.set()))
+    source.gate.set()
+    assert closed.wait(PATIENCE)
+
+
+def test_a_mixed_batch(manager):
+    specs = [(Choice(["a"]), "outlines"), (Ebnf('root ::= "b" root?  "c"'), "xgrammar"), ({"const": 1}, "llguidance")]
+    matchers = [manager.grammar_init(spec, backend=backend).result() for spec, backend in specs]
+    matchers += [None, structout.compile(Regex("d")).matcher(), matchers[1].fork()]
+    rows = [allowed(row) for row in manager.start_bitmask(matchers).result(PATIENCE).numpy()]
+    assert rows == [[97], [98], [49], list(range(257)), [100], [98]]
+    assert manager.accept_tokens(matchers, np.array([97, 98, -1, 7, 100, 999])) == [True, True, False, True, True, False]
+    with pytest.raises(ValueError, match="6 matchers and 1 tokens"):
+        manager.accept_tokens(matchers, [1])
+    with pytest.raises(ValueError, match="another tokenizer"):
+        manager.grammar_bitmask([structout.compile(True, awkward()).matcher()])
+
+
+def test_a_failing_matcher_is_reported_and_harms_neither_its_batch_nor_its_grammar(manager, monkeypatch):
+    def fail(self, row):
+        raise EngineError("the engine reached a limit")
+
+    nested = Ebnf('root ::= "(" root? ")"')
+    matchers = [manager.grammar_init(spec, backend="llguidance").result() for spec in (Regex("a"), nested, nested)]
+    manager.grammar_bitmask([matchers[0], matchers[2]])
+    with monkeypatch.context() as patch:
+        patch.setattr("structout.backends.llguidance._Cursor.fill", fail)
+        mask = manager.grammar_bitmask(matchers, drafts=[[], [40], []])
+    assert mask.failed == (1,)
+    assert [allowed(row) for row in mask.numpy()] == [[97], [STOP], [STOP], [40]]
+    assert manager.accept_tokens(matchers, [97, STOP, 40]) == [True, False, True]
+    assert (matchers[1].finished, str(matchers[1].error)) == (False, "the engine reached a limit")
+    assert manager.grammar_bitmask(matchers).failed == (1,)
+    assert allowed(manager.grammar_init(nested, backend="llguidance").result().bitmask()) == [40]
+
+
+@pytest.mark.parametrize("backend", ["llguidance", "xgrammar", "outlines"])
+@pytest.mark.parametrize("width", [300, 1000, 4000])
+def test_logits_may_be_wider_or_narrower_than_the_tokenizer(width, backend):
+    tokenizer = awkward()
+    with StructuredOutputManager(tokenizer, vocab_size=width, backend=backend) as manager:
+        matcher = manager.grammar_init(Regex("(?s).+"), stop_tokens=[0]).result()
+        logits = np.zeros((2, width), np.float32)
+        structout.apply_bitmask(logits, manager.grammar_bitmask([matcher, None]))
+    assert np.flatnonzero(logits[0] == 0).tolist() == [token for token in range(5000) if matcher.validate(token)]
+    assert (logits[0, tokenizer.vocab_size :] == -np.inf).all()
+    assert (logits[1] == 0).all()
+
+
+def test_a_batch_of_plain_requests_needs_no_tokenizer():
+    with StructuredOutputManager(Source()) as manager:
+        logits = np.ones((3, 100), np.float32)
+        structout.apply_bitmask(logits, manager.start_bitmask([None, None], drafts=[[5], None]).result(0))
+    assert (logits == 1).all()
+
+
+def test_stats_count_what_happened(manager):
+    assert set(manager.stats().values()) == {0}
+    names = set(manager.stats())
+    manager.warm_up()
+    before = manager.stats()
+    matchers = [manager.grammar_init(Regex("a")).result() for _ in range(3)]
+    manager.grammar_bitmask(matchers)
+    stats = manager.stats()
+    assert set(stats) == names
+    grown = {name: stats[name] - before[name] for name in names}
+    expected = {"requests": 3, "compiles": 1, "grammar_cache_hits": 2, "mask_cache_hits": 2, "mask_cache_misses": 1}
+    assert {name: grown[name] for name in expected} == expected
+    assert min(grown["compile_seconds"], grown["mask_seconds"], grown["mask_cache_bytes"]) > 0
+
+
+def in_a_fork(function):
+    ours, theirs = multiprocessing.Pipe()
+
+    def run():
+        try:
+            theirs.send(function())
+        except StructoutError as error:
+            theirs.send(str(error))
+
+    child = multiprocessing.get_context("fork").Process(target=run, daemon=True)
+    child.start()
+    try:
+        assert ours.poll(PATIENCE)
+        return ours.recv()
+    finally:
+        child.kill()
+
+
+@pytest.mark.parametrize("used", [False, True])
+def test_an_idle_manager_works_in_a_forked_child(manager, used):
+    if used:
+        manager.warm_up()
+    assert in_a_fork(lambda: allowed(manager.grammar_init(Regex("z")).result(PATIENCE).bitmask())) == [ord("z")]
+
+
+def test_a_busy_manager_raises_in_a_forked_child_and_goes_on_in_the_parent():
+    source = Source()
+    with StructuredOutputManager(source) as manager:
+        future = manager.grammar_init(True)
+        assert "forked" in in_a_fork(future.result)
+        assert "forked" in in_a_fork(lambda: manager.grammar_init(True))
+        source.gate.set()
+        assert future.result(PATIENCE).accept(b"1")

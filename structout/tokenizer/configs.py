@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from structout.errors import TokenizerError
 from structout.tokenizer.core import Tokenizer, with_stop_tokens
 from structout.tokenizer.stops import well_known_stops
 
@@ -40,7 +41,7 @@ class Configs:
     def with_stops(self, tokenizer: Tokenizer) -> Tokenizer:
         """Stop at the tokenizer's end token and at the model's, or if none is named, at the well-known ones."""
         pieces = tokenizer.pieces
-        stops = {token for token in self._end_ids() if type(token) is int and 0 <= token < len(pieces)}
+        stops = {token for token in self._end_ids() if 0 <= token < len(pieces)}  # a class's default id may lie outside
         if name := _name(self.tokenizer.get("eos_token")):
             if (token := tokenizer.special_token(name)) is not None:
                 stops.add(token)
@@ -48,11 +49,14 @@ class Configs:
                 stops.add(pieces.index(name.encode()))
         return with_stop_tokens(tokenizer, stops or well_known_stops(pieces, tokenizer.special_tokens))
 
-    def _end_ids(self) -> list[Any]:
+    def _end_ids(self) -> list[int]:
         # As in transformers, the model's config counts only if the generation config is silent.
         for config in self.generation, self.model, self.model.get("text_config") or {}:
             if (ids := config.get("eos_token_id")) is not None:
-                return ids if isinstance(ids, list) else [ids]
+                listed = ids if isinstance(ids, list) else [ids]
+                if not all(type(token) is int for token in listed if token is not None):
+                    raise TokenizerError(f"the model's eos_token_id must be an integer or a list of them, not {ids!r}")
+                return [token for token in listed if token is not None]
         return []
 
 

@@ -31,25 +31,30 @@ class Detokenizer:
         """The whole characters that these tokens add. An id outside the vocabulary adds none."""
         if type(ids) is list and len(ids) == 1:
             ids = ids[0]
-        if type(ids) is int:
-            data = self._pieces[ids] if 0 <= ids < self._size else b""
+        if type(ids) is not int:
+            data = self._join(ids)
+        elif ids >= 0 and ids < self._size:  # quicker than a chained comparison
+            data = self._pieces[ids]
         else:
-            pieces, size = self._pieces, self._size
-            data = b"".join([pieces[token] for token in as_list(ids) if 0 <= token < size])
+            return ""
         if self._opening:
             data = self._open(data)
         if self._pending:
             data = self._pending + data
         elif data.isascii():
             return data.decode()
-        text, used = utf_8_decode(data, "replace", False)
-        self._pending = data[used:]
+        text, used = utf_8_decode(data, "replace")
+        self._pending = data[used:] if used else data
         return text
 
     def flush(self) -> str:
         """End the text: U+FFFD if it stops inside a character, and otherwise nothing."""
         pending, self._pending = self._pending, b""
         return "" if self._opening else pending.decode(errors="replace")
+
+    def _join(self, ids: int | Iterable[int]) -> bytes:
+        pieces, size = self._pieces, self._size
+        return b"".join([pieces[token] for token in as_list(ids) if 0 <= token < size])
 
     def _open(self, data: bytes) -> bytes:
         """Join the first bytes of the output to the prompt."""

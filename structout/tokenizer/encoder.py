@@ -103,6 +103,8 @@ def table(entries: dict[int, bytes]) -> Sequence[bytes]:
     """Pieces by id, with empty ones in the gaps."""
     if not entries:
         raise TokenizerError("the vocabulary is empty")
+    if wrong := [token for token in entries if type(token) is not int]:
+        raise TokenizerError(f"token ids must be integers, not {wrong[0]!r}")
     # A wild id must not become a wild allocation.
     if min(entries) < 0 or max(entries) > len(entries) + 1_000_000:
         raise TokenizerError(f"the vocabulary has {len(entries)} tokens, with ids {min(entries)} to {max(entries)}")

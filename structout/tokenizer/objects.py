@@ -35,7 +35,7 @@ def state_of(source: Any) -> Hashable:
             state += [None if stage is None else stage.__getstate__() for stage in stages]
         except Exception as error:  # tokenizers raises nothing narrower
             raise TokenizerError(f"it has a step written in Python, which cannot be copied: {error}") from None
-        state += [pipeline.get_vocab_size(with_added_tokens=False), pipeline.model.id_to_token(1000)]
+        state.append(pipeline.get_vocab_size(with_added_tokens=False))
         state += sorted(pipeline.get_added_tokens_decoder().items())
     else:
         state += getattr(source, "added_tokens_decoder", {}).items()

@@ -79,8 +79,10 @@ def _load_named(source: str | os.PathLike[str], options: HubOptions, given: Toke
 
 
 def _stamp(path: Path) -> Hashable:
+    """A small file can be loaded and rewritten within one tick of the file system's clock, so content counts too."""
     status = path.stat()
-    return path.absolute(), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    with path.open("rb") as file:
+        return path.absolute(), status.st_size, status.st_mtime_ns, status.st_ctime_ns, hash(file.read(1 << 18))
 
 
 def _load_gguf(location: Location, given: Tokenizer | None) -> Tokenizer:

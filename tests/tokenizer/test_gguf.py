@@ -7,6 +7,7 @@ import gguf
 import numpy as np
 import pytest
 
+import structout
 from structout.errors import TokenizerError
 from structout.tokenizer import load_tokenizer
 from structout.tokenizer.gguf_header import parse_header, read_header
@@ -93,6 +94,15 @@ def test_an_unknown_pre_tokenizer_loses_only_encode(tiny):
         ours.encode("abc")
 
 
+@pytest.mark.parametrize("backend", ["llguidance", "xgrammar", "outlines"])
+def test_masks_are_right_with_an_unknown_pre_tokenizer(backend, tiny):
+    matcher = structout.compile(structout.Regex("abc( a)?"), tiny(pre="next-years"), backend=backend).matcher()
+    for allowed, token in ({ord("a"), 256, 257}, 257), ({ord(" "), 258, 261}, 261):
+        assert set(np.flatnonzero(np.unpackbits(matcher.bitmask().view(np.uint8), bitorder="little"))) == allowed
+        assert matcher.accept([token])
+    assert matcher.finished
+
+
 def test_an_unknown_pre_tokenizer_may_spell_tokens_as_sentencepiece_does(tiny):
     tokens, kinds = ["▁", "▁é", "<0x0A>", "<eos>"], [NORMAL, NORMAL, BYTE, CONTROL]
     ours = load_tokenizer(tiny(pre="next-years", tokens=tokens, token_type=kinds))
@@ -125,6 +135,11 @@ def test_sentencepiece_without_a_prefix_space(tmp_path):
     plain = load_tokenizer(write_gguf(tmp_path / "b.gguf", vocabulary | {"add_space_prefix": False}))
     assert (prefixed.encode("aa a?"), prefixed.decode([3])) == ([1, 4, 3, 0], "a")
     assert (plain.encode("aa a?"), plain.decode([3])) == ([4, 3, 0], " a")
+
+
+def test_a_file_that_is_rewritten_at_once_is_read_again(tiny):
+    for stop in [*range(256, 259)] * 10:
+        assert load_tokenizer(tiny(eos_token_id=stop)).stop_tokens == {stop, 261}
 
 
 def test_big_endian_files_and_files_with_no_suffix(tiny, tmp_path):

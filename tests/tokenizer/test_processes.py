@@ -95,14 +95,18 @@ def test_a_fork_while_another_thread_builds_an_encoder():
 
 
 KILLED_CHILD = """
-import io, multiprocessing, sys, time
+import multiprocessing, sys, time
 
 def serve(path, with_tqdm, ready):
-    from structout.tokenizer import load_tokenizer
+    import structout
     if with_tqdm:
         from tqdm import tqdm
         tqdm(disable=True)
-    ready.send(load_tokenizer(path).encode("Hello world"))
+    tokenizer = structout.load_tokenizer(path)
+    matcher = structout.compile(structout.Regex("Hello [a-z]+"), tokenizer).matcher()
+    matcher.bitmask()
+    ids = tokenizer.encode("Hello world")
+    ready.send((ids, matcher.accept(ids)))
     time.sleep(600)
 
 if __name__ == "__main__":
@@ -123,5 +127,5 @@ def test_a_killed_child_that_loaded_a_gguf_without_merges_leaks_no_semaphore(wit
     (tmp_path / "server.py").write_text(KILLED_CHILD)
     command = [sys.executable, tmp_path / "server.py", vocabulary_gguf("mistral"), str(with_tqdm)]
     result = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120)
-    assert result.stdout == "[22557, 1526]\n"
+    assert result.stdout == "([22557, 1526], True)\n"
     assert "leaked semaphore" in result.stderr if with_tqdm else result.stderr == ""

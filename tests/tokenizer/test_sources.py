@@ -165,6 +165,13 @@ def test_stop_tokens(configs, stops, tmp_path):
     assert ours.stop_tokens <= ours.special_tokens
 
 
+def test_a_stop_token_that_is_no_integer_is_not_passed_over(tmp_path):
+    with pytest.raises(TokenizerError, match=r"eos_token_id must be an integer.*'259'"):
+        load_tokenizer(
+            folder_with(tmp_path, tokenizer=tiny_document(), generation_config={"eos_token_id": [257, "259"]})
+        )
+
+
 def test_a_transformers_object_brings_its_models_stop_tokens(tmp_path):
     theirs = AutoTokenizer.from_pretrained(SMOLLM)
     assert load_tokenizer(theirs).pieces == smollm().pieces
@@ -238,6 +245,7 @@ def test_wordpiece_is_refused():
         (b'{"model": {}}', "'vocab' is missing"),
         (b'{"model": {"vocab": {}}}', "vocabulary is empty"),
         (b'{"model": {"vocab": {"a": 1000000000000}}}', "with ids 1000000000000"),
+        (b'{"model": {"vocab": {"a": 1.0}}}', "must be integers, not 1.0"),
         (tiny_document(decoder={"type": "CTC"}), "CTC decoder"),
         (tiny_document(decoder=None, pre_tokenizer={"type": "Whitespace"}), "has no decoder"),
         (tiny_document(normalizer={"type": "Precompiled", "precompiled_charsmap": "AAAA"}), "normalizer is corrupt"),
@@ -270,8 +278,10 @@ def test_merges_that_cannot_be_built_fail_only_encode(tmp_path):
         ours.encode("ab")
 
 
-def test_what_is_no_source(tmp_path):
-    for source in "", "./nothing", "nothing.gguf", "no such model", tmp_path / "nothing", "tests/nothing.gguf", "a\0":
+def test_what_is_no_source(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "models").mkdir()
+    for source in "", "./nothing", "nothing.gguf", "no such model", tmp_path / "nothing", "models/nothing.gguf", "a\0":
         with pytest.raises(TokenizerError, match="no file or folder"):
             load_tokenizer(source)
     for source in None, 3, b"gpt2", {}:

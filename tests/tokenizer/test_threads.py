@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from transformers import AutoTokenizer
 
+import structout
 from structout.tokenizer import Tokenizer, load_tokenizer
 from tests.support.tokenizers import SMOLLM, llama3, mistral, mixed_text, smollm
 
@@ -46,6 +47,19 @@ def test_the_owner_of_a_transformers_object_changes_it_while_threads_use_ours():
     assert results == [expected] * 8
     # The object itself is left in the state that gives others wrong ids.
     assert theirs.backend_tokenizer.encode(TEXTS[0], add_special_tokens=False).ids != expected[0]
+
+
+def test_threads_compile_from_one_transformers_object():
+    theirs = AutoTokenizer.from_pretrained(SMOLLM)
+
+    def first_mask(number):
+        theirs("a b c d e f", truncation=True, max_length=number + 1)
+        return structout.compile(structout.Regex(f"{number}[a-z]+"), theirs).matcher().bitmask().tolist()
+
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(first_mask, range(8)))
+    alone = [structout.compile(structout.Regex(f"{n}[a-z]+"), smollm()).matcher().bitmask().tolist() for n in range(8)]
+    assert together == alone
 
 
 def test_we_never_change_the_object():

@@ -87,6 +87,10 @@ class Matcher:
         page = self._cache.trim()
         return page.read(self._mask_on(page)).copy()
 
+    def allowed_tokens(self) -> list[int]:
+        """The ids that `bitmask` allows, ascending."""
+        return np.flatnonzero(self._cache.vocabulary.flags(self.bitmask())).tolist()
+
     def accept(self, tokens: int | Iterable[int]) -> bool:
         """Take all of the tokens, or none."""
         listed = token_list(tokens)
@@ -200,6 +204,11 @@ class Matcher:
             error.__cause__ = cause
         logger.warning("a matcher failed after %d tokens: %s", len(self._tokens), error)
         self._state = Failed(error)
+
+    def _repr_html_(self) -> str:
+        from structout.inspection.views import matcher_html
+
+        return matcher_html(self, self._cache.vocabulary.tokenizer, self._finished.stops)
 
     def __repr__(self) -> str:
         status = "failed" if self.error else "finished" if self.finished else "can stop" if self.can_stop else "open"

@@ -1,0 +1,204 @@
+"""What was expected inside a JSON value.
+
+A frame has forgotten the bounds that it started from, so a string or a number is described from the place before it.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import NamedTuple, TypeVar
+
+from structout.inspection.document import STRING, Document, unquoted
+from structout.inspection.language import Language
+from structout.inspection.places import Followed
+from structout.inspection.wording import counted, listed, quoted, shape_phrase, values_phrase
+from structout.pattern.automaton import matches
+from structout.position.arrays import Distinct, Items
+from structout.position.leaves import Quoted
+from structout.position.objects import AFTER_VALUE, Colon, Key, Members, bits
+from structout.position.seen import identity
+from structout.position.spelling import read_string
+from structout.position.stack import Frame
+from structout.schema.form import Node, String
+from structout.specs import Lark, StructuralTag
+
+_F = TypeVar("_F", bound=Frame)
+
+_BLANKS = " \t\n\r"
+_NEXT_KEY = re.compile(rf",?\s*({STRING})", re.DOTALL)
+_BARE = re.compile(r"[\w.+-]")
+_NEW_KEY, _NEW_ITEM = "a key that has not been used", "an item that has not been used"
+
+
+class Complaint(NamedTuple):
+    expected: str
+    pointer: str
+    hint: str | None = None
+
+
+class Complaints:
+    """`text` has a JSON value from `start` on, and leaves the grammar at `offset`, which is at `place`."""
+
+    def __init__(self, language: Language, text: str, start: int, offset: int, place: Followed) -> None:
+        self._language = language
+        self._text, self._offset, self._place = text, offset, place
+        self._found = text[offset : offset + 1]
+        self._document = document = Document(text[start:offset])
+        if document.unfinished[:1] not in ("", '"') and self._is_whole() and not _BARE.match(self._found):
+            document.end_value()
+        self._token_start = offset - len(document.unfinished)
+        before = language.reach(text[: self._token_start])[1] if document.unfinished else place
+        assert isinstance(before, Followed)
+        self._before = before
+
+    def explanation(self) -> Complaint | None:
+        """None if the value is complete, and the fault lies in what follows it."""
+        document, pointer = self._document, self._document.pointer()
+        if not (document.containers or document.unfinished):
+            return None
+        if document.unfinished.startswith('"') and (spelling := self._misspelling()):
+            return Complaint(spelling, pointer)
+        if (depth := self._repeated_item()) is not None:
+            return Complaint(_NEW_ITEM, document.pointer(depth))
+        if not document.unfinished and self._found and self._found in _BLANKS:
+            room = self._offset - len(self._text[: self._offset].rstrip(_BLANKS))
+            expected = f"at most {counted(room, 'character')} of whitespace" if room else "no whitespace"
+            return Complaint(expected, pointer, "max_whitespace sets this bound.")
+        if _frames(self._before, Colon):
+            return Complaint('":"', pointer)
+        if document.wants_key and (objects := _frames(self._before, Members)):
+            return self._between_members(objects)
+        if document.containers and not document.unfinished and (complaint := self._between_items()):
+            return complaint
+        return Complaint(self._length() or self._value(), pointer)
+
+    def _is_whole(self) -> bool:
+        """Whether the number or keyword at the end may stay as it is."""
+        if not self._document.containers:
+            return any(frame.nullable for frame in self._place.frames()) or self._place.can_end
+        return any(map(self._place.after, ",]}"))
+
+    def _misspelling(self) -> str | None:
+        """A fault in how a string is written, whatever it says."""
+        if "\ud800" <= self._found <= "\udfff":
+            return "a whole character, not half of a surrogate pair"
+        pending = max((frame.pending for frame in self._place.frames() if isinstance(frame, Quoted | Key)), default=b"")
+        if read_string(pending + self._found.encode(), True) is None:
+            return "a valid escape sequence" if pending else "an escape sequence in place of a control character"
+        return None
+
+    def _repeated_item(self) -> int | None:
+        """The depth of the item that can only become one that its array has had."""
+        for frame in reversed(_frames(self._place, Distinct)):
+            item = Followed(frame.item)
+            ends_here = self._found in (*_BLANKS, ",", "]") and item.can_end
+            if identity(frame.text) in frame.after.seen if ends_here else self._found and item.after(self._found):
+                return len(self._document.containers) - len(Document(frame.text.decode()).containers)
+        for items in _frames(self._place, Items):
+            alone = (Followed(items.plan.layout.alone(node)) for node, _ in items.next_items())
+            if items.phase != AFTER_VALUE and self._found and any(item.after(self._found) for item in alone):
+                return len(self._document.containers)
+        return None
+
+    def _value(self) -> str:
+        nodes = [node for items in _frames(self._before, Items) for node, _ in items.next_items()]
+        nodes = list(dict.fromkeys(self._before.next_values() + nodes))
+        if self._document.unfinished.startswith('"'):
+            nodes = [Node(tuple(shape for shape in node.shapes if isinstance(shape, String))) for node in nodes]
+        return values_phrase(nodes, self._language.glossary) or '"]"'
+
+    def _length(self) -> str | None:
+        """If only its length keeps a string from going on or from ending, or if it only lacks its quote."""
+        strings = _frames(self._place, Quoted)
+        whole = [frame for frame in strings if frame.term.nullable and not frame.pending]
+        if not whole:
+            return None
+        length = len(unquoted(self._document.unfinished + '"') or "")
+        if self._found == '"':
+            return f"at least {counted(length + min(frame.low for frame in whole), 'character')}"
+        if self._found:
+            return f"at most {counted(length, 'character')}" if any(frame.high == 0 for frame in whole) else None
+        return "the rest of the string and its closing quote" if any(not frame.low for frame in whole) else None
+
+    def _between_items(self) -> Complaint | None:
+        inner, pointer = self._document.containers[-1], self._document.pointer(-1)
+        arrays = [] if inner.is_object else _frames(self._place, Items)
+        if not arrays:
+            return None
+        after_value = inner.step is None
+        if self._found == "]" and (after_value or not inner.count):
+            if (low := min(items.plan.shape.min_items for items in arrays)) > inner.count + after_value:
+                return Complaint(f"at least {counted(low, 'item')}", pointer)
+            return Complaint('another item that matches "contains"', pointer)
+        if not after_value:
+            return None
+        if self._found == "," and all(items.room == 0 for items in arrays):
+            return Complaint(f"at most {counted(inner.count + 1, 'item')}", pointer)
+        return Complaint(listed(map(quoted, filter(self._place.after, ",]"))), pointer)
+
+    def _between_members(self, objects: list[Members]) -> Complaint:
+        pointer = self._document.pointer()
+        after_value = objects[0].phase == AFTER_VALUE
+        used = self._document.containers[-1].keys
+        if self._found == "}" and not self._document.unfinished and (after_value or not used):
+            return Complaint(listed(sorted(map(_lack, objects))), pointer)
+        key = self._next_key() if not after_value or self._found == "," else None
+        if key in used:
+            return Complaint(_NEW_KEY, pointer)
+        if self._found == "," and all(members.plan.shape.max_properties == len(used) for members in objects):
+            return Complaint(f"at most {counted(len(used), 'key')}", pointer)
+        options = list(map(quoted, filter(self._before.after, ",}")))
+        if not after_value:
+            options[:0] = self._keys(objects)
+        return Complaint(listed(options), pointer, None if key is None else self._hint(key, objects))
+
+    def _next_key(self) -> str | None:
+        written = _NEXT_KEY.match(self._text, self._token_start)
+        return unquoted(written[1]) if written else None
+
+    def _keys(self, objects: list[Members]) -> Iterator[str]:
+        ranked = sorted((members.plan.index[name], name) for members in objects for name in members.names(""))
+        if names := list(dict.fromkeys(quoted(name) for _, name in ranked)):
+            yield f"one of the keys {listed(names)}" if names[1:] else f"the key {names[0]}"
+        shapes = {extra.keys for members in objects for extra in members.extras()}
+        if String() in shapes:
+            yield "an undeclared key" if any(members.plan.reserved for members in objects) else "a key"
+        else:
+            yield from sorted(f"a key that is {shape_phrase(keys, self._language.glossary)}" for keys in shapes)
+
+    def _hint(self, key: str, objects: list[Members]) -> str | None:
+        if any(self._is_out_of_order(key, members) for members in objects):
+            hint, spec = f"The key {quoted(key)} is valid, but out of order", self._language.spec
+            option = '"any_order": true' if isinstance(spec, StructuralTag) else 'key_order="any"'
+            return f"{hint}." if isinstance(spec, Lark) else f"{hint}; {option} allows it."
+        return None if any(_takes(members, key) for members in objects) else f"The key {quoted(key)} is not allowed."
+
+    def _is_out_of_order(self, key: str, members: Members) -> bool:
+        """Not so if a required key that should come first is nowhere in the rest of the text."""
+        plan = members.plan
+        if not (plan.shape.ordered and _takes(members, key)) or members.take(key):
+            return False
+        place = plan.index.get(key, len(plan.index))
+        skipped = [plan.shape.properties[at].name for at in bits(members.open & plan.required) if at < place]
+        return all(self._text.find(json.dumps(name, ensure_ascii=False), self._token_start) >= 0 for name in skipped)
+
+
+def _frames(place: Followed, kind: type[_F]) -> list[_F]:
+    return [frame for frame in place.frames() if isinstance(frame, kind)]
+
+
+def _takes(members: Members, key: str) -> bool:
+    """Whether the object has a place for the key at all."""
+    plan = members.plan
+    if key in plan.reserved:
+        return key in plan.index
+    shapes = (extra.keys for extra in plan.shape.extras)
+    return any(matches(s.term, key) and s.min_length <= len(key) <= (s.max_length or len(key)) for s in shapes)
+
+
+def _lack(members: Members) -> str:
+    """What keeps an object from closing."""
+    shape = members.plan.shape
+    if missing := [quoted(shape.properties[at].name) for at in bits(members.open & members.plan.required)]:
+        return f"the key{'s' * (len(missing) > 1)} {listed(missing, 'and')}"
+    return f"at least {counted(shape.min_properties, 'key')}" if members.count < shape.min_properties else "another key"

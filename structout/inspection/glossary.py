@@ -1,0 +1,82 @@
+"""What the author of a spec called the things that the normal form has only as terms."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from structout.errors import StructoutError
+from structout.lazy import lazy
+from structout.pattern.parse import parse_search
+from structout.pattern.terms import Both, Term, Words
+from structout.schema.formats import format_shape
+from structout.specs import JsonSchema, Spec, StructuralTag, Tools
+
+
+class Glossary:
+    """Terms are interned, so a pattern or a format is found by making its term again.
+
+    The search takes any key for a keyword. That does no harm: a name is only ever given to the term that it makes.
+    """
+
+    def __init__(self, spec: Spec) -> None:
+        self._objects = list(_objects_in(_documents(spec)))
+
+    def formats(self, term: Term) -> list[str]:
+        return _names(term, self._formats)
+
+    def patterns(self, term: Term) -> list[str]:
+        return _names(term, self._patterns)
+
+    def in_order(self, term: Words) -> tuple[str, ...]:
+        """The words as their `enum` lists them."""
+        return self._enums.get(frozenset(term.texts), term.texts)
+
+    @lazy
+    def _formats(self) -> dict[Term, str]:
+        return {shape.term: name for name in self._strings("format") if (shape := format_shape(name))}
+
+    @lazy
+    def _patterns(self) -> dict[Term, str]:
+        keys = [key for found in self._values("patternProperties", dict) for key in found]
+        patterns = {}
+        for pattern in (*self._strings("pattern"), *keys):
+            with suppress(StructoutError):
+                patterns[parse_search(pattern)] = pattern
+        return patterns
+
+    @lazy
+    def _enums(self) -> dict[frozenset[str], tuple[str, ...]]:
+        enums = ([value for value in enum if isinstance(value, str)] for enum in self._values("enum", list))
+        return {frozenset(enum): tuple(dict.fromkeys(enum)) for enum in enums}
+
+    def _strings(self, keyword: str) -> list[str]:
+        return list(dict.fromkeys(self._values(keyword, str)))
+
+    def _values(self, keyword: str, kind: type) -> Iterator[Any]:
+        return (found[keyword] for found in self._objects if isinstance(found.get(keyword), kind))
+
+
+def _names(term: Term, names: dict[Term, str]) -> list[str]:
+    parts = term.parts if isinstance(term, Both) and term not in names else (term,)
+    return sorted(names[part] for part in parts if part in names)
+
+
+def _documents(spec: Spec | None) -> Any:
+    match spec:
+        case JsonSchema():
+            return [spec.schema, spec.registry]
+        case Tools():
+            return [_documents(spec.response), *(_documents(tool.arguments) for tool in spec.tools)]
+        case StructuralTag():
+            return spec.tag
+    return None
+
+
+def _objects_in(document: Any) -> Iterator[dict[str, Any]]:
+    pending = [document]
+    for value in pending:
+        if isinstance(value, dict):
+            yield value
+            pending += value.values()
+        elif isinstance(value, list):
+            pending += value

@@ -1,0 +1,180 @@
+"""A grammar and a matcher as a notebook shows them."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence, Sized
+from itertools import chain, islice
+from typing import TYPE_CHECKING
+
+from structout.errors import StructoutError
+from structout.inspection import markup
+from structout.inspection.glossary import Glossary
+from structout.inspection.language import Language
+from structout.inspection.wording import counted, quoted, shape_phrase, values_phrase, visible
+from structout.limits import Meter
+from structout.schema.form import Array, Node, Object, String
+from structout.specs import Choice, Ebnf, JsonSchema, Lark, Regex, StructuralTag, Tools
+from structout.syntax.expr import Json
+from structout.syntax.schemas import SchemaReader
+from structout.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from structout.grammar import Grammar
+    from structout.matching.matcher import Matcher
+
+_ROWS, _CHIPS, _CHARACTERS = 30, 48, 1500
+_RECENT_TOKENS = 120
+
+
+def grammar_html(grammar: "Grammar", language: Language) -> str:
+    left_out = [
+        markup.line(markup.chip(keyword, markup.AMBER), "at ", markup.code(pointer or "the root"), f": {reason}")
+        for keyword, pointer, reason in grammar.unenforced
+    ]
+    warnings = [markup.line(markup.badge("warning", markup.AMBER), f" {warning}") for warning in grammar.warnings]
+    return markup.card(
+        markup.heading(f"{type(grammar.spec).__name__} grammar", markup.badge(grammar.backend, markup.BLUE)),
+        markup.section("Enforced", *_unless_limited(_enforced(language))),
+        markup.section("Left out by strict=False", *_first(left_out)) if left_out else "",
+        markup.section("Warnings", *_first(warnings)) if warnings else "",
+        markup.section("Sample", *_unless_limited(_sample(grammar))),
+    )
+
+
+def _unless_limited(parts: Iterator[str]) -> list[str]:
+    """A grammar that has compiled must not fail to show."""
+    try:
+        return list(parts)
+    except StructoutError as error:
+        return [markup.line(markup.faint(f"Not shown: {error}"))]
+
+
+def _first(rows: Iterable[str]) -> list[str]:
+    shown = list(islice(rows, _ROWS + 1))
+    return [*shown[:_ROWS], markup.line(markup.faint("and more"))] if shown[_ROWS:] else shown
+
+
+def _sample(grammar: "Grammar") -> Iterator[str]:
+    yield markup.block(markup.head(grammar.sample(), _CHARACTERS) or markup.faint("the empty text"))
+
+
+def _enforced(language: Language) -> Iterator[str]:
+    with Meter(language.limits):
+        match spec := language.spec:
+            case JsonSchema() if isinstance(language.root, Json):
+                rows = _first(_outline(markup.faint("the answer"), [language.root.node], language.glossary))
+                order = "in any order" if spec.key_order == "any" else "in this order"
+                rows += [markup.line(markup.faint(f"Keys come {order}."))] * _has_keys(language.root.node)
+            case Tools():
+                rows = [markup.line(_turn_phrase(spec)), *_first(_tool_rows(spec, language.glossary))]
+            case Choice():
+                rows = _chips([markup.chip(quoted(text), markup.GREY) for text in spec.options[:_CHIPS]], spec.options)
+            case Regex():
+                rows = [markup.block(markup.head(spec.pattern, _CHARACTERS))]
+            case Ebnf() | Lark():
+                rows = [markup.block(markup.head(spec.text.strip(), _CHARACTERS))]
+            case StructuralTag():
+                rows = [markup.block(markup.head(json.dumps(spec.tag, ensure_ascii=False), _CHARACTERS))]
+    yield from rows
+
+
+def _has_keys(node: Node) -> bool:
+    return any(isinstance(shape, Object) and shape.properties[1:] for shape in node.shapes)
+
+
+def _turn_phrase(spec: Tools) -> str:
+    answer = "a response" if spec.response else "free text"
+    calls = f"{'one or more calls' if spec.parallel else 'one call'} in the {spec.format} format"
+    return {"none": f"Only {answer}.", "required": f"Only {calls}.", "auto": f"Either {answer}, or {calls}."}[spec.mode]
+
+
+def _tool_rows(spec: Tools, glossary: Glossary) -> Iterator[str]:
+    schemas = [(markup.code(f"{tool.name}()"), tool.arguments) for tool in spec.tools]
+    for label, schema in chain(schemas, [(markup.faint("the response"), spec.response)] if spec.response else []):
+        yield from _outline(label, [SchemaReader().read(schema).node], glossary)
+
+
+def _outline(
+    label: str, nodes: list[Node], glossary: Glossary, note: str = "", outer: tuple[Node, ...] = ()
+) -> Iterator[str]:
+    """A row for a value, and rows for its parts."""
+    phrase = values_phrase(nodes, glossary)
+    is_recursive = phrase != "any JSON value" and any(node in outer for node in nodes)
+    shapes = [] if is_recursive or phrase == "any JSON value" else [shape for node in nodes for shape in node.shapes]
+    containers = [shape for shape in shapes if isinstance(shape, Array | Object) and _parts(shape, glossary)]
+    closed = any(isinstance(shape, Object) for shape in shapes) and not any(
+        isinstance(shape, Object) and shape.extras for shape in shapes
+    )
+    notes = filter(None, (note, "as above" * is_recursive, "no other keys" * closed))
+    yield markup.row(label, phrase, markup.faint("".join(f" · {note}" for note in notes)), indent=len(outer))
+    for number, shape in enumerate(containers, 1):
+        if containers[1:]:
+            yield markup.row(markup.faint(f"form {number}"), shape_phrase(shape, glossary), indent=len(outer) + 1)
+        # The first node counts twice where a row of its form stands between it and the parts.
+        within = (*outer, *nodes[:1] * (1 + bool(containers[1:])))
+        for part_label, part_nodes, part_note in _parts(shape, glossary):
+            yield from _outline(part_label, part_nodes, glossary, part_note, within)
+
+
+def _parts(shape: Array | Object, glossary: Glossary) -> list[tuple[str, list[Node], str]]:
+    """The label, the nodes and a note for each part that is constrained."""
+    parts: list[tuple[str, list[Node], str]]
+    if isinstance(shape, Array):
+        parts = [(markup.faint(f"item {at}"), [i.node for i in items], "") for at, items in enumerate(shape.prefix)]
+        others = [(markup.faint("later items" if parts else "each item"), [item.node for item in shape.rest], "")]
+    else:
+        parts = [
+            (markup.code(name), [node], "" if required else "optional") for name, node, required in shape.properties
+        ]
+        others = [
+            (
+                markup.faint("other keys"),
+                [node],
+                "" if keys == String() else f"the key is {shape_phrase(keys, glossary)}",
+            )
+            for keys, node, _ in shape.extras
+        ]
+    return parts + [
+        part for part in others if part[2] or values_phrase(part[1], glossary) not in ("", "any JSON value")
+    ]
+
+
+def matcher_html(matcher: "Matcher", tokenizer: Tokenizer, stop_tokens: frozenset[int]) -> str:
+    allowed, tokens = matcher.allowed_tokens(), matcher.tokens
+    if matcher.error:
+        status = markup.badge("failed", markup.RED)
+    elif matcher.can_stop:
+        status = markup.badge("finished" if matcher.finished else "can stop", markup.GREEN)
+    else:
+        status = markup.badge("open", markup.BLUE)
+    earlier, recent = tokens[:-_RECENT_TOKENS], tokens[-_RECENT_TOKENS:]
+    stream = tokenizer.detokenizer(earlier)
+    text = "…" * bool(earlier) + stream.step(recent) + stream.flush()
+    shown = _representatives(allowed, tokenizer, stop_tokens)
+    colours = [markup.GREEN if token in stop_tokens else markup.GREY for token in shown]
+    chips = [markup.chip(_token_text(token, tokenizer), colour) for token, colour in zip(shown, colours, strict=True)]
+    return markup.card(
+        markup.heading("Matcher", status, f"after {counted(len(tokens), 'token')}"),
+        markup.line(str(matcher.error)) if matcher.error else "",
+        markup.block(text) if text else "",
+        markup.section(f"Allows {counted(len(allowed), 'token')}", *_chips(chips, allowed)),
+    )
+
+
+def _representatives(allowed: list[int], tokenizer: Tokenizer, stop_tokens: frozenset[int]) -> list[int]:
+    """Stop tokens first and whitespace last: a grammar that allows any allows hundreds of kinds of it."""
+
+    def rank(token: int) -> int:
+        piece = tokenizer.pieces[token] if token < tokenizer.vocab_size else b""
+        return 0 if token in stop_tokens else 1 if piece.strip() and piece.isascii() else 2 if piece.strip() else 3
+
+    return sorted(allowed, key=rank)[:_CHIPS]
+
+
+def _token_text(token: int, tokenizer: Tokenizer) -> str:
+    piece = tokenizer.pieces[token] if token < tokenizer.vocab_size else b""
+    return markup.head(visible(piece.decode(errors="backslashreplace")).replace(" ", "␣"), 24) or f"id {token}"
+
+
+def _chips(chips: Sequence[str], everything: Sized) -> list[str]:
+    hidden = len(everything) - len(chips)
+    return [markup.line(*chips, markup.faint(f"and {hidden:,} more") if hidden else "")]

@@ -1,0 +1,5 @@
+import sys
+
+from structout.cli import main
+
+sys.exit(main())

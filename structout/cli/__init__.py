@@ -1,0 +1,34 @@
+"""The `structout` command."""
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from structout.cli.arguments import parser
+from structout.cli.terminal import CommandError, library_notes, say
+from structout.errors import StructoutError
+
+_INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = parser().parse_args(argv)
+    try:
+        with library_notes():
+            status: int = import_module(f"structout.cli.{arguments.command}").run(arguments)
+        sys.stdout.flush()
+    except (StructoutError, CommandError) as error:
+        say("error", error)
+        return 1
+    except KeyboardInterrupt:
+        say("error", "interrupted")
+        return _INTERRUPTED
+    except OSError as error:
+        # Python flushes once more as it exits, and would complain again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            return _PIPE_CLOSED
+        say("error", error)
+        return 1
+    return status

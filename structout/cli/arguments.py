@@ -1,0 +1,89 @@
+"""The commands and their options."""
+
+import argparse
+import math
+from collections.abc import Callable
+from importlib import metadata
+from typing import Any, NoReturn
+
+from structout.backends import BACKENDS
+from structout.cli.terminal import one_line
+from structout.hosts.answers import DEFAULT_MAX_TOKENS
+
+_TOKENIZER_HELP = "a hub id, folder or file to use in place of the model's own tokenizer"
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"structout: error: {one_line(message)} (see {self.prog} --help)\n")
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> None:
+        print(f"structout {metadata.version('structout')}")
+        parser.exit()
+
+
+def parser() -> argparse.ArgumentParser:
+    top = _Parser(prog="structout", description="Make a model's output obey a JSON Schema, a regex or a grammar.")
+    top.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND", title="commands")
+    for add_options, name, summary in (
+        (_generate, "generate", "ask a model, and print an answer that obeys a spec"),
+        (_check, "check", "say which backends take each schema or grammar file"),
+        (_smoke, "smoke", "say whether structured output works with a GGUF file"),
+    ):
+        add_options(commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}."))
+    return top
+
+
+def _generate(command: argparse.ArgumentParser) -> None:
+    command.add_argument("prompt", metavar="PROMPT", help="the user's message; - reads standard input")
+    command.add_argument("--model", required=True, help="a hub id, a folder, or a GGUF file")
+    spec = command.add_mutually_exclusive_group(required=True)
+    spec.add_argument("--schema", metavar="FILE", help="a JSON Schema, GBNF or Lark file; - reads standard input")
+    spec.add_argument("--regex", metavar="PATTERN", help="a regex that the whole answer matches")
+    spec.add_argument("--choice", metavar="TEXT", action="append", help="a possible answer; give it once for each")
+    command.add_argument("--backend", choices=("auto", *BACKENDS), default="auto", help="the engine (default: auto)")
+    command.add_argument(
+        "--max-tokens",
+        metavar="N",
+        type=_number(int, 1),
+        help=f"finish within N tokens (default: {DEFAULT_MAX_TOKENS} more than the shortest answer takes)",
+    )
+    command.add_argument("--compact", action="store_true", help="JSON without whitespace, which is quicker")
+    command.add_argument(
+        "--temperature", metavar="T", type=_number(float, 0), default=0.0, help="sample if above 0 (default: 0)"
+    )
+    command.add_argument("--seed", metavar="N", type=_number(int, 0), help="make sampling repeatable")
+    command.add_argument("--tokenizer", metavar="SOURCE", help=_TOKENIZER_HELP)
+
+
+def _check(command: argparse.ArgumentParser) -> None:
+    command.add_argument(
+        "files", metavar="FILE", nargs="+", help="a JSON Schema, GBNF or Lark file; - reads standard input"
+    )
+    command.add_argument("--backend", choices=BACKENDS, help="try this engine alone (default: all)")
+    command.add_argument("--tokenizer", metavar="SOURCE", help="compile for a model's vocabulary (default: bytes)")
+    command.add_argument("--json", action="store_true", help="print the report as JSON")
+    command.epilog = "The exit status is 1 if there is a file that no backend takes."
+
+
+def _smoke(command: argparse.ArgumentParser) -> None:
+    command.add_argument("model", metavar="MODEL.gguf", help="a file, owner/repo/file.gguf or owner/repo:QUANTIZATION")
+    command.add_argument("--tokenizer", metavar="SOURCE", help=_TOKENIZER_HELP)
+    command.add_argument("--no-generate", action="store_true", help="read the header alone, and leave the weights")
+    command.add_argument("--json", action="store_true", help="print the report as JSON")
+    command.epilog = "The exit status is 1 if a check fails."
+
+
+def _number(kind: type[int] | type[float], least: int) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        try:
+            if least <= (value := kind(text)) < math.inf:
+                return value
+        except ValueError:
+            pass
+        raise argparse.ArgumentTypeError(f"{text!r} is not a {'whole ' * (kind is int)}number, {least} or more")
+
+    return parse

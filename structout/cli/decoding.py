@@ -1,0 +1,69 @@
+"""The loop that writes one answer."""
+
+from collections.abc import Iterator, Sequence
+from typing import Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from structout.cli.terminal import CommandError
+from structout.kernels import apply_bitmask
+from structout.matching.matcher import Matcher
+
+Logits: TypeAlias = NDArray[np.float32]
+
+
+class Runner(Protocol):
+    """A model's weights, and its memory of one sequence."""
+
+    context_length: int | None
+
+    def start(self, prompt: Sequence[int], max_tokens: int) -> list[int]:
+        """Begin a sequence. The result is what to give `forward` before the answer."""
+
+    def forward(self, tokens: Sequence[int]) -> Logits:
+        """One pass over these further tokens, for the logits after the last."""
+
+
+def decode(
+    runner: Runner,
+    prompt: Sequence[int],
+    matcher: Matcher,
+    limit: int,
+    *,
+    temperature: float = 0.0,
+    seed: int | None = None,
+    jump_forward: bool = True,
+) -> Iterator[list[int]]:
+    """The answer's tokens as `matcher` accepts them, up to `limit`, without the stop token.
+
+    Tokens that the grammar forces cost no pass of their own: the model reads them along with the next that it chose.
+    """
+    random = np.random.default_rng(seed)
+    unread, count = runner.start(prompt, limit), 0
+    while count < limit:
+        tokens = matcher.forced_tokens()[: limit - count] if jump_forward else []
+        if not tokens:
+            mask = matcher.bitmask()
+            if (token := _only_token(mask) if jump_forward else None) is None:
+                logits, unread = runner.forward(unread), []
+                apply_bitmask(logits, mask)
+                token = _choose(logits, temperature, random)
+            tokens = [token]
+        if not matcher.accept(tokens):
+            raise matcher.error or CommandError("the model gives no usable score to any token that the grammar allows")
+        if matcher.finished:
+            return
+        unread, count = [*unread, *tokens], count + len(tokens)
+        yield tokens
+
+
+def _only_token(mask: NDArray[np.int32]) -> int | None:
+    words = np.flatnonzero(mask)
+    bits = int(mask[words[0]]) & 0xFFFF_FFFF if len(words) == 1 else 0
+    return int(words[0]) * 32 + bits.bit_length() - 1 if bits.bit_count() == 1 else None
+
+
+def _choose(logits: Logits, temperature: float, random: np.random.Generator) -> int:
+    # The largest logit after Gumbel noise is a sample of the softmax.
+    return int(np.argmax(logits + temperature * random.gumbel(size=len(logits)) if temperature else logits))

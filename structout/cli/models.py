@@ -1,0 +1,103 @@
+"""What `--model` names. The tokenizer comes first, so that a bad spec is reported before any weights are fetched."""
+
+from importlib.util import find_spec
+from typing import Any, Protocol
+
+from structout.cli.decoding import Runner
+from structout.cli.runners import LlamaCppRunner, TransformersRunner, loading
+from structout.cli.terminal import CommandError
+from structout.errors import TokenizerError
+from structout.hosts.one_call import encode_prompt
+from structout.hosts.rows import check_width
+from structout.tokenizer import Tokenizer, load_tokenizer
+from structout.tokenizer.files import has_gguf_magic
+from structout.tokenizer.hub import HubOptions
+from structout.tokenizer.locate import Folder, gguf_path, locate
+
+
+class Model(Protocol):
+    tokenizer: Tokenizer
+
+    def encode(self, prompt: str) -> list[int]:
+        """The ids of a user's message, in the chat template if there is one."""
+
+    def runner(self) -> Runner: ...
+
+
+def open_model(source: str, tokenizer: str | None) -> Model:
+    return GgufModel(source, tokenizer) if _is_gguf(source, tokenizer) else PretrainedModel(source, tokenizer)
+
+
+class PretrainedModel:
+    """A folder or repository in the layout of transformers."""
+
+    def __init__(self, source: str, tokenizer: str | None) -> None:
+        self._source = source
+        self._tokenizer_source = tokenizer or source
+        self.tokenizer = load_tokenizer(self._tokenizer_source)
+
+    def encode(self, prompt: str) -> list[int]:
+        with loading(self._tokenizer_source):
+            from transformers import AutoTokenizer
+
+            tokenizer = AutoTokenizer.from_pretrained(self._tokenizer_source, trust_remote_code=False)
+            ids: list[int] = encode_prompt(tokenizer, prompt)["input_ids"][0].tolist()
+        return ids
+
+    def runner(self) -> Runner:
+        with loading(self._source):
+            runner = TransformersRunner.load(self._source)
+        check_width(self.tokenizer, runner.width)
+        return runner
+
+
+class GgufModel:
+    """llama.cpp runs it if llama-cpp-python is installed. Otherwise transformers unpacks its weights."""
+
+    def __init__(self, source: str, tokenizer: str | None) -> None:
+        self._source = source
+        place, name = locate(source, HubOptions(), gguf=True)
+        self.tokenizer = load_tokenizer(f"{place.id}/{name}", tokenizer=tokenizer)
+        self._header = place.header(name)
+        self.has_weights = self._header.has_tensors
+
+    def encode(self, prompt: str) -> list[int]:
+        header, tokenizer = self._header, self.tokenizer
+        ids = {role: header.get(f"tokenizer.ggml.{role}_token_id", int, -1) for role in ("bos", "eos")}
+        if header.chat_template:
+            names = {f"{role}_token": tokenizer.decode([token] if token >= 0 else []) for role, token in ids.items()}
+            with loading(f"the chat template of {self._source}"):
+                prompt = _in_template(prompt, header.chat_template, **names)
+        tokens = tokenizer.encode(prompt)
+        wants_bos = header.get("tokenizer.ggml.add_bos_token", bool, tokenizer.drops_leading_space) and ids["bos"] >= 0
+        return [ids["bos"], *tokens] if wants_bos and tokens[:1] != [ids["bos"]] else tokens
+
+    def runner(self) -> Runner:
+        if not self.has_weights:
+            raise CommandError(f"{self._source} has a vocabulary but no weights")
+        path, header = gguf_path(self._source), self._header
+        if find_spec("llama_cpp"):
+            return LlamaCppRunner(path, header.get(f"{header.get('general.architecture', str)}.context_length", int))
+        try:
+            with loading(self._source):
+                return TransformersRunner.load(str(path.parent), gguf_file=path.name)
+        except CommandError as error:
+            raise CommandError(f"{error} (llama.cpp runs more models: pip install llama-cpp-python)") from error
+
+
+def _in_template(prompt: str, template: str, **variables: Any) -> str:
+    from transformers.utils.chat_template_utils import render_jinja_template
+
+    chat = [{"role": "user", "content": prompt}]
+    return render_jinja_template([chat], chat_template=template, add_generation_prompt=True, **variables)[0][0]
+
+
+def _is_gguf(source: str, tokenizer: str | None) -> bool:
+    try:
+        location = locate(source, HubOptions())
+    except TokenizerError as error:
+        if tokenizer and "has no tokenizer" in str(error):
+            return False
+        raise
+    place, name = location
+    return location.is_gguf or (isinstance(place, Folder) and has_gguf_magic(place.fetch(name)))

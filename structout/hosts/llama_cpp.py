@@ -1,0 +1,113 @@
+"""A logits processor for llama-cpp-python."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from structout.compiler import BackendChoice, compile
+from structout.errors import StructoutError, TokenizerError
+from structout.grammar import Grammar
+from structout.hosts.rows import LAST_RESORT
+from structout.kernels import apply_bitmask
+from structout.matching.markers import Reasoning
+from structout.matching.matcher import Matcher
+from structout.tokenizer import load_tokenizer
+
+_Ids: TypeAlias = NDArray[np.intc]
+_Scores: TypeAlias = NDArray[np.float32]
+
+
+@contextmanager
+def llama_cpp_processor(
+    llm: Any,
+    spec: object,
+    *,
+    bad_words: Iterable[str] | None = None,
+    max_tokens: int | None = None,
+    reasoning: Reasoning | None = None,
+    backend: BackendChoice | None = None,
+) -> Iterator[Any]:
+    """The `logits_processor` argument for one generation of `llm`, a `llama_cpp.Llama`.
+
+    llama-cpp-python swallows a processor's exceptions and samples on without it. So a failure ends the generation
+    with a stop token, and is raised when the `with` block is left.
+    """
+    from llama_cpp import LogitsProcessorList
+
+    if llm.draft_model is not None:
+        raise StructoutError("a draft model cannot be used: llama-cpp-python does not say which token it is sampling")
+    own_backend = spec.backend if isinstance(spec, Grammar) else "auto"
+    grammar = compile(spec, load_tokenizer(llm.model_path), backend=backend or own_backend)
+    stops = end_tokens(llm)
+    matcher = grammar.matcher(stop_tokens=stops, bad_words=bad_words, max_tokens=max_tokens, reasoning=reasoning)
+    processor = _Processor(matcher, stops[0])
+    try:
+        yield LogitsProcessorList([processor])
+    except Exception:
+        if processor.failure is None:  # or else this is only its consequence, such as JSON that does not parse
+            raise
+    finally:
+        processor.closed = True
+    if processor.failure is not None:
+        raise processor.failure
+    if processor.seen is None:
+        raise StructoutError(
+            "the processor was never called, so nothing was constrained: pass it as logits_processor=, read a stream "
+            "inside the with block, and leave out logit_bias=, which makes llama-cpp-python drop it"
+        )
+
+
+_end_tokens: WeakKeyDictionary[Any, list[int]] = WeakKeyDictionary()
+
+
+def end_tokens(llm: Any) -> list[int]:
+    """The tokens at which llama.cpp stops. Builds differ, so the file alone cannot tell."""
+    import llama_cpp
+
+    if llm not in _end_tokens:
+        vocabulary = llama_cpp.llama_model_get_vocab(llm.model)
+        found = [token for token in range(llm.n_vocab()) if llama_cpp.llama_vocab_is_eog(vocabulary, token)]
+        if not found:
+            raise TokenizerError("the GGUF file has no end-of-generation token, so no answer could end")
+        _end_tokens[llm] = found
+    return _end_tokens[llm]
+
+
+class _Processor:
+    def __init__(self, matcher: Matcher, stop_token: int) -> None:
+        self._matcher = matcher
+        self._stop_token = stop_token
+        self.seen: _Ids | None = None
+        self.failure: BaseException | None = None
+        self.closed = False
+
+    def __call__(self, input_ids: _Ids, scores: _Scores) -> _Scores:
+        if self.failure is None and not self.closed:
+            try:
+                self._follow(input_ids)
+                mask = self._matcher.bitmask()
+                if self._matcher.error:
+                    raise self._matcher.error
+                masked: _Scores = np.maximum(scores, np.float32(LAST_RESORT))
+                apply_bitmask(masked, mask)
+                return masked
+            except BaseException as error:  # Ctrl-C would be swallowed too
+                self.failure = error
+        scores[:] = -np.inf
+        scores[self._stop_token] = 0
+        if self.closed:
+            # All that can be done now is to have ctypes print this. `scores` is a view, so the stop holds.
+            raise StructoutError("the processor was used after its with block; the generation was stopped")
+        return scores
+
+    def _follow(self, input_ids: _Ids) -> None:
+        if self.seen is not None:
+            if not np.array_equal(input_ids[:-1], self.seen):
+                raise StructoutError("a llama_cpp_processor serves one generation; open a with block for each")
+            if not self._matcher.accept(int(input_ids[-1])):
+                raise self._matcher.error or StructoutError("llama.cpp chose a token that the grammar forbids")
+        self.seen = input_ids.copy()

@@ -5,15 +5,19 @@ result: a batch keeps its own table alive, and a state whose mask is on an old p
 """
 
 import weakref
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from structout.backends.protocol import Row
 from structout.errors import GrammarError
 from structout.kernels import MaskTable
+from structout.lazy import lazy
 from structout.limits import Limits
 from structout.matching.classes import Classifier
 from structout.matching.repeats import RepeatFinder
 from structout.matching.vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    from structout.matching.bans.screen import Screens
 
 
 class MaskRef:
@@ -74,6 +78,13 @@ class MaskCache:
         self.page = Page(vocabulary, limits.mask_cache_bytes)
         self.misses = 0
         self.evictions = 0
+
+    @lazy
+    def screens(self) -> "Screens":
+        """The compiled lists of bad words."""
+        from structout.matching.bans.screen import Screens
+
+        return Screens(self)
 
     def trim(self) -> Page:
         """Evict if the cache is over its bound, and give the page to use. A step may overshoot by what it adds."""

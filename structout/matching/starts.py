@@ -38,11 +38,14 @@ class Options(NamedTuple):
     ) -> "Options":
         if isinstance(bad_words, str):
             raise TypeError("bad_words must be a list of strings, not one string")
+        words = () if bad_words is None else tuple(bad_words)
+        if strays := [word for word in words if not isinstance(word, str)]:
+            raise TypeError(f"bad_words must be a list of strings, and one is of type {type(strays[0]).__name__}")
         if reasoning is not None and not isinstance(reasoning, Reasoning):
             raise TypeError(f"reasoning must be a structout.Reasoning, not {type(reasoning).__name__}")
         return Options(
             None if stop_tokens is None else frozenset(token_list(stop_tokens)),
-            () if bad_words is None else tuple(bad_words),
+            words,
             None if max_tokens is None else index(max_tokens),
             reasoning,
         )
@@ -86,7 +89,7 @@ class Starts:
             script = self._scripts.get(key) or _keep(self._scripts, key, Script(markers, state, stops))
             state, find_origin = script.begin(reasoning), partial(script.find_origin, reasoning.opened)
         if options.bad_words:
-            raise GrammarError("bad words are not available yet")
+            state = cache.screens.get(options.bad_words).start(state, space.finished)
         if options.max_tokens is not None:
             if isinstance(space, Parser):
                 raise GrammarError("max_tokens cannot be promised for a recursive grammar; leave it out")

@@ -1,0 +1,128 @@
+"""A way for a position to finish without a bad word.
+
+The usual closing is nearly always one. Where it is not, the search follows it up to the word, and tries other
+characters from there backwards: the fewest departures first, counted anew each time that it gets further.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from heapq import heappop, heappush
+from itertools import count
+from typing import NamedTuple, TypeAlias
+
+from structout.limits import spend
+from structout.matching.bans.automaton import BANNED, BREAK, Automaton, as_text
+from structout.position import Hazard, Position
+
+Verdicts: TypeAlias = dict[tuple[object, int], bool]
+"""Whether there is a way to finish, by place and spot."""
+
+_PATIENCE = 3000
+_PATIENCE_PER_BYTE = 8
+_ALIKE = 40
+"""How many characters are tried of those that lead to one position."""
+_MOVE_STEPS = 10
+_HORIZON = 2048
+
+
+class Way(NamedTuple):
+    text: bytes
+    clean: bool
+    """If not, `text` is the attempt that got furthest."""
+
+
+class _Node(NamedTuple):
+    position: Position
+    spot: int
+    move: bytes = b""
+    parent: "_Node | None" = None
+
+    def lineage(self) -> Iterator["_Node"]:
+        node: _Node | None = self
+        while node:
+            yield node
+            node = node.parent
+
+    def text(self) -> bytes:
+        moves = [node.move for node in self.lineage()]
+        return b"".join(reversed(moves)) + (self.position.closing() or b"")
+
+    def key(self) -> tuple[Position, int]:
+        position = self.position
+        return position if position.hazard is Hazard.EXHAUSTION else position.blurred(), self.spot
+
+
+def find_way(automaton: Automaton, position: Position, spot: int) -> Way:
+    node, clean = _search(automaton, _Node(position, spot), {}, None)
+    return Way(node.text(), clean)
+
+
+def has_way(automaton: Automaton, position: Position, spot: int, known: Verdicts) -> bool:
+    """It looks a bounded distance ahead, and adds what it learns to `known`.
+
+    A search that gives up says no. That forbids a far-fetched text, and makes no dead end.
+    """
+    root = _Node(position, spot)
+    if (verdict := known.get(root.key())) is None:
+        node, verdict = _search(automaton, root, known, _HORIZON)
+        known.update((passed.key(), verdict) for passed in (node if verdict else root).lineage())
+    return verdict
+
+
+def _search(automaton: Automaton, root: _Node, known: Verdicts, horizon: int | None) -> tuple[_Node, bool]:
+    """A node whose closing is clean, or else the one whose closing fails last."""
+
+    def shortfall(node: _Node) -> int:
+        """How much of the closing is left at its first bad word."""
+        text = as_text(node.position.closing() or b"") + BREAK
+        seen = text[:horizon]
+        length = automaton.clean_length(node.spot, seen)
+        spend(length // 16)
+        return 0 if length == len(seen) else len(text) - length
+
+    if not (least := shortfall(root)):
+        return root, True
+    closing = root.position.closing() or b""
+    patience = allowance = _PATIENCE + _PATIENCE_PER_BYTE * min(len(closing), _HORIZON)
+    best, visited, order = root, {root.key()}, count()
+    queue = [(0, len(closing), next(order), root, _moves(automaton, root))]
+    exhausted = []
+    while queue and (patience := patience - 1):
+        spend(_MOVE_STEPS)
+        departures, _, _, node, moves = queue[0]
+        if (child := next(moves, None)) is None:
+            exhausted.append(heappop(queue)[3])
+            continue
+        if child.spot == BANNED or (key := child.key()) in visited or known.get(key) is False:
+            continue
+        visited.add(key)
+        if (rest := child.position.closing()) is None:
+            continue
+        departs = child.move + rest != node.position.closing()
+        if known.get(key):
+            return child, True
+        if departs or len(rest) >= (horizon or len(rest) + 1):
+            if not (left := shortfall(child)):
+                return child, True
+            if left < least:
+                best, least, patience, departures, departs = child, left, allowance, 0, False
+        heappush(queue, (departures + departs, len(rest), next(order), child, _moves(automaton, child)))
+    for node in exhausted:
+        known.setdefault(node.key(), False)
+    return best, False
+
+
+def _moves(automaton: Automaton, node: _Node) -> Iterator[_Node]:
+    position, tried = node.position, {b""}
+    likeliest = ((position.closing() or b"")[:1], *automaton.fillers(node.spot))
+    for moves in (likeliest, *(front.top.choices() for front in position.fronts())):
+        targets: Counter[Position | None] = Counter()
+        for move in moves:
+            if move in tried:
+                continue
+            tried.add(move)
+            if after := position.feed(move):
+                yield _Node(after, automaton.feed(node.spot, as_text(move)), move, node)
+            targets[target := after and after.blurred()] += 1
+            if targets[target] > _ALIKE:
+                break

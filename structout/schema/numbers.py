@@ -25,6 +25,7 @@ def exact(value: int | float) -> Fraction:
 _WIDTH, _DECIMALS = 21, 22
 _SMALL_DECADE, _LARGE_DECADE = -4, 16
 _TINIEST, _HUGEST = exact(5e-324), exact(sys.float_info.max)
+_NEARLY_HUGEST = Fraction(17 * 10**307)
 _LAST_EXACT = Fraction(2**53)
 _ZERO = Fraction(0)
 _SPARE_MULTIPLES = 100
@@ -192,6 +193,10 @@ def _decimal_spans(sign: str, low: Fraction, high: Fraction, decimals: int, numb
     if stepped:
         low, high = max(low, number.step or low), min(high, _just_under(_SMALL_DECADE, decimals))
     if not (_TINIEST <= low == high and _SMALL_DECADE <= decade(low) < _LARGE_DECADE):  # a constant needs one notation
+        if low < _NEARLY_HUGEST and high == _HUGEST:
+            # The digits of the largest double make a regex that doubles the time to compile a typical schema.
+            yield Span(sign, high, high, decimals, scientific=True)
+            high = _NEARLY_HUGEST
         yield Span(sign, max(low, _TINIEST), high, decimals, scientific=True, short=stepped)
 
 

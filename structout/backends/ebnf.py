@@ -2,38 +2,45 @@
 
 The engine works out a mask once for each place in a rule, but must try again at every step each token that runs past
 the rule's end. A repeated character makes that most of the vocabulary, and a step a thousand times slower. So every
-term is printed as its automaton, in rules that call the next state last. That also bounds the engine's work by the
-number of states, and gives it intersections, complements and lengths.
+term is printed as its automaton, in rules that call the next state last. That also gives the engine intersections,
+complements and lengths, and lets us bound its work, which cannot be interrupted, by what we print.
 """
 
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import lru_cache
-from itertools import count
+from itertools import count, groupby
+from os.path import commonprefix
 from typing import NamedTuple
 
-from structout.backends.printer import ANY_NUMBER, Marks, Printer, binding_lengths
-from structout.backends.regexes import TooLarge
+from structout.backends.budget import TooLarge, at_most
+from structout.backends.printer import ANY_NUMBER, FREE_STRING, Marks, Printer, binding_lengths
 from structout.backends.spelling import escapes, is_verbatim, raw, spelled
+from structout.errors import GrammarError
 from structout.limits import spend
 from structout.pattern.automaton import edges
 from structout.pattern.charset import CharSet
-from structout.pattern.terms import ANYTHING, NOTHING, Chars, Concat, Either, Term, Words, both, literal, negate, words
-from structout.schema.form import String
-from structout.syntax.expr import Expr
+from structout.pattern.terms import ANYTHING, NOTHING, Chars, Concat, Either, Term, Words, both, negate, words
+from structout.schema.form import Node, Object, String
+from structout.syntax.expr import Alternatives, Expr
 
 _MAX_STATES = 4096
-_MAX_STATES_IN_ALL = 30_000
-_MAX_WORDS_SIZE = 200_000
+_MAX_TERM_TEXT = 400_000
+_MAX_TEXT = 2_000_000
 _MAX_WHITESPACE = 1024
+_MAX_BRANCHES = 400
+"""Each branch that is open at a step costs a pass over the vocabulary, the first time."""
 _QUOTE = r'"\""'
 _serials = count()
 
 _State = tuple[Term, int]
+"""A derivative, and the length of the text so far as long as that matters."""
 
 
 class _Automaton(NamedTuple):
     start: str
     rules: dict[str, str]
+    size: int
 
 
 class EbnfPrinter(Printer):
@@ -43,11 +50,14 @@ class EbnfPrinter(Printer):
     def __init__(self) -> None:
         super().__init__()
         self._states: dict[str, str] = {}
-        self._tried = 0
+        self._room = _MAX_TEXT // 2
 
     def print(self, root: Expr) -> str:
         start, rules = self.rules(root)
-        return "\n".join(map(" ::= ".join, [("root", start), *rules, *self._states.items()]))
+        text = "\n".join(map(" ::= ".join, [("root", start), *rules, *self._states.items()]))
+        if len(text) > _MAX_TEXT:
+            raise GrammarError("the grammar is too large for xgrammar")
+        return text
 
     def literal(self, text: str) -> str:
         return _literal(text)
@@ -66,62 +76,104 @@ class EbnfPrinter(Printer):
         return Marks(*(layout.replace("_", gap) for layout in layouts))
 
     def name(self, name: str) -> str:
-        return _literal(f'"{name}"') if is_verbatim(name) else self.string(String(literal(name)))
+        return f"{_QUOTE} {_word(name, quoted=True)} {_QUOTE}"
 
     def string(self, shape: String) -> str:
         return f"{_QUOTE} {self._use(shape, quoted=True, needless=shape.term is ANYTHING)}"
 
     def key(self, keys: String, reserved: tuple[str, ...]) -> str:
-        if sum(map(len, reserved)) > 2 * _MAX_STATES:
-            raise TooLarge
         allowed = String(both(keys.term, negate(words(reserved))), keys.min_length, keys.max_length)
         return f"{_QUOTE} {self._use(allowed, quoted=True)}"
 
+    def compound(self, expr: Expr) -> str:
+        _check_branches(len(expr.options) if isinstance(expr, Alternatives) else 1)
+        return super().compound(expr)
+
+    def value(self, node: Node, marks: Marks) -> str:
+        _check_branches(len(node.shapes))
+        return super().value(node, marks)
+
+    def members(self, shape: Object, marks: Marks) -> str:
+        _check_branches(sum(not (member.required and shape.ordered) for member in shape.properties))
+        return super().members(shape, marks)
+
     def _use(self, shape: String, quoted: bool, needless: bool = False) -> str:
-        # What stands in for a term that is too large must never be too large itself.
-        is_small = shape == String() or shape.term is ANY_NUMBER
-        if not is_small and len(self._states) + self._tried > _MAX_STATES_IN_ALL:
+        # What stands in for a term that is too large always has room.
+        if self._room < 0 and shape != FREE_STRING and shape.term is not ANY_NUMBER:
             raise TooLarge
         automaton = _automaton(shape, quoted, needless)
         if automaton is None:
-            self._tried += _MAX_STATES
+            self._room -= _MAX_TERM_TEXT // 4  # a failure takes time too
             raise TooLarge
         if automaton.start not in self._states:
             self._states.update(automaton.rules)
+            self._room -= automaton.size
         return automaton.start
 
 
-@lru_cache(256)
+def _check_branches(branches: int) -> None:
+    if branches > _MAX_BRANCHES:
+        raise GrammarError(f"xgrammar would take too long over a choice of {branches:,} ways; use llguidance")
+
+
+@lru_cache(128)
 def _automaton(shape: String, quoted: bool, needless: bool) -> _Automaton | None:
     """A quoted one includes the closing quote. None if it is too large."""
-    term, (low, high) = shape.term, binding_lengths(shape)
-    end = _QUOTE if quoted else '""'
-    prefix = f"s{next(_serials)}-"
-    if isinstance(term, Words) and not low and high is None:
-        if sum(map(len, term.texts)) > _MAX_WORDS_SIZE:
-            return None
-        return _Automaton(prefix + "0", {prefix + "0": "|".join(f"{_word(text, quoted)} {end}" for text in term.texts)})
-    moves = _explore(term, low, high)
-    if moves is None:
+    start = f"s{next(_serials)}"
+    if isinstance(shape.term, Words) and binding_lengths(shape) == (0, None):
+        lines = _trie(start, shape.term, quoted)
+    else:
+        lines = _states(start, shape, quoted, needless)
+    rules: dict[str, str] = {}
+    size = 0
+    try:
+        with at_most(100 * _MAX_STATES):
+            for name, body in lines:
+                size += 0 if name in rules else len(body)
+                rules[name] = body
+                if size > _MAX_TERM_TEXT:
+                    raise TooLarge
+    except TooLarge:
         return None
-    names = {state: f"{prefix}{index}" for index, state in enumerate(moves)}
-    rules = {}
+    return _Automaton(start, rules, size)
+
+
+def _trie(start: str, term: Words, quoted: bool) -> Iterator[tuple[str, str]]:
+    """The automaton of a list of words, with one rule for each fork and not for each character."""
+    end = _QUOTE if quoted else '""'
+    forks = [(start, list(term.texts))]
+    for name, texts in forks:
+        spend(len(texts))
+        options = []
+        for _, group in groupby(texts, lambda text: text[:1]):
+            stem = commonprefix(alike := list(group))  # noqa: RUF071 - these are words, not paths
+            if len(alike) > 1:
+                forks.append((f"{start}-{len(forks)}", [text[len(stem) :] for text in alike]))
+            options.append(f"{_word(stem, quoted)} {forks[-1][0] if len(alike) > 1 else end}")
+        if len(options) > _MAX_BRANCHES:
+            raise TooLarge
+        yield name, "|".join(options)
+
+
+def _states(start: str, shape: String, quoted: bool, needless: bool) -> Iterator[tuple[str, str]]:
+    low, high = binding_lengths(shape)
+    moves = _explore(shape.term, low, high)
+    names = {state: f"{start}-{index}" if index else start for index, state in enumerate(moves)}
     for (rest, length), outgoing in moves.items():
-        options = [end] if rest.nullable and length >= low else []
+        options = [_QUOTE if quoted else '""'] if rest.nullable and length >= low else []
         for members, target in outgoing:
             if plain := raw(members) if quoted else members:
                 options.append(f"{_class(plain)} {names[target]}")
             if quoted and (escaped := escapes(members, needless)) is not NOTHING:
-                name, rules[name] = f"e{escaped.serial}", _finite(escaped)
-                options.append(f'"\\\\" {name} {names[target]}')
-        rules[names[rest, length]] = "|".join(options)
-    return _Automaton(prefix + "0", rules)
+                yield f"e{escaped.serial}", _finite(escaped)
+                options.append(f'"\\\\" e{escaped.serial} {names[target]}')
+        yield names[rest, length], "|".join(options)
 
 
-def _explore(term: Term, low: int, high: int | None) -> dict[_State, list[tuple[CharSet, _State]]] | None:
-    """The moves between the states that can reach an end, the start first. A state is a derivative and a length."""
+def _explore(term: Term, low: int, high: int | None) -> dict[_State, list[tuple[CharSet, _State]]]:
+    """The moves between the states that can reach an end, the start first."""
     if max(low, high or 0) > _MAX_STATES:
-        return None
+        raise TooLarge
     moves: dict[_State, list[tuple[CharSet, _State]]] = {}
     sources: dict[_State, list[_State]] = defaultdict(list, {(term, 0): []})
     states = [(term, 0)]
@@ -135,7 +187,7 @@ def _explore(term: Term, low: int, high: int | None) -> dict[_State, list[tuple[
                 states.append(successor)
             sources[successor].append(state)
         if len(states) > _MAX_STATES:
-            return None
+            raise TooLarge
     ends = [(rest, length) for rest, length in states if rest.nullable and length >= low]
     live = set(ends)
     for state in ends:
@@ -145,7 +197,7 @@ def _explore(term: Term, low: int, high: int | None) -> dict[_State, list[tuple[
 
 
 def _word(text: str, quoted: bool) -> str:
-    spend(1 + len(text) // 16)
+    spend(1 + len(text) // 4)
     if not quoted or is_verbatim(text):
         return _literal(text)
     return " ".join(_literal(char) if is_verbatim(char) else _finite(spelled(CharSet.of(char))) for char in text)
@@ -167,13 +219,13 @@ def _finite(term: Term) -> str:
 
 
 def _literal(text: str) -> str:
-    return f'"{"".join([char if is_verbatim(char) else _escape(ord(char)) for char in text])}"'
+    return '"' + "".join([char if is_verbatim(char) else _escape(ord(char)) for char in text]) + '"'
 
 
 @lru_cache(1024)
 def _class(members: CharSet) -> str:
     # Never a negated class: the engine lets surrogates through those.
-    return f"[{''.join(f'{_escape(low)}-{_escape(high)}' for low, high in members.ranges())}]"
+    return "[" + "".join(f"{_escape(low)}-{_escape(high)}" for low, high in members.ranges()) + "]"
 
 
 def _escape(code: int) -> str:

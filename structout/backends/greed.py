@@ -11,6 +11,7 @@ from functools import cache, lru_cache, reduce
 from operator import or_
 from typing import NamedTuple
 
+from structout.backends.budget import TooLarge, at_most
 from structout.errors import GrammarError
 from structout.limits import spend
 from structout.pattern.automaton import derive, edges
@@ -20,15 +21,22 @@ from structout.schema.form import Array, Keyword, Object, Shape, String
 from structout.schema.numbers import Number
 from structout.syntax.expr import Alternatives, Expr, Json, Loop, Sequence, Special, children
 
-_MAX_STATES = 10_000
+_MAX_STEPS = 1_500_000
+_MAX_PARSED_BYTES = 80
+"""A wider loop would send most of the vocabulary through the parser at each step."""
 _REFUSAL = "llguidance's greedy lexer would lose some of this grammar's texts"
 
 
 def lexemes_to_split(root: Expr) -> dict[Expr, Expr]:
     """Terms that must not be one lexeme, each with its parts. Raise `GrammarError` if no split helps."""
     splits: dict[Expr, Expr] = {}
-    while children(root) and (greedy := _Lexer(root, splits).greedy_terms()):
-        splits.update((term, _split(term)) for term in greedy)
+    if children(root):
+        try:
+            with at_most(_MAX_STEPS):
+                while greedy := _Lexer(root, splits).greedy_terms():
+                    splits.update((term, _split(term)) for term in greedy)
+        except TooLarge:
+            raise GrammarError("the grammar is too large to show that llguidance's lexer loses no text") from None
     return splits
 
 
@@ -38,7 +46,7 @@ def _split(term: Term) -> Expr:
             return Sequence(parts)
         case Either(options):
             return Alternatives(options)
-        case Repeat(body, low, high):
+        case Repeat(body, low, high) if high == 1 or _any_bytes(body).bit_count() <= _MAX_PARSED_BYTES:
             return Loop(body, low, high)
         case Words((text,)) if len(text) > 1:
             return Sequence(tuple(map(literal, text)))
@@ -122,10 +130,8 @@ class _Lexer:
                 guilty = [lexeme for lexeme, rest in state if _first_bytes(rest) & following]
                 if len(state) == 1 and not guilty and self._is_harmless(*next(iter(state))):
                     ends = frozenset(lexeme.end for lexeme, _ in state)
-                elif guilty or len(states) > _MAX_STATES:
-                    # Past the bound we stop looking, and split whatever is longer than one character.
-                    suspects = guilty or [lexeme for lexeme, rest in state if rest.max_length]
-                    greedy.update(lexeme.leaf for lexeme in suspects if isinstance(lexeme.leaf, Term))
+                elif guilty:
+                    greedy.update(lexeme.leaf for lexeme in guilty if isinstance(lexeme.leaf, Term))
                 else:
                     pending += _successors(state)
                 matches.add(ends)
@@ -143,7 +149,7 @@ class _Lexer:
             raise GrammarError(_REFUSAL)
         for value, end in values:
             is_number = isinstance(value, Json) and any(isinstance(shape, Number) for shape in value.node.shapes)
-            if is_number and self._next_bytes(end) & _lead_bytes(CharSet.of("0123456789.eE")):
+            if is_number and self._next_bytes(end) & _lead_bytes(CharSet.of("0123456789+-.eE")):
                 raise GrammarError(_REFUSAL)
 
 
@@ -201,4 +207,4 @@ def _any_bytes(term: Term) -> int:
             return _union(map(_any_bytes, parts))
         case Repeat(body):
             return _any_bytes(body)
-    return -1
+    return (1 << 256) - 1

@@ -13,9 +13,10 @@ from functools import lru_cache
 from itertools import count
 from typing import NamedTuple
 
+from structout.backends.budget import TooLarge
 from structout.backends.greed import lexemes_to_split
 from structout.backends.printer import Marks, Printer, binding_lengths
-from structout.backends.regexes import MAX_COUNT, TooLarge, per_term, quantifier, regex, spelled_regex, spelled_text
+from structout.backends.regexes import MAX_COUNT, check_parts, per_term, quantifier, regex, spelled_regex, spelled_text
 from structout.backends.spelling import is_verbatim, spelled
 from structout.errors import GrammarError
 from structout.limits import spend
@@ -41,6 +42,11 @@ _QUOTE = r'"\""'
 _LARK_TOKEN = re.compile(r'"(?:\\.|[^"\\])*"|/[^/]*/|r\d+|[()]')
 # The engine recurses, at about 3 kB a level, and the overflow of a native stack would end the process.
 _MAX_DEPTH = 600
+# The engine numbers its symbols in 16 bits, and cannot be interrupted while it compiles.
+_MAX_RULES = 12_000
+_MAX_TEXT = 4_000_000
+# To know that an intersection is not empty, the engine looks for one of its strings.
+_MAX_SEARCHED_LENGTH = 1000
 _serials = count()
 
 
@@ -58,6 +64,7 @@ def _define(body: str, *uses: _Terminal) -> _Terminal:
 def _compose(term: Term, part: Callable[[Term], _Terminal]) -> _Terminal:
     match term:
         case Concat(parts) | Either(parts) | Both(parts):
+            check_parts(term)
             uses = [part(each) for each in parts]
             operator = " " if isinstance(term, Concat) else "|" if isinstance(term, Either) else "&"
             return _define(operator.join([use.name for use in uses]), *uses)
@@ -155,7 +162,10 @@ class LarkPrinter(Printer):
             raise GrammarError("the grammar has too long a chain of references for llguidance")
         # Forcing would narrow a mask to the tokenizer's own spelling of what must come next.
         head = f'%llguidance {{"no_forcing":true}}\nstart:{start}'
-        return "\n".join([head, *map(":".join, rules), *self._terminals.values()])
+        text = "\n".join([head, *map(":".join, rules), *self._terminals.values()])
+        if len(text) > _MAX_TEXT or len(rules) > _MAX_RULES:
+            raise GrammarError("the grammar is too large for llguidance")
+        return text
 
     def expression(self, expr: Expr) -> str:
         return super().expression(self._splits.get(expr, expr))
@@ -199,6 +209,8 @@ class LarkPrinter(Printer):
             return _counted(free_char, low, high)
         if not low and high is None:
             return _quoted(term)
+        if low > _MAX_SEARCHED_LENGTH:
+            low, self.exact = 0, False
         uses = _quoted(term), _counted(_spelled(ANY_CHAR), low, high)
         return _define(f"{uses[0].name}&{uses[1].name}", *uses)
 

@@ -36,6 +36,7 @@ _PRIVATE = LLParserLimits(
     precompute_large_lexemes=False,
     verbose_errors=False,
 )
+_FAILURE = "llguidance reached a limit on its work: the grammar is too ambiguous or too complex here"
 
 
 class _Vocabulary:
@@ -93,9 +94,10 @@ class _Cursor:
 
     def advance(self, tokens: Sequence[int]) -> int:
         taken = self._matcher.try_consume_tokens(cast("list[int]", tokens))
-        if taken < len(tokens) and self._matcher.is_error():
+        if taken < len(tokens) and self._has_failed(tokens[taken]):
             taken = self._start_over().try_consume_tokens(cast("list[int]", tokens))
-            self._check()
+            if taken < len(tokens) and self._has_failed(tokens[taken]):
+                raise EngineError(_FAILURE)
         self._tokens += tokens[:taken]
         return taken
 
@@ -122,6 +124,12 @@ class _Cursor:
     def fork(self) -> "_Cursor":
         return _Cursor(self._program, self._origin, self._matcher.deep_copy(), self._tokens.copy())
 
+    def _has_failed(self, refused: int) -> bool:
+        """A lexer that is past its limit refuses tokens in silence. Only insisting on one brings out the cause."""
+        probe = self._matcher.deep_copy()
+        probe.consume_token(refused)
+        return self._matcher.is_error() or probe.get_error().startswith("lexer error")
+
     def _start_over(self) -> LLMatcher:
         """Come back to this place with a new lexer, and give the cursors that come later a new one too."""
         program = self._program
@@ -133,6 +141,4 @@ class _Cursor:
 
     def _check(self) -> None:
         if self._matcher.is_error():
-            raise EngineError(
-                "llguidance reached a limit on its work: the grammar is too ambiguous or too complex here"
-            )
+            raise EngineError(_FAILURE)

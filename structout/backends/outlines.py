@@ -28,6 +28,7 @@ from structout.tokenizer import Tokenizer
 
 _POLL_SECONDS = 0.02
 _CACHED_ROWS = 64
+_SPARE_IDS = 258  # the end token, the bytes and the prelude
 
 
 class OutlinesBackend:
@@ -46,7 +47,7 @@ class OutlinesBackend:
         end_token = 32 * self._words
         for byte in range(256):
             ids.setdefault(bytes([byte]), [end_token + 1 + byte])
-        self._prelude = ids[PRELUDE.encode()][0]
+        self._prelude = ids.setdefault(PRELUDE.encode(), [end_token + _SPARE_IDS - 1])[0]
         self._vocabulary = pickle.dumps((end_token, dict(ids)))
 
     def compile(self, root: Expr) -> "_Program":
@@ -94,7 +95,7 @@ class _Program:
 
         @lru_cache(_CACHED_ROWS)
         def row(state: int) -> Row:
-            allowed = np.zeros(32 * words + 257, np.bool_)
+            allowed = np.zeros(32 * words + _SPARE_IDS, np.bool_)
             allowed[index.get_allowed_tokens(state) or []] = True
             return np.packbits(allowed[: 32 * words], bitorder="little").view("<i4")
 

@@ -8,7 +8,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence as Many
 from typing import ClassVar, NamedTuple
 
-from structout.backends.regexes import TooLarge, quantifier
+from structout.backends.budget import TooLarge
+from structout.backends.regexes import quantifier
 from structout.errors import GrammarError
 from structout.limits import spend
 from structout.pattern.charset import CharSet

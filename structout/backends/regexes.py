@@ -6,19 +6,18 @@ from functools import lru_cache, wraps
 from typing import TypeVar
 from weakref import WeakKeyDictionary
 
+from structout.backends.budget import TooLarge
 from structout.backends.spelling import is_verbatim, spelled
 from structout.limits import spend
 from structout.pattern.charset import CharSet
 from structout.pattern.terms import Chars, Concat, Either, Repeat, Term, Words
 
 _MAX_TEXT = 1 << 20
+_MAX_OPTIONAL_PARTS = 256
 MAX_COUNT = (1 << 31) - 2
-_NEEDS_ESCAPE = re.compile(r"[^0-9A-Za-z_\",:@=!%;'`]")
+_NEEDS_ESCAPE = re.compile(r"[^0-9A-Za-z_\",:@=!%;'`<>]")
+_ATOM = re.compile(r"[^\\]|\\[^x]|\\x\{\w+\}|\[(?:\\.|[^\\\]])*\]")
 _T = TypeVar("_T")
-
-
-class TooLarge(Exception):
-    """A part of a grammar would cost an engine too much. Something wider must stand in for it."""
 
 
 def per_term(function: Callable[[Term], _T]) -> Callable[[Term], _T]:
@@ -46,9 +45,19 @@ def quantifier(low: int, high: int | None) -> str:
     return f"{{{low}}}" if low == high else f"{{{low},{high}}}"
 
 
+def check_parts(term: Term) -> None:
+    """An engine's work grows with the square of the number of optional parts."""
+    if isinstance(term, Concat) and sum(part.nullable for part in term.parts) > _MAX_OPTIONAL_PARTS:
+        raise TooLarge
+
+
 def escape(text: str) -> str:
     """Nothing that is left means anything in a regex, in a class, in verbose mode or between Lark's slashes."""
-    return _NEEDS_ESCAPE.sub(lambda match: f"\\x{{{ord(match[0]):x}}}", text)
+    return _NEEDS_ESCAPE.sub(_escaped, text)
+
+
+def _escaped(match: re.Match[str]) -> str:
+    return "\\" + match[0] if match[0] in "\\.+*?()|[]{}^$#&-~" else f"\\x{{{ord(match[0]):x}}}"
 
 
 @per_term
@@ -92,14 +101,17 @@ def _write(
         case Words((text,)):
             return _joined("", [text], word)
         case Words(texts):
-            return f"(?:{_joined('|', texts, word)})"
+            return f"({_joined('|', texts, word)})"
         case Either(options):
-            return f"(?:{_joined('|', options, part)})"
+            return f"({_joined('|', options, part)})"
         case Concat(parts):
+            check_parts(term)
             return _joined("", parts, part)
         case Repeat(body, low, high):
-            return f"(?:{part(body)}){quantifier(low, high)}"
-    raise TooLarge  # an intersection or a complement can be written only as its automaton
+            text = part(body)
+            is_atom = isinstance(body, Either) or _ATOM.fullmatch(text)
+            return (text if is_atom else f"({text})") + quantifier(low, high)
+    raise TooLarge  # an intersection or a complement could be written only as its automaton
 
 
 def _joined(separator: str, items: Iterable[_T], write: Callable[[_T], str]) -> str:

@@ -5,8 +5,9 @@ once, counts only what is cheap to count, and gives up on a value that is free, 
 that value's opening bracket, anything goes. The position enforces what is left out.
 """
 
+from structout.backends.budget import TooLarge, at_most
 from structout.backends.printer import ANY_NUMBER, Marks, Printer, binding_lengths
-from structout.backends.regexes import TooLarge, escape, quantifier, regex, spelled_regex, spelled_text
+from structout.backends.regexes import escape, quantifier, regex, spelled_regex, spelled_text
 from structout.backends.spelling import spelled
 from structout.errors import GrammarError
 from structout.pattern.automaton import edges, reachable
@@ -24,8 +25,8 @@ _MAX_DEPTH = 8
 _MAX_WHITESPACE = 2
 # Once anything goes, the rest of the regex must be able to match nothing. This marks the places to say so.
 _OR_END = "\0"
-PRELUDE = "\1"
-"""What the regex has in front of the text, since the engine refuses one whose end anchor can match at once."""
+PRELUDE = "\1\1"
+"""One token that comes before the text. It steps past the empty match, which the engine reports a byte late."""
 
 
 class RegexPrinter(Printer):
@@ -42,8 +43,9 @@ class RegexPrinter(Printer):
         if any(isinstance(expr, Rule) for expr in walk(root)):
             raise GrammarError("outlines takes only regular languages, and this grammar is recursive")
         text = self.expression(root)
-        # Without the anchor the engine stops at the first match, and so loses `ab` from `a|ab`.
-        return f"(?x){escape(PRELUDE)}(?:{text.replace(_OR_END, '|$' if self._cuts else '')})$"
+        # Without the anchor the engine stops at the first match, and so loses `ab` from `a|ab`. Without the empty
+        # match it also builds a search for a match that starts anywhere, which can have exponentially many states.
+        return f"(?x){escape(PRELUDE)}(?:{text.replace(_OR_END, '|$' if self._cuts else '')})$|"
 
     def define(self, body: str) -> str:
         return f"({body})"
@@ -86,8 +88,10 @@ class RegexPrinter(Printer):
     def term(self, term: Term) -> str:
         if term is ANY_NUMBER:
             return self._leaf(regex(term), 1)
-        if any(isinstance(shape, Array) for node in self._open for shape in node.shapes):
-            raise TooLarge  # with commas optional, there would be a state for each way to cut a run of digits
+        # Digits are counted only where that keeps the grammar exact. In an array, whose commas are optional here,
+        # there would be a state for each way to cut a run of them.
+        if not self.exact or any(isinstance(shape, Array) for node in self._open for shape in node.shapes):
+            raise TooLarge
         return self._leaf(regex(term), _states(term, _VALUE_STATES, quoted=False))
 
     def special(self, token: int) -> str:
@@ -110,11 +114,11 @@ class RegexPrinter(Printer):
         return self._quoted(keys, needless=False)
 
     def object(self, shape: Object, marks: Marks) -> str:
+        self.exact &= not shape.extras
         # Where any key may come, each state of the declared keys would also be a state of a free string.
         needed = max((index for index, member in enumerate(shape.properties, 1) if member.required), default=0)
-        needed *= shape.ordered
         if shape.extras and shape.properties:
-            if not needed:
+            if not (needed and shape.ordered):
                 return self._anything(r"\{")
             members = self.members(Object(shape.properties[:needed]), marks)
             return f"{marks.open_object} {members}({marks.close_object}|{marks.comma} {self._anything()})"
@@ -138,7 +142,8 @@ class RegexPrinter(Printer):
         return self._leaf(f'"{spelled_regex(term)}"', _states(term, _VALUE_STATES, quoted=True))
 
     def _anything(self, opening: str = "") -> str:
-        self.exact, self._cuts = 0, True
+        self.exact = False
+        self._cuts += 1
         return self._leaf(f"{opening}(?s:.*)$", 1)
 
     def _leaf(self, text: str, states: int) -> str:
@@ -154,9 +159,10 @@ def _holds_itself(node: Node) -> bool:
 def _states(term: Term, most: int, quoted: bool) -> int:
     """About how many states the engine makes of a term."""
     total = 0
-    for state in reachable(term):
-        is_ascii = all(members.bounds[-1] <= 0x80 for members, _ in edges(state))
-        total += 1 if is_ascii else _FREE_CHAR_STATES if quoted else 8
-        if total > most:
-            raise TooLarge
+    with at_most(500 * most):
+        for state in reachable(term):
+            is_ascii = all(members.bounds[-1] <= 0x80 for members, _ in edges(state))
+            total += 1 if is_ascii else _FREE_CHAR_STATES if quoted else 8
+            if total > most:
+                raise TooLarge
     return total

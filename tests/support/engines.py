@@ -4,15 +4,18 @@ from functools import cache
 
 import numpy as np
 
+from structout.backends import load_backend
+from structout.limits import Limits, Meter
 from structout.position import special_bytes, start
+from structout.syntax.read import read
 from structout.tokenizer import Tokenizer
 
 _WORDS = (
     '{"', '":', '",', '":"', '","', '"}', '"]', '"}]', '"},{"', "[]", "{}", "[[", "]]", "},", "],", '""', ' "', '": ',
     ", ", "  ", "   ", "\n  ", " }", "\n}", " [", " {", "true", "false", "null", " null", "tr", "ue,", "12", "1.", ".5",
     "0,", "00", "-1", "e+", "5}", "7]", "ab", "aa", "aab", "ba", "abc", "name", " the", "é", "éa", "日本", "😀", "\\n",
-    '\\"', "\\\\", "\\/", "\\u", "\\u00", "e9", "\\u0061", "\\u00E9", "\\ud83d", "\\ude00", "d8", "dc", "<f", "><", "</",
-    "ab", "a",
+    '\\"', "\\\\", "\\/", "\\u", "\\u00", "e9", "\\u0061", "\\u00E9", "\\ud83d", "\\ude00", "d8", "dc", "<f", "><",
+    "</", "ab", "a",
 )  # fmt: skip
 _FRAGMENTS = (b"\xe6\x97", b"\x97\xa5", b'\xa9"', b"\xed\xa0", b"\xf0\x9f", b"\xc0\x80", b"\xf4\x90", b"\xffa", b"")
 
@@ -23,6 +26,14 @@ def awkward_tokenizer():
     pieces = [*(bytes([byte]) for byte in range(256)), *(word.encode() for word in _WORDS), *_FRAGMENTS]
     specials = range(len(pieces), len(pieces) + 3)
     return Tokenizer([*pieces, b"<call>", b"</call>", b"<stop>"], special_tokens=specials, stop_tokens=specials[-1:])
+
+
+def compiled(backend, spec, tokenizer):
+    """The spec's expression, and its program."""
+    engine = load_backend(backend, tokenizer)
+    with Meter(Limits()).running():
+        root = read(spec, tokenizer).root
+        return root, engine.compile(root)
 
 
 def allowed(cursor, tokenizer):

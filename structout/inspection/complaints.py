@@ -8,11 +8,12 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple, TypeVar
 
-from structout.inspection.document import STRING, Document, unquoted
+from structout.inspection.document import STRING, TOKEN, Document, unquoted
 from structout.inspection.language import Language
 from structout.inspection.places import Followed
-from structout.inspection.wording import counted, listed, quoted, shape_phrase, values_phrase
-from structout.pattern.automaton import matches
+from structout.inspection.wording import LISTED, counted, listed, quoted, shape_phrase, values_phrase
+from structout.pattern.automaton import matches, starting_with
+from structout.pattern.terms import NOTHING, Words, words
 from structout.position.arrays import Distinct, Items
 from structout.position.leaves import Quoted
 from structout.position.objects import AFTER_VALUE, Colon, Key, Members, bits
@@ -51,7 +52,7 @@ class Complaints:
         assert isinstance(before, Followed)
         self._before = before
 
-    def explanation(self) -> Complaint | None:
+    def complaint(self) -> Complaint | None:
         """None if the value is complete, and the fault lies in what follows it."""
         document, pointer = self._document, self._document.pointer()
         if not (document.containers or document.unfinished):
@@ -71,6 +72,11 @@ class Complaints:
         if document.containers and not document.unfinished and (complaint := self._between_items()):
             return complaint
         return Complaint(self._length() or self._value(), pointer)
+
+    def token(self) -> str:
+        """The whole string, number or keyword in which the fault lies, if it lies in one."""
+        token = TOKEN.match(self._text, self._token_start)
+        return token[0] if token and token.lastgroup in ("string", "bare") else ""
 
     def _is_whole(self) -> bool:
         """Whether the number or keyword at the end may stay as it is."""
@@ -103,8 +109,9 @@ class Complaints:
     def _value(self) -> str:
         nodes = [node for items in _frames(self._before, Items) for node, _ in items.next_items()]
         nodes = list(dict.fromkeys(self._before.next_values() + nodes))
-        if self._document.unfinished.startswith('"'):
-            nodes = [Node(tuple(shape for shape in node.shapes if isinstance(shape, String))) for node in nodes]
+        if (begun := self._document.unfinished).startswith('"'):
+            start = unquoted(begun + '"') or ""
+            nodes = [Node(tuple(_strings_from(start, node))) for node in nodes]
         return values_phrase(nodes, self._language.glossary) or '"]"'
 
     def _length(self) -> str | None:
@@ -147,7 +154,7 @@ class Complaints:
             return Complaint(_NEW_KEY, pointer)
         if self._found == "," and all(members.plan.shape.max_properties == len(used) for members in objects):
             return Complaint(f"at most {counted(len(used), 'key')}", pointer)
-        options = list(map(quoted, filter(self._before.after, ",}")))
+        options = [] if self._document.unfinished else list(map(quoted, filter(self._place.after, ",}")))
         if not after_value:
             options[:0] = self._keys(objects)
         return Complaint(listed(options), pointer, None if key is None else self._hint(key, objects))
@@ -185,6 +192,16 @@ class Complaints:
 
 def _frames(place: Followed, kind: type[_F]) -> list[_F]:
     return [frame for frame in place.frames() if isinstance(frame, kind)]
+
+
+def _strings_from(start: str, node: Node) -> Iterator[String]:
+    """The node's strings. Of an enum that is too long to list, only those that begin with `start`."""
+    for shape in node.shapes:
+        if isinstance(shape, String):
+            if isinstance(shape.term, Words) and len(shape.term.texts) > LISTED:
+                shape = String(words(starting_with(shape.term.texts, start)))
+            if shape.term is not NOTHING:
+                yield shape
 
 
 def _takes(members: Members, key: str) -> bool:

@@ -6,7 +6,7 @@ from structout.inspection.complaints import Complaints
 from structout.inspection.explanation import Explanation
 from structout.inspection.language import Language
 from structout.inspection.places import Followed, Place
-from structout.inspection.wording import char_phrases, listed, one_of, quoted, values_phrase
+from structout.inspection.wording import LISTED, char_phrases, listed, one_of, quoted, values_phrase
 from structout.limits import Meter
 from structout.pattern.charset import CharSet
 from structout.position import Position
@@ -30,8 +30,8 @@ def explain(language: Language, text: str) -> Explanation:
     with Meter(language.limits):
         if isinstance(place, Followed) and (start := _document_start(language, text[:offset])) is not None:
             complaints = Complaints(language, text, start, offset, place)
-            if explanation := complaints.explanation():
-                return Explanation(text, offset, *explanation)
+            if complaint := complaints.complaint():
+                return Explanation(text, offset, *complaint, complaints.token())
         in_json = isinstance(language.root, Json) or place.next_values()
         return Explanation(text, offset, _expected_text(language, text[:offset], place), "" if in_json else None)
 
@@ -63,7 +63,8 @@ def _expected_text(language: Language, text: str, place: Place) -> str:
     if not chars or isinstance(language.root, Json):
         return _END
     if isinstance(language.spec, Choice):
-        return one_of(map(quoted, language.spec.options))
+        options = language.spec.options
+        return one_of(quoted(option) for option in options if len(options) <= LISTED or option.startswith(text))
     if stem := _last_word(text):
         words = _words(language.reach(text[: -len(stem)])[1], _LETTERS)
         if any(word.startswith(stem) and word != stem for word in words):

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 _BEFORE, _AFTER = 48, 24
 _HTML_BEFORE, _HTML_AFTER = 400, 160
+_LINES_BEFORE = 7
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,9 @@ class Explanation:
     pointer: str | None = None
     """The JSON pointer of the value at fault, or of the container that lacks something. None outside of JSON."""
     hint: str | None = None
+    """Advice, where there is some: that a key is only out of order, say."""
+    _token: str = field(default="", repr=False)
+    """The whole string, number or keyword that `offset` lies in."""
 
     def __bool__(self) -> bool:
         return self.expected is None
@@ -68,17 +72,22 @@ class Explanation:
         return f"{place}, at {visible(markup.tail(self.pointer, 2 * _BEFORE))}" if self.pointer else place
 
     def _found(self) -> str:
-        return f"but found {quoted(self.text[self.offset])}" if self.offset < len(self.text) else "but the text ends"
+        if self.offset == len(self.text):
+            return "but the text ends"
+        return f"but found {visible(markup.head(self._token, _BEFORE)) or quoted(self.text[self.offset])}"
 
     def _repr_html_(self) -> str:
         if self:
             heading = markup.heading(markup.badge("matches", markup.GREEN))
             return markup.card(heading, markup.block(markup.head(self.text, _HTML_BEFORE)))
-        before, rest = self.text[: self.offset], self.text[self.offset :]
+        # Few enough lines that the mark is in view.
+        before = markup.tail(self.text[: self.offset], _HTML_BEFORE)
+        before = markup.tail(before, len("\n".join(before.split("\n")[-_LINES_BEFORE:])) + 1)
+        rest = self.text[self.offset :]
         return markup.card(
             markup.heading(markup.badge("does not match" if rest else "unfinished", markup.RED), self._where()),
             markup.block(
-                markup.tail(before, _HTML_BEFORE),
+                before,
                 markup.mark(visible(rest[:1]) or " "),
                 markup.faint(rest[:1] * rest.startswith("\n") + markup.head(rest[1:], _HTML_AFTER)),
             ),

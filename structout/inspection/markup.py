@@ -36,7 +36,7 @@ def heading(title: str, *notes: str) -> Html:
 
 
 def section(title: str, *content: str) -> Html:
-    label = _element("div", "font-size:.78em;letter-spacing:.06em;text-transform:uppercase;opacity:.7", title)
+    label = _element("div", "font-size:.88em;font-weight:600;opacity:.7", title)
     return _element("div", "margin-top:10px", label, *content)
 
 

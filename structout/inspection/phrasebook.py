@@ -114,13 +114,13 @@ _RANGES = {
     }.items()
     for topic in topics.split()
 }
-_OF_A_PERSON = {"full", "user", "customer", "author", "contact", "person", "display", "owner"}
+_OF_A_PERSON = {"full", "user", "customer", "author", "contact", "person", "people", "employee", "member", "owner"}
 
 
 def _topics(key: str) -> list[str]:
     """What a key may be about, the likeliest first: `homeZipCode` gives zipcode, code, zip and home."""
     parts = [part.lower() for part in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", key)]
-    if parts[1:] and parts[-1] == "name" and parts[-2] not in _OF_A_PERSON:
+    if parts[1:] and parts[-1] == "name" and parts[-2].removesuffix("s") not in _OF_A_PERSON:
         return [parts[-2] + "name", parts[-2]]
     return ["".join(parts[-2:]), *reversed(parts)]
 

@@ -19,7 +19,7 @@ def sample(language: Language, seed: int) -> str:
     """The first choices are free; the later ones take the shortest way out, which ends any recursion."""
     rng = Random(str(index(seed)))  # An integer would lose its sign.
     strings = StringSampler(rng, language.glossary)
-    text, pending, choices = "", [language.root], 0
+    text, pending, choices, has_looped = "", [language.root], 0, False
     with Meter(language.limits):
         sizes = _least_sizes(language.root)
         while pending:
@@ -45,7 +45,8 @@ def sample(language: Language, seed: int) -> str:
                 case Loop(body, low, high):
                     choices += 1
                     is_free = choices <= _FREE_CHOICES and sizes[body] < 1000
-                    count = low + (rng.choice((1, 1, 2) if choices == 1 else (0, 0, 1, 2)) if is_free else 0)
+                    count = low + (rng.choice((0, 0, 1, 2) if has_looped else (1, 1, 2)) if is_free else 0)
+                    has_looped = True
                     pending += [body] * (count if high is None else min(count, high))
     return text
 

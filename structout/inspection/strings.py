@@ -1,6 +1,7 @@
 """Readable strings of a term."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import islice
 from random import Random
 from string import ascii_lowercase, ascii_uppercase, digits
@@ -79,7 +80,7 @@ class StringSampler:
             case Words(texts):
                 return rng.choice(texts)
             case Chars(members):
-                return self._char(members)
+                return rng.choice(_plainest(members))
             case Concat(parts):
                 text = ""
                 for part in parts:
@@ -87,7 +88,6 @@ class StringSampler:
                     text += "" if part is ANYTHING else self._propose(part, text[-1:] or before)
                 return text
             case Either(options):
-                # Long options come last, so that nested alternatives run out.
                 ordered = sorted(options, key=lambda option: (option.min_length, self._digest(option)))
                 usable = [option for option in ordered if _is_plain_text(option)] or ordered
                 usable = [option for option in usable if option.min_length <= 4 * usable[0].min_length + 200]
@@ -109,7 +109,7 @@ class StringSampler:
         """From `low` to `high` characters of a set."""
         rng = self._rng
         if not (members & _ASCII) - _BLANKS and members & _BLANKS:
-            return self._char(members) * max(low, before in (",", ":"))
+            return _plainest(members)[0] * max(low, before in (",", ":"))
         if low != high and not (_LOWER - members and _UPPER - members):
             if " " in members and "." in members and low <= 20 and (high is None or high >= 40):
                 text = rng.choice(phrasebook.SENTENCES)
@@ -117,7 +117,7 @@ class StringSampler:
                 text = self._prose(low, high, " " if " " in members else "")
             return text.upper() if _LOWER - members else text.lower() if _UPPER - members else text
         count = low + rng.randint(0 if low else 1, 2) if members & _ASCII or low else 0
-        return "".join(self._char(members) for _ in range(count if high is None else min(count, high)))
+        return "".join(rng.choices(_plainest(members), k=count if high is None else min(count, high)))
 
     def _prose(self, low: int, high: int | None, space: str) -> str:
         fitting = [word for word in phrasebook.WORDS if low <= len(word) and (high is None or len(word) <= high)]
@@ -126,15 +126,6 @@ class StringSampler:
             text += space + phrasebook.word(self._rng)
         text = text[:high]
         return text[:-1] + "s" if text.endswith(" ") else text
-
-    def _char(self, members: CharSet) -> str:
-        if " " in members and not (members & _ASCII) - _BLANKS:
-            return " "
-        pool = (
-            members & (_LOWER | _DIGITS) if not members & _UPPER or members & _LOWER else members & (_UPPER | _DIGITS)
-        )
-        pool = (pool if _LOWER - pool else _LOWER) or members & _ASCII or members - _CONTROLS or members
-        return self._rng.choice([char for char in islice(pool, 64) if char.isprintable()] or [next(iter(pool))])
 
     def _walk(self, term: Term, low: int, high: int | None) -> str:
         """By the term's derivatives, which cannot go wrong."""
@@ -145,7 +136,7 @@ class StringSampler:
             if not (ways := [way for way in ways if way[0] & (_LOWER | _UPPER | _DIGITS)]):
                 break
             members, term = self._rng.choice(ways)
-            text += self._char(members)
+            text += self._rng.choice(_plainest(members))
         return text + (shortest(term, max(low - len(text), 0), None if high is None else high - len(text)) or "")
 
     def _digest(self, term: Term) -> bytes:
@@ -167,6 +158,19 @@ class StringSampler:
         return self._digests[term]
 
 
+@lru_cache(1024)
+def _plainest(members: CharSet) -> str:
+    """The members that are easiest to read."""
+    if " " in members and not (members & _ASCII) - _BLANKS:
+        return " "
+    if not _LOWER - members:
+        return ascii_lowercase
+    letters = members & _LOWER or members & _UPPER
+    pool = letters | members & _DIGITS or members & _ASCII or members - _CONTROLS or members
+    return "".join(filter(str.isprintable, islice(pool, 64))) or next(iter(pool))
+
+
+@lru_cache(1024)
 def _is_plain_text(term: Term) -> bool:
     """Whether the term can start with something other than an escape or an odd character."""
     return any(members & _ASCII not in (CharSet(), CharSet.of("\\")) for members, _ in edges(term))

@@ -40,8 +40,8 @@ class ValueSampler:
 
     def value(self, node: Node, key: str = "", depth: int = 0) -> str:
         self._written += 1
-        if depth > _DEEPEST or self._written > _MOST_VALUES:
-            return self._spaced(self._layout.example(node))
+        if (example := self._layout.example(node)) is None or depth > _DEEPEST or self._written > _MOST_VALUES:
+            return self._spaced(example)
         match shape := self._shape(node, depth):
             case Keyword(text):
                 return text
@@ -52,7 +52,7 @@ class ValueSampler:
             case Array():
                 return self._array(ArrayPlan(shape, self._layout).opened, key, depth)
             case Object():
-                return self._object(ObjectPlan(shape, self._layout).opened, depth)
+                return self._object(ObjectPlan(shape, self._layout).opened, key, depth)
 
     def _has_room(self, depth: int) -> bool:
         return depth < _ROOMY_DEPTH and self._written < _ROOMY_VALUES
@@ -66,8 +66,8 @@ class ValueSampler:
                 shapes = scalars or [min(shapes, key=self._shortest_length)]
             else:
                 shapes = [shape for shape in shapes if self._shortest_length(shape) < _MOST_VALUES] or shapes
-        if _is_untyped(node):
-            shapes = list(filter(_says_something, shapes)) or [s for s in shapes if isinstance(s, String | Number)]
+        if is_untyped(node):
+            shapes = list(filter(says_something, shapes)) or [s for s in shapes if isinstance(s, String | Number)]
         return self._rng.choices(shapes, list(map(_weight, shapes)))[0] if shapes else node.shapes[0]
 
     def _shortest_length(self, shape: Shape) -> float:
@@ -95,12 +95,13 @@ class ValueSampler:
                     return text, replace(after, seen=after.seen.plus(value))
         return None
 
-    def _object(self, members: Members, depth: int) -> str:
+    def _object(self, members: Members, key: str, depth: int) -> str:
         plan, rng, written = members.plan, self._rng, []
 
         def write(name: str, node: Node, after: Members) -> None:
             nonlocal members
-            written.append(f"{json.dumps(name, ensure_ascii=False)}:{self._space}{self.value(node, name, depth + 1)}")
+            value = self.value(node, f"{key} name" if name == "name" else name, depth + 1)
+            written.append(f"{json.dumps(name, ensure_ascii=False)}:{self._space}{value}")
             members = after
 
         optional = [prop.name for prop in plan.shape.properties if not prop.required]
@@ -130,7 +131,7 @@ class ValueSampler:
 
     def _undeclared(self, members: Members) -> Iterator[tuple[str, Node, Members]]:
         # Those that meet a demand come first, then those that the schema has a pattern for.
-        for extra in sorted(members.extras(), key=lambda e: (not e.meets & members.demands, _is_untyped(e.node))):
+        for extra in sorted(members.extras(), key=lambda e: (not e.meets & members.demands, is_untyped(e.node))):
             proposals = (self._strings.string(extra.keys) for _ in range(_ATTEMPTS))
             for name in chain(proposals, islice(members.fresh_keys(extra), 1)):
                 is_new = name not in members.plan.reserved and name not in members.seen
@@ -146,19 +147,19 @@ class ValueSampler:
         return TOKEN.sub(lambda token: token[0] + self._space * (token[0] in (",", ":")), closing.decode())
 
 
-def _is_untyped(node: Node) -> bool:
+def is_untyped(node: Node) -> bool:
     return len({type(shape) for shape in node.shapes}) == 5
 
 
-def _says_something(shape: Shape) -> bool:
+def says_something(shape: Shape) -> bool:
     """Whether a schema that has no `type` was written with this one in mind."""
     match shape:
         case Object():
-            return bool(shape.properties) or any(not _is_untyped(extra.node) for extra in shape.extras)
+            return bool(shape.properties) or any(not is_untyped(extra.node) for extra in shape.extras)
         case Array():
             inner = (item.node for item in shape.rest)
             return bool(shape.prefix or shape.min_items) or any(
-                not _is_untyped(node) or any(isinstance(s, Object) and s.properties for s in node.shapes)
+                not is_untyped(node) or any(isinstance(s, Object) and s.properties for s in node.shapes)
                 for node in inner
             )
     return not isinstance(shape, Keyword) and shape not in (String(), Number())

@@ -9,6 +9,7 @@ from structout.errors import StructoutError
 from structout.inspection import markup
 from structout.inspection.glossary import Glossary
 from structout.inspection.language import Language
+from structout.inspection.values import is_untyped, says_something
 from structout.inspection.wording import counted, quoted, shape_phrase, values_phrase, visible
 from structout.limits import Meter
 from structout.schema.form import Array, Node, Object, String
@@ -97,15 +98,19 @@ def _outline(
     label: str, nodes: list[Node], glossary: Glossary, note: str = "", outer: tuple[Node, ...] = ()
 ) -> Iterator[str]:
     """A row for a value, and rows for its parts."""
-    phrase = values_phrase(nodes, glossary)
-    is_recursive = phrase != "any JSON value" and any(node in outer for node in nodes)
-    shapes = [] if is_recursive or phrase == "any JSON value" else [shape for node in nodes for shape in node.shapes]
+    is_recursive = any(node in outer for node in nodes)
+    shapes = [] if is_recursive else [shape for node in nodes for shape in node.shapes]
     containers = [shape for shape in shapes if isinstance(shape, Array | Object) and _parts(shape, glossary)]
-    closed = any(isinstance(shape, Object) for shape in shapes) and not any(
-        isinstance(shape, Object) and shape.extras for shape in shapes
-    )
-    notes = filter(None, (note, "as above" * is_recursive, "no other keys" * closed))
-    yield markup.row(label, phrase, markup.faint("".join(f" · {note}" for note in notes)), indent=len(outer))
+    objects = [shape for shape in shapes if isinstance(shape, Object)]
+    notes = {
+        note: bool(note),
+        "as above": is_recursive,
+        "no other keys": bool(objects) and not any(shape.extras for shape in objects),
+    }
+    if len(containers) == 1 and any(map(is_untyped, nodes)):
+        notes[f"if it is {'an array' if isinstance(containers[0], Array) else 'an object'}:"] = True
+    remarks = markup.faint("".join(f" · {remark}" for remark, applies in notes.items() if applies))
+    yield markup.row(label, values_phrase(nodes, glossary), remarks, indent=len(outer))
     for number, shape in enumerate(containers, 1):
         if containers[1:]:
             yield markup.row(markup.faint(f"form {number}"), shape_phrase(shape, glossary), indent=len(outer) + 1)
@@ -133,9 +138,11 @@ def _parts(shape: Array | Object, glossary: Glossary) -> list[tuple[str, list[No
             )
             for keys, node, _ in shape.extras
         ]
-    return parts + [
-        part for part in others if part[2] or values_phrase(part[1], glossary) not in ("", "any JSON value")
-    ]
+    return parts + [(label, nodes, note) for label, nodes, note in others if note or any(map(_constrains, nodes))]
+
+
+def _constrains(node: Node) -> bool:
+    return not is_untyped(node) or any(map(says_something, node.shapes))
 
 
 def matcher_html(matcher: "Matcher", tokenizer: Tokenizer, stop_tokens: frozenset[int]) -> str:

@@ -14,7 +14,7 @@ from structout.pattern.terms import ANYTHING, Words
 from structout.schema.form import Array, Keyword, Node, Object, Shape, String
 from structout.schema.numbers import Number
 
-_LISTED = 8
+LISTED = 9
 _LONGEST_QUOTE = 60
 _ANY_VALUE = {"null", "true", "false", "a number", "a string", "an array", "an object"}
 _FORMATS = {
@@ -61,12 +61,15 @@ def listed(phrases: Iterable[str], conjunction: str = "or") -> str:
 
 def one_of(literals: Iterable[str]) -> str:
     shown = _cut(literals)
+    if shown[-1].endswith(" more"):
+        return f"one of {listed(shown, 'and')}"
     return f"one of {', '.join(shown)}" if shown[1:] else shown[0]
 
 
 def _cut(phrases: Iterable[str]) -> list[str]:
     distinct = list(dict.fromkeys(phrases))
-    return distinct if len(distinct) <= _LISTED + 1 else [*distinct[:_LISTED], f"{len(distinct) - _LISTED:,} more"]
+    others = distinct[LISTED - 1 :]
+    return [*distinct[: LISTED - 1], f"{len(others):,} more"] if others[1:] else distinct
 
 
 def values_phrase(nodes: Sequence[Node], glossary: Glossary) -> str:

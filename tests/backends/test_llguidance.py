@@ -44,7 +44,9 @@ def test_a_cursor_past_its_own_limit_fails_visibly_and_alone(monkeypatch):
     _, program = compiled("llguidance", EXPONENTIAL, TOKENIZER)
     greedy, bystander = program.cursor(), program.cursor()
     with pytest.raises(EngineError, match="limit"):
-        greedy.advance(np.random.default_rng(0).choice(list(b"ab"), 500).tolist())
+        for byte in np.random.default_rng(0).choice(list(b"ab"), 500).tolist():
+            assert allowed(greedy, TOKENIZER) >= set(b"ab")
+            assert greedy.advance([byte]) == 1
     assert allowed(bystander, TOKENIZER) == set(b"ab")
     assert accepts(program, b"a" * 13 + b"c")
 

@@ -57,8 +57,8 @@ class Grammar:
         else:
             self._starts = Starts(partial(Parser, engine, program, cache), program, cache)
         self._nbytes = program.nbytes + 20 * spec.nbytes
-        for warning in self.warnings:
-            logger.warning("%s", warning)
+        if self.warnings:  # They quote the spec, which is a client's own.
+            logger.warning("a spec compiled with %d warnings; see Grammar.warnings", len(self.warnings))
 
     @property
     def spec(self) -> Spec:

@@ -22,7 +22,7 @@ from structout.tokenizer.core import with_stop_tokens
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _UP_TO_PUNCTUATION = re.compile(r'(?:"(?:[^"\\]++|\\.)*+"?|[^",\[\]{}]++)*+.?', re.DOTALL)
 _LONG_PIECE, _SHORT_PIECE = 1024, 4
-_KEPT_BYTES = 1 << 20
+_KEPT_POSITIONS = 2048
 
 
 class Language:
@@ -75,7 +75,7 @@ class Language:
         return (run[at : at + size] for run in runs for at in range(0, len(run), size))
 
     def _feed(self, position: Position, piece: str) -> Position | None:
-        if position.cells.nbytes > _KEPT_BYTES:
+        if len(position.cells.known) > _KEPT_POSITIONS:
             position.cells.clear()
         with Meter(self.limits):
             try:

@@ -18,7 +18,9 @@ class Limits:
     depth: int = 128
     """The nesting of a schema, a regex or a grammar."""
     work: int = 3_000_000
-    """The steps spent on rewriting one spec. A step takes about a microsecond."""
+    """The steps spent on compiling one spec, or later on one mask or token. A step takes about a microsecond."""
+    mask_milliseconds: int = 200
+    """The CPU time that one request's masks may take on average. A few may take 25 times this between them."""
     regex_size: int = 100_000
     """The characters in one regex."""
     bad_words: int = 10_000
@@ -64,7 +66,7 @@ class Meter:
     def check(self) -> None:
         """Raise if the job is out of work or time; otherwise let more urgent threads run."""
         if self._spent > self.limits.work:
-            raise LimitError(f"the spec takes more than {self.limits.work:,} steps to rewrite; simplify it", "work")
+            raise LimitError(f"the spec takes more than {self.limits.work:,} steps of work; simplify it", "work")
         if self._deadline is not None and time.monotonic() > self._deadline:
             raise LimitError(f"the spec did not compile within {self._timeout:g} s", "compile_timeout")
         if self._pause is not None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from time import thread_time
 from typing import Any, TypeAlias
 
 from structout.kernels import BatchMask
@@ -55,7 +56,7 @@ def fill_masks(cache: MaskCache, matchers: Sequence[Matcher | None], drafts: Seq
     numbers = _look_up(page, matchers)
     missed = [(at, matcher) for at, matcher in enumerate(matchers) if matcher and numbers[at] == _MISS]
     if len(missed) > 1:
-        fill_together((matcher._state.core() for _, matcher in missed if matcher._cache is cache), page)
+        _fill_together(cache, page, [matcher for _, matcher in missed if matcher._cache is cache and not matcher._debt])
     for at, matcher in missed:
         numbers[at] = _number(cache, page, matcher)
     if drafts is not None:
@@ -66,6 +67,15 @@ def fill_masks(cache: MaskCache, matchers: Sequence[Matcher | None], drafts: Seq
         ]
         missed = [(at, matcher) for at, matcher in enumerate(matchers) if matcher]
     return BatchMask(page.table, numbers, tuple(at for at, matcher in missed if matcher.error))
+
+
+def _fill_together(cache: MaskCache, page: Page, matchers: list[Matcher]) -> None:
+    """If that is slow, nobody knows whose fault it is. A tiny debt has each matcher's next mask timed by itself."""
+    started = thread_time()
+    fill_together((matcher._state.core() for matcher in matchers), page)
+    if 1000 * (thread_time() - started) > cache.limits.mask_milliseconds:
+        for matcher in matchers:
+            matcher._debt = 1e-9
 
 
 def _number(cache: MaskCache, page: Page, matcher: Matcher) -> int:

@@ -3,13 +3,14 @@
 import logging
 from collections.abc import Iterable
 from operator import index
+from time import thread_time
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from structout.backends.protocol import EngineError
-from structout.errors import StructoutError
+from structout.errors import LimitError, StructoutError
 from structout.matching.budget import Budgeted
 from structout.matching.cache import MaskCache, MaskRef, Page
 from structout.matching.follower import Follower
@@ -23,6 +24,7 @@ logger = logging.getLogger(__name__)
 _RECENT = 64
 _CHECKPOINT = 256
 _HELD_BACK = 4
+_MASKS_ON_CREDIT = 25
 
 
 class Failed(State):
@@ -44,12 +46,14 @@ class Matcher:
     One thread at a time may use it; its forks are independent of it.
     """
 
-    __slots__ = ("__weakref__", "_cache", "_finished", "_follower", "_state", "_tokens", "_trail", "grammar")
+    __slots__ = ("__weakref__", "_cache", "_debt", "_finished", "_follower", "_state", "_tokens", "_trail", "grammar")
 
     def __init__(self, start: State, finished: Finished, cache: MaskCache, follower: Follower) -> None:
         self.grammar: Grammar | None = None
         """None if the request has only options, such as bad words."""
         self._cache = cache
+        self._debt = 0.0
+        """The milliseconds by which the latest masks have overrun their allowance."""
         self._finished = finished
         self._state = start
         self._follower = follower
@@ -113,7 +117,7 @@ class Matcher:
 
     def fork(self) -> "Matcher":
         twin = Matcher(self._state, self._finished, self._cache, self._follower.fork())
-        twin.grammar, twin._trail = self.grammar, self._trail.copy()
+        twin.grammar, twin._trail, twin._debt = self.grammar, self._trail.copy(), self._debt
         return twin
 
     __copy__ = fork
@@ -192,10 +196,22 @@ class Matcher:
     def _mask_on(self, page: Page) -> MaskRef:
         if self.error is None:
             try:
-                return self._state.mask_on(page, self._follower)
+                if (mask := self._state.mask).page_id is not page.id:
+                    started = thread_time()
+                    mask = self._state.mask_on(page, self._follower)
+                    self._charge(thread_time() - started)
+                return mask
             except Exception as error:
                 self._fail(error)
         return self._finished.mask_on(page, self._follower)
+
+    def _charge(self, seconds: float) -> None:
+        """A whole batch waits for its slowest mask, and no engine's own limits bound the time that one takes."""
+        allowed = self._cache.limits.mask_milliseconds
+        self._debt = max(self._debt + 1000 * seconds - allowed, 0.0)
+        if self._debt > _MASKS_ON_CREDIT * allowed:
+            reason = f"this request's masks take more than {allowed:,} ms each: its grammar is too ambiguous or complex"
+            raise LimitError(reason, "mask_milliseconds")
 
     def _fail(self, error: Exception) -> None:
         """Whatever goes wrong in one request must not reach the step that serves the others."""

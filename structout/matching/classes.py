@@ -3,6 +3,7 @@
 Inside a string nearly every token is allowed, and feeding each to the position would take half a second.
 """
 
+import re
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias
@@ -18,7 +19,9 @@ from structout.position import Position
 from structout.position.leaves import WHITESPACE
 
 Ints: TypeAlias = NDArray[np.intp]
-_FEW = 1500
+_FEW = 2500
+_RUN = re.compile(b"[%s]+" % WHITESPACE)
+_LONG_RUN = 255
 _PLAIN_BYTES = [byte for byte in range(0x20, 0xF5) if byte not in b'"\\']
 
 
@@ -55,9 +58,11 @@ class Classifier:
         self._vocabulary = vocabulary
         self._walk = lru_cache(32)(self._derivatives)
 
-    def split(self, position: Position, allowed: Flags) -> Classes:
+    def split(self, position: Position, allowed: Flags, whitespace_room: int) -> Classes:
+        """At `position`, runs of up to `whitespace_room` characters of whitespace are all alike."""
+        spacings, longest_runs = self._spacings
         if np.count_nonzero(allowed) <= _FEW:
-            return Classes.of(allowed)
+            return Classes.of(allowed, spacings, longest_runs > min(whitespace_room, _LONG_RUN - 1))
         labels, loners = self._lengths, self._lengths == 0
         for front in position.fronts():
             if (terms := front.top.terms()) is None:
@@ -110,6 +115,17 @@ class Classifier:
     @lazy
     def _lengths(self) -> Ints:
         return np.frombuffer(self._vocabulary.plain_lengths, np.uint8).astype(np.intp)
+
+    @lazy
+    def _spacings(self) -> tuple[Ints, NDArray[np.uint8]]:
+        """For tokens of whitespace and punctuation: a number for their text less its spacing, and their longest run."""
+        numbers: dict[bytes, int] = {}
+        spacings, longest_runs = np.zeros_like(self._lengths), np.full(len(self._lengths), _LONG_RUN, np.uint8)
+        for token, text in enumerate(self._vocabulary.texts):
+            if not text.strip(WHITESPACE + b"{}[],:") and (runs := _RUN.findall(text)):
+                spacings[token] = numbers.setdefault(_RUN.sub(b" ", text), len(numbers))
+                longest_runs[token] = min(max(map(len, runs)), _LONG_RUN)
+        return spacings, longest_runs
 
     @lazy
     def _first_bytes(self) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:

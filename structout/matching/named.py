@@ -11,7 +11,7 @@ from structout.matching.state import NO_SHORTCUTS, Finished, State
 from structout.matching.vocabulary import Flags, switched
 from structout.position import Hazard, Position
 from structout.position.search import forced
-from structout.position.survey import Survey, is_in_free_string
+from structout.position.survey import Survey, is_in_free_string, whitespace_room
 
 logger = logging.getLogger(__name__)
 
@@ -30,6 +30,7 @@ class NamedSpace:
         self.page_id: object = None
         self.runs_allowed = not any(cache.vocabulary.plain_lengths[token] for token in stops)
         """False if a stop token is also a run of plain characters, which a shortcut by length would take for text."""
+        self._max_whitespace = survey.max_whitespace
         self._start = start
         self._finite = survey.finite
         self._exact = exact and not survey.memory_decides
@@ -48,9 +49,7 @@ class NamedSpace:
         return state
 
     def charge(self, nbytes: int) -> None:
-        cells = self._start.cells
-        self.cache.charge(self, nbytes + cells.nbytes)
-        cells.nbytes = 0
+        self.cache.charge(self, nbytes + self._start.cells.growth())
 
     def forget(self) -> None:
         states, self._states = self._states, {}
@@ -70,14 +69,19 @@ class NamedSpace:
             row, exact = vocabulary.row(vocabulary.usable), False
         row = vocabulary.fit(row)
         if not exact:
-            classes = self.cache.classifier.split(position, vocabulary.flags(switched(row, self.stops, False)))
+            classes = self.classes(position, vocabulary.flags(switched(row, self.stops, False)))
             verdicts = (position.feed(vocabulary.pieces[token]) is not None for token in classes.delegates)
             row = vocabulary.row(classes.where(verdicts, vocabulary.size))
-        switched(row, self.vetoed(position, row), False)
+        if vetoed := self.vetoed(position, row):
+            switched(row, vetoed, False)
         return switched(row, self.stops, position.can_end)
 
+    def classes(self, position: Position, allowed: Flags) -> Classes:
+        return self.cache.classifier.split(position, allowed, whitespace_room(position, self._max_whitespace))
+
     def vetoed(self, position: Position, row: Row) -> list[int]:
-        return [token for token in self.cache.repeats.vetoed(position, row, self._finite) if token not in self.stops]
+        vetoed = self.cache.repeats.vetoed(position, row, self._finite)
+        return vetoed and [token for token in vetoed if token not in self.stops]
 
 
 class Named(State):
@@ -102,7 +106,7 @@ class Named(State):
         if position is None:
             return None
         state = space.state(position)
-        if position.hazard is not Hazard.REPEAT and self is space.state(self.position):
+        if position.hazard is not Hazard.REPEAT and self is space._states.get(self.position):
             self._remember(token, length, state)
         return state
 
@@ -118,7 +122,7 @@ class Named(State):
     def compute_mask(self, page: Page, follower: Follower) -> MaskRef:
         space, position = self.space, self.position
         with Meter(space.cache.limits):
-            blurred = space.state(position.blurred())
+            blurred = self if (simpler := position.blurred()) is position else space.state(simpler)
             mask = blurred.mask
             if mask.page_id is not page.id:
                 mask = blurred.mask = page.add(space.ask_engine(blurred.position, follower))
@@ -135,7 +139,7 @@ class Named(State):
         return self._plan
 
     def classes(self, allowed: Flags) -> Classes:
-        return self.space.cache.classifier.split(self.position, allowed)
+        return self.space.classes(self.position, allowed)
 
     def typical(self) -> State:
         return self if self.position.hazard is Hazard.EXHAUSTION else self.space.state(self.position.blurred())

@@ -66,7 +66,7 @@ class ArrayPlan:
                 break
             visited.update((index, counts) for counts in paths)
             items, index, room = self.at(index), min(index + 1, self.last_index), room and room - 1
-            spend(len(paths) * len(items) * (4 + index // 64))
+            spend(sum(4 + len(path) // 64 for path in paths.values()) * len(items))
             paths = {
                 after: (*path, item)
                 for counts, path in paths.items()
@@ -95,6 +95,10 @@ class Items(Frame):
     @property
     def hazard(self) -> Hazard:
         return self.plan.hazard if self.plan.shape.unique else Hazard.NONE
+
+    @property
+    def bounded(self) -> bool:
+        return self.room is not None
 
     def read(self, data: bytes, below: Position) -> Position | None:
         plan, room = self.plan, self.plan.layout.max_whitespace
@@ -198,6 +202,7 @@ class Distinct(Frame):
         return self.after.plan.hazard
 
     def read(self, data: bytes, below: Position) -> Position | None:
+        spend(10)
         item, length = self.item.feed(data), len(data)
         if item is None:  # The item may end inside `data`: a whole value is never continued by what may follow it.
             item, length = self.item, 0
@@ -207,7 +212,7 @@ class Distinct(Frame):
         if length == len(data) and item is not item.cells.end:
             longer_item = Distinct(item, text, self.after)
             if longer_item.hazard is Hazard.EXHAUSTION:
-                below.cells.nbytes += len(text)
+                below.cells.other_bytes += len(text)
             return below.push(longer_item) if longer_item.is_live() else None
         if not item.can_end or (value := identity(text)) in self.after.seen:
             return None

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from structout.pattern.automaton import derive, edges, follow, is_live, shortest
 from structout.pattern.terms import ANYTHING, EMPTY, NOTHING, Term, both, chars, concat
@@ -83,6 +84,10 @@ class Quoted(Frame):
     lax: bool
     pending: bytes = b""
 
+    @property
+    def bounded(self) -> bool:
+        return self.high is not None
+
     def read(self, data: bytes, below: Position) -> Position | None:
         if not (piece := read_string(self.pending + data, self.lax)):
             return None
@@ -152,10 +157,7 @@ class Gap(Frame):
     """Up to `room` more characters of whitespace."""
 
     room: int
-
-    @property
-    def nullable(self) -> bool:
-        return True
+    nullable = True
 
     def read(self, data: bytes, below: Position) -> Position | None:
         rest = data.lstrip(WHITESPACE)
@@ -168,8 +170,11 @@ class Gap(Frame):
         return b""
 
 
+_gap_frame = lru_cache(1024)(Gap)
+
+
 def gap(room: int, below: Position) -> Position:
-    return below.push(Gap(room)) if room else below
+    return below.push(_gap_frame(room)) if room else below
 
 
 def after_gap(room: int, frame: Frame, data: bytes, below: Position) -> Position | None:

@@ -1,5 +1,6 @@
 """The frames of a JSON object."""
 
+from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, islice
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from structout.position.values import Layout
 
 OPENED, AFTER_VALUE, AFTER_COMMA = range(3)
+_NO_HAZARD = Hazard.NONE
 
 
 def is_endless(shape: String) -> bool:
@@ -62,6 +64,14 @@ class ObjectPlan:
         found = sum(1 for _ in islice((name for name in names if name not in self.reserved), min(enough, 4096)))
         return enough if found == 4096 else found
 
+    def is_undeclared(self, start: str) -> bool:
+        """Whether a key that is allowed to start so can only become an extra."""
+        if not (start and self.shape.extras):
+            return False
+        reserved = self.shape.reserved
+        index = bisect_left(reserved, start)
+        return index == len(reserved) or not reserved[index].startswith(start)
+
     def meeting(self, demands: int) -> list[Extra]:
         """The fewest extras that meet all of `demands`."""
         paths: dict[int, list[Extra]] = {demands: []}
@@ -88,7 +98,7 @@ class Members(Frame):
 
     @property
     def hazard(self) -> Hazard:
-        return Hazard.NONE if self.seen is NONE_SEEN else self.plan.hazard
+        return _NO_HAZARD if self.seen is NONE_SEEN else self.plan.hazard
 
     def read(self, data: bytes, below: Position) -> Position | None:
         first, plan = data[:1], self.plan
@@ -113,7 +123,7 @@ class Members(Frame):
         plan = self.plan
         if plan.takes_any_key and not plan.counts and not (plan.shape.ordered and self.open & plan.required):
             return True
-        if any(True for _ in self.names(text, pending)):
+        for _ in self.names(text, pending):
             return True
         if plan.hazard is Hazard.REPEAT:
             return any(can_go_on(*rest_of(extra.keys, text), pending) for extra in self.extras())
@@ -123,7 +133,10 @@ class Members(Frame):
         """The names of the properties that may come next and start so."""
         shape = self.plan.shape
         candidates = self._next_properties()
-        if candidates.bit_count() > 16:
+        if candidates.bit_count() == 1:
+            only = shape.properties[candidates.bit_length() - 1].name
+            names: Iterable[str] = (only,) if only.startswith(text) else ()
+        elif candidates.bit_count() > 16:
             names = starting_with(shape.reserved, text)
         else:
             names = (name for index in bits(candidates) if (name := shape.properties[index].name).startswith(text))
@@ -237,24 +250,22 @@ class Key(Frame):
     members: Members
     text: str
     pending: bytes = b""
+    is_undeclared: bool = False
+    """Whether `text` begins no reserved name."""
 
     @property
     def hazard(self) -> Hazard:
-        plan = self.members.plan
-        return plan.hazard if self.members.seen is not NONE_SEEN or self._is_undeclared() else Hazard.NONE
-
-    def _is_undeclared(self) -> bool:
-        plan = self.members.plan
-        return (
-            bool(plan.shape.extras and self.text) and next(starting_with(plan.shape.reserved, self.text), None) is None
-        )
+        members = self.members
+        return members.plan.hazard if self.is_undeclared or members.seen is not NONE_SEEN else _NO_HAZARD
 
     def read(self, data: bytes, below: Position) -> Position | None:
         if not (piece := read_string(self.pending + data, False)):
             return None
         members, text = self.members, self.text + piece.text
         if piece.rest is None:
-            return below.push(Key(members, text, piece.pending)) if members.admits(text, piece.pending) else None
+            if not members.admits(text, piece.pending):
+                return None
+            return below.push(Key(members, text, piece.pending, self.is_undeclared or members.plan.is_undeclared(text)))
         layout = members.plan.layout
         room = layout.max_whitespace
         return union(
@@ -282,7 +293,7 @@ class Key(Frame):
 
     def blur(self, below: Position) -> Position:
         members = self.members if self.members.seen is NONE_SEEN else replace(self.members, seen=NONE_SEEN)
-        if not self._is_undeclared():
+        if not self.is_undeclared:
             return below.push(Key(members, self.text, self.pending))
         # No reserved name starts so: what is left of the key is a string like any other.
         layout = members.plan.layout

@@ -1,7 +1,7 @@
 """Positions, and what they ask of the frames that they are made of."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from enum import IntEnum
 from typing import Any
 
@@ -24,6 +24,9 @@ class Hazard(IntEnum):
     """Values may run out, so any token can lead to where only repeats are left."""
 
 
+_NONE, _REPEAT = Hazard.NONE, Hazard.REPEAT  # Python 3.11 is slow to look up a member of an enum.
+
+
 class Frame:
     """One unfinished thing: a string, an object, a gap. Frames are values, and are never changed."""
 
@@ -36,7 +39,12 @@ class Frame:
 
     @property
     def hazard(self) -> Hazard:
-        return Hazard.NONE
+        return _NONE
+
+    @property
+    def bounded(self) -> bool:
+        """Whether it has a bound that `blur` may drop."""
+        return False
 
     def read(self, data: bytes, below: "Position") -> "Position | None":
         """Take at least one byte of `data`, and pass what lies past the frame's end to `below`."""
@@ -84,17 +92,22 @@ class Cells:
     No token has more than `reach` bytes.
     """
 
-    __slots__ = ("end", "known", "nbytes", "reach")
+    __slots__ = ("_counted", "end", "known", "other_bytes", "reach")
 
     def __init__(self, reach: int) -> None:
         self.reach = reach
         self.known: dict[object, Position] = {}
-        self.nbytes = 0
+        self.other_bytes = self._counted = 0
         self.end = End(self)
+
+    def growth(self) -> int:
+        """The bytes added since the last call."""
+        before, self._counted = self._counted, _CELL_BYTES * len(self.known) + self.other_bytes
+        return self._counted - before
 
     def clear(self) -> None:
         self.known = {}
-        self.nbytes = 0
+        self.other_bytes = self._counted = 0
 
 
 class Position:
@@ -104,7 +117,8 @@ class Position:
     cells: Cells
     can_end: bool
     hazard: Hazard
-    _blurred: "Position"
+    _blurred: "Position | None"
+    """None if there is nothing to blur."""
     _closing: bytes | None
 
     def feed(self, data: bytes) -> "Position | None":
@@ -124,23 +138,19 @@ class Position:
         return ()
 
     def push(self, frame: Frame) -> "Position":
-        hazard = max(frame.hazard, self.hazard)
-        if hazard is Hazard.REPEAT:  # Such a position holds a model's own words, which no other request will share.
-            return Stack(frame, self, hazard)
-        cells = self.cells
-        fresh = Stack(frame, self, hazard)
-        stack = cells.known.setdefault((frame, self), fresh)
-        if stack is fresh:
-            cells.nbytes += _CELL_BYTES
-        return stack
+        fresh = Stack(frame, self)
+        if fresh.hazard is _REPEAT:  # Such a position holds a model's own words, which no other request will share.
+            return fresh
+        return self.cells.known.setdefault((frame, self), fresh)
 
     def run(self, frame: Frame, data: bytes) -> "Position | None":
         """`push(frame).feed(data)`, without naming the position in between."""
         if not data:
             return self.push(frame)
-        if frame.nullable:
-            return union((frame.read(data, self), self.feed(data)))
-        return frame.read(data, self)
+        inside = frame.read(data, self)
+        if frame.nullable and (past := self.feed(data)):
+            return fork([inside, past]) if inside else past
+        return inside
 
     def fronts(self) -> Iterator["Stack"]:
         """The stacks whose top the next byte may belong to."""
@@ -170,15 +180,16 @@ class Position:
         if self._closing is _UNKNOWN:
             for position in self._bottom_up(lambda part: part._closing is _UNKNOWN):
                 position._closing = position._find_closing()
-                self.cells.nbytes += len(position._closing or b"")
+                self.cells.other_bytes += len(position._closing or b"")
         return self._closing
 
     def blurred(self) -> "Position":
         """A position that more requests share, and whose mask differs only by the vetoes of `hazard`."""
         if self._blurred is _UNKNOWN:
             for position in self._bottom_up(lambda part: part._blurred is _UNKNOWN):
-                position._blurred = position._blur(Position.blurred)
-        return self._blurred
+                blurred = position._blur(Position.blurred)
+                position._blurred = None if blurred is position else blurred
+        return self._blurred or self
 
     def blurred_onto(self, base: "Position") -> "Position":
         """As `blurred`, with `base` in the place of the end."""
@@ -217,7 +228,7 @@ class End(Position):
 
     def __init__(self, cells: Cells) -> None:
         self.cells, self.can_end, self.hazard = cells, True, Hazard.NONE
-        self._blurred, self._closing = self, b""
+        self._blurred, self._closing = None, b""
 
     def feed(self, data: bytes) -> Position | None:
         return None if data else self
@@ -226,13 +237,15 @@ class End(Position):
 class Stack(Position):
     __slots__ = ("below", "top")
 
-    def __init__(self, top: Frame, below: Position, hazard: Hazard) -> None:
+    def __init__(self, top: Frame, below: Position) -> None:
         self.top = top
         self.below = below
         self.cells = below.cells
         self.can_end = below.can_end and top.nullable
-        self.hazard = hazard
-        self._blurred = self._closing = _UNKNOWN
+        hazard = top.hazard
+        self.hazard = hazard = hazard if hazard > below.hazard else below.hazard
+        self._blurred = _UNKNOWN if hazard or top.bounded or below._blurred is not None else None
+        self._closing = _UNKNOWN
 
     def feed(self, data: bytes) -> Position | None:
         return self.below.run(self.top, data) if data else self
@@ -255,7 +268,8 @@ class Fork(Position):
         self.cells = cells
         self.can_end = any(branch.can_end for branch in branches)
         self.hazard = max(branch.hazard for branch in branches)
-        self._blurred = self._closing = _UNKNOWN
+        self._blurred = _UNKNOWN if any(branch._blurred is not None for branch in branches) else None
+        self._closing = _UNKNOWN
 
     def feed(self, data: bytes) -> Position | None:
         return union([branch.feed(data) for branch in self._branches])
@@ -279,7 +293,9 @@ def special_bytes(token: int) -> bytes:
     return b"\xff\xfe%d;" % token
 
 
-def union(positions: Iterable[Position | None]) -> Position | None:
+def union(positions: Sequence[Position | None]) -> Position | None:
+    if len(positions) == 1:
+        return positions[0]
     live = list(filter(None, positions))
     return fork(live) if live else None
 
@@ -305,7 +321,7 @@ def fork(positions: list[Position]) -> Position:
     fresh = Fork(branches, cells)
     if fresh.hazard is not Hazard.REPEAT:
         cells.known[branches] = fresh
-        cells.nbytes += _CELL_BYTES + 64 * len(branches)
+        cells.other_bytes += 64 * len(branches)
     return fresh
 
 

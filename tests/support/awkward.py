@@ -23,7 +23,7 @@ def awkward(special_markers=True):
     words = [piece for token, piece in enumerate(smollm().pieces) if token not in smollm().special_tokens]
     halves = ["é".encode()[1:] + b'"', "日".encode()[:2], "日".encode()[2:] + b"a", b"a" + "😀".encode()[:3]]
     pieces = [bytes([byte]) for byte in range(256)] + [text.encode() for text in _AWKWARD] + halves
-    pieces = [*dict.fromkeys(pieces + random.Random(0).sample(words, 1400)), b"a", b""]
+    pieces = [*dict.fromkeys(pieces + random.Random(0).sample(words, 2400)), b"a", b""]
     names = SPECIALS if special_markers else SPECIALS[:3]
     first = len(pieces)
     return Tokenizer(

@@ -15,6 +15,8 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser().parse_args(argv)
     try:
+        if sys.stdout is None:
+            raise CommandError("standard output is closed")
         with library_notes():
             status: int = import_module(f"structout.cli.{arguments.command}").run(arguments)
         sys.stdout.flush()
@@ -25,10 +27,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         say("error", "interrupted")
         return _INTERRUPTED
     except OSError as error:
-        # Python flushes once more as it exits, and would complain again.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _drop_unwritable_output()
         if isinstance(error, BrokenPipeError):
             return _PIPE_CLOSED
         say("error", error)
         return 1
     return status
+
+
+def _drop_unwritable_output() -> None:
+    """Python flushes once more as it exits, and would complain again."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -10,7 +10,7 @@ from structout.errors import TokenizerError
 from structout.hosts.one_call import encode_prompt
 from structout.hosts.rows import check_width
 from structout.tokenizer import Tokenizer, load_tokenizer
-from structout.tokenizer.files import has_gguf_magic
+from structout.tokenizer.files import blaming, has_gguf_magic
 from structout.tokenizer.hub import HubOptions
 from structout.tokenizer.locate import Folder, gguf_path, locate
 
@@ -57,8 +57,9 @@ class GgufModel:
     def __init__(self, source: str, tokenizer: str | None) -> None:
         self._source = source
         place, name = locate(source, HubOptions(), gguf=True)
+        with blaming(f"{place.id}/{name}"):
+            self._header = place.header(name)
         self.tokenizer = load_tokenizer(f"{place.id}/{name}", tokenizer=tokenizer)
-        self._header = place.header(name)
         self.has_weights = self._header.has_tensors
 
     def encode(self, prompt: str) -> list[int]:
@@ -75,12 +76,17 @@ class GgufModel:
     def runner(self) -> Runner:
         if not self.has_weights:
             raise CommandError(f"{self._source} has a vocabulary but no weights")
-        path, header = gguf_path(self._source), self._header
+        header = self._header
+        architecture = header.get("general.architecture", str)
+        for key in f"{architecture}.block_count", f"{architecture}.embedding_length":
+            if key not in header.metadata:  # transformers would fill the memory with a model of its default size
+                raise CommandError(f"{self._source} does not give the model's shape: it has no {key}")
+        path = gguf_path(self._source)
         if find_spec("llama_cpp"):
-            return LlamaCppRunner(path, header.get(f"{header.get('general.architecture', str)}.context_length", int))
+            return LlamaCppRunner(path, header.get(f"{architecture}.context_length", int))
         try:
             with loading(self._source):
-                return TransformersRunner.load(str(path.parent), gguf_file=path.name)
+                return TransformersRunner.load(str(path.parent), gguf_file=str(path.absolute()))
         except CommandError as error:
             raise CommandError(f"{error} (llama.cpp runs more models: pip install llama-cpp-python)") from error
 
@@ -95,9 +101,9 @@ def _in_template(prompt: str, template: str, **variables: Any) -> str:
 def _is_gguf(source: str, tokenizer: str | None) -> bool:
     try:
         location = locate(source, HubOptions())
-    except TokenizerError as error:
-        if tokenizer and "has no tokenizer" in str(error):
-            return False
-        raise
+    except TokenizerError:
+        if tokenizer is None:
+            raise
+        return source.lower().endswith(".gguf")  # weights that come without a tokenizer
     place, name = location
     return location.is_gguf or (isinstance(place, Folder) and has_gguf_magic(place.fetch(name)))

@@ -11,7 +11,7 @@ import numpy as np
 from structout.cli.decoding import Logits
 from structout.cli.terminal import CommandError, status
 from structout.errors import StructoutError
-from structout.hosts.one_call import context_length
+from structout.hosts.one_call import context_length, decoder_prompt
 
 _CACHES = ("past_key_values", "cache", "cache_params", "state")
 
@@ -35,7 +35,11 @@ class TransformersRunner:
         device = torch.accelerator.current_accelerator() if torch.accelerator.is_available() else None
         # Most CPUs have no arithmetic in half precision.
         dtype = "auto" if device else torch.float32
-        model = kind.from_pretrained(source, config=config, dtype=dtype, trust_remote_code=False, **options)
+        model, report = kind.from_pretrained(
+            source, config=config, dtype=dtype, trust_remote_code=False, output_loading_info=True, **options
+        )
+        if missing := report["missing_keys"]:  # transformers would make them up
+            raise ValueError(f"it lacks {len(missing):,} weights of a {type(model).__name__}, such as {min(missing)}")
         return cls(model.to(device or "cpu"))
 
     def start(self, prompt: Sequence[int], max_tokens: int) -> list[int]:
@@ -47,7 +51,7 @@ class TransformersRunner:
             return list(prompt)
         with torch.inference_mode():
             self._state["encoder_outputs"] = model.get_encoder()(torch.tensor([prompt], device=model.device))
-        return [model.generation_config.decoder_start_token_id]
+        return decoder_prompt(model)
 
     def forward(self, tokens: Sequence[int]) -> Logits:
         import torch

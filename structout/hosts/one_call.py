@@ -46,7 +46,7 @@ def generate(
     own_backend = output_type.backend if isinstance(output_type, Grammar) else "auto"
     grammar = compile(output_type, tokenizer, backend=backend or own_backend)
     inputs = encode_prompt(tokenizer, prompt).to(model.device)
-    prompt_length = 1 if model.config.is_encoder_decoder else inputs["input_ids"].shape[1]
+    prompt_length = len(decoder_prompt(model)) if model.config.is_encoder_decoder else inputs["input_ids"].shape[1]
 
     stops = stop_tokens(grammar.tokenizer, generate_options.pop("eos_token_id", model.generation_config.eos_token_id))
     words = bad_words if bad_words is None or isinstance(bad_words, str) else tuple(bad_words)
@@ -76,6 +76,13 @@ def encode_prompt(tokenizer: Any, prompt: Prompt) -> Any:
     messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
     text = tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
     return tokenizer(text, return_tensors="pt", return_token_type_ids=False, add_special_tokens=False)
+
+
+def decoder_prompt(model: Any) -> list[int]:
+    """What the answer of an encoder-decoder model follows."""
+    config = model.generation_config
+    start = config.bos_token_id if config.decoder_start_token_id is None else config.decoder_start_token_id
+    return [start] if config.forced_bos_token_id is None else [start, config.forced_bos_token_id]
 
 
 def context_length(model: Any) -> int | None:

@@ -3,7 +3,7 @@
 import inspect
 import weakref
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,12 @@ from structout.tokenizer import byte_tokenizer
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+
+class _Running(NamedTuple):
+    identity: object
+    """An object that lives as long as the call."""
+    config: Any
 
 
 class _Call:
@@ -49,16 +55,19 @@ class TransformersProcessor:
             grammar.matcher(**options._asdict())  # a bad option is reported before the model has run
 
     def __call__(self, input_ids: "Tensor", scores: "Tensor") -> "Tensor":
-        if running := _running_generate():
-            call = self._step_of_generate(*running, input_ids, scores.shape[-1])
-        else:
+        if (running := _running_generate()) is None:
             call = self._step_of_own_loop(input_ids, scores.shape[-1])
+        elif input_ids.shape[1] == 1 and running.config.forced_bos_token_id is not None:
+            return scores  # BART's and NLLB's first token is the end of their prompt
+        else:
+            call = self._step_of_generate(running, input_ids, scores.shape[-1])
         # Not in place: prompt lookup hands over the same tensor for each position.
         masked = scores.clamp(min=LAST_RESORT)
         apply_bitmask(masked, call.rows.masks())
         return masked
 
-    def _step_of_generate(self, identity: object, eos: Any, input_ids: "Tensor", width: int) -> _Call:
+    def _step_of_generate(self, running: _Running, input_ids: "Tensor", width: int) -> _Call:
+        identity, eos = running.identity, running.config.eos_token_id
         if (call := self._calls.get(id(identity))) is None:
             call = self._calls[id(identity)] = self._start(input_ids, width, () if eos is None else token_list(eos))
             weakref.finalize(identity, self._calls.pop, id(identity), None)
@@ -89,8 +98,8 @@ class TransformersProcessor:
         return _Call(Rows(matcher, stops), _ids(input_ids).copy(), width)
 
 
-def _running_generate() -> tuple[object, Any] | None:
-    """An object that lives as long as the `generate` call above us, and that call's `eos_token_id`.
+def _running_generate() -> _Running | None:
+    """The `generate` call that is above us on the stack.
 
     transformers does not tell a processor that a call has begun, and the ids cannot: a new prompt that extends the
     last one looks just like a draft that was taken back. An assistant's `generate` runs inside the one that counts.
@@ -102,7 +111,7 @@ def _running_generate() -> tuple[object, Any] | None:
     variables = outermost.f_locals if outermost else {}
     if (processors := variables.get("prepared_logits_processor")) is None:
         return None
-    return processors, variables["generation_config"].eos_token_id
+    return _Running(processors, variables["generation_config"])
 
 
 def _ids(tensor: "Tensor") -> Ids:

@@ -1,0 +1,181 @@
+import json
+import re
+import shutil
+import socket
+
+import numpy as np
+import pytest
+from transformers.utils import logging
+
+import structout as library
+from structout.cli.decoding import decode
+from structout.cli.runners import TransformersRunner
+from structout.hosts import generate
+from tests.support.commands import PERSON, structout, structout_process
+from tests.support.pretrained import auto_tokenizer, smollm_model, tiny_llama, tiny_t5
+from tests.support.tokenizers import SMOLLM, T5, smollm
+from tests.support.validation import why_invalid
+
+ADA = ("--model", SMOLLM, "--schema", PERSON, "Describe Ada Lovelace.")
+
+
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    """The folder of a model with random weights. `generate` hides the loading bar only if it imports the hub itself."""
+    logging.disable_progress_bar()
+    folder = tmp_path_factory.mktemp("tiny model")
+    tiny_llama().save_pretrained(folder)
+    auto_tokenizer().save_pretrained(folder)
+    return folder
+
+
+def check_ada(outcome):
+    assert (outcome.status, outcome.err) == (0, "")
+    assert why_invalid(json.loads(PERSON.read_text()), outcome.out) is None
+    answer = json.loads(outcome.out)
+    assert (answer["name"], answer["field"]) == ("Ada Lovelace", "mathematics")
+
+
+def test_the_main_job():
+    check_ada(structout_process("generate", *ADA))
+
+
+@pytest.mark.parametrize("backend", ["xgrammar", "outlines"])
+def test_the_main_job_on_the_other_backends(backend, monkeypatch):
+    runner = TransformersRunner(smollm_model())
+    monkeypatch.setattr(TransformersRunner, "load", lambda source: runner)
+    check_ada(structout("generate", "--backend", backend, *ADA))
+
+
+def test_regex_and_choice(tiny):
+    assert re.fullmatch(r"é\d{3}\n", structout("generate", "--model", tiny, "--regex", r"é\d{3}", "Hi").out)
+    assert structout("generate", "--model", tiny, "--choice", "a b", "--choice", "c", "Hi").out in ("a b\n", "c\n")
+
+
+def test_the_schema_or_the_prompt_from_standard_input(tiny):
+    schema = structout(
+        "generate", "--model", tiny, "--schema", "-", "--compact", "Hi", stdin="const: [é]".encode("utf-16")
+    )
+    assert schema == (0, '["é"]\n', "")
+    options = ("generate", "--model", tiny, "--regex", "[a-z]{20}")
+    assert structout(*options, "-", stdin=b"Hi\n") == structout(*options, "Hi") != structout(*options, "No")
+
+
+def test_a_seed_repeats_a_sample(tiny):
+    options = ("generate", "--model", tiny, "--regex", r"\d{20}", "--temperature", 1, "Hi", "--seed")
+    assert structout(*options, 1) == structout(*options, 1) != structout(*options, 2)
+
+
+def test_the_budget_finishes_the_answer_and_says_so(tiny):
+    outcome = structout("generate", "--model", tiny, "--schema", PERSON, "--max-tokens", 30, "Hi")
+    assert outcome.status == 0
+    assert why_invalid(json.loads(PERSON.read_text()), outcome.out) is None
+    assert outcome.err.startswith("structout: note: the answer was kept within 30 tokens")
+
+
+def test_the_default_budget_makes_room_for_a_long_shortest_answer(tiny):
+    assert structout("generate", "--model", tiny, "--regex", "1{600}", "Hi") == (0, "1" * 600 + "\n", "")
+
+
+def test_an_incomplete_answer_is_an_error_and_stays_out_of_a_pipe(tiny):
+    options = ("generate", "--model", tiny, "--schema", "-", "--max-tokens", 5, "Hi")
+    grammar = b'root ::= "1" root "2" | "1111111111"'
+    assert "incomplete: it was cut off after 5 tokens" in structout(*options, stdin=grammar).error()
+    assert structout(*options, stdin=grammar, terminal=True)[:2] == (1, "11111\n")
+
+
+def test_a_terminal_gets_no_control_characters(tiny):
+    options = ("generate", "--model", tiny, "--choice", "\x1b[2J", "Hi")
+    assert structout(*options).out == "\x1b[2J\n"
+    assert structout(*options, terminal=True).out == "\\x1b[2J\n"
+
+
+def test_weights_without_a_tokenizer(tiny, tmp_path):
+    for name in "config.json", "model.safetensors":
+        shutil.copy(tiny / name, tmp_path)
+    options = ("generate", "--model", tmp_path, "--choice", "yes", "Hi")
+    assert "has no tokenizer" in structout(*options).error()
+    assert structout(*options, "--tokenizer", tiny) == (0, "yes\n", "")
+    assert "49,152 logits" in structout(*options, "--tokenizer", T5).error()
+
+
+def test_an_encoder_decoder_model_answers_as_it_does_in_transformers(tiny, tmp_path):
+    tiny_t5().save_pretrained(tmp_path)
+    expected = generate(tiny_t5(), auto_tokenizer(T5), "Hi", re.compile("[a-z]{20}"))
+    outcome = structout("generate", "--model", tmp_path, "--tokenizer", T5, "--regex", "[a-z]{20}", "Hi")
+    assert outcome == (0, f"{expected}\n", "")
+
+
+def test_a_damaged_model(tiny, tmp_path):
+    shutil.copytree(tiny, tmp_path, dirs_exist_ok=True)
+    options = ("generate", "--model", tmp_path, "--choice", "yes", "Hi")
+    config = json.loads((tiny / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps(config | {"num_hidden_layers": 2}))
+    assert "lacks 9 weights" in structout(*options).error()
+    (tmp_path / "model.safetensors").write_bytes(b"cut short")
+    assert "cannot load" in structout(*options).error()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--schema", "missing.json", "Hi"], "cannot read missing.json"),
+        (["--schema", __file__, "Hi"], "test_generate.py: "),
+        (["--schema", "-", "-"], "cannot both"),
+        (["--regex", "(", "Hi"], "regex"),
+        (["--regex", "a", "--compact", "Hi"], "only with a JSON Schema"),
+        (["--regex", "a", "--choice", "a", "Hi"], "not allowed with"),
+        (["--regex", "a", "--temperature", "nan", "Hi"], "'nan' is not a number, 0 or more"),
+        (["--regex", "a", "--max-tokens", "0", "Hi"], "not a whole number, 1 or more"),
+        (["--regex", "a", "\udcff"], "not valid UTF-8"),
+        (["--regex", "a", "a " * 1100], "too long for the model's context"),
+        (["--schema", PERSON, "--max-tokens", "3", "Hi"], "the shortest answer takes"),
+        (["--regex", "a", "--model", "./no/such/folder", "Hi"], "no file or folder"),
+        (["--regex", "a", "--model", "missing.gguf", "Hi"], "no file or folder"),
+    ],
+)
+def test_a_mistake_is_one_line(tiny, arguments, cause):
+    assert cause in structout("generate", "--model", tiny, *arguments).error()
+
+
+def test_no_network(tmp_path):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        hub = {"HF_ENDPOINT": f"http://127.0.0.1:{deaf.getsockname()[1]}", "NO_PROXY": "127.0.0.1"}
+        outcome = structout_process("generate", *ADA, HF_HUB_CACHE=str(tmp_path), **hub)
+    assert "cannot be had from the hub or its cache" in outcome.error()
+
+
+class Recorder:
+    """A model that has no preference, and keeps what it is given."""
+
+    def start(self, prompt, max_tokens):
+        self.passes = []
+        return list(prompt)
+
+    def forward(self, tokens):
+        self.passes.append(list(tokens))
+        return np.zeros(smollm().vocab_size, np.float32)
+
+
+def test_forced_tokens_cost_no_pass_and_the_model_still_reads_them():
+    grammar = library.compile(
+        library.Regex("The first digit is [0-9], and the second one is [0-9]; that is all"), smollm()
+    )
+    model = Recorder()
+    tokens = [token for step in decode(model, [7], grammar.matcher(), 99) for token in step]
+    assert tokens == smollm().encode("The first digit is 0, and the second one is 0; that is all")
+    assert len(model.passes) == 2
+    assert smollm().decode(model.passes[0][1:] + model.passes[1]) == "The first digit is 0, and the second one is "
+
+
+def test_sampling_follows_the_softmax():
+    class Biased(Recorder):
+        def forward(self, tokens):
+            logits = super().forward(tokens)
+            logits[smollm().encode("1")] = np.log(3) / 2
+            return logits
+
+    matcher = library.compile(library.Regex("[01]{400}"), smollm()).matcher()
+    text = smollm().decode(token for (token,) in decode(Biased(), [7], matcher, 401, temperature=0.5, seed=0))
+    assert 270 < text.count("1") < 330

@@ -1,0 +1,117 @@
+import pickle
+import re
+import subprocess
+import sys
+from dataclasses import dataclass
+from enum import Enum
+from typing import Literal, TypedDict
+
+import pydantic
+import pytest
+
+import structout
+from structout import Choice, Ebnf, LimitError, Reasoning, Regex, Tools
+from structout.hosts import IncompleteAnswerError, generate
+from tests.support.pretrained import auto_tokenizer, smollm_model, tiny_bart, tiny_llama, tiny_t5
+from tests.support.tokenizers import T5
+
+
+class Person(pydantic.BaseModel):
+    name: str
+    field: Literal["mathematics", "music"]
+
+
+@dataclass
+class Point:
+    x: int
+    y: int
+
+
+class Flag(TypedDict):
+    on: bool
+
+
+class Colour(Enum):
+    RED = "red"
+
+
+def ask(output_type, prompt="Hi", **options):
+    return generate(tiny_llama(), auto_tokenizer(), prompt, output_type, **{"max_tokens": 24} | options)
+
+
+def test_the_real_model_gives_an_instance():
+    person = generate(smollm_model(), auto_tokenizer(), "Describe Ada Lovelace.", Person)
+    assert person == Person(name="Ada Lovelace", field="mathematics")
+
+
+def test_python_types():
+    assert isinstance(ask(Point), Point)
+    assert ask(Flag) in ({"on": True}, {"on": False})
+    assert ask(Colour) is Colour.RED
+    assert [type(item) for item in ask(tuple[bool, Colour])] == [bool, Colour]
+    assert ask(pydantic.TypeAdapter(Colour)) is Colour.RED
+
+
+def test_specs():
+    assert ask({"const": [1, None]}) == [1, None]
+    assert ask(structout.compile({"const": 7}, backend="xgrammar")) == 7
+    assert ask(Choice(["7"])) == "7"
+    assert re.fullmatch("[ab]{5}", ask(re.compile("[ab]{5}"), do_sample=True))
+
+
+def test_tools_give_the_calls():
+    def switch(on: Literal[True]): ...
+
+    (call,) = ask(Tools([switch], choice="switch"), max_tokens=48).calls
+    assert (call.name, call.arguments) == ("switch", {"on": True})
+
+
+def test_thought_is_left_out():
+    assert ask(Colour, reasoning=Reasoning(opened=True, budget=4)) is Colour.RED
+
+
+def test_text_is_the_users_message():
+    spec = Regex("[a-z]{20}")
+    assert (
+        ask(spec, "Hi")
+        == ask(spec, [{"role": "user", "content": "Hi"}])
+        != ask(spec, [{"role": "user", "content": "No"}])
+    )
+
+
+def test_encoder_decoder_models():
+    assert generate(tiny_bart(), auto_tokenizer(), "Hi", Colour, num_beams=2) is Colour.RED
+    assert generate(tiny_t5(), auto_tokenizer(T5), "Hi", Choice(["yes"])) == "yes"
+    with pytest.raises(ValueError, match="no chat template"):
+        generate(tiny_t5(), auto_tokenizer(T5), [{"role": "user", "content": "Hi"}], bool)
+
+
+def test_the_context_bounds_the_budget():
+    assert isinstance(ask(str, "a " * 980, max_tokens=None), str)
+    with pytest.raises(LimitError, match="too long for the model's context"):
+        ask(str, "a " * 1100)
+
+
+def test_an_answer_that_is_cut_off_raises():
+    with pytest.raises(IncompleteAnswerError, match="cut off after 5 tokens") as raised:
+        ask(Ebnf('root ::= "1" root "2" | "1111111111"'), max_tokens=5)
+    assert pickle.loads(pickle.dumps(raised.value)).text == "11111"
+
+
+def test_an_answer_that_escaped_the_mask_raises(monkeypatch):
+    unconstrained = tiny_llama().generate
+    monkeypatch.setattr(tiny_llama(), "generate", lambda logits_processor, **options: unconstrained(**options))
+    with pytest.raises(IncompleteAnswerError, match="forbids"):
+        ask(Point)
+
+
+@pytest.mark.parametrize("option", ["max_new_tokens", "num_return_sequences"])
+def test_options_that_would_be_ignored_are_refused(option):
+    with pytest.raises(TypeError):
+        ask(Point, **{option: 2})
+
+
+def test_importing_the_hosts_and_the_command_line_loads_nothing_heavy():
+    heavy = {"torch", "transformers", "llama_cpp", "numba", "pydantic", "rich", "vllm", "sglang", "huggingface_hub"}
+    code = "import sys, structout.hosts, structout.cli; print(*sys.modules)"
+    assert heavy.isdisjoint(subprocess.check_output([sys.executable, "-c", code], text=True).split())

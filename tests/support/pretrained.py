@@ -1,0 +1,57 @@
+"""transformers models: SmolLM2 itself, and tiny ones with random weights, which want anything but what is valid."""
+
+from functools import cache
+
+import torch
+import transformers
+
+from tests.support.tokenizers import SMOLLM
+
+
+@cache
+def smollm_model():
+    return transformers.AutoModelForCausalLM.from_pretrained(SMOLLM, dtype=torch.float32)
+
+
+@cache
+def auto_tokenizer(repo=SMOLLM):
+    return transformers.AutoTokenizer.from_pretrained(repo, padding_side="left")
+
+
+@cache
+def tiny_llama(seed=0, vocab_size=49152):
+    """For SmolLM2's tokenizer."""
+    torch.manual_seed(seed)
+    config = transformers.LlamaConfig(
+        vocab_size=vocab_size,
+        hidden_size=16,
+        intermediate_size=32,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        initializer_range=0.5,
+        max_position_embeddings=1024,
+        bos_token_id=1,
+        eos_token_id=2,
+        pad_token_id=2,
+    )
+    return transformers.LlamaForCausalLM(config).eval()
+
+
+@cache
+def tiny_t5():
+    """For T5's tokenizer, with its 28 logits of padding."""
+    torch.manual_seed(0)
+    config = transformers.T5Config(d_model=16, d_kv=8, d_ff=32, num_layers=1, num_heads=2, decoder_start_token_id=0)
+    return transformers.T5ForConditionalGeneration(config).eval()
+
+
+@cache
+def tiny_bart():
+    """For SmolLM2's tokenizer. Like the real BART, it is made to open with token 1."""
+    torch.manual_seed(0)
+    sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 32}
+    sides = {f"{side}_{name}": size for side in ("encoder", "decoder") for name, size in sizes.items()}
+    config = transformers.BartConfig(vocab_size=49152, d_model=16, init_std=0.5, **sides)
+    model = transformers.BartForConditionalGeneration(config).eval()
+    model.generation_config.forced_bos_token_id = 1
+    return model

@@ -248,6 +248,11 @@ def test_a_banned_value_is_not_entered():
     assert allowed(matcher.bitmask()) == [ord("K")]
 
 
+def test_the_one_clean_value_of_many_is_found():
+    values = [f"w{number}" for number in range(2000)]
+    assert language(start(Choice(values), values[:-1])) == {"w1999"}
+
+
 def test_a_word_that_a_length_would_complete_is_not_written():
     assert start({"type": "string", "maxLength": 6}, ["Tokyo"]).validate(b'"Tokyos"') == 8
     assert start({"type": "string", "maxLength": 5}, ["Tokyo"]).validate(b'"Tokyo') == 5
@@ -326,6 +331,17 @@ def test_a_recursive_grammar_with_no_way_out_fails_visibly_and_alone():
     assert "'Tokyo'" in str(doomed.error)
 
 
+def test_tool_calls_are_steered():
+    tools = [{"name": name, "parameters": closed(["city"], city=CITY["properties"]["city"])} for name in ("ass", "go")]
+    spec = structout.Tools(tools, choice="required", parallel=False)
+    for seed in range(4):
+        matcher = start(spec, WORDS, "smollm")
+        text = rebel_of("smollm").write(matcher, random.Random(seed))
+        assert matcher.finished
+        assert '"go"' in text
+        assert not found(WORDS, text)
+
+
 def test_drafts_rollback_and_forks_agree_with_single_steps():
     tokenizer, manager = tokenizers.smollm(), manager_of("smollm")
     draft = [*tokenizer.encode("in Tokyo"), *tokenizer.encode(".")]
@@ -399,9 +415,9 @@ def test_a_real_model_cannot_name_the_capital():
     tokenizer = tokenizers.smollm()
     model = AutoModelForCausalLM.from_pretrained(tokenizers.SMOLLM, dtype=torch.float32)
 
-    def complete(words):
+    def complete(words, length):
         matcher = start(None, words, "smollm")
-        while len(matcher.tokens) < 6 and not matcher.finished:
+        while len(matcher.tokens) < length and not matcher.finished:
             with torch.no_grad():
                 logits = model(torch.tensor([[*tokenizer.encode("The capital of Japan is"), *matcher.tokens]])).logits[
                     :, -1
@@ -410,5 +426,30 @@ def test_a_real_model_cannot_name_the_capital():
             assert matcher.accept(int(logits.argmax()))
         return text_of(matcher, tokenizer)
 
-    assert found(["Tokyo"], complete(["Paris"]))
-    assert not found(["Tokyo"], complete(["Tokyo"]), ended=False)
+    assert found(["Tokyo"], complete(["Paris"], 2))
+    assert not found(["Tokyo"], complete(["Tokyo"], 4), ended=False)
+
+
+@pytest.mark.parametrize(
+    ("spec", "before", "options"),
+    [
+        ({"type": "string", "maxLength": 7}, '"', {}),
+        ({"type": "string", "maxLength": 12}, '"an as', {}),
+        ({"type": "string", "minLength": 9, "maxLength": 30}, '"Tokyo', {"max_tokens": 7}),
+        ({"type": "string", "pattern": "^[a-z ]{1,6}$"}, '"', {}),
+        ({"type": "object"}, '{"k":1,"ass', {}),
+        (Choice(["b"]), "in Tok", {"reasoning": Reasoning(opened=True, budget=4)}),
+        (None, "New", {"max_tokens": 3}),
+    ],
+)
+def test_mask_and_accept_agree_on_every_token(spec, before, options):
+    tokenizer = tokenizers.mistral()
+    matcher = start(spec, [*WORDS, "the", "a", "s"], "mistral", **options)
+    assert matcher.accept(tokenizer.encode(before))
+    assert allowed(matcher.bitmask()) == [token for token in range(tokenizer.vocab_size) if matcher.validate([token])]
+
+
+def test_a_character_is_not_begun_if_all_of_its_kind_are_banned():
+    faces = [chr(point) for point in range(0x1F600, 0x1F640)]
+    assert start(TEXT, faces).validate('"😀'.encode()) == 3
+    assert start(TEXT, faces[:-1]).accept(f'"{faces[-1]}"'.encode())

@@ -28,6 +28,7 @@ BREAK = b"\xff"
 """What stands for a special token and for the end of the text: a boundary that is part of no word."""
 
 _UNKNOWN = -1
+_BYTES = np.arange(256, dtype=np.uint8)
 _SPOT_BYTES = 400
 _SPECIAL = re.compile(rb"\xff\xfe\d+;")
 _HIGH = r"\\u[dD][89abAB][0-9a-fA-F]{2}"
@@ -79,6 +80,18 @@ class Automaton:
             after = self._table[cells]
         return after
 
+    def row(self, spot: int) -> Spots:
+        """Where each byte leads. Most continue no word, and lead where they would if none were begun."""
+        written, decoded, escape, pending = self._meanings[spot >> 8]
+        if escape or pending or not (written.begun or decoded.begun):
+            return self.step_all(spot, _BYTES)
+        with self._lock:
+            unbegun = self._spot_of(_Meaning(written._replace(begun=()), decoded._replace(begun=())))
+        row = self.step_all(unbegun, _BYTES)
+        telling = _BYTES[[*self.words.next_bytes(written), *self.words.next_bytes(decoded), ord("\\")]]
+        row[telling] = self.step_all(spot, telling)
+        return row
+
     def may_end(self, spot: int) -> bool:
         return self.feed(spot, BREAK) != BANNED
 
@@ -114,10 +127,12 @@ class Automaton:
     def _fill(self, cell: int) -> int:
         meaning = self._after(self._meanings[cell >> 8], cell & 255)
         with self._lock:
-            spot = self._cells[cell] = BANNED if meaning is None else self._spots.get(meaning) or self._add(meaning)
+            spot = self._cells[cell] = BANNED if meaning is None else self._spot_of(meaning)
         return spot
 
-    def _add(self, meaning: _Meaning) -> int:
+    def _spot_of(self, meaning: _Meaning) -> int:
+        if known := self._spots.get(meaning):
+            return known
         spot = self._spots[meaning] = len(self._meanings) << 8
         self._meanings.append(meaning)
         if spot == len(self._table):
@@ -129,7 +144,7 @@ class Automaton:
         words = self.words
         written, decoded, escape, pending = meaning
         pending += bytes([byte])
-        text, used = utf_8_decode(pending, "replace", False)
+        text, used = utf_8_decode(pending, "surrogateescape", False)
         pending = pending[used:]
         unescaped, escape = _unescape(escape + text) if escape or "\\" in text else (text, "")
         alike = unescaped == text and decoded == written
@@ -139,6 +154,8 @@ class Automaton:
         if not as_decoded or (escape and as_decoded.complete):
             return None
         if pending:
+            if (as_written.complete or as_decoded.complete) and finish_as_letter(pending) is None:
+                return None
             as_written = words.narrowed(as_written, pending)
             as_decoded = as_decoded if escape else words.narrowed(as_decoded, pending)
         return _Meaning(as_written, as_decoded, escape, pending)

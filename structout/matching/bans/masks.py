@@ -7,7 +7,7 @@ import numpy as np
 from structout.backends.protocol import Row
 from structout.matching.bans.automaton import BANNED, IN_WORD, Automaton, Spots
 from structout.matching.bans.sieve import Sieve, View
-from structout.matching.bans.ways import Ways, name_of, stand_in
+from structout.matching.bans.ways import Ways, name_of, stand_in, without_max_length
 from structout.matching.cache import Page
 from structout.matching.classes import Classes, Ints
 from structout.matching.follower import Follower
@@ -45,14 +45,8 @@ class Masks:
         """The dead ends are found once for a state, from `IN_WORD`; another spot changes that for few tokens."""
         view, model = self._view(spot), stand_in(state)
         allowed = self._clean(state, view, stops, page, follower)
-        if (usual := self._usual_dead_ends.get(name := name_of(model))) is None:
-            tokens = np.flatnonzero(
-                self._vocabulary.flags(self._clean(model, self._view(IN_WORD), stops, page, follower))
-            )
-            usual = self._vocabulary.row_of(self._dead_ends(model, tokens, self.sieve.usual_ends[tokens]).tolist())
-            if name is not None:
-                self._usual_dead_ends[name] = usual
-                self._nbytes += usual.nbytes + _ENTRY_BYTES
+        if (usual := self._usual_dead_ends.get(name_of(model))) is None:
+            usual = self._survey(model, self._clean(model, self._view(IN_WORD), stops, page, follower), stops)
         wanted = (allowed[view.changed >> 5] >> (view.changed & 31) & 1).astype(np.bool_)
         changed = view.changed[wanted]
         row = switched(allowed & ~usual, changed.tolist(), True)
@@ -90,6 +84,24 @@ class Masks:
 
         row, near, _ = options(state, spot)
         return switched(row, [token for token, end in longest_first(near) if not gets_away(state, token, end)], False)
+
+    def _survey(self, state: State, candidates: Row, stops: frozenset[int]) -> Row:
+        """The dead ends among `candidates`, from `IN_WORD`."""
+        vocabulary, texts = self._vocabulary, self.sieve.texts
+        tokens, dead = vocabulary.flags(candidates), vocabulary.row_of(())
+        # Each length of a string is a state, and they differ only for the tokens that come close to the bound.
+        if unbounded := without_max_length(state):
+            model, room = unbounded
+            if (shared := self._usual_dead_ends.get(model)) is None:
+                shared = self._survey(model, switched(self._view(IN_WORD).clean.copy(), stops, False), stops)
+            close = texts.stops - texts.starts > room - len(self._automaton.words.filler)
+            tokens, dead = tokens & close, shared & vocabulary.row(~close)
+        listed = np.flatnonzero(tokens)
+        switched(dead, self._dead_ends(state, listed, self.sieve.usual_ends[listed]).tolist(), True)
+        if (name := name_of(state)) is not None:
+            self._usual_dead_ends[name] = dead
+            self._nbytes += dead.nbytes + _ENTRY_BYTES
+        return dead
 
     def _view(self, spot: int) -> View:
         if (view := self._views.get(spot)) is None:

@@ -11,7 +11,7 @@ from itertools import count
 from typing import NamedTuple, TypeAlias
 
 from structout.limits import spend
-from structout.matching.bans.automaton import BANNED, BREAK, Automaton, as_text
+from structout.matching.bans.automaton import BANNED, BREAK, IN_WORD, Automaton, as_text
 from structout.position import Hazard, Position
 
 Verdicts: TypeAlias = dict[tuple[object, int], bool]
@@ -19,10 +19,11 @@ Verdicts: TypeAlias = dict[tuple[object, int], bool]
 
 _PATIENCE = 3000
 _PATIENCE_PER_BYTE = 8
-_ALIKE = 40
-"""How many characters are tried of those that lead to one position."""
+_ALIKE = 64
+"""How many characters are tried of those that lead to one position: as many as a last byte can make."""
 _MOVE_STEPS = 10
 _HORIZON = 2048
+_ANY_SPOT = -1
 
 
 class Way(NamedTuple):
@@ -62,6 +63,14 @@ def has_way(automaton: Automaton, position: Position, spot: int, known: Verdicts
 
     A search that gives up says no. That forbids a far-fetched text, and makes no dead end.
     """
+    # Where there is room for letters, they lead from any spot to one that all share.
+    filler = automaton.words.filler
+    if spot != IN_WORD and automaton.feed(spot, filler) == IN_WORD:
+        if (roomy := known.get((position, _ANY_SPOT))) is None:
+            after = position.feed(filler)
+            roomy = known[position, _ANY_SPOT] = after is not None and has_way(automaton, after, IN_WORD, known)
+        if roomy:
+            return True
     root = _Node(position, spot)
     if (verdict := known.get(root.key())) is None:
         node, verdict = _search(automaton, root, known, _HORIZON)
@@ -87,22 +96,28 @@ def _search(automaton: Automaton, root: _Node, known: Verdicts, horizon: int | N
     best, visited, order = root, {root.key()}, count()
     queue = [(0, len(closing), next(order), root, _moves(automaton, root))]
     exhausted = []
-    while queue and (patience := patience - 1):
+    while queue and patience:
         spend(_MOVE_STEPS)
         departures, _, _, node, moves = queue[0]
         if (child := next(moves, None)) is None:
             exhausted.append(heappop(queue)[3])
             continue
-        if child.spot == BANNED or (key := child.key()) in visited or known.get(key) is False:
+        if child.spot == BANNED:
+            continue
+        # Steps within a bad word are free, so that the one clean value of a large enum is found.
+        patience -= not automaton.is_near_a_word(child.spot)
+        if (key := child.key()) in visited or known.get(key) is False:
             continue
         visited.add(key)
         if (rest := child.position.closing()) is None:
             continue
+        spend(len(rest) // 32)
         departs = child.move + rest != node.position.closing()
         if known.get(key):
             return child, True
         if departs or len(rest) >= (horizon or len(rest) + 1):
-            if not (left := shortfall(child)):
+            left = shortfall(child)
+            if not left or (horizon and len(closing) - left > horizon):
                 return child, True
             if left < least:
                 best, least, patience, departures, departs = child, left, allowance, 0, False

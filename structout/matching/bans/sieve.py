@@ -14,8 +14,6 @@ from structout.matching.bans.automaton import BANNED, BREAK, IN_WORD, Automaton,
 from structout.matching.classes import Ints
 from structout.matching.vocabulary import Vocabulary
 
-_BYTES = np.arange(256, dtype=np.uint8)
-
 
 class Texts:
     """The tokens' bytes, end to end."""
@@ -61,7 +59,7 @@ class Sieve:
 
     def view(self, spot: int) -> View:
         step_all, texts = self._automaton.step_all, self.texts
-        ours, usual = step_all(spot, _BYTES), step_all(IN_WORD, _BYTES)
+        ours, usual = self._automaton.row(spot), self._automaton.row(IN_WORD)
         tokens = np.flatnonzero((ours != usual)[texts.firsts])
         ours, usual, at = ours[texts.firsts[tokens]], usual[texts.firsts[tokens]], texts.starts[tokens] + 1
         changed, ends = [tokens[:0]], [ours[:0]]

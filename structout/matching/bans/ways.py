@@ -1,6 +1,7 @@
 """Whether a state can be finished without a bad word, and how."""
 
 from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import replace
 from typing import TypeAlias
 
 from structout.matching.bans.automaton import BANNED, Automaton, as_text
@@ -12,6 +13,9 @@ from structout.matching.reasoning import Pause, Rationed, Thinking, Undecided
 from structout.matching.state import State
 from structout.matching.vocabulary import Vocabulary
 from structout.position import Hazard
+from structout.position.leaves import Quoted
+from structout.position.stack import Stack
+from structout.position.survey import is_in_free_string
 
 Tokens: TypeAlias = tuple[int, ...]
 
@@ -35,6 +39,15 @@ def name_of(state: State) -> Hashable | None:
 def stand_in(state: State) -> State:
     """A state that more requests share, and where the same tokens are dead ends."""
     return state if type(state) is Rationed and state.left <= _LAST_THOUGHTS else state.typical()
+
+
+def without_max_length(state: State) -> tuple[State, int] | None:
+    """Inside a free string that has a bound: the same state with none, and the characters that were left."""
+    if isinstance(state, Named) and isinstance(position := state.position, Stack) and is_in_free_string(position):
+        top = position.top
+        if isinstance(top, Quoted) and top.high is not None:
+            return state.space.state(position.below.push(replace(top, high=None))), top.high
+    return None
 
 
 def is_opaque(state: State) -> bool:

@@ -64,6 +64,10 @@ class WordList:
         begun = tuple(text for text in reading.begun if pending in self._leads_after(text))
         return Reading(reading.in_word, reading.complete, begun)
 
+    def next_bytes(self, reading: Reading) -> list[int]:
+        """The bytes with which a word that is begun may go on."""
+        return [lead[0] for text in reading.begun for lead in self._leads_after(text)]
+
     def last_in(self, text: str) -> str | None:
         """The word that ends last in `text`, as the caller wrote it."""
         text = _folded(text[-4 * _LONGEST_WORD :])
@@ -119,16 +123,16 @@ def _classify(char: str) -> tuple[str, bool]:
 
 
 def _leads(chars: Iterable[str]) -> Iterator[bytes]:
-    """The unfinished characters that may fold to one of `chars`."""
+    """The starts of the characters that fold to one of `chars`."""
     for char in chars:
         for spelling in map(str.encode, char + _unfoldings().get(char, "")):
-            yield from (spelling[:length] for length in range(1, len(spelling)))
+            yield from (spelling[:length] for length in range(1, len(spelling) + 1))
 
 
 @cache
 def _unfoldings() -> dict[str, str]:
     unfoldings: dict[str, str] = defaultdict(str)
-    for char in filter(lambda char: char.casefold() != char or char.isspace(), _characters(0x80, _LAST_CASED)):
+    for char in filter(lambda char: char.casefold() != char or char.isspace(), _characters(0, _LAST_CASED)):
         unfoldings[_fold(char)] += char
     return dict(unfoldings)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import islice
+from itertools import chain, islice
 from random import Random
 from string import ascii_lowercase, ascii_uppercase, digits
 
@@ -44,7 +44,9 @@ class StringSampler:
 
     def text(self, term: Term, before: str) -> str:
         """Text that goes on from `before`."""
-        return self._first_allowed(String(term), (self._attempt(term, before) for _ in range(_ATTEMPTS)))
+        sentence = [self._rng.choice(phrasebook.SENTENCES)] if isinstance(term, Repeat) else []
+        attempts = (self._attempt(term, before) for _ in range(_ATTEMPTS))
+        return self._first_allowed(String(term), chain(sentence, attempts))
 
     def _first_allowed(self, shape: String, proposals: Iterator[str]) -> str:
         term, low, high = shape.term, shape.min_length, shape.max_length
@@ -111,10 +113,7 @@ class StringSampler:
         if not (members & _ASCII) - _BLANKS and members & _BLANKS:
             return _plainest(members)[0] * max(low, before in (",", ":"))
         if low != high and not (_LOWER - members and _UPPER - members):
-            if " " in members and "." in members and low <= 20 and (high is None or high >= 40):
-                text = rng.choice(phrasebook.SENTENCES)
-            else:
-                text = self._prose(low, high, " " if " " in members else "")
+            text = self._prose(low, high, " " if " " in members else "")
             return text.upper() if _LOWER - members else text.lower() if _UPPER - members else text
         count = low + rng.randint(0 if low else 1, 2) if members & _ASCII or low else 0
         return "".join(rng.choices(_plainest(members), k=count if high is None else min(count, high)))

@@ -75,8 +75,13 @@ class _Program:
     def __init__(self, tokenizer: LLTokenizer, words: int, lark: str, exact: bool) -> None:
         self._tokenizer, self._lark = tokenizer, lark
         self.words, self.exact = words, exact
-        self.nbytes = 200_000 + 100 * len(lark)
         self.template = self.build(_SHARED)
+        self.fills = 0
+
+    @property
+    def nbytes(self) -> int:
+        """The engine does not say. These figures are fitted to resident memory, most of which is the lexer's."""
+        return 80_000 + 100 * len(self._lark) + 5000 * min(self.fills, 1600)
 
     def build(self, limits: LLParserLimits) -> LLMatcher:
         return LLMatcher(self._tokenizer, self._lark, log_level=0, limits=limits)
@@ -108,6 +113,7 @@ class _Cursor:
             self._check()
 
     def fill(self, row: Row) -> None:
+        self._program.fills += 1
         mask = self._matcher.compute_bitmask()
         if self._matcher.is_error():
             mask = self._start_over().compute_bitmask()

@@ -50,7 +50,7 @@ class Program(Protocol):
 
     @property
     def nbytes(self) -> int:
-        """About how much memory it holds."""
+        """About how much memory it holds now. That may grow with each mask."""
 
     def cursor(self) -> Cursor: ...
 

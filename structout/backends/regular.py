@@ -19,7 +19,7 @@ from structout.syntax.expr import Expr, Rule, walk
 # Budgets in states, each of which costs a pass over the vocabulary.
 _TEXT_STATES = 1000
 _VALUE_STATES = 100
-_JSON_STATES = 500
+_JSON_STATES = 300
 _FREE_CHAR_STATES = 25
 _MAX_DEPTH = 8
 _MAX_WHITESPACE = 2

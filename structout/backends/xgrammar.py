@@ -58,7 +58,7 @@ class _Program:
 
     @property
     def nbytes(self) -> int:
-        return int(self._compiled.memory_size_bytes)
+        return int(1.3 * self._compiled.memory_size_bytes)  # the engine leaves out its containers' overhead
 
     def cursor(self) -> "_Cursor":
         return _Cursor(GrammarMatcher(self._compiled), self._words)

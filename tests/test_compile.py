@@ -114,3 +114,8 @@ def test_grammars_and_batches_work_in_daemon_children(method, backend):
     assert name == backend
     assert np.array_equal(mask, grammar.matcher().bitmask())
     assert np.array_equal(rows, [mask])
+
+
+def test_without_a_tokenizer_no_marker_is_taken_for_a_stop_token():
+    tag = structout.StructuralTag({"type": "structural_tag", "format": {"type": "const_string", "value": "a<|end|>b"}})
+    assert structout.compile(tag).matcher().accept([*b"a<|end|>b", 256])

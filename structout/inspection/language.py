@@ -16,7 +16,7 @@ from structout.position import Position, is_followable, start
 from structout.specs import Spec, StructuralTag, Tools
 from structout.syntax.expr import Alternatives, Expr, Json, Loop, Sequence, Special, alternatives, loop, sequence
 from structout.syntax.read import read
-from structout.tokenizer import Tokenizer
+from structout.tokenizer import Tokenizer, byte_tokenizer
 from structout.tokenizer.core import with_stop_tokens
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -34,7 +34,9 @@ class Language:
         with Meter(limits):
             self.root = _without_tokens(spec, tokenizer) if isinstance(spec, Tools | StructuralTag) else root
             self._start: Position | Program = (
-                start(self.root) if is_followable(self.root) else compile_program(self.root, _bytes(), backend)[1]
+                start(self.root)
+                if is_followable(self.root)
+                else compile_program(self.root, byte_tokenizer(), backend)[1]
             )
 
     @lazy
@@ -84,12 +86,6 @@ class Language:
                 raise LimitError("the text is nested too deeply for its items to be compared", "depth") from None
 
 
-@cache
-def _bytes() -> Tokenizer:
-    """Unlike `byte_tokenizer`, it has no special token that a spec's marker could happen to name."""
-    return Tokenizer(bytes([byte]) for byte in range(256))
-
-
 def _without_tokens(spec: Spec, tokenizer: Tokenizer) -> Expr:
     """The spec with each special token written by its name."""
 
@@ -107,6 +103,6 @@ def _without_tokens(spec: Spec, tokenizer: Tokenizer) -> Expr:
         return expr
 
     try:
-        return read(spec, _bytes()).root
+        return read(spec, byte_tokenizer()).root
     except GrammarError:  # It refers to tokens as such, and so means nothing without their vocabulary.
         return named(read(spec, with_stop_tokens(tokenizer, ())).root)

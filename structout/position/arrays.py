@@ -165,9 +165,9 @@ class Items(Frame):
         layout, seen = self.plan.layout, self.seen
         supplies = {node: closings(layout.alone(node)) for node in nodes}
         for node in nodes:
-            with seeking(node):
-                fresh = (text for text in supplies[node] if identity(text) not in seen)
-                text = layout.example(node) and next(fresh, None)
+            if text := layout.example(node):
+                with seeking(node):
+                    text = next((text for text in supplies[node] if identity(text) not in seen), None)
             yield text
             seen = seen.plus(identity(text or b"null"))
 

@@ -149,8 +149,8 @@ class Tokenizer:
 
 @cache
 def byte_tokenizer() -> Tokenizer:
-    """The tokenizer of no model: ids 0 to 255 are the bytes, and 256 stops."""
-    return canonical(Tokenizer([*(bytes([byte]) for byte in range(256)), b"<|end|>"], stop_tokens=[256]))
+    """The tokenizer of no model: ids 0 to 255 are the bytes, and 256 stops. That one has no name for a spec to hit on."""
+    return canonical(Tokenizer([*(bytes([byte]) for byte in range(256)), b""], stop_tokens=[256]))
 
 
 def with_stop_tokens(tokenizer: Tokenizer, stop_tokens: Iterable[int]) -> Tokenizer:

@@ -145,3 +145,8 @@ def test_forced_bytes_stop_at_the_first_choice():
     assert forced(at(schema, whitespace=0)) == b'{"kind":"ca'
     assert forced(at(schema, '{"')) == b'kind"'
     assert forced(at({"const": "aé"})) == b'"a'  # é has two spellings
+
+
+def test_a_recursive_array_of_unique_items_can_be_closed():
+    schema = {"items": {"$ref": "#"}, "minItems": 2, "uniqueItems": True}
+    assert why_invalid(schema, b"[[" + at(schema, "[[").closing()) is None

@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from structout.backends.protocol import Cursor
+from structout.backends.vocabulary import row_words
 from structout.pattern.automaton import edges, is_live
 from structout.pattern.charset import CharSet
 from structout.position import Position
@@ -15,6 +16,7 @@ from structout.position.spelling import pending_chars, read_utf8
 from structout.position.stack import Frame
 from structout.position.values import Value
 from structout.schema.form import Node
+from structout.tokenizer import byte_tokenizer
 
 _ENGINE_BYTES = 256
 _FEW_BYTES = 8
@@ -80,7 +82,7 @@ class Parsed(NamedTuple):
         return CharSet.union(self._chars(b""))
 
     def _chars(self, pending: bytes) -> Iterator[CharSet]:
-        row = np.empty(256 // 32, np.int32)
+        row = np.empty(row_words(byte_tokenizer()), np.int32)
         self.cursor.fill(row)
         allowed = np.flatnonzero(np.unpackbits(row.view(np.uint8), bitorder="little")).tolist()
         few = sum(byte >= 0x80 for byte in allowed) <= _FEW_BYTES

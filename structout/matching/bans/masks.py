@@ -36,10 +36,11 @@ class Masks:
     @property
     def nbytes(self) -> int:
         """The size of what `forget` drops."""
-        return self._nbytes + _ENTRY_BYTES * len(self.ways.known)
+        return self._nbytes + _ENTRY_BYTES * (len(self.ways.known) + 3 * len(self.ways.tails))
 
     def forget(self) -> None:
-        self._views, self._usual_dead_ends, self.ways.known, self._nbytes = {}, {}, {}, 0
+        self._views, self._usual_dead_ends, self._nbytes = {}, {}, 0
+        self.ways.known, self.ways.tails = {}, {}
 
     def row(self, state: State, spot: int, stops: frozenset[int], page: Page, follower: Follower) -> Row:
         """The dead ends are found once for a state, from `IN_WORD`; another spot changes that for few tokens."""

@@ -5,7 +5,7 @@ characters from there backwards: the fewest departures first, counted anew each 
 """
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from heapq import heappop, heappush
 from itertools import count
 from typing import NamedTuple, TypeAlias
@@ -16,7 +16,10 @@ from structout.position import Hazard, Position
 
 Verdicts: TypeAlias = dict[tuple[object, int], bool]
 """Whether there is a way to finish, by place and spot."""
+Tails: TypeAlias = dict[tuple[Position, int], memoryview]
+"""Known ways to finish, by position and spot."""
 
+_CHUNK = 64
 _PATIENCE = 3000
 _PATIENCE_PER_BYTE = 8
 _ALIKE = 64
@@ -44,18 +47,36 @@ class _Node(NamedTuple):
             yield node
             node = node.parent
 
-    def text(self) -> bytes:
-        moves = [node.move for node in self.lineage()]
-        return b"".join(reversed(moves)) + (self.position.closing() or b"")
-
     def key(self) -> tuple[Position, int]:
         position = self.position
         return position if position.hazard is Hazard.EXHAUSTION else position.blurred(), self.spot
 
 
-def find_way(automaton: Automaton, position: Position, spot: int) -> Way:
-    node, clean = _search(automaton, _Node(position, spot), {}, None)
-    return Way(node.text(), clean)
+def find_way(automaton: Automaton, position: Position, spot: int, tails: Tails) -> Way:
+    """The ways of neighbouring positions soon meet, so it stops at one of `tails`, and adds to them."""
+
+    def tail(node: _Node) -> bytes | None:
+        known = tails.get(node.key())
+        return bytes(known) if known is not None and _finishes(node.position, bytes(known)) else None
+
+    root = _Node(position, spot)
+    node, clean = _search(automaton, root, {}, None, lambda node: tail(node) is not None)
+    lineage = list(node.lineage())[::-1]
+    rest = tail(node)
+    text = b"".join(passed.move for passed in lineage) + (node.position.closing() or b"" if rest is None else rest)
+    if clean:
+        view = memoryview(text)
+        for passed in lineage:
+            view = view[len(passed.move) :]
+            tails.setdefault(passed.key(), view)
+    return Way(text, clean)
+
+
+def _finishes(position: Position | None, text: bytes) -> bool:
+    """A tail is shared by positions that remember different keys, so it may repeat one."""
+    for start in range(0, len(text), _CHUNK):
+        position = position and position.feed(text[start : start + _CHUNK])
+    return position is not None and position.can_end
 
 
 def has_way(automaton: Automaton, position: Position, spot: int, known: Verdicts) -> bool:
@@ -73,13 +94,15 @@ def has_way(automaton: Automaton, position: Position, spot: int, known: Verdicts
             return True
     root = _Node(position, spot)
     if (verdict := known.get(root.key())) is None:
-        node, verdict = _search(automaton, root, known, _HORIZON)
+        node, verdict = _search(automaton, root, known, _HORIZON, lambda node: known.get(node.key(), False))
         known.update((passed.key(), verdict) for passed in (node if verdict else root).lineage())
     return verdict
 
 
-def _search(automaton: Automaton, root: _Node, known: Verdicts, horizon: int | None) -> tuple[_Node, bool]:
-    """A node whose closing is clean, or else the one whose closing fails last."""
+def _search(
+    automaton: Automaton, root: _Node, known: Verdicts, horizon: int | None, is_solved: Callable[[_Node], bool]
+) -> tuple[_Node, bool]:
+    """A node that is solved or whose closing is clean, or else the one whose closing fails last."""
 
     def shortfall(node: _Node) -> int:
         """How much of the closing is left at its first bad word."""
@@ -89,7 +112,7 @@ def _search(automaton: Automaton, root: _Node, known: Verdicts, horizon: int | N
         spend(length // 16)
         return 0 if length == len(seen) else len(text) - length
 
-    if not (least := shortfall(root)):
+    if not (least := shortfall(root)) or is_solved(root):
         return root, True
     closing = root.position.closing() or b""
     patience = allowance = _PATIENCE + _PATIENCE_PER_BYTE * min(len(closing), _HORIZON)
@@ -113,7 +136,7 @@ def _search(automaton: Automaton, root: _Node, known: Verdicts, horizon: int | N
             continue
         spend(len(rest) // 32)
         departs = child.move + rest != node.position.closing()
-        if known.get(key):
+        if is_solved(child):
             return child, True
         if departs or len(rest) >= (horizon or len(rest) + 1):
             left = shortfall(child)

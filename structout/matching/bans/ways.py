@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from structout.matching.bans.automaton import BANNED, Automaton, as_text
-from structout.matching.bans.search import Verdicts, find_way, has_way
+from structout.matching.bans.search import Tails, Verdicts, find_way, has_way
 from structout.matching.free import Free
 from structout.matching.named import Named
 from structout.matching.parsed import Parsed
@@ -61,6 +61,7 @@ class Ways:
         self._vocabulary = vocabulary
         self._texts = texts
         self.known: Verdicts = {}
+        self.tails: Tails = {}
 
     def exists(self, state: State, spot: int) -> bool:
         if is_opaque(state):
@@ -90,7 +91,7 @@ class Ways:
 
     def find(self, state: State, spot: int) -> Tokens | None:
         if isinstance(state, Named):
-            text, clean = find_way(self._automaton, state.position, spot)
+            text, clean = find_way(self._automaton, state.position, spot, self.tails)
             return self._vocabulary.spell(text, state.space.stops) if clean else None
         if isinstance(state, Free):
             return next((way for way in self._fillers(spot, state.stops) if self._ends_clean(spot, way)), None)
@@ -102,7 +103,7 @@ class Ways:
     def furthest(self, state: State, spot: int) -> bytes:
         """Where there is no way, the text of the best attempt."""
         if isinstance(state, Named):
-            return as_text(find_way(self._automaton, state.position, spot).text)
+            return as_text(find_way(self._automaton, state.position, spot, {}).text)
         for tokens, after, end in self._exits(state, spot):
             return self.text(tokens) + self.furthest(after, end)
         return self.text(state.plan() or ())

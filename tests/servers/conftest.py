@@ -1,0 +1,5 @@
+"""These tests need a server's own environment, which scripts/test-hosts builds."""
+
+from importlib.util import find_spec
+
+collect_ignore = [f"test_{host}.py" for host in ("vllm", "sglang") if not find_spec(host)]

@@ -1,0 +1,270 @@
+"""Whole requests through vLLM's own validation, engine core, scheduler and manager. Only the worker is ours."""
+
+import json
+import os
+import re
+import threading
+from collections import defaultdict
+from concurrent.futures import Future
+from types import SimpleNamespace
+
+os.environ["VLLM_TARGET_DEVICE"] = "cpu"
+
+import pytest
+import torch
+from vllm import SamplingParams
+from vllm.exceptions import VLLMValidationError
+from vllm.reasoning import ReasoningParserManager
+from vllm.reasoning.basic_parsers import BaseThinkingReasoningParser
+from vllm.sampling_params import StructuredOutputsParams
+from vllm.tokenizers import cached_tokenizer_from_config
+from vllm.v1.core.sched.async_scheduler import AsyncScheduler
+from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
+from vllm.v1.engine import EngineCoreRequest, FinishReason
+from vllm.v1.engine.core import EngineCore
+from vllm.v1.executor.abstract import Executor
+from vllm.v1.kv_cache_interface import AttentionSpec, KVCacheConfig, KVCacheGroup, ManagerConfig
+from vllm.v1.outputs import DraftTokenIds, ModelRunnerOutput
+
+import structout
+from tests.support.servers import ADA, DATE, EOS, IMPOSSIBLE, NO_SUCH_DAY, PERSON, RandomModel, script, text_of
+from tests.support.tokenizers import SMOLLM, smollm
+from tests.support.validation import why_invalid
+from tests.support.vllm_config import config_from
+
+STRUCTOUT = ("--scheduler-cls", "structout.hosts.vllm.scheduler")
+DRAFTS = ("--speculative-config", '{"method": "ngram_gpu", "num_speculative_tokens": 3}')
+MODES = {
+    "sync": ("--no-async-scheduling",),
+    "async": ("--async-scheduling",),
+    "sync drafts": ("--no-async-scheduling", *DRAFTS),
+    "async drafts": ("--async-scheduling", *DRAFTS),
+}
+REASONING = ("--reasoning-parser", "smollm")
+
+
+@ReasoningParserManager.register_module("smollm")
+class Reasoner(BaseThinkingReasoningParser):
+    """SmolLM2 has no tokens for reasoning, so two others stand in."""
+
+    start_token = "<issue_start>"
+    end_token = "<issue_closed>"
+
+
+class Worker(Executor):
+    """Samples greedily under vLLM's masks, and keeps every draft token that they allow."""
+
+    def _init_executor(self):
+        self.model, self.said, self.kept_drafts = RandomModel(), defaultdict(list), 0
+        self._width = self.vllm_config.num_speculative_tokens
+
+    def execute_model(self, scheduler_output, non_block=False):
+        self._step = scheduler_output
+        return _done(None if scheduler_output.total_num_scheduled_tokens else self.sample_tokens(None))
+
+    def sample_tokens(self, grammar_output, non_block=False):
+        names, masks = list(self._step.num_scheduled_tokens), {}
+        if grammar_output:
+            constrained = grammar_output.structured_output_request_ids
+            rows = grammar_output.grammar_bitmask.reshape(len(constrained), 1 + self._width, -1)
+            masks = dict(zip(constrained, rows, strict=True))
+        sampled = [self._sample(name, masks.get(name)) for name in names]
+        output = ModelRunnerOutput(names, {name: at for at, name in enumerate(names)}, sampled)
+        return _done(output) if non_block else output
+
+    def _sample(self, name, rows):
+        said, start = self.said[name], len(self.said[name])
+        for row, guess in enumerate([*self._step.scheduled_spec_decode_tokens.get(name, ()), -1]):
+            logits = self.model.logits(name, len(said))
+            if rows is not None:
+                structout.apply_bitmask(logits, rows[row])
+            if guess < 0 or logits[guess].isinf():
+                said.append(int(logits.argmax()))
+                break
+            said.append(guess)
+            self.kept_drafts += 1
+        return said[start:]
+
+    def take_draft_token_ids(self):
+        names = list(self._step.num_scheduled_tokens)
+        return DraftTokenIds(names, [self.model.draft(name, len(self.said[name]), self._width) for name in names])
+
+    def collective_rpc(self, *args, **kwargs):
+        return [None]
+
+    def check_health(self):
+        pass
+
+
+def _done(result):
+    future = Future()
+    future.set_result(result)
+    return future
+
+
+class Core(EngineCore):
+    def _initialize_kv_caches(self, vllm_config):
+        """Blocks to count, with no memory behind them."""
+        cache = vllm_config.cache_config
+        cache.num_gpu_blocks = 4096
+        spec = AttentionSpec(block_size=cache.block_size, num_kv_heads=1, head_size=1, dtype=torch.float32)
+        policy = ManagerConfig(FullAttentionManager, FullAttentionManager.Params())
+        return KVCacheConfig(cache.num_gpu_blocks, [], [KVCacheGroup({"layer": spec}, policy, cache.block_size)])
+
+
+class Server:
+    def __init__(self, *flags):
+        self.config = config_from("--model", SMOLLM, "--max-model-len", "1024", *flags)
+        self.core = Core(self.config, Worker, False)
+        self.worker = self.core.model_executor
+        self._answers = {}
+
+    def add(self, constraint, says=(), **sampling):
+        name, model = str(len(self._answers)), self.config.model_config
+        params = SamplingParams(
+            structured_outputs=constraint and StructuredOutputsParams(**constraint), **{"max_tokens": 400} | sampling
+        )
+        tokenizer = cached_tokenizer_from_config(model)
+        params._validate_structured_outputs(model, self.config.structured_outputs_config, tokenizer)
+        params.update_from_generation_config({}, EOS)
+        request = EngineCoreRequest(name, smollm().encode("Say something."), None, params, None, 0.0, None, None, None)
+        self.worker.model.scripts[name] = list(says)
+        self.core.add_request(*self.core.preprocess_add_request(request))
+        answer = self._answers[name] = SimpleNamespace(name=name, tokens=[], reason=None, error=None)
+        return answer
+
+    def run(self, until=lambda: False):
+        while not until() and any(answer.reason is None for answer in self._answers.values()):
+            outputs, executed = self.core.step_fn()
+            self.core.post_step(executed)
+            for output in (output for client in (outputs or {}).values() for output in client.outputs):
+                answer = self._answers[output.request_id]
+                answer.tokens += output.new_token_ids
+                answer.text, answer.reason, answer.error = text_of(answer.tokens), output.finish_reason, output.error
+
+    def ask(self, constraint, says=(), **sampling):
+        answer = self.add(constraint, says, **sampling)
+        self.run()
+        return answer
+
+
+@pytest.fixture
+def serve():
+    servers = []
+    yield lambda *flags: servers.append(Server(*flags)) or servers[-1]
+    for server in servers:
+        server.core.shutdown()
+    assert not [thread for thread in threading.enumerate() if thread.name.startswith("structout")]
+
+
+@pytest.mark.parametrize("mode", MODES.values(), ids=MODES)
+def test_a_mixed_batch_gives_valid_answers(serve, mode):
+    server = serve(*STRUCTOUT, *mode)
+    people = [server.add({"json": PERSON if at % 2 else json.dumps(PERSON)}) for at in range(12)]
+    plain = server.add(None, script("} not JSON"))
+    bad = server.add({"json": IMPOSSIBLE})
+    ada = server.add({"json": PERSON}, script(ADA))
+    patterns = {
+        r"[a-f]{3}-\d+": server.add({"regex": r"[a-f]{3}-\d+"}),
+        'yes|"no"': server.add({"choice": ["yes", '"no"']}),
+        r"\(+x\)+": server.add({"grammar": 'root ::= "(" (root | "x") ")"'}),
+        "ab{1,3}": server.add({"grammar": 'start: "a" /b{1,3}/'}),
+        r"(?s)\{.*\}": server.add({"json_object": True}),
+    }
+    server.run()
+
+    assert isinstance(server.core.scheduler, AsyncScheduler) == ("--async-scheduling" in mode)
+    assert {answer.reason for answer in [*people, plain, ada, *patterns.values()]} == {FinishReason.STOP}
+    assert [why_invalid(PERSON, answer.text) for answer in people] == [None] * 12
+    assert len({answer.text for answer in people}) > 6
+    assert (plain.text, ada.text) == ("} not JSON", ADA)
+    assert [answer.text for pattern, answer in patterns.items() if not re.fullmatch(pattern, answer.text)] == []
+    assert (bad.reason, bad.tokens) == (FinishReason.ERROR, [])
+    assert "no value satisfies the schema" in bad.error.message
+    assert (server.worker.kept_drafts > 20) == (DRAFTS[0] in mode)
+
+
+def test_only_the_flag_changes_vllm_and_it_mends_an_invalid_answer(serve):
+    assert serve().ask({"json": DATE}, script(NO_SUCH_DAY)).text == NO_SUCH_DAY
+    answer = serve(*STRUCTOUT).ask({"json": DATE}, script(NO_SUCH_DAY))
+    assert answer.text.startswith('"2023-02-')
+    assert why_invalid(DATE, answer.text) is None
+
+
+def test_a_structural_tag(serve):
+    tag = {"structures": [{"begin": "<call>", "schema": DATE, "end": "</call>"}], "triggers": ["<call"]}
+    constraint = {"structural_tag": json.dumps({"type": "structural_tag", **tag})}
+    answer = serve(*STRUCTOUT).ask(constraint, script(f"Well, <call>{NO_SUCH_DAY}</call>"))
+    assert why_invalid(DATE, re.match("Well, <call>(.*?)</call>", answer.text, re.S)[1]) is None
+
+
+@pytest.mark.parametrize("mode", MODES.values(), ids=MODES)
+def test_the_grammar_starts_where_reasoning_ends(serve, mode):
+    server = serve(*STRUCTOUT, *REASONING, *mode)
+    # Of several lengths, so that the end falls at each place within a draft.
+    thoughts = [script(f"<issue_start>{' hm' * length}}}<issue_closed>")[:-1] for length in range(5)]
+    unruly = [server.add({"json": PERSON}, [*thought, *script("Not JSON")]) for thought in thoughts]
+    obedient = [server.add({"json": PERSON}, [*thought, *script(ADA)]) for thought in thoughts]
+    server.run()
+    for thought, answer, ada in zip(thoughts, unruly, obedient, strict=True):
+        assert answer.tokens[: len(thought)] == thought
+        assert why_invalid(PERSON, text_of(answer.tokens[len(thought) :])) is None
+        assert ada.tokens == [*thought, *script(ADA)]
+        assert answer.reason == ada.reason == FinishReason.STOP
+
+
+def test_a_requests_stop_token_waits_until_the_answer_is_complete(serve):
+    server, [stop] = serve(*STRUCTOUT), smollm().encode("!")
+    early = server.ask({"regex": "a[!?]b"}, [*smollm().encode("a"), stop], stop_token_ids=[stop])
+    assert (early.text[0], early.text[2]) == ("a", "b")
+    late = server.ask({"json": PERSON}, [*smollm().encode(ADA), stop], stop_token_ids=[stop])
+    assert (late.text, late.reason) == (f"{ADA}!", FinishReason.STOP)
+
+
+@pytest.mark.parametrize("mode", MODES.values(), ids=MODES)
+def test_ignore_eos_adds_only_stop_tokens(serve, mode):
+    answer = serve(*STRUCTOUT, *mode).ask({"json": PERSON}, script(ADA), ignore_eos=True, max_tokens=40)
+    assert (answer.text, len(answer.tokens), answer.reason) == (ADA, 40, FinishReason.LENGTH)
+
+
+def test_options_of_the_request_and_of_the_server(serve):
+    schema = {"type": "object", "properties": {"a": {"const": 1}}, "required": ["a"]}
+    says = script('{"a": 1, "b": 2}')
+    server = serve(*STRUCTOUT)
+    assert server.ask({"json": schema}, says).text == '{"a": 1, "b": 2}'
+    tight = {"disable_any_whitespace": True, "disable_additional_properties": True}
+    assert server.ask({"json": schema, **tight}, says).text == '{"a":1}'
+    assert "whitespace_pattern" in server.ask({"json": schema, "whitespace_pattern": "x*"}).error.message
+
+    server = serve(*STRUCTOUT, "--structured-outputs-config", json.dumps({"backend": "guidance", **tight}))
+    assert server.ask({"json": schema}, says).text == '{"a":1}'
+    assert server.ask({"regex": "a b"}).text == "a b"
+
+
+@pytest.mark.parametrize("reasons", [False, True])
+@pytest.mark.parametrize("mode", MODES.values(), ids=MODES)
+def test_a_failed_matcher_ends_its_request_with_an_error(serve, mode, reasons):
+    server = serve(*STRUCTOUT, *mode, *(REASONING if reasons else ()))
+    thought = script(f"<issue_start>{' hm' * 12}<issue_closed>")[:-1] if reasons else []
+    broken, sound = (server.add({"json": PERSON}, thought + script(ADA)) for _ in range(2))
+    server.run(until=lambda: broken.tokens)
+    request = server.core.scheduler.requests[broken.name]
+    request.structured_output_request.grammar.matcher._fail(structout.StructoutError("out of order"))
+    sampled = len(server.worker.said[broken.name])
+    server.run()
+    assert broken.reason == FinishReason.ERROR
+    assert set(broken.tokens[sampled:]) <= {EOS}
+    assert (sound.tokens, sound.reason) == (thought + script(ADA), FinishReason.STOP)
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"type": "array", "items": {"type": "integer"}, "uniqueItems": True},
+        {"type": "array", "contains": {"const": 1}},
+    ],
+)
+def test_what_vllm_refuses_before_structout_sees_it(serve, schema):
+    structout.compile(schema)
+    with pytest.raises(VLLMValidationError):
+        serve(*STRUCTOUT).add({"json": schema})

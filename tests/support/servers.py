@@ -1,0 +1,55 @@
+"""What the tests of vLLM and SGLang share: schemas, and a model that needs no GPU."""
+
+import random
+
+import torch
+
+from tests.support.tokenizers import smollm
+
+torch.set_num_threads(1)  # Its threads would spin beside those that compile.
+
+EOS = 2
+PERSON = {
+    "type": "object",
+    "properties": {
+        "name": {"type": "string", "maxLength": 12},
+        "age": {"type": "integer", "minimum": 0, "maximum": 120},
+        "pets": {"type": "array", "items": {"enum": ["cat", "dog"]}, "maxItems": 3},
+    },
+    "required": ["name", "age", "pets"],
+    "additionalProperties": False,
+}
+ADA = '{"name": "Ada", "age": 36, "pets": ["cat"]}'
+# Both servers' default backends take this schema, and then allow a day that does not exist.
+DATE = {"type": "string", "format": "date"}
+NO_SUCH_DAY = '"2023-02-31"'
+IMPOSSIBLE = {"type": "string", "enum": [1]}  # vLLM's validation lets it through
+
+
+class RandomModel:
+    """Seeded noise that leans towards closing what is open. A request's script is what it would say if let."""
+
+    def __init__(self):
+        self.scripts = {}
+        self._rng = random.Random(0)
+        self._noise = torch.Generator().manual_seed(0)
+        self._closers = [EOS, *(smollm().encode(text)[0] for text in '"}],:1')]
+
+    def logits(self, name, position):
+        logits = torch.rand(smollm().vocab_size, generator=self._noise)
+        logits[self._closers] += torch.rand(len(self._closers), generator=self._noise)
+        logits[self.scripts.get(name, [])[position : position + 1]] = 10
+        return logits
+
+    def draft(self, name, position, length):
+        """The script while it lasts, and then guesses, most of which a grammar refuses."""
+        scripted = self.scripts.get(name, [])[position : position + length]
+        return scripted + self._rng.choices(self._closers, k=length - len(scripted))
+
+
+def script(text):
+    return [*smollm().encode(text), EOS]
+
+
+def text_of(tokens):
+    return smollm().decode([token for token in tokens if token != EOS])

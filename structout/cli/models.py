@@ -11,7 +11,7 @@ from structout.hosts.one_call import encode_prompt
 from structout.hosts.rows import check_width
 from structout.tokenizer import Tokenizer, load_tokenizer
 from structout.tokenizer.files import blaming, has_gguf_magic
-from structout.tokenizer.hub import HubOptions
+from structout.tokenizer.hub import HubOptions, Repository
 from structout.tokenizer.locate import Folder, gguf_path, locate
 
 
@@ -40,13 +40,16 @@ class PretrainedModel:
         with loading(self._tokenizer_source):
             from transformers import AutoTokenizer
 
-            tokenizer = AutoTokenizer.from_pretrained(self._tokenizer_source, trust_remote_code=False)
+            source = self._tokenizer_source
+            tokenizer = AutoTokenizer.from_pretrained(
+                source, trust_remote_code=False, local_files_only=_offline(source)
+            )
             ids: list[int] = encode_prompt(tokenizer, prompt)["input_ids"][0].tolist()
         return ids
 
     def runner(self) -> Runner:
         with loading(self._source):
-            runner = TransformersRunner.load(self._source)
+            runner = TransformersRunner.load(self._source, local_files_only=_offline(self._source))
         check_width(self.tokenizer, runner.width)
         return runner
 
@@ -96,6 +99,15 @@ def _in_template(prompt: str, template: str, **variables: Any) -> str:
 
     chat = [{"role": "user", "content": prompt}]
     return render_jinja_template([chat], chat_template=template, add_generation_prompt=True, **variables)[0][0]
+
+
+def _offline(source: str) -> bool:
+    """Whether the hub has just failed to answer. transformers would try each file for half a minute more."""
+    try:
+        place = locate(source, HubOptions()).place
+    except TokenizerError:
+        return False
+    return isinstance(place, Repository) and bool(place._offline)
 
 
 def _is_gguf(source: str, tokenizer: str | None) -> bool:

@@ -36,14 +36,10 @@ def check_ada(outcome):
     assert (answer["name"], answer["field"]) == ("Ada Lovelace", "mathematics")
 
 
-def test_the_main_job():
-    check_ada(structout_process("generate", *ADA))
-
-
-@pytest.mark.parametrize("backend", ["xgrammar", "outlines"])
-def test_the_main_job_on_the_other_backends(backend, monkeypatch):
+@pytest.mark.parametrize("backend", ["llguidance", "xgrammar", "outlines"])
+def test_the_main_job(backend, monkeypatch):
     runner = TransformersRunner(smollm_model())
-    monkeypatch.setattr(TransformersRunner, "load", lambda source: runner)
+    monkeypatch.setattr(TransformersRunner, "load", lambda source, **options: runner)
     check_ada(structout("generate", "--backend", backend, *ADA))
 
 
@@ -138,12 +134,21 @@ def test_a_mistake_is_one_line(tiny, arguments, cause):
     assert cause in structout("generate", "--model", tiny, *arguments).error()
 
 
-def test_no_network(tmp_path):
+@pytest.fixture
+def no_network():
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
-        hub = {"HF_ENDPOINT": f"http://127.0.0.1:{deaf.getsockname()[1]}", "NO_PROXY": "127.0.0.1"}
-        outcome = structout_process("generate", *ADA, HF_HUB_CACHE=str(tmp_path), **hub)
+        yield {"HF_ENDPOINT": f"http://127.0.0.1:{deaf.getsockname()[1]}", "NO_PROXY": "127.0.0.1"}
+
+
+def test_no_network_and_no_cached_model(no_network, tmp_path):
+    outcome = structout_process("generate", *ADA, HF_HUB_CACHE=str(tmp_path), **no_network)
     assert "cannot be had from the hub or its cache" in outcome.error()
+
+
+def test_the_main_job_runs_from_the_cache_without_retrying_the_hub(no_network):
+    smollm_model(), auto_tokenizer()
+    check_ada(structout_process("generate", *ADA, HF_HUB_VERBOSITY="warning", **no_network))
 
 
 class Recorder:

@@ -27,6 +27,7 @@ Key: TypeAlias = tuple[Spec, BackendChoice]
 
 _FAILURE_SECONDS = 30.0
 _FAILURE_BYTES = 2000
+_MASKS_BETWEEN_WEIGHINGS = 1024
 _NOTEBOOK_TIMEOUT = 120.0
 
 
@@ -46,10 +47,13 @@ class Compiler:
         self._entries: OrderedDict[Key, _Entry] = OrderedDict()
         self._counts: Counter[str] = Counter()
         self._seconds = self._longest = 0.0
+        self._next_weighing = _MASKS_BETWEEN_WEIGHINGS
         self._lock = threading.Lock()
 
     def cached(self, key: Key) -> Grammar | None:
         """Raises the error of a compile that failed a moment ago."""
+        if self.masks.misses >= self._next_weighing:
+            self._weigh_again()
         with self._lock:
             entry = self._entries.get(key)
             if entry is None or entry.expires < time.monotonic():
@@ -86,10 +90,24 @@ class Compiler:
             dropped = [self._entries.pop(key)] if key in self._entries else []
             self._entries[key] = entry
             counts["grammar_cache_bytes"] += entry.nbytes - sum(old.nbytes for old in dropped)
-            while counts["grammar_cache_bytes"] > self.limits.grammar_cache_bytes:
-                dropped.append(self._entries.popitem(last=False)[1])
-                counts["grammar_cache_bytes"] -= dropped[-1].nbytes
-                counts["grammar_cache_evictions"] += 1
+            self._evict(dropped)
+
+    def _weigh_again(self) -> None:
+        """The engines' tables grow as they compute masks, to several times their size when they were compiled."""
+        with self._lock:
+            self._next_weighing = self.masks.misses + _MASKS_BETWEEN_WEIGHINGS + len(self._entries)
+            for key, (result, nbytes, _) in list(self._entries.items()):
+                if isinstance(result, Grammar) and (growth := result._nbytes - nbytes):
+                    self._entries[key] = _Entry(result, nbytes + growth)
+                    self._counts["grammar_cache_bytes"] += growth
+            self._evict([])
+
+    def _evict(self, dropped: list[_Entry]) -> None:
+        counts = self._counts
+        while counts["grammar_cache_bytes"] > self.limits.grammar_cache_bytes:
+            dropped.append(self._entries.popitem(last=False)[1])
+            counts["grammar_cache_bytes"] -= dropped[-1].nbytes
+            counts["grammar_cache_evictions"] += 1
         for old in dropped:
             if isinstance(old.result, Grammar):
                 old.result._starts.forget()

@@ -56,9 +56,13 @@ class Grammar:
             )
         else:
             self._starts = Starts(partial(Parser, engine, program, cache), program, cache)
-        self._nbytes = program.nbytes + 20 * spec.nbytes
+        self._program, self._own_bytes = program, 20 * spec.nbytes
         if self.warnings:  # They quote the spec, which is a client's own.
             logger.warning("a spec compiled with %d warnings; see Grammar.warnings", len(self.warnings))
+
+    @property
+    def _nbytes(self) -> int:
+        return self._program.nbytes + self._own_bytes
 
     @property
     def spec(self) -> Spec:

@@ -116,6 +116,7 @@ class _Lexer:
         starts, states = set(self._starts), set[_State]()
         while self._starts:
             allowed = frozenset[_Lexeme]().union(*map(self._allowed, self._starts.pop()))
+            spend(10 + 4 * len(allowed))
             texts = frozenset((lexeme, lexeme.leaf) for lexeme in allowed if isinstance(lexeme.leaf, Term))
             values = [lexeme for lexeme in allowed if isinstance(lexeme.leaf, Json)]
             self._check_values(values, texts)
@@ -125,6 +126,7 @@ class _Lexer:
                 if (state := pending.pop()) in states:
                     continue
                 states.add(state)
+                spend(5 + 2 * len(state))
                 ends = frozenset(lexeme.end for lexeme, rest in state if rest.nullable)
                 following = _union(map(self._next_bytes, ends))
                 guilty = [lexeme for lexeme, rest in state if _first_bytes(rest) & following]

@@ -85,6 +85,7 @@ def derive(term: Term, char: str) -> Term:
                 return NOTHING
             derivative = concat(rest, repeat(body, max(low - 1, 0), high and high - 1))
         case Both(parts):
+            spend(len(parts) // 2)
             derivative = both(*map(derive, parts, cycle(char)))
         case Not(body):
             derivative = negate(derive(body, char))
@@ -104,13 +105,15 @@ def _widest(options: list[Term]) -> Term:
     union = either(*options)
     if not isinstance(union, Either):
         return union
+    spend(sum(len(_parts(option)) for option in union.options) // 4)
     alike: dict[tuple[Term, ...], list[Term]] = defaultdict(list)
     for option in union.options:
         alike[tuple([part.body if isinstance(part, Repeat) else part for part in _parts(option)])].append(option)
     if len(alike) == len(union.options):
         return union
     kept: list[Term] = []
-    for group in alike.values():
+    for shape, group in alike.items():
+        spend(len(group) * (2 + len(shape)))
         # If one option covers all the others, it is this one.
         widest = max(group, key=lambda option: [(-low, high) for low, high in _counts(option)])
         kept += (option for option in group if option is widest or not _covers(widest, option))
@@ -138,7 +141,7 @@ def _weigh(derivative: Term) -> None:
     match derivative:
         case Words(texts):
             _derived_bytes += len(texts) * 64 + sum(map(len, texts))
-        case Concat(parts) | Either(parts):
+        case Concat(parts) | Either(parts) | Both(parts):
             _derived_bytes += len(parts) * 8
     if _derived_bytes > _CACHED_BYTES:
         _derived_bytes = 0
@@ -166,6 +169,7 @@ def _first_sets(term: Term) -> frozenset[CharSet]:
         case Concat(parts):
             return frozenset().union(*map(_first_sets, _leading(parts)))
         case Either(parts) | Both(parts):
+            spend(len(parts) // 2)
             return frozenset().union(*map(_first_sets, parts))
         case Repeat(body) | Not(body):
             return _first_sets(body)
@@ -194,7 +198,9 @@ def alphabet(sets: frozenset[CharSet]) -> tuple[tuple[str, CharSet], ...]:
 def edges(term: Term) -> tuple[tuple[CharSet, Term], ...]:
     """Disjoint sets of first characters, each with what may follow it (never `NOTHING`); the plainest set first."""
     targets: dict[Term, list[CharSet]] = defaultdict(list)
-    for char, members in alphabet(_first_sets(term)):
+    classes = alphabet(_first_sets(term))
+    spend(len(classes))
+    for char, members in classes:
         if (target := derive(term, char)) is not NOTHING:
             targets[target].append(members)
     spend(3 * len(targets))
@@ -238,7 +244,7 @@ def shortest(term: Term, low: int = 0, high: int | None = None) -> str | None:
             continue
         visited[state, missing] = len(text)
         for members, target in edges(state):
-            meter.spend(3 + len(text) // 256)
+            meter.spend(4 + len(text) // 256)
             if (length := len(text) + 1) + target.max_length >= low:
                 entry = (max(low, length + target.min_length), -length, next(order), target, text + next(iter(members)))
                 heappush(queue, entry)

@@ -261,6 +261,7 @@ class Assertions:
         def member(part: Any, step: str | int) -> Formula:
             return self.subschemas.constant(self.place, part, *steps, step)
 
+        spend(10)
         if value is None or isinstance(value, bool):
             return [NULL if value is None else TRUE_VALUE if value else FALSE_VALUE]
         if isinstance(value, list):

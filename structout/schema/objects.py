@@ -74,7 +74,7 @@ class Objects:
             return other if self is ALL_OBJECTS else self
         if self.clashes(other, logic):
             return None
-        spend(8 + len(self.values) // 8 + len(other.values))
+        spend(12 + len(self.values) // 4 + 2 * len(other.values))
         values = dict(self.values)
         for name, value in other.values.items():
             values[name] = simplify(conjoin(self.value_of(name), value), logic)

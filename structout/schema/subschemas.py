@@ -67,7 +67,7 @@ class Subschemas:
 
     def constant(self, parent: Place, value: Any, *steps: str | int) -> Formula:
         """The formula of one member of an `enum` or `const` value."""
-        self._meter.spend(5)
+        self._meter.spend(20)
         place = self.documents.child(parent, {"const": value}, steps)
         place.resource = _CONSTANTS
         return self._number(place)

@@ -55,7 +55,7 @@ class Reader(ABC):
 
     def advance(self) -> str:
         """Move to the next token, and return the one that is left behind."""
-        self.meter.spend(3)
+        self.meter.spend(7)
         passed, ignored = self.token, self.IGNORED.match(self.text, self.end)
         self.skipped = ignored[0] if ignored else ""
         self.start = self.end + len(self.skipped)

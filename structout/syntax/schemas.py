@@ -1,6 +1,7 @@
 """The JSON Schemas of a spec as expressions."""
 
 from structout.errors import GrammarError
+from structout.limits import spend
 from structout.schema.compile import normalize
 from structout.schema.form import Unenforced
 from structout.specs import JsonSchema
@@ -20,6 +21,7 @@ class SchemaReader:
     def read(self, spec: JsonSchema, *, owner: str = "", at: str = "") -> Json:
         """In all that is reported, `owner` goes before the reason and `at` before the pointer."""
         prefix = owner and f"{owner}: "
+        spend(60)
         schema = spec.schema
         try:
             form = normalize(

@@ -149,7 +149,7 @@ class Tokenizer:
 
 @cache
 def byte_tokenizer() -> Tokenizer:
-    """The tokenizer of no model: ids 0 to 255 are the bytes, and 256 stops. That one has no name for a spec to hit on."""
+    """The tokenizer of no model: ids 0 to 255 are the bytes, and 256, which has no name for a spec to use, stops."""
     return canonical(Tokenizer([*(bytes([byte]) for byte in range(256)), b""], stop_tokens=[256]))
 
 

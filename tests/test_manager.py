@@ -150,7 +150,7 @@ def test_synchronous_mode_starts_no_thread():
         assert our_threads() == before
 
 
-@pytest.mark.parametrize("spec", [{"type": "strnig"}, False, "not json", object(), Regex("(")], ids=str)
+@pytest.mark.parametrize("spec", [{"type": "strnig"}, False, "not json", object(), Regex("(")])
 def test_a_bad_spec_fails_its_own_future(manager, spec):
     assert isinstance(manager.grammar_init(spec).exception(PATIENCE), GrammarError)
     assert manager.grammar_init(True).result(PATIENCE).accept(b"1")
@@ -215,7 +215,14 @@ def test_a_mixed_batch(manager):
     matchers += [None, structout.compile(Regex("d")).matcher(), matchers[1].fork()]
     rows = [allowed(row) for row in manager.start_bitmask(matchers).result(PATIENCE).numpy()]
     assert rows == [[97], [98], [49], list(range(257)), [100], [98]]
-    assert manager.accept_tokens(matchers, np.array([97, 98, -1, 7, 100, 999])) == [True, True, False, True, True, False]
+    assert manager.accept_tokens(matchers, np.array([97, 98, -1, 7, 100, 999])) == [
+        True,
+        True,
+        False,
+        True,
+        True,
+        False,
+    ]
     with pytest.raises(ValueError, match="6 matchers and 1 tokens"):
         manager.accept_tokens(matchers, [1])
     with pytest.raises(ValueError, match="another tokenizer"):

@@ -62,7 +62,9 @@ def test_random_schemas_finish_in_time():
     assert finished > 80
 
 
-@pytest.mark.parametrize("spec", [Regex(r"[a-z ]+\d{5}é"), Choice(["a", "a" * 300]), Ebnf('root ::= [^!]* "!!"')], ids=repr)
+@pytest.mark.parametrize(
+    "spec", [Regex(r"[a-z ]+\d{5}é"), Choice(["a", "a" * 300]), Ebnf('root ::= [^!]* "!!"')], ids=repr
+)
 def test_regular_specs_finish_in_time(spec):
     grammar = structout.compile(spec, smollm())
     for seed in range(3):
@@ -82,7 +84,9 @@ def test_an_ample_budget_changes_nothing():
     tokenizer = smollm()
     grammar = structout.compile(STORY, tokenizer)
     plain, budgeted = grammar.matcher(), grammar.matcher(max_tokens=200)
-    for token in tokenizer.encode('{"text": "Hi", "title": "A short story", "tags": ["a", "b", "c"], "day": "2020-02-29"}'):
+    for token in tokenizer.encode(
+        '{"text": "Hi", "title": "A short story", "tags": ["a", "b", "c"], "day": "2020-02-29"}'
+    ):
         assert np.array_equal(plain.bitmask(), budgeted.bitmask())
         assert plain.accept(token)
         assert budgeted.accept(token)

@@ -39,8 +39,10 @@ JUDGES = {
     "nested": (NESTED, is_nested),
     "tools": (
         TOOLS,
-        lambda text: (calls := TOOLS.parse(text).calls)
-        and not any(why_invalid(NOTE, json.dumps(call.arguments)) for call in calls),
+        lambda text: (
+            (calls := TOOLS.parse(text).calls)
+            and not any(why_invalid(NOTE, json.dumps(call.arguments)) for call in calls)
+        ),
     ),
 }
 CASES = [

@@ -61,7 +61,12 @@ def test_schemas_that_no_grammar_can_say(name, backend):
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize(
     "spec",
-    [Regex(r"a|ab|[^\n]{3}é\d*"), Regex(r"(?s).*ink>"), Choice(["1", "12", 'a"é', "日本"]), Ebnf('root ::= "a"+ [0-9]?')],
+    [
+        Regex(r"a|ab|[^\n]{3}é\d*"),
+        Regex(r"(?s).*ink>"),
+        Choice(["1", "12", 'a"é', "日本"]),
+        Ebnf('root ::= "a"+ [0-9]?'),
+    ],
     ids=repr,
 )
 def test_regular_specs(spec, backend):

@@ -43,6 +43,8 @@ def test_a_typical_pending_is_finished_by_the_same_bytes():
         char = chr(rng.choice([rng.randrange(0x80, 0xD800), rng.randrange(0xE000, 0x110000)]))
         for data in spellings(char):
             pending = data[: rng.randrange(1, len(data))]
-            for byte in [*b"0789abcdefDu\\\"", 0x80, 0x8F, 0x90, 0x9F, 0xA0, 0xBF]:
-                ours, theirs = (read_string(start + bytes([byte]), True) for start in (typical_pending(pending), pending))
+            for byte in [*b'0789abcdefDu\\"', 0x80, 0x8F, 0x90, 0x9F, 0xA0, 0xBF]:
+                ours, theirs = (
+                    read_string(start + bytes([byte]), True) for start in (typical_pending(pending), pending)
+                )
                 assert (ours and len(ours.text)) == (theirs and len(theirs.text)), (pending, byte)

@@ -1,8 +1,8 @@
-"""Exactness over a corpus of schemas, through the public API and with the Llama 3 vocabulary.
+"""Exactness over a corpus of schemas, with the Llama 3 vocabulary.
 
 python -m benchmarks.exactness corpus FOLDER    each instance's tokens against the masks
 python -m benchmarks.exactness suite FOLDER     the same, for a draft of the official test suite
-python -m benchmarks.exactness cache FOLDER     each mask against the one that an empty cache gives
+python -m benchmarks.exactness cache FOLDER     each mask against the engine's, with an empty cache
 python -m benchmarks.exactness walks FOLDER     a random model's texts against an independent validator
 python -m benchmarks.exactness budget FOLDER    the same, for a model that never wants to stop, under max_tokens
 """
@@ -14,11 +14,13 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 
 import structout
 from benchmarks.corpora import Case, maskbench, official_suite
+from structout.position.glimpse import Glimpses
 from tests.support.models import RandomModel, allows
 from tests.support.tokenizers import llama3
 from tests.support.validation import why_invalid
@@ -75,7 +77,9 @@ class Judge:
         for instance in case.valid + case.invalid:
             cached, fresh = (manager.grammar_init(case.schema).result() for manager in (self.manager, self.forgetful))
             for token in self.tokens(instance):
-                yield "equal masks" if np.array_equal(cached.bitmask(), fresh.bitmask()) else "DIFFERENT MASKS", ""
+                with patch.object(Glimpses, "of", lambda *_: None):  # so that the engine computes every mask
+                    expected = fresh.bitmask()
+                yield "equal masks" if np.array_equal(cached.bitmask(), expected) else "DIFFERENT MASKS", ""
                 if not (cached.accept(token) and fresh.accept(token)):
                     break
 

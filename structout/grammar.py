@@ -20,6 +20,7 @@ from structout.position import is_followable, start
 from structout.position.survey import needs_memory, survey
 from structout.schema.form import Unenforced
 from structout.specs import Spec
+from structout.syntax.expr import Json
 from structout.syntax.opening import with_opening_space
 from structout.syntax.read import read
 from structout.tokenizer import Tokenizer
@@ -47,8 +48,10 @@ class Grammar:
         engine, program = compile_program(root, tokenizer, backend)
         self._backend = engine.name
         if is_followable(root):
-            position = start(root, cache.vocabulary.reach)
-            self._starts = Starts(partial(NamedSpace, position, survey(root), program.exact, cache), program, cache)
+            position, written = start(root, cache.vocabulary.reach), self._syntax.root
+            family = (engine.name, written.max_whitespace) if isinstance(written, Json) else None
+            space = partial(NamedSpace, position, survey(root), program.exact, family, cache)
+            self._starts = Starts(space, program, cache)
         elif needs_memory(root):
             raise GrammarError(
                 "repeated keys and items cannot be forbidden in a schema inside a recursive grammar; "

@@ -163,6 +163,9 @@ class StructuredOutputManager:
         finally:
             while request := self._next_request(job, requests):
                 request.promise.settle(partial(self._start, job, outcome, request.options))
+        # The requests have their matchers, so this overlaps with their first forward pass.
+        if not outcome.exception() and (grammar := outcome.result()):
+            grammar._program.prepare()
 
     def _next_request(self, job: _Job, requests: list[_Request]) -> _Request | None:
         with self._lock:

@@ -15,12 +15,13 @@ from typing import NamedTuple
 
 from structout.backends.budget import TooLarge, at_most
 from structout.backends.printer import ANY_NUMBER, FREE_STRING, Marks, Printer, binding_lengths
-from structout.backends.spelling import escapes, is_verbatim, raw, spelled
+from structout.backends.spelling import escapes, raw, spelled
 from structout.errors import GrammarError
 from structout.limits import spend
 from structout.pattern.automaton import edges
 from structout.pattern.charset import CharSet
 from structout.pattern.terms import ANYTHING, NOTHING, Chars, Concat, Either, Term, Words, both, negate, words
+from structout.position.spelling import is_verbatim
 from structout.schema.form import Node, Object, String
 from structout.syntax.expr import Alternatives, Expr
 

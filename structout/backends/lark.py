@@ -15,9 +15,9 @@ from typing import NamedTuple
 
 from structout.backends.budget import TooLarge
 from structout.backends.greed import lexemes_to_split
-from structout.backends.printer import Marks, Printer, binding_lengths
+from structout.backends.printer import FREE_STRING, Marks, Printer, binding_lengths
 from structout.backends.regexes import MAX_COUNT, check_parts, per_term, quantifier, regex, spelled_regex, spelled_text
-from structout.backends.spelling import is_verbatim, spelled
+from structout.backends.spelling import spelled
 from structout.errors import GrammarError
 from structout.limits import spend
 from structout.pattern.charset import ALL_CHARS
@@ -35,6 +35,7 @@ from structout.pattern.terms import (
     Words,
     words,
 )
+from structout.position.spelling import is_verbatim
 from structout.schema.form import String
 from structout.syntax.expr import Expr, children
 
@@ -47,6 +48,8 @@ _MAX_RULES = 12_000
 _MAX_TEXT = 4_000_000
 # To know that an intersection is not empty, the engine looks for one of its strings.
 _MAX_SEARCHED_LENGTH = 1000
+_MAX_LIGHT_TEXT = 16_000
+_LARGE_COUNT = re.compile(r"\{(\d*,)?\d{3}")
 _serials = count()
 
 
@@ -54,11 +57,13 @@ class _Terminal(NamedTuple):
     name: str
     line: str
     uses: tuple["_Terminal", ...]
+    needs_search: bool
+    """Whether the engine must look for one of its strings, to know that it has any."""
 
 
-def _define(body: str, *uses: _Terminal) -> _Terminal:
+def _define(body: str, *uses: _Terminal, needs_search: bool = False) -> _Terminal:
     name = f"T{next(_serials)}"
-    return _Terminal(name, f"{name}:{body}", uses)
+    return _Terminal(name, f"{name}:{body}", uses, needs_search)
 
 
 def _compose(term: Term, part: Callable[[Term], _Terminal]) -> _Terminal:
@@ -67,12 +72,13 @@ def _compose(term: Term, part: Callable[[Term], _Terminal]) -> _Terminal:
             check_parts(term)
             uses = [part(each) for each in parts]
             operator = " " if isinstance(term, Concat) else "|" if isinstance(term, Either) else "&"
-            return _define(operator.join([use.name for use in uses]), *uses)
+            return _define(operator.join([use.name for use in uses]), *uses, needs_search=not term.plain)
         case Repeat(body, low, high):
             return _define(part(body).name + quantifier(low, high), part(body))
         case Not(body):
             # The engine's complement is over bytes, so it has broken UTF-8 and broken escapes.
-            return _define(f"{part(ANYTHING).name}&~{part(body).name}", part(ANYTHING), part(body))
+            uses = [part(ANYTHING), part(body)]
+            return _define(f"{uses[0].name}&~{uses[1].name}", *uses, needs_search=True)
     raise TypeError(term)
 
 
@@ -150,6 +156,8 @@ class LarkPrinter(Printer):
 
     def __init__(self) -> None:
         super().__init__()
+        self.is_light = True
+        """Whether the engine is sure to take the grammar, within a few milliseconds."""
         self._terminals: dict[str, str] = {}
         self._splits: dict[Expr, Expr] = {}
         self._is_leaf = True
@@ -165,6 +173,7 @@ class LarkPrinter(Printer):
         text = "\n".join([head, *map(":".join, rules), *self._terminals.values()])
         if len(text) > _MAX_TEXT or len(rules) > _MAX_RULES:
             raise GrammarError("the grammar is too large for llguidance")
+        self.is_light &= len(text) <= _MAX_LIGHT_TEXT and not any(_LARGE_COUNT.search(body) for _, body in rules)
         return text
 
     def expression(self, expr: Expr) -> str:
@@ -201,7 +210,7 @@ class LarkPrinter(Printer):
         if not reserved:
             return self._use(allowed)
         names = _quoted(words(reserved))
-        return self._use(_define(f"{allowed.name}&~{names.name}", allowed, names))
+        return self._use(_define(f"{allowed.name}&~{names.name}", allowed, names, needs_search=keys != FREE_STRING))
 
     def _string(self, shape: String, free_char: _Terminal) -> _Terminal:
         term, (low, high) = shape.term, binding_lengths(shape)
@@ -212,11 +221,12 @@ class LarkPrinter(Printer):
         if low > _MAX_SEARCHED_LENGTH:
             low, self.exact = 0, False
         uses = _quoted(term), _counted(_spelled(ANY_CHAR), low, high)
-        return _define(f"{uses[0].name}&{uses[1].name}", *uses)
+        return _define(f"{uses[0].name}&{uses[1].name}", *uses, needs_search=True)
 
     def _use(self, terminal: _Terminal) -> str:
         if terminal.name not in self._terminals:
             self._terminals[terminal.name] = terminal.line
+            self.is_light &= not terminal.needs_search
             for part in terminal.uses:
                 self._use(part)
         return terminal.name

@@ -101,6 +101,9 @@ class _Program:
 
         self.row = row
 
+    def prepare(self) -> None:
+        """Nothing is left to do."""
+
     def cursor(self) -> "_Cursor":
         return _Cursor(self, [self._start])
 

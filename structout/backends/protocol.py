@@ -52,6 +52,9 @@ class Program(Protocol):
     def nbytes(self) -> int:
         """About how much memory it holds now. That may grow with each mask."""
 
+    def prepare(self) -> None:
+        """Do now what is left of the compile, and would otherwise fall to the first cursor. It is brief."""
+
     def cursor(self) -> Cursor: ...
 
 

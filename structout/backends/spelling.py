@@ -15,11 +15,6 @@ _NEVER_RAW = CharSet.of_ranges([(0, 0x1F)]) | CharSet.of('"\\')
 _SHORT_ESCAPES = {'"': '"', "\\": "\\", "\b": "b", "\f": "f", "\n": "n", "\r": "r", "\t": "t"}
 
 
-def is_verbatim(text: str) -> bool:
-    """Whether the text has one spelling, which is itself."""
-    return text.isascii() and text.isprintable() and '"' not in text and "\\" not in text
-
-
 @lru_cache(1024)
 def raw(members: CharSet) -> CharSet:
     return members - _NEVER_RAW

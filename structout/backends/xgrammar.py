@@ -60,6 +60,9 @@ class _Program:
     def nbytes(self) -> int:
         return int(1.3 * self._compiled.memory_size_bytes)  # the engine leaves out its containers' overhead
 
+    def prepare(self) -> None:
+        """Nothing is left to do."""
+
     def cursor(self) -> "_Cursor":
         return _Cursor(GrammarMatcher(self._compiled), self._words)
 

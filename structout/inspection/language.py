@@ -77,7 +77,7 @@ class Language:
         return (run[at : at + size] for run in runs for at in range(0, len(run), size))
 
     def _feed(self, position: Position, piece: str) -> Position | None:
-        if len(position.cells.known) > _KEPT_POSITIONS:
+        if len(position.cells.stacks) > _KEPT_POSITIONS:
             position.cells.clear()
         with Meter(self.limits):
             try:

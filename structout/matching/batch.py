@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from time import thread_time
+from time import perf_counter
 from typing import Any, TypeAlias
 
 from structout.kernels import BatchMask
@@ -56,7 +56,7 @@ def fill_masks(cache: MaskCache, matchers: Sequence[Matcher | None], drafts: Seq
     numbers = _look_up(page, matchers)
     missed = [(at, matcher) for at, matcher in enumerate(matchers) if matcher and numbers[at] == _MISS]
     if len(missed) > 1:
-        _fill_together(cache, page, [matcher for _, matcher in missed if matcher._cache is cache and not matcher._debt])
+        _fill_together(cache, page, [m for _, m in missed if m._cache is cache and m._debt is None])
     for at, matcher in missed:
         numbers[at] = _number(cache, page, matcher)
     if drafts is not None:
@@ -70,12 +70,12 @@ def fill_masks(cache: MaskCache, matchers: Sequence[Matcher | None], drafts: Seq
 
 
 def _fill_together(cache: MaskCache, page: Page, matchers: list[Matcher]) -> None:
-    """If that is slow, nobody knows whose fault it is. A tiny debt has each matcher's next mask timed by itself."""
-    started = thread_time()
+    """If that is slow, nobody knows whose fault it is. So each matcher's later masks are timed by themselves."""
+    started = perf_counter()
     fill_together((matcher._state.core() for matcher in matchers), page)
-    if 1000 * (thread_time() - started) > cache.limits.mask_milliseconds:
+    if 1000 * (perf_counter() - started) > cache.limits.mask_milliseconds:
         for matcher in matchers:
-            matcher._debt = 1e-9
+            matcher._debt = 0.0
 
 
 def _number(cache: MaskCache, page: Page, matcher: Matcher) -> int:

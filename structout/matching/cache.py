@@ -5,6 +5,7 @@ result: a batch keeps its own table alive, and a state whose mask is on an old p
 """
 
 import weakref
+from collections.abc import Hashable
 from typing import TYPE_CHECKING, Protocol
 
 from structout.backends.protocol import Row
@@ -40,6 +41,8 @@ class Page:
         self.id = object()
         self.table = MaskTable(vocabulary.size, capacity=min(limit, 1 << 30) // (4 * vocabulary.words) + 16)
         self._empty = self.table.add(vocabulary.row_of(()))
+        self.by_glimpse: dict[Hashable, MaskRef] = {}
+        """The masks that grammars share."""
         self.state_bytes = 0
         self.tenants: list[weakref.ref[Tenant]] = []
 

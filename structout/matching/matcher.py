@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable
 from operator import index
-from time import thread_time
+from time import perf_counter, thread_time
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -52,8 +52,8 @@ class Matcher:
         self.grammar: Grammar | None = None
         """None if the request has only options, such as bad words."""
         self._cache = cache
-        self._debt = 0.0
-        """The milliseconds by which the latest masks have overrun their allowance."""
+        self._debt: float | None = None
+        """The milliseconds by which the latest masks have overrun their allowance; None until one has been slow."""
         self._finished = finished
         self._state = start
         self._follower = follower
@@ -197,18 +197,22 @@ class Matcher:
         if self.error is None:
             try:
                 if (mask := self._state.mask).page_id is not page.id:
-                    started = thread_time()
+                    clock = perf_counter if self._debt is None else thread_time  # The CPU clock is a system call.
+                    started = clock()
                     mask = self._state.mask_on(page, self._follower)
-                    self._charge(thread_time() - started)
+                    self._charge(1000 * (clock() - started))
                 return mask
             except Exception as error:
                 self._fail(error)
         return self._finished.mask_on(page, self._follower)
 
-    def _charge(self, seconds: float) -> None:
+    def _charge(self, milliseconds: float) -> None:
         """A whole batch waits for its slowest mask, and no engine's own limits bound the time that one takes."""
         allowed = self._cache.limits.mask_milliseconds
-        self._debt = max(self._debt + 1000 * seconds - allowed, 0.0)
+        if self._debt is None:
+            self._debt = 0.0 if milliseconds > allowed else None
+            return
+        self._debt = max(self._debt + milliseconds - allowed, 0.0)
         if self._debt > _MASKS_ON_CREDIT * allowed:
             reason = f"this request's masks take more than {allowed:,} ms each: its grammar is too ambiguous or complex"
             raise LimitError(reason, "mask_milliseconds")

@@ -1,6 +1,7 @@
 """The states of a grammar that has positions: one for each position, shared by all requests."""
 
 import logging
+from collections.abc import Hashable
 
 from structout.backends.protocol import EngineError, Row
 from structout.limits import Meter
@@ -10,6 +11,7 @@ from structout.matching.follower import Follower
 from structout.matching.state import NO_SHORTCUTS, Finished, State
 from structout.matching.vocabulary import Flags, switched
 from structout.position import Hazard, Position
+from structout.position.glimpse import Glimpses, Prefixes
 from structout.position.search import forced
 from structout.position.survey import Survey, is_in_free_string, whitespace_room
 
@@ -17,12 +19,18 @@ logger = logging.getLogger(__name__)
 
 _STATE_BYTES = 500
 _EDGE_BYTES = 70
+_GLIMPSE_STEP_BYTES = 150
 
 
 class NamedSpace:
-    """The known states of one grammar, for one set of stop tokens."""
+    """The known states of one grammar, for one set of stop tokens.
 
-    def __init__(self, start: Position, survey: Survey, exact: bool, cache: MaskCache, stops: frozenset[int]) -> None:
+    Grammars of one `family` share the masks of equal glimpses. A grammar that has no glimpses has no family.
+    """
+
+    def __init__(
+        self, start: Position, survey: Survey, exact: bool, family: Hashable, cache: MaskCache, stops: frozenset[int]
+    ) -> None:
         self.cache = cache
         self.vocabulary = cache.vocabulary
         self.stops = stops
@@ -35,6 +43,8 @@ class NamedSpace:
         self._finite = survey.finite
         self._exact = exact and not survey.memory_decides
         self._states: dict[Position, Named] = {}
+        self._family = family and (family, stops)
+        self._glimpses = Glimpses()
 
     def start(self) -> "Named":
         return self.state(self._start)
@@ -56,9 +66,26 @@ class NamedSpace:
         for state in list(states.values()):
             state.next = state.runs = NO_SHORTCUTS
         self._start.cells.clear()
+        self._glimpses = Glimpses()
 
-    def ask_engine(self, position: Position, follower: Follower) -> Row:
+    def find_mask(self, position: Position, page: Page, follower: Follower) -> MaskRef:
         """The mask of a blurred position."""
+        glimpses = self._glimpses
+        steps = glimpses.steps
+        if not self._family or (glimpse := glimpses.of(position, self.vocabulary.sight)) is None:
+            return page.add(self._ask_engine(position, follower))
+        name = (self._family, position.can_end, glimpse)
+        if (mask := page.by_glimpse.get(name)) is None:
+            row = self._row_of(glimpse) if type(glimpse) is Prefixes else self._ask_engine(position, follower)
+            mask = page.by_glimpse[name] = page.add(row)
+            self.charge(_STATE_BYTES + _GLIMPSE_STEP_BYTES * (glimpses.steps - steps))
+        return mask
+
+    def _row_of(self, starts: Prefixes) -> Row:
+        tokens = {token for start in starts for token in self.vocabulary.prefixes_of(start)}
+        return self.vocabulary.row_of(tokens - self.stops)
+
+    def _ask_engine(self, position: Position, follower: Follower) -> Row:
         vocabulary = self.vocabulary
         self.cache.misses += 1
         row, exact = vocabulary.engine_row(), self._exact
@@ -125,7 +152,7 @@ class Named(State):
             blurred = self if (simpler := position.blurred()) is position else space.state(simpler)
             mask = blurred.mask
             if mask.page_id is not page.id:
-                mask = blurred.mask = page.add(space.ask_engine(blurred.position, follower))
+                mask = blurred.mask = space.find_mask(blurred.position, page, follower)
             if position.hazard and (vetoed := space.vetoed(position, page.read(mask))):
                 mask = page.add(switched(page.read(mask).copy(), vetoed, False))
         return mask

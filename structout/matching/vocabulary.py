@@ -15,6 +15,7 @@ from structout.backends.protocol import Row
 from structout.errors import TokenizerError
 from structout.lazy import lazy
 from structout.position import special_bytes
+from structout.position.sight import Sight, sight_of
 from structout.tokenizer import Tokenizer
 
 Flags: TypeAlias = NDArray[np.bool_]
@@ -73,6 +74,10 @@ class Vocabulary:
     @lazy
     def ordinary(self) -> Flags:
         return np.fromiter(map(bool, self.texts), np.bool_, self.size)
+
+    @lazy
+    def sight(self) -> Sight:
+        return sight_of(self.texts)
 
     @lazy
     def by_piece(self) -> dict[bytes, tuple[int, ...]]:

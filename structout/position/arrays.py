@@ -103,7 +103,7 @@ class Items(Frame):
     def read(self, data: bytes, below: Position) -> Position | None:
         plan, room = self.plan, self.plan.layout.max_whitespace
         if data[:1] == b"]":
-            return below.feed(data[1:]) if self.phase != AFTER_COMMA and self._is_complete() else None
+            return below.feed(data[1:]) if self.may_close() else None
         if self.phase == AFTER_VALUE:
             if data[:1] != b"," or not any(self._has_value(*way) for way in self.next_items()):
                 return None
@@ -115,11 +115,11 @@ class Items(Frame):
             [plan.layout.value(node).read(data, gap(room, below.push(after))) for node, after in self.next_items()]
         )
 
-    def _is_complete(self) -> bool:
+    def may_close(self) -> bool:
         shape = self.plan.shape
-        return self.index >= shape.min_items and all(
-            n >= tally.low for n, tally in zip(self.tallies, shape.tallies, strict=True)
-        )
+        if self.phase == AFTER_COMMA or self.index < shape.min_items:
+            return False
+        return not self.tallies or all(n >= tally.low for n, tally in zip(self.tallies, shape.tallies, strict=True))
 
     def next_items(self) -> list[tuple[Node, "Items"]]:
         """What the next item may be, each with the array after it."""

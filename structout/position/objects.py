@@ -103,8 +103,7 @@ class Members(Frame):
     def read(self, data: bytes, below: Position) -> Position | None:
         first, plan = data[:1], self.plan
         if first == b"}":
-            missing = self.open & plan.required or self.demands or self.count < plan.shape.min_properties
-            return None if missing or self.phase == AFTER_COMMA else below.feed(data[1:])
+            return below.feed(data[1:]) if self.may_close() else None
         if first != (b"," if self.phase == AFTER_VALUE else b'"'):
             return None
         expecting = (
@@ -117,6 +116,10 @@ class Members(Frame):
         if first == b",":
             return after_gap(plan.layout.max_whitespace, expecting, data[1:], below)
         return below.run(Key(expecting, ""), data[1:])
+
+    def may_close(self) -> bool:
+        missing = self.open & self.plan.required or self.demands or self.count < self.plan.shape.min_properties
+        return not missing and self.phase != AFTER_COMMA
 
     def admits(self, text: str, pending: bytes = b"") -> bool:
         """Whether the next key may start so."""

@@ -114,6 +114,11 @@ def _typical_digits(match: re.Match[bytes]) -> bytes:
     return digits if digits == b"d" else model[: len(digits)]
 
 
+def is_verbatim(text: str) -> bool:
+    """Whether the text has one spelling, which is itself."""
+    return text.isascii() and text.isprintable() and '"' not in text and "\\" not in text
+
+
 def spell(text: str, pending: bytes = b"") -> bytes:
     """`text` as the inside of a JSON string, less the `pending` bytes with which its first character was begun."""
     if pending.startswith(b"\\u") or (pending == b"\\" and spell(text[0])[:1] != b"\\"):

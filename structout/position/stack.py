@@ -92,21 +92,22 @@ class Cells:
     No token has more than `reach` bytes.
     """
 
-    __slots__ = ("_counted", "end", "known", "other_bytes", "reach")
+    __slots__ = ("_counted", "end", "forks", "other_bytes", "reach", "stacks")
 
     def __init__(self, reach: int) -> None:
         self.reach = reach
-        self.known: dict[object, Position] = {}
+        self.stacks: dict[int, Stack] = {}
+        self.forks: dict[frozenset[Position], Fork] = {}
         self.other_bytes = self._counted = 0
         self.end = End(self)
 
     def growth(self) -> int:
         """The bytes added since the last call."""
-        before, self._counted = self._counted, _CELL_BYTES * len(self.known) + self.other_bytes
+        before, self._counted = self._counted, _CELL_BYTES * len(self.stacks) + self.other_bytes
         return self._counted - before
 
     def clear(self) -> None:
-        self.known = {}
+        self.stacks, self.forks = {}, {}
         self.other_bytes = self._counted = 0
 
 
@@ -138,10 +139,16 @@ class Position:
         return ()
 
     def push(self, frame: Frame) -> "Position":
-        fresh = Stack(frame, self)
-        if fresh.hazard is _REPEAT:  # Such a position holds a model's own words, which no other request will share.
-            return fresh
-        return self.cells.known.setdefault((frame, self), fresh)
+        # A number as the key, where a pair would be one more object for each pass of the garbage collector.
+        known, key = self.cells.stacks, hash((frame, self))
+        while (stack := known.get(key)) is not None:
+            if stack.below is self and (stack.top is frame or stack.top == frame):
+                return stack
+            key += 1
+        stack = Stack(frame, self)
+        if stack.hazard is not _REPEAT:  # Such a position holds a model's own words, which no other request will share.
+            known[key] = stack
+        return stack
 
     def run(self, frame: Frame, data: bytes) -> "Position | None":
         """`push(frame).feed(data)`, without naming the position in between."""
@@ -186,7 +193,7 @@ class Position:
     def blurred(self) -> "Position":
         """A position that more requests share, and whose mask differs only by the vetoes of `hazard`."""
         if self._blurred is _UNKNOWN:
-            for position in self._bottom_up(lambda part: part._blurred is _UNKNOWN):
+            for position in self._bottom_up(_is_unblurred):
                 blurred = position._blur(Position.blurred)
                 position._blurred = None if blurred is position else blurred
         return self._blurred or self
@@ -199,11 +206,14 @@ class Position:
         return moved[self]
 
     def remembered(self) -> Iterator[tuple[str | None, Collection[str]]]:
+        pending: list[Position] = [self]
         visited: set[Position] = set()
-        for position in self._bottom_up(lambda part: bool(part.hazard) and part not in visited):
-            visited.add(position)
-            if isinstance(position, Stack):
-                yield from position.top.remembered()
+        for position in pending:
+            if position.hazard and position not in visited:
+                visited.add(position)
+                pending += position.under()
+                if isinstance(position, Stack) and position.top.hazard:
+                    yield from position.top.remembered()
 
     def _bottom_up(self, is_open: Callable[["Position"], bool]) -> Iterator["Position"]:
         """The open positions, each after its parts; the caller closes each. A text may nest deeper than Python."""
@@ -288,6 +298,10 @@ class Fork(Position):
         return fork([blurred(branch) for branch in self._branches])
 
 
+def _is_unblurred(position: Position) -> bool:
+    return position._blurred is _UNKNOWN
+
+
 def special_bytes(token: int) -> bytes:
     """What a position is fed for a special token. It is not UTF-8, so no text can spell it."""
     return b"\xff\xfe%d;" % token
@@ -316,12 +330,12 @@ def fork(positions: list[Position]) -> Position:
     )
     if len(branches) == 1:
         return next(iter(branches))
-    if known := cells.known.get(branches):
+    if known := cells.forks.get(branches):
         return known
     fresh = Fork(branches, cells)
     if fresh.hazard is not Hazard.REPEAT:
-        cells.known[branches] = fresh
-        cells.other_bytes += 64 * len(branches)
+        cells.forks[branches] = fresh
+        cells.other_bytes += _CELL_BYTES + 64 * len(branches)
     return fresh
 
 

@@ -14,7 +14,7 @@ from structout.position.stack import Cells, Frame, Position, joined, shortest_of
 from structout.schema.form import Array, Keyword, Node, Object, Shape, String
 from structout.schema.numbers import Number
 
-_OPENERS = {String: b'"', Array: b"[", Object: b"{"}
+OPENERS = {String: b'"', Array: b"[", Object: b"{"}
 _BARE = b""
 """Numbers and keywords have no opening byte of their own."""
 
@@ -72,7 +72,7 @@ class Layout:
                 draft._cells.clear()
                 spend(4 * len(node.shapes))
                 best = shortest_of(
-                    joined([_OPENERS.get(type(s), _BARE), draft.inside(s).closing()]) for s in node.shapes
+                    joined([OPENERS.get(type(s), _BARE), draft.inside(s).closing()]) for s in node.shapes
                 )
                 if best and len(best) < len(examples[node] or best + b" "):
                     examples[node] = best
@@ -92,7 +92,7 @@ class Value(Frame):
     def _by_opener(self) -> dict[bytes, list[Shape]]:
         shapes = defaultdict(list)
         for shape in self.node.shapes:
-            shapes[_OPENERS.get(type(shape), _BARE)].append(shape)
+            shapes[OPENERS.get(type(shape), _BARE)].append(shape)
         return dict(shapes)
 
     def read(self, data: bytes, below: Position) -> Position | None:

@@ -20,8 +20,10 @@ def why_invalid(schema, text):
         validator = jsonschema_rs.validator_for(schema, validate_formats=True, retriever=_nothing)
     except ValueError as error:
         raise LookupError from error
-    error = next(iter(validator.iter_errors(value)), None)
-    return error and f"breaks {error.schema_path[-1] if error.schema_path else 'false'}"
+    if validator.is_valid(value):
+        return None
+    error = next(iter(validator.iter_errors(value)))
+    return f"breaks {error.schema_path[-1] if error.schema_path else 'false'}"
 
 
 def _distinct(pairs):

@@ -5,12 +5,17 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import lru_cache
+from numbers import Integral
+from typing import Any
 
 from structout.errors import GrammarError
 from structout.lazy import lazy
 from structout.matching.vocabulary import Flags, Vocabulary
 from structout.position import special_bytes
 from structout.position.leaves import WHITESPACE
+from structout.specs.kinds import flag, plain_text
+
+_LONGEST_MARKER = 256
 
 
 @dataclass(frozen=True)
@@ -28,13 +33,33 @@ class Reasoning:
     budget: int | None = None
 
     def __post_init__(self) -> None:
-        for name in ("start", "end"):
-            if not isinstance(marker := getattr(self, name), str):
-                object.__setattr__(self, name, (marker,) if isinstance(marker, int) else tuple(map(int, marker)))
-        if not self.end or not (self.start or self.opened):
+        vars(self).update(start=_marker(self.start), end=_marker(self.end))
+        if not (flag("opened", self.opened) or self.start) or not self.end:
             raise GrammarError("a reasoning marker must not be empty")
-        if self.budget is not None and (not isinstance(self.budget, int) or self.budget < 0):
-            raise GrammarError(f"a reasoning budget must be a whole number, 0 or more, not {self.budget!r}")
+        if (budget := self.budget) is not None:
+            if not _is_whole(budget) or budget < 0:
+                raise GrammarError(f"a reasoning budget must be a whole number, 0 or more, not {budget!r}")
+            vars(self).update(budget=int(budget))
+
+
+def _marker(given: Any) -> str | tuple[int, ...]:
+    given = given.tolist() if hasattr(given, "tolist") else given
+    marker: str | tuple[int, ...]
+    if isinstance(given, str):
+        marker = plain_text("a reasoning marker", given)
+    elif given is None or _is_whole(given):
+        marker = () if given is None else (int(given),)
+    elif isinstance(given, Sequence) and not isinstance(given, (bytes, bytearray)) and all(map(_is_whole, given)):
+        marker = tuple(map(int, given))
+    else:
+        raise GrammarError("a reasoning marker must be one string, or token ids")
+    if len(marker) > _LONGEST_MARKER:  # Each of its prefixes becomes a state.
+        raise GrammarError(f"a reasoning marker must not have more than {_LONGEST_MARKER} characters or tokens")
+    return marker
+
+
+def _is_whole(value: object) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
 
 
 class Markers:
@@ -57,7 +82,7 @@ class Markers:
         self._names = {token: name for name, token in self._specials.items()}
         self.start_token = vocabulary.by_piece.get(self.as_pieces(self.start))
         """The token that is the whole start marker, if there is one. It is then the only way to write it."""
-        if vocabulary.spell(self.as_pieces(self.end)) is None:
+        if not vocabulary.spell(self.as_pieces(self.end)):
             raise GrammarError("the vocabulary cannot spell the marker that ends reasoning")
 
     def text(self, token: int) -> bytes:

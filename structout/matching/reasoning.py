@@ -37,8 +37,15 @@ class Script:
 
     def begin(self, reasoning: Reasoning) -> State:
         if not reasoning.opened:
+            if not self._can_open:
+                raise GrammarError("the marker that starts reasoning holds a stop token, or cannot be spelled")
             return Undecided(self, 0, self.answer, reasoning.budget)
         return self.thinking[0] if reasoning.budget is None else Rationed(self.thinking[0], reasoning.budget)
+
+    @lazy
+    def _can_open(self) -> bool:
+        tokens = self.vocabulary.cut(self.markers.as_pieces(self.markers.start))
+        return bool(tokens) and self.stops.isdisjoint(tokens)
 
     def think(self, text: bytes, budget: int | None) -> State | None:
         """The state after `text`, which is inside the block or runs past its end."""

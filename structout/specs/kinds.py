@@ -4,8 +4,9 @@ import json
 import re
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
+from enum import Enum
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args, get_origin
 
 from structout.errors import GrammarError
 from structout.specs.files import decode, read_bytes
@@ -92,14 +93,16 @@ class Regex:
 
 @dataclass(frozen=True, init=False)
 class Choice:
-    """One of `options`, exactly as written."""
+    """One of `options`, exactly as written. They may be an `Enum` or a `Literal` of strings."""
 
     options: tuple[str, ...]
 
-    def __init__(self, options: Iterable[str]) -> None:
+    def __init__(self, options: Iterable[str | Enum]) -> None:
+        if get_origin(options) is Literal:
+            options = get_args(options)
         if isinstance(options, (str, bytes)) or not isinstance(options, Iterable):
             raise GrammarError(f"Choice takes a list of strings, not one {type(options).__name__}")
-        texts = [plain_text("a choice", option) for option in options]
+        texts = [plain_text("a choice", option.value if isinstance(option, Enum) else option) for option in options]
         if not texts:
             raise GrammarError("Choice needs at least one option")
         vars(self).update(options=tuple(sorted(texts) if isinstance(options, Set) else texts))

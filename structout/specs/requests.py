@@ -2,22 +2,29 @@
 
 import re
 from collections.abc import Collection, Mapping
+from difflib import get_close_matches
+from functools import lru_cache
 from typing import Any
 
 from structout.errors import GrammarError
+from structout.specs.call_formats import call_format
 from structout.specs.files import document, is_gbnf
 from structout.specs.kinds import Choice, Ebnf, JsonSchema, Lark, Regex, flag, plain_text
+from structout.specs.schemas import is_python_type
 from structout.specs.snapshot import plain_data, pointer
 from structout.specs.stand_ins import Spec
 from structout.specs.tags import StructuralTag
 from structout.specs.tools import Tools
+from structout.specs.wrappers import CONSTRAINTS
 
 _ANY_OBJECT = {"type": "object"}
 _SCHEMA_FIELDS = ("name", "description", "schema", "strict")
 _OTHER_SERVERS_FIELDS = (
     *("structured_outputs", "json_schema", "schema", "regex", "grammar", "ebnf", "structural_tag"),
     *("guided_json", "guided_regex", "guided_choice", "guided_grammar", "guided_whitespace_pattern"),
+    *("json", "json_object", "choice", "format", "output_format"),
 )
+_LONG_FIELDS = ("response_format", "tool_choice", "parallel_tool_calls")
 _VLLM_KINDS = ("json", "json_object", "structural_tag", "regex", "choice", "grammar")
 _VLLM_OPTIONS = ("disable_any_whitespace", "whitespace_pattern", "disable_additional_properties")
 _WHITESPACE_RUN = re.compile(r"(?:\\s|\[(?P<members>[^\]]*)\])(?:(?P<any>\*)|\?|\{0?,(?P<most>[0-9]{1,9})\})")
@@ -28,11 +35,14 @@ def from_openai(request: object, *, format: str = "hermes", strict: bool = True)
 
     `format` is the model's tool format, as for `Tools`, and `strict` is as for `JsonSchema`.
     """
-    if isinstance(request, type) or "type" in (fields := _fields(request, "a request")):
+    call_format(format)
+    if request is None:
+        return None
+    if is_python_type(request) or "type" in (fields := _fields(request, "a request")):
         return _response_format(request, "", strict)
-    for name in _OTHER_SERVERS_FIELDS:
-        if name in fields:
-            raise GrammarError(f'"{name}" is not an OpenAI field and would be ignored; see from_vllm', pointer(name))
+    if "extra_body" in fields:  # OpenAI's client merges this into the request.
+        fields |= _fields(fields.pop("extra_body"), "extra_body")
+    _refuse_strays(fields)
 
     text = plain_data(fields.get("text"))
     if isinstance(text, Mapping) and text.get("format") is not None:
@@ -50,8 +60,24 @@ def from_openai(request: object, *, format: str = "hermes", strict: bool = True)
     return Tools(tools, choice=choice, parallel=parallel, format=format, response=response, strict=strict)
 
 
+def _refuse_strays(fields: Mapping[str, Any]) -> None:
+    """A request has many fields that are not ours to judge, so only those that were meant to constrain are errors."""
+    for name in map(str, fields):
+        if name in _OTHER_SERVERS_FIELDS:
+            raise GrammarError(f'"{name}" is not an OpenAI field and would be ignored; see from_vllm', pointer(name))
+        if name in CONSTRAINTS:
+            raise GrammarError(f'"{name}" is part of a schema, not of a request; pass it to JsonSchema', pointer(name))
+        if name not in _LONG_FIELDS and (meant := _likely_field(name[:64])):
+            raise GrammarError(f'"{name}" would be ignored; did you mean "{meant[0]}"?', pointer(name))
+
+
+@lru_cache(1024)
+def _likely_field(name: str) -> list[str]:
+    return get_close_matches(name.lower(), _LONG_FIELDS, 1, 0.88)
+
+
 def _response_format(source: object, at: str, strict: bool) -> JsonSchema | StructuralTag | None:
-    if isinstance(source, type):
+    if is_python_type(source):
         return JsonSchema(source, strict=strict)
     fields = _fields(source, "a response_format")
     match fields.get("type"):
@@ -137,7 +163,7 @@ def _fields(source: object, what: str) -> dict[str, Any]:
         aliases = {name: field.alias for name, field in declared.items()}
         fields = {aliases.get(name) or name: value for name, value in fields}
     elif not isinstance(fields, Mapping):
-        if not hasattr(fields, "__dict__"):
+        if callable(fields) or isinstance(fields, Spec) or not hasattr(fields, "__dict__"):
             raise GrammarError(f"{what} is an object, not a value of type {type(fields).__name__}")
         fields = {name: value for name, value in vars(fields).items() if not name.startswith("_")}
     return {name: value for name, value in fields.items() if value is not None}

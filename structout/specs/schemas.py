@@ -15,12 +15,16 @@ _TYPE_LIKE = ("NewType", "TypeAliasType", "TypeAdapter")
 
 @remembered
 def schema_text(source: object) -> str:
-    if isinstance(source, type) or get_origin(source) is not None or type(source).__name__ in _TYPE_LIKE:
+    if is_python_type(source):
         return python_schema_text(source)
     schema = unwrap(document(source))
     if not isinstance(schema, (Mapping, bool)):
         raise GrammarError(f"a JSON Schema is an object or a boolean, not {_describe(schema)}", "")
     return snapshot(schema)
+
+
+def is_python_type(source: object) -> bool:
+    return isinstance(source, type) or get_origin(source) is not None or type(source).__name__ in _TYPE_LIKE
 
 
 def python_schema_text(annotation: object) -> str:
@@ -44,6 +48,8 @@ def _describe(value: object) -> str:
         return "a list; write Choice(options) for one of some texts, and Tools(tools) for tool calls"
     if callable(value):
         return "a function; write Tools([function]) for a call of it"
+    if type(value).__module__.startswith("structout."):
+        return f"a {type(value).__name__}"
     if hasattr(value, "model_json_schema") or hasattr(value, "__dataclass_fields__"):
         return f"an instance of {type(value).__name__}; pass the class"
     return "None" if value is None else f"a value of type {type(value).__name__}"

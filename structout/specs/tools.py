@@ -1,6 +1,6 @@
 """The spec of a turn in which a model may call tools."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -10,7 +10,7 @@ from structout.specs.call_formats import call_format
 from structout.specs.call_parser import CallParser, Reply
 from structout.specs.files import document
 from structout.specs.kinds import JsonSchema, KeyOrder, flag, plain_text
-from structout.specs.schemas import python_schema_text
+from structout.specs.schemas import is_python_type, python_schema_text
 from structout.specs.snapshot import plain_data, size_of
 from structout.specs.wrappers import ARGUMENT_KEYS, NO_ARGUMENTS
 
@@ -44,7 +44,7 @@ class Tools:
         self,
         tools: object,
         *,
-        choice: str | Mapping[str, Any] = "auto",
+        choice: str | Mapping[str, Any] | Callable[..., object] = "auto",
         parallel: bool = True,
         format: str = "hermes",
         response: object = None,
@@ -59,6 +59,7 @@ class Tools:
             "closed": closed,
             "max_whitespace": max_whitespace,
         }
+        JsonSchema(True, **options)  # A bad option is an error even where no schema is left to take it.
         schemas = _schemas_by_name(tools, call_format(format).markers)
         mode, names, once = _read_choice(plain_data(choice), schemas.keys())
         if response is not None and mode == "required":
@@ -66,10 +67,10 @@ class Tools:
         chosen = []
         for name in names:
             with blaming(f'tool "{name}"'):
-                chosen.append(Tool(name, JsonSchema(schemas[name], **options)))
-        if response is not None and not isinstance(response, JsonSchema):
+                chosen.append(Tool(name, _as_schema(schemas[name], options)))
+        if response is not None:
             with blaming("the response"):
-                response = JsonSchema(response, **options)
+                response = _as_schema(response, options)
         parallel = flag("parallel", parallel) and not once
         vars(self).update(tools=tuple(chosen), mode=mode, parallel=parallel, format=format, response=response)
 
@@ -93,6 +94,10 @@ def blaming(owner: str) -> Iterator[None]:
         raise GrammarError(f"{owner}: {error.reason}", error.pointer) from None
 
 
+def _as_schema(source: object, options: dict[str, Any]) -> JsonSchema:
+    return source if isinstance(source, JsonSchema) else JsonSchema(source, **options)
+
+
 def _schemas_by_name(source: object, markers: tuple[str, ...]) -> dict[str, object]:
     tools = plain_data(document(source))
     if isinstance(tools, Mapping):
@@ -113,6 +118,8 @@ def _schemas_by_name(source: object, markers: tuple[str, ...]) -> dict[str, obje
 
 def _read_definition(tool: Any) -> tuple[str, object]:
     if isinstance(tool, Mapping) and "function" in tool:
+        if stray := next((key for key in ARGUMENT_KEYS if tool.get(key) is not None), None):
+            raise GrammarError(f'"{stray}" belongs inside "function", and would be ignored beside it')
         tool = plain_data(tool["function"])
     if callable(tool):
         return _name(getattr(tool, "__name__", None)), python_schema_text(tool)
@@ -125,10 +132,18 @@ def _read_definition(tool: Any) -> tuple[str, object]:
     if len(schemas) > 1:
         raise GrammarError(f'"{name}" has two schemas for its arguments; keep one')
     # A misspelt "parameters" must not turn into a tool without arguments.
-    unknown = [key for key, value in tool.items() if key not in _DESCRIPTIVE_KEYS and isinstance(value, Mapping)]
+    unknown = [key for key, value in tool.items() if key not in _DESCRIPTIVE_KEYS and _may_be_schema(value)]
     if not schemas and unknown:
         raise GrammarError(f'"{name}" has "{unknown[0]}"; the schema of its arguments belongs under "parameters"')
     return name, schemas[0] if schemas else NO_ARGUMENTS
+
+
+def _may_be_schema(value: object) -> bool:
+    if isinstance(value, str):
+        return value.lstrip().startswith("{")
+    if isinstance(value, (list, tuple)):  # as in a list of parameters
+        return any(isinstance(member, Mapping) for member in value)
+    return isinstance(value, (Mapping, JsonSchema)) or is_python_type(value)
 
 
 def _name(name: object) -> str:
@@ -156,7 +171,7 @@ def _read_choice(choice: Any, names: Collection[str]) -> tuple[str, Collection[s
 def _chosen_name(choice: Any, names: Collection[str]) -> str:
     if isinstance(choice, Mapping):
         choice = choice.get("function", choice)
-    name = choice.get("name") if isinstance(choice, Mapping) else choice
+    name = choice.get("name") if isinstance(choice, Mapping) else getattr(choice, "__name__", choice)
     if not isinstance(name, str):
         raise GrammarError('the choice must be "auto", "required", "none" or the name of a function tool')
     if name not in names:

@@ -16,7 +16,7 @@ _OUTER_KEYS = ("text", "format", "output_format", "output_config", "structured_o
 _WRAPPER_TYPES = ("json_schema", "json_object", "function", "custom")
 _OTHER_SPEC_KEYS = ("regex", "choice", "grammar", "structural_tag", "guided_regex", "guided_choice", "guided_grammar")
 _NOTES = ("title", "description", "default", "examples", "deprecated", "definitions", "id", "format")
-_CONSTRAINTS = frozenset(
+CONSTRAINTS = frozenset(
     """
     $dynamicRef $recursiveRef $ref additionalItems additionalProperties allOf anyOf const contains dependencies
     dependentRequired dependentSchemas enum exclusiveMaximum exclusiveMinimum if items maxItems maxLength maxProperties
@@ -59,7 +59,7 @@ def is_structural_tag(value: object) -> bool:
 
 def is_mistaken_for_a_schema(value: Any) -> bool:
     """Whether it constrains nothing and has keys of its own, as an example or `{"name": "string"}` does."""
-    if not isinstance(value, dict) or not _CONSTRAINTS.isdisjoint(value):
+    if not isinstance(value, dict) or not CONSTRAINTS.isdisjoint(value):
         return False
     return any(key not in _NOTES and not key.startswith("$") for key in value)
 
@@ -68,7 +68,7 @@ def _is_wrapper(value: Any) -> bool:
     """Whether it may be one: it is an object, and as a schema it would constrain nothing or be malformed."""
     if not isinstance(value, Mapping):
         return False
-    return value.get("type") in _WRAPPER_TYPES or value == {"type": "text"} or _CONSTRAINTS.isdisjoint(value)
+    return value.get("type") in _WRAPPER_TYPES or value == {"type": "text"} or CONSTRAINTS.isdisjoint(value)
 
 
 def _wrapped_keys(wrapper: Mapping[str, Any]) -> list[str]:
@@ -96,4 +96,4 @@ def _implied_schema(value: Mapping[str, Any], key: str) -> Any:
 
 
 def _is_schema(value: Any) -> bool:
-    return isinstance(value, Mapping) and not _CONSTRAINTS.isdisjoint(value)
+    return isinstance(value, Mapping) and not CONSTRAINTS.isdisjoint(value)

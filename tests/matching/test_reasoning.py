@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 import structout
@@ -94,3 +95,30 @@ def test_a_thinking_budget_forces_the_end_marker(tokenizer):
 def test_a_bad_reasoning_is_refused(arguments):
     with pytest.raises(GrammarError, match="reasoning"):
         Reasoning(**arguments)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        *({"end": end} for end in (b"</think>", ["</think>"], [1.5], "\ud800", None, "a" * 257)),
+        {"start": None},
+        {"opened": "no"},
+        {"budget": True},
+    ],
+)
+def test_malformed_reasoning_is_refused(arguments):
+    with pytest.raises(GrammarError):
+        Reasoning(**arguments)
+
+
+def test_reasoning_takes_numpys_numbers_and_needs_no_start_once_opened():
+    assert Reasoning(np.int64(5), np.array([6, 7]), budget=np.int32(3)) == Reasoning([5], [6, 7], budget=3)
+    assert Reasoning(None, opened=True) == Reasoning([], opened=True)
+
+
+def test_markers_that_no_model_could_write_are_refused():
+    grammar, textless = structout.compile({}, awkward()), awkward().pieces.index(b"")
+    for reasoning in Reasoning("<|end|>"), Reasoning([textless]), Reasoning(end=[textless]):
+        with pytest.raises(GrammarError, match="marker"):
+            grammar.matcher(reasoning=reasoning)
+    assert grammar.matcher(reasoning=Reasoning("<|end|>", opened=True)).accept(ord("x"))

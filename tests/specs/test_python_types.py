@@ -1,14 +1,16 @@
 import enum
 import socket
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Annotated, Any, Literal, NewType, NotRequired, TypedDict
 
 import jsonschema
 import pydantic
 import pytest
 
+import structout
 from structout.errors import GrammarError
-from structout.specs import JsonSchema, as_spec
+from structout.specs import Choice, JsonSchema, as_spec
 
 
 class Colour(enum.Enum):
@@ -78,3 +80,55 @@ def test_a_type_without_a_schema_is_named():
 def test_an_instance_is_not_its_class():
     with pytest.raises(GrammarError, match="instance of Person; pass the class"):
         as_spec(Person(name="a"))
+
+
+class Rank(enum.IntEnum):
+    LOW = 1
+    HIGH = 12
+
+
+class Cat(pydantic.BaseModel):
+    kind: Literal["cat"] = "cat"
+    lives: int
+
+
+class Dog(pydantic.BaseModel):
+    kind: Literal["dog"] = "dog"
+
+
+V4 = '"0f8fad5b-d9cb-469f-a165-70867728950e"'
+
+
+@pytest.mark.parametrize(
+    ("annotation", "valid", "invalid"),
+    [
+        (Annotated[Cat | Dog, pydantic.Field(discriminator="kind")], ['{"kind":"cat","lives":9}'], ['{"lives":9}']),
+        (dict[int, bool], ['{"0":true,"-12":false}'], ['{"a":true}', '{"":true}']),
+        (dict[float, bool], ['{"1.5":true}'], ['{"a":true}']),
+        (dict[bool, int], ['{"true":1}'], ['{"a":1}']),
+        (dict[Rank, Rank], ['{"12":1}'], ['{"2":1}']),
+        (dict[Colour, int], ['{"red":1}'], ['{"a":1}']),
+        (dict[pydantic.constr(pattern="^a+$"), int], ['{"aa":1}'], ['{"b":1}']),
+        (pydantic.UUID4, [V4], ['"a"', V4.replace("-4", "-1")]),
+        (pydantic.NaiveDatetime, ['"2024-02-29T23:00:00.5"'], ['"2023-02-29T23:00:00"', '"2024-01-01T00:00:00Z"']),
+        (Decimal, ["1.5", '"-1.50"', '"3"'], ['"a"', '""']),
+        (pydantic.condecimal(gt=0), ["1.5"], ['"-1"', "0"]),
+        (pydantic.condecimal(decimal_places=0), ["15", '"15"'], ["1.5", '"1.5"']),
+        (pydantic.condecimal(max_digits=3), ["999", "0.125", '"12.5"'], ["1000", "12.25", '"1.125"']),
+        (pydantic.condecimal(max_digits=5, decimal_places=2), ["999.99", '"0.10"'], ["1000", "0.125", '"1000"']),
+        (pydantic.condecimal(ge=0, decimal_places=2), ["19.99"], ["19.999", "-1"]),
+    ],
+)
+def test_the_grammar_agrees_with_pydantics_validator_where_its_schema_does_not(annotation, valid, invalid):
+    grammar, adapter = structout.compile(annotation), pydantic.TypeAdapter(annotation)
+    for text in [*valid, *map(grammar.sample, range(10))]:
+        assert grammar.matches(text)
+        adapter.validate_json(text)
+    for text in invalid:
+        assert not grammar.matches(text)
+        with pytest.raises(pydantic.ValidationError):
+            adapter.validate_json(text)
+
+
+def test_an_enum_or_a_literal_gives_a_choice_its_options():
+    assert Choice(Colour) == Choice(Literal["red"]) == Choice(["red"])

@@ -152,3 +152,32 @@ def test_vllm_fields_that_cannot_apply_are_errors(fields, pointer):
     with pytest.raises(GrammarError) as raised:
         from_vllm(fields)
     assert raised.value.pointer == pointer
+
+
+def test_openai_as_its_client_takes_it():
+    assert from_openai(None) is None
+    assert from_openai(list[int]) == from_openai({"response_format": list[int]}) == JsonSchema(list[int])
+    assert from_openai({"extra_body": {"response_format": FORMAT, "top_k": 5}}) == JsonSchema(SCHEMA)
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ({"properties": {"a": {}}}, "part of a schema"),
+        ({"respones_format": FORMAT}, 'did you mean "response_format"'),
+        ({"tools": TOOLS, "toolChoice": "required"}, 'did you mean "tool_choice"'),
+        ({"extra_body": {"guided_json": SCHEMA}}, "not an OpenAI field"),
+        ({"model": "m", "format": SCHEMA}, "not an OpenAI field"),
+        ({"model": "m", "output_format": FORMAT}, "not an OpenAI field"),
+        (JsonSchema(SCHEMA), "a request is an object"),
+        (json.dumps, "a request is an object"),
+    ],
+)
+def test_what_was_meant_to_constrain_is_never_read_as_no_constraint(body, message):
+    with pytest.raises(GrammarError, match=message):
+        from_openai(body)
+
+
+def test_a_wrong_format_is_an_error_before_any_request_has_tools():
+    with pytest.raises(GrammarError, match="no tool format"):
+        from_openai({}, format="hermez")

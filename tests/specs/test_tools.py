@@ -7,7 +7,7 @@ import pytest
 from xgrammar.openai_tool_call_schema import FunctionToolParam
 
 from structout.errors import GrammarError, StructoutError
-from structout.specs import JsonSchema, ToolCall, Tools
+from structout.specs import JsonSchema, Regex, ToolCall, Tools
 from structout.specs.call_formats import FORMATS
 from tests.support.tool_calls import TOOLS, WEATHER, written
 
@@ -66,6 +66,12 @@ def test_a_choice_narrows_the_tools(choice, mode, parallel):
         (TOOLS * 2, {}, 'two tools are named "weather"'),
         ([TOOLS[0], {"parameters": {}}], {}, "tool 1: a tool needs a name"),
         ([{"name": "f", "paramaters": WEATHER}], {}, '"paramaters"'),
+        ([{"name": "f", "paramaters": json.dumps(WEATHER)}], {}, '"paramaters"'),
+        ([{"name": "f", "args_schema": pydantic.RootModel[dict]}], {}, '"args_schema"'),
+        ([{"name": "f", "arguments": [{"name": "city"}]}], {}, '"arguments"'),
+        ([{"function": {"name": "f"}, "parameters": WEATHER}], {}, 'belongs inside "function"'),
+        (TOOLS, {"choice": "none", "key_order": "sorted"}, "key_order"),
+        (TOOLS, {"response": Regex("a")}, "not a Regex"),
         ([{"name": "f", "parameters": {"const": {1}}}], {}, 'tool "f": .*at /const'),
         ([{"name": "f</tool_call>"}], {}, "markers"),
         ([{"type": "custom", "name": "f"}], {}, "only function tools"),
@@ -118,3 +124,15 @@ def test_an_unfinished_output_is_an_error(format, response):
     for cut in text.index("Paris"), text.index("weather") + 3, len(text) - 1:
         with pytest.raises(StructoutError, match="not a finished output"):
             tools.parse(text[:cut])
+
+
+def test_a_function_may_be_its_own_choice():
+    def ping(): ...
+
+    assert Tools([ping, TOOLS[0]], choice=ping) == Tools([ping], choice="ping")
+
+
+def test_a_json_schema_keeps_its_own_options():
+    schema = JsonSchema({"$ref": "urn:weather"}, registry={"urn:weather": WEATHER})
+    tools = Tools([{"name": "f", "parameters": schema}], response=schema, max_whitespace=0)
+    assert (tools.tools, tools.response) == ((("f", schema),), schema)

@@ -102,10 +102,13 @@ class _Manager(StructuredOutputManager):
         return rows
 
     def accept_tokens(self, request: Request, new_token_ids: list[int]) -> bool:
-        structured = request.structured_output_request
-        if structured is not None and structured.reasoning_ended:
-            return bool(structured.grammar.accept_tokens(request.request_id, new_token_ids))
-        return bool(super().accept_tokens(request, new_token_ids))
+        if (structured := request.structured_output_request) is None:
+            return True
+        grammar: _Grammar = structured.grammar
+        if structured.reasoning_ended:
+            return grammar.accept_tokens(request.request_id, new_token_ids)
+        # vLLM does not ask the grammar during a thought, so a failed matcher's stop token would pass as a normal end.
+        return bool(super().accept_tokens(request, new_token_ids)) and grammar.matcher.error is None
 
     def clear_backend(self) -> None:
         self._structout.close()

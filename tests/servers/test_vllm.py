@@ -6,6 +6,7 @@ import re
 import threading
 from collections import defaultdict
 from concurrent.futures import Future
+from functools import reduce
 from types import SimpleNamespace
 
 os.environ["VLLM_TARGET_DEVICE"] = "cpu"
@@ -69,7 +70,7 @@ class Worker(Executor):
             rows = grammar_output.grammar_bitmask.reshape(len(constrained), 1 + self._width, -1)
             masks = dict(zip(constrained, rows, strict=True))
         sampled = [self._sample(name, masks.get(name)) for name in names]
-        output = ModelRunnerOutput(names, {name: at for at, name in enumerate(names)}, sampled)
+        output = ModelRunnerOutput(req_ids=names, sampled_token_ids=sampled)
         return _done(output) if non_block else output
 
     def _sample(self, name, rows):
@@ -262,6 +263,7 @@ def test_a_failed_matcher_ends_its_request_with_an_error(serve, mode, reasons):
     [
         {"type": "array", "items": {"type": "integer"}, "uniqueItems": True},
         {"type": "array", "contains": {"const": 1}},
+        reduce(lambda items, _: {"type": "array", "items": items}, range(65), {"type": "null"}),
     ],
 )
 def test_what_vllm_refuses_before_structout_sees_it(serve, schema):

@@ -1,6 +1,6 @@
 """Make a language model's output obey a JSON Schema, a regex or a grammar.
 
-What is named in `__all__` here and in `structout.hosts` is public; all else may change.
+Public is what `__all__` names here and in `structout.hosts`, with the members that docs/api.md lists.
 """
 
 import logging

@@ -8,10 +8,10 @@ from collections import Counter, OrderedDict
 from collections.abc import Callable
 from copy import copy
 from functools import lru_cache, partial
-from typing import Literal, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from structout.backends import BACKENDS
-from structout.backends.protocol import BackendName
+from structout.backends.protocol import BackendChoice
 from structout.errors import GrammarError, LimitError, StructoutError
 from structout.grammar import Grammar
 from structout.limits import Limits, Meter
@@ -22,7 +22,6 @@ from structout.matching.vocabulary import vocabulary_of
 from structout.specs import Spec, as_spec
 from structout.tokenizer import Tokenizer, byte_tokenizer, load_tokenizer
 
-BackendChoice: TypeAlias = BackendName | Literal["auto"]
 Key: TypeAlias = tuple[Spec, BackendChoice]
 
 _FAILURE_SECONDS = 30.0
@@ -133,6 +132,14 @@ def check_backend(backend: BackendChoice) -> BackendChoice:
     return backend
 
 
+def key_for(spec: object, backend: BackendChoice) -> Key:
+    """A grammar stands for its spec, and under "auto" for its backend too."""
+    check_backend(backend)
+    if isinstance(spec, Grammar):
+        return spec.spec, spec.backend if backend == "auto" else backend
+    return as_spec(spec), backend
+
+
 def compile(
     spec: object, tokenizer: object = None, *, backend: BackendChoice = "auto", limits: Limits | None = None
 ) -> Grammar:
@@ -141,7 +148,7 @@ def compile(
     `tokenizer` is anything that `load_tokenizer` takes. Without one, the grammar reads bytes, which is all that
     `matches`, `explain` and `sample` need.
     """
-    key = (spec.spec if isinstance(spec, Grammar) else as_spec(spec), check_backend(backend))
+    key = key_for(spec, backend)
     loaded = byte_tokenizer() if tokenizer is None else load_tokenizer(tokenizer)
     grammar = restore(*key, loaded, loaded.vocab_size, limits or Limits())
     for warning in grammar.warnings:

@@ -3,9 +3,9 @@
 import logging
 from collections.abc import Iterable
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
-from structout.backends.protocol import BackendName
+from structout.backends.protocol import BackendChoice, BackendName
 from structout.backends.routing import compile_program
 from structout.errors import GrammarError
 from structout.lazy import lazy
@@ -39,7 +39,7 @@ class Grammar:
     It is immutable, and threads may share it. A pickle holds the spec and the tokenizer; loading it compiles.
     """
 
-    def __init__(self, spec: Spec, backend: BackendName | Literal["auto"], cache: MaskCache) -> None:
+    def __init__(self, spec: Spec, backend: BackendChoice, cache: MaskCache) -> None:
         tokenizer = cache.vocabulary.tokenizer
         self._spec = spec
         self._cache = cache
@@ -54,18 +54,17 @@ class Grammar:
             self._starts = Starts(space, program, cache)
         elif needs_memory(root):
             raise GrammarError(
-                "repeated keys and items cannot be forbidden in a schema inside a recursive grammar; "
+                "repeated keys and items cannot be forbidden in a schema inside a grammar with recursive rules; "
                 "set additionalProperties to false and leave out uniqueItems"
             )
         else:
             self._starts = Starts(partial(Parser, engine, program, cache), program, cache)
-        self._program, self._own_bytes = program, 20 * spec.nbytes
         if self.warnings:  # They quote the spec, which is a client's own.
             logger.warning("a spec compiled with %d warnings; see Grammar.warnings", len(self.warnings))
 
     @property
     def _nbytes(self) -> int:
-        return self._program.nbytes + self._own_bytes
+        return self._starts.nbytes + 20 * self._spec.nbytes
 
     @property
     def spec(self) -> Spec:
@@ -121,7 +120,7 @@ class Grammar:
 
     def _matcher(self, options: Options) -> Matcher:
         matcher = self._starts.matcher(options)
-        matcher.grammar = self
+        matcher._grammar = self
         return matcher
 
     def matches(self, text: str) -> bool:

@@ -18,7 +18,7 @@ class Limits:
     depth: int = 128
     """The nesting of a schema, a regex or a grammar."""
     work: int = 3_000_000
-    """The steps spent on compiling one spec, or later on one mask or token. A step takes about a microsecond."""
+    """The steps spent on compiling one spec, or later on one mask or token."""
     mask_milliseconds: int = 200
     """The CPU time that one request's masks may take on average. A few may take 25 times this between them."""
     regex_size: int = 100_000

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from structout.compiler import BackendChoice, Compiler, Key, check_backend
+from structout.backends.protocol import BackendChoice
+from structout.compiler import Compiler, Key, check_backend, key_for
 from structout.errors import LimitError, StructoutError, TokenizerError
 from structout.grammar import Grammar
 from structout.kernels import BatchMask, apply_bitmask
@@ -23,7 +24,7 @@ from structout.matching.markers import Reasoning
 from structout.matching.matcher import Matcher
 from structout.matching.starts import Options
 from structout.pool import Promise, RightOfWay, Workers, usable_cpus
-from structout.specs import JsonSchema, as_spec
+from structout.specs import JsonSchema
 from structout.tokenizer import Tokenizer, load_tokenizer
 
 _COUNTERS = (
@@ -31,6 +32,8 @@ _COUNTERS = (
     "grammar_cache_bytes grammar_cache_evictions mask_cache_misses mask_cache_masks mask_cache_bytes "
     "mask_cache_evictions"
 )
+_WARM_UP_SCHEMA = {"properties": {"id": {"type": "integer"}, "kind": {"enum": ["leaf"]}}, "required": ["id", "kind"]}
+_WARM_UP_TEXT = b'{"id": 1, "kind": "leaf", "more": ["a", 1.5, true]}'
 
 
 class _Request(NamedTuple):
@@ -110,7 +113,7 @@ class StructuredOutputManager:
         try:
             options = Options.of(stop_tokens, bad_words, max_tokens, reasoning)
             backend = check_backend(backend or self._backend)
-            key = None if spec is None else (spec.spec if isinstance(spec, Grammar) else as_spec(spec), backend)
+            key = None if spec is None else key_for(spec, backend)
             grammar = self._compiler.cached(key) if self._compiler and key else None
             if grammar and grammar._starts.is_prepared(options):
                 promise.set_result(grammar._matcher(options))
@@ -165,7 +168,7 @@ class StructuredOutputManager:
                 request.promise.settle(partial(self._start, job, outcome, request.options))
         # The requests have their matchers, so this overlaps with their first forward pass.
         if not outcome.exception() and (grammar := outcome.result()):
-            grammar._program.prepare()
+            grammar._starts.finish_compiling()
 
     def _next_request(self, job: _Job, requests: list[_Request]) -> _Request | None:
         with self._lock:
@@ -263,12 +266,16 @@ class StructuredOutputManager:
     def warm_up(self) -> None:
         """Load the tokenizer, the engine and the CPU kernel now, so that no request or step has to wait for them."""
         self._check_open()
-        self._load().result()
-        schema = JsonSchema({"type": "object", "minProperties": 1})
-        matcher = self.grammar_init(schema, max_tokens=1024).result()
-        matcher._cache.repeats.prepare()
-        mask = matcher.bitmask()
-        apply_bitmask(np.zeros(32 * len(mask), np.float32), mask)
+        cache = self._load().result().masks
+        cache.repeats.prepare()
+        vocabulary = cache.vocabulary
+        stops = vocabulary.stops or [vocabulary.size - 1]  # Requests may bring their own.
+        # Each kind of place in a text has its tables, which are built at the first visit.
+        matcher = self.grammar_init(JsonSchema(_WARM_UP_SCHEMA), stop_tokens=stops, max_tokens=1024).result()
+        for token in vocabulary.spell(_WARM_UP_TEXT) or ():
+            matcher.bitmask()
+            matcher.accept(token)
+        apply_bitmask(np.zeros(vocabulary.size, np.float32), matcher.bitmask())
 
     def stats(self) -> dict[str, float]:
         """Counters and gauges under flat names, ready for a host to export."""

@@ -315,3 +315,26 @@ def test_a_busy_manager_raises_in_a_forked_child_and_goes_on_in_the_parent():
         assert "forked" in in_a_fork(lambda: manager.grammar_init(True))
         source.gate.set()
         assert future.result(PATIENCE).accept(b"1")
+
+
+def test_warming_up_needs_no_stop_token():
+    tokenizer = structout.Tokenizer([*(bytes([byte]) for byte in range(256)), b""])
+    with StructuredOutputManager(tokenizer) as manager:
+        manager.warm_up()
+        assert manager.grammar_init(Choice(["a"]), stop_tokens=[256]).result().accept([97, 256])
+
+
+def test_a_grammar_keeps_its_backend_unless_another_is_named(manager):
+    grammar = structout.compile(Choice(["a"]), backend="xgrammar")
+    assert structout.compile(grammar).backend == manager.grammar_init(grammar).result().grammar.backend == "xgrammar"
+    assert manager.grammar_init(grammar, backend="llguidance").result().grammar.backend == "llguidance"
+
+
+def test_an_engines_crash_in_a_batch_call_does_not_reach_the_step(manager, monkeypatch):
+    nested = Ebnf('root ::= "(" root? ")"')
+    broken, healthy = (manager.grammar_init(nested).result() for _ in range(2))
+    assert broken.accept(b"((") and healthy.accept(b"(")
+    broken.rollback(1)
+    monkeypatch.setattr("structout.backends.llguidance._Cursor.fork", lambda self: 1 / 0)
+    mask = manager.grammar_bitmask([broken, healthy])
+    assert [allowed(row) for row in mask.numpy()] == [list(b"()")] * 2

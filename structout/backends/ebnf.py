@@ -13,7 +13,7 @@ from itertools import count, groupby
 from os.path import commonprefix
 from typing import NamedTuple
 
-from structout.backends.budget import TooLarge, at_most
+from structout.backends.effort import TooLarge, at_most
 from structout.backends.printer import ANY_NUMBER, FREE_STRING, Marks, Printer, binding_lengths
 from structout.backends.spelling import escapes, raw, spelled
 from structout.errors import GrammarError

@@ -11,7 +11,7 @@ from functools import cache, lru_cache, reduce
 from operator import or_
 from typing import NamedTuple
 
-from structout.backends.budget import TooLarge, at_most
+from structout.backends.effort import TooLarge, at_most
 from structout.errors import GrammarError
 from structout.limits import spend
 from structout.pattern.automaton import derive, edges

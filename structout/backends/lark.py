@@ -13,7 +13,7 @@ from functools import lru_cache
 from itertools import count
 from typing import NamedTuple
 
-from structout.backends.budget import TooLarge
+from structout.backends.effort import TooLarge
 from structout.backends.greed import lexemes_to_split
 from structout.backends.printer import FREE_STRING, Marks, Printer, binding_lengths
 from structout.backends.regexes import MAX_COUNT, check_parts, per_term, quantifier, regex, spelled_regex, spelled_text

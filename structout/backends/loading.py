@@ -20,8 +20,6 @@ def load_backend(name: BackendName, tokenizer: Tokenizer) -> Backend:
     """Raise `GrammarError` if the engine is missing or too old. A backend is kept for as long as its tokenizer."""
     backends = _loaded.setdefault(tokenizer, {})
     if name not in backends:
-        if name not in BACKENDS:
-            raise ValueError(f"backend must be 'auto' or one of {', '.join(map(repr, BACKENDS))}, not {name!r}")
         with _locks.setdefault(name, Lock()):
             if name not in backends:
                 backends[name] = _build(name, tokenizer)

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence as Many
 from typing import ClassVar, NamedTuple
 
-from structout.backends.budget import TooLarge
+from structout.backends.effort import TooLarge
 from structout.backends.regexes import quantifier
 from structout.errors import GrammarError
 from structout.limits import spend

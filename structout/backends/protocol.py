@@ -1,4 +1,4 @@
-"""What structout asks of an engine. Stop tokens and token validation never reach one."""
+"""What structout asks of an engine. Stop tokens never reach one."""
 
 from collections.abc import Sequence
 from typing import Literal, Protocol, TypeAlias
@@ -10,6 +10,7 @@ from structout.errors import StructoutError
 from structout.syntax.expr import Expr
 
 BackendName: TypeAlias = Literal["llguidance", "xgrammar", "outlines"]
+BackendChoice: TypeAlias = BackendName | Literal["auto"]
 Row: TypeAlias = NDArray[np.int32]
 
 
@@ -68,4 +69,4 @@ class Backend(Protocol):
         """Raise `GrammarError` if this engine cannot take the grammar, and `LimitError` past the running meter."""
 
     def fill_many(self, cursors: Sequence[Cursor], rows: NDArray[np.int32]) -> list[EngineError | None]:
-        """Fill `rows[i]` from `cursors[i]` by the engine's batch call. One failure does not stop the others."""
+        """Fill `rows[i]` from `cursors[i]` in one call, if the engine has one. A failure does not stop the others."""

@@ -6,7 +6,7 @@ from functools import lru_cache, wraps
 from typing import TypeVar
 from weakref import WeakKeyDictionary
 
-from structout.backends.budget import TooLarge
+from structout.backends.effort import TooLarge
 from structout.backends.spelling import spelled
 from structout.limits import spend
 from structout.pattern.charset import CharSet

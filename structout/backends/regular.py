@@ -5,7 +5,7 @@ once, counts only what is cheap to count, and gives up on a value that is free, 
 that value's opening bracket, anything goes. The position enforces what is left out.
 """
 
-from structout.backends.budget import TooLarge, at_most
+from structout.backends.effort import TooLarge, at_most
 from structout.backends.printer import ANY_NUMBER, Marks, Printer, binding_lengths
 from structout.backends.regexes import escape, quantifier, regex, spelled_regex, spelled_text
 from structout.backends.spelling import spelled
@@ -13,8 +13,9 @@ from structout.errors import GrammarError
 from structout.pattern.automaton import edges, reachable
 from structout.pattern.charset import ALL_CHARS
 from structout.pattern.terms import ANYTHING, Term, repeat
+from structout.position import is_followable
 from structout.schema.form import Array, Node, Object, String
-from structout.syntax.expr import Expr, Rule, walk
+from structout.syntax.expr import Expr
 
 # Budgets in states, each of which costs a pass over the vocabulary.
 _TEXT_STATES = 1000
@@ -40,7 +41,7 @@ class RegexPrinter(Printer):
         self._cuts = 0
 
     def print(self, root: Expr) -> str:
-        if any(isinstance(expr, Rule) for expr in walk(root)):
+        if not is_followable(root):
             raise GrammarError("outlines takes only regular languages, and this grammar is recursive")
         text = self.expression(root)
         # Without the anchor the engine stops at the first match, and so loses `ab` from `a|ab`. Without the empty

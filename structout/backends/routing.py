@@ -1,18 +1,14 @@
 """Which engine gets a grammar."""
 
-from typing import Literal
-
 from structout.backends.loading import BACKENDS, load_backend
-from structout.backends.protocol import Backend, BackendName, Program
+from structout.backends.protocol import Backend, BackendChoice, Program
 from structout.errors import GrammarError
 from structout.limits import current_meter
 from structout.syntax.expr import Expr
 from structout.tokenizer import Tokenizer
 
 
-def compile_program(
-    root: Expr, tokenizer: Tokenizer, backend: BackendName | Literal["auto"]
-) -> tuple[Backend, Program]:
+def compile_program(root: Expr, tokenizer: Tokenizer, backend: BackendChoice) -> tuple[Backend, Program]:
     """With "auto", the fastest engine that takes the grammar.
 
     A wide program is not passed over for an exact one, since llguidance is exact on all that the others are.

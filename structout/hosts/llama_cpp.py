@@ -8,7 +8,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import NDArray
 
-from structout.compiler import BackendChoice, compile
+from structout.backends.protocol import BackendChoice
+from structout.compiler import compile
 from structout.errors import StructoutError, TokenizerError
 from structout.grammar import Grammar
 from structout.hosts.rows import LAST_RESORT

@@ -5,13 +5,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, overload
 
-from structout.compiler import BackendChoice, compile
+from structout.backends.protocol import BackendChoice
+from structout.compiler import compile
 from structout.grammar import Grammar
 from structout.hosts.answers import IncompleteAnswerError, budget_for
 from structout.matching.markers import Reasoning
-from structout.matching.matcher import Matcher, token_list
+from structout.matching.matcher import Matcher
 from structout.specs import JsonSchema, Spec, Tools
 from structout.tokenizer import Tokenizer
+from structout.tokenizer.detokenizer import as_list
 
 _T = TypeVar("_T")
 Prompt: TypeAlias = str | Sequence[Mapping[str, Any]]
@@ -91,7 +93,7 @@ def context_length(model: Any) -> int | None:
 
 
 def stop_tokens(tokenizer: Tokenizer, eos_token_id: Any) -> list[int]:
-    eos = [] if eos_token_id is None else token_list(eos_token_id)
+    eos = [] if eos_token_id is None else as_list(eos_token_id)
     return sorted(tokenizer.stop_tokens.union(token for token in eos if 0 <= token < tokenizer.vocab_size))
 
 

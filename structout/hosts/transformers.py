@@ -11,9 +11,9 @@ from structout.errors import TokenizerError
 from structout.grammar import Grammar
 from structout.hosts.rows import LAST_RESORT, Ids, Rows, check_width
 from structout.kernels import apply_bitmask
-from structout.matching.matcher import token_list
 from structout.matching.starts import Options
 from structout.tokenizer import byte_tokenizer
+from structout.tokenizer.detokenizer import as_list
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -69,7 +69,7 @@ class TransformersProcessor:
     def _step_of_generate(self, running: _Running, input_ids: "Tensor", width: int) -> _Call:
         identity, eos = running.identity, running.config.eos_token_id
         if (call := self._calls.get(id(identity))) is None:
-            call = self._calls[id(identity)] = self._start(input_ids, width, () if eos is None else token_list(eos))
+            call = self._calls[id(identity)] = self._start(input_ids, width, () if eos is None else as_list(eos))
             weakref.finalize(identity, self._calls.pop, id(identity), None)
         if width != call.width or input_ids.shape[1] < call.prompts.shape[1]:
             raise TokenizerError("under a grammar, an assistant model must have the main model's tokenizer")

@@ -19,17 +19,22 @@ class LooseRows(NamedTuple):
 class BatchMask:
     """One mask for each row of a batch, to be given to `apply_bitmask`. It never changes.
 
-    `failed` has the indices of the matchers that are in error. Its rows are numbers into a table, so no mask is copied
-    until `numpy` is called, and a pickle holds each distinct mask once.
+    Its rows are numbers into a table, so no mask is copied until `numpy` is called, and a pickle holds each distinct
+    mask once.
     """
 
-    __slots__ = ("_array", "_numbers", "_table", "failed")
+    __slots__ = ("_array", "_failed", "_numbers", "_table")
 
     def __init__(self, table: MaskTable | LooseRows, numbers: list[int], failed: tuple[int, ...] = ()) -> None:
         self._table = table
         self._numbers = numbers
         self._array: Int32s | None = None
-        self.failed = failed
+        self._failed = failed
+
+    @property
+    def failed(self) -> tuple[int, ...]:
+        """The indices of the matchers that are in error."""
+        return self._failed
 
     @staticmethod
     def _unconstrained(count: int, vocab_size: int | None) -> "BatchMask":

@@ -1,6 +1,7 @@
 """A step for many matchers at once. The two loops here are all that a warm step runs."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, TypeAlias
@@ -8,8 +9,9 @@ from typing import Any, TypeAlias
 from structout.kernels import BatchMask
 from structout.kernels.table import UNCONSTRAINED
 from structout.matching.cache import MaskCache, Page
-from structout.matching.matcher import Matcher, token_list
+from structout.matching.matcher import Matcher
 from structout.matching.parsed import fill_together
+from structout.tokenizer.detokenizer import as_list
 
 _MISS = -1
 
@@ -22,8 +24,8 @@ class DraftTree:
     parents: Sequence[int]
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "tokens", tuple(token_list(self.tokens)))
-        object.__setattr__(self, "parents", tuple(token_list(self.parents)))
+        object.__setattr__(self, "tokens", tuple(as_list(self.tokens)))
+        object.__setattr__(self, "parents", tuple(as_list(self.parents)))
         if len(self.tokens) != len(self.parents):
             raise ValueError(f"a draft tree has {len(self.tokens)} tokens and {len(self.parents)} parents")
         if not all(-1 <= parent < node for node, parent in enumerate(self.parents)):
@@ -72,7 +74,8 @@ def fill_masks(cache: MaskCache, matchers: Sequence[Matcher | None], drafts: Seq
 def _fill_together(cache: MaskCache, page: Page, matchers: list[Matcher]) -> None:
     """If that is slow, nobody knows whose fault it is. So each matcher's later masks are timed by themselves."""
     started = perf_counter()
-    fill_together((matcher._state.core() for matcher in matchers), page)
+    with suppress(Exception):  # Each matcher that is left without its mask then asks by itself.
+        fill_together((matcher._state.core() for matcher in matchers), page)
     if 1000 * (perf_counter() - started) > cache.limits.mask_milliseconds:
         for matcher in matchers:
             matcher._debt = 0.0
@@ -91,7 +94,7 @@ def _draft_rows(cache: MaskCache, page: Page, matcher: Matcher | None, first: in
 
     A token that is not allowed, such as -1 for padding, repeats the row before it, and so does all that hangs from it.
     """
-    tokens = () if draft is None else draft.tokens if isinstance(draft, DraftTree) else token_list(draft)
+    tokens = () if draft is None else draft.tokens if isinstance(draft, DraftTree) else as_list(draft)
     numbers = [first] * (len(tokens) + 1)
     if matcher is None:
         return numbers

@@ -10,11 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from structout.backends.protocol import EngineError
-from structout.errors import LimitError, StructoutError
+from structout.errors import GrammarError, LimitError, StructoutError
 from structout.matching.budget import Budgeted
 from structout.matching.cache import MaskCache, MaskRef, Page
 from structout.matching.follower import Follower
 from structout.matching.state import Finished, State
+from structout.tokenizer.detokenizer import as_list
 
 if TYPE_CHECKING:
     from structout.grammar import Grammar
@@ -46,11 +47,10 @@ class Matcher:
     One thread at a time may use it; its forks are independent of it.
     """
 
-    __slots__ = ("__weakref__", "_cache", "_debt", "_finished", "_follower", "_state", "_tokens", "_trail", "grammar")
+    __slots__ = ("__weakref__", "_cache", "_debt", "_finished", "_follower", "_grammar", "_state", "_tokens", "_trail")
 
     def __init__(self, start: State, finished: Finished, cache: MaskCache, follower: Follower) -> None:
-        self.grammar: Grammar | None = None
-        """None if the request has only options, such as bad words."""
+        self._grammar: Grammar | None = None
         self._cache = cache
         self._debt: float | None = None
         """The milliseconds by which the latest masks have overrun their allowance; None until one has been slow."""
@@ -60,6 +60,11 @@ class Matcher:
         self._tokens = follower.tokens
         self._trail: list[State | None] = []
         """The state before each token; None where it is left to be found again."""
+
+    @property
+    def grammar(self) -> "Grammar | None":
+        """None if the request has only options, such as bad words."""
+        return self._grammar
 
     @property
     def tokens(self) -> tuple[int, ...]:
@@ -97,7 +102,7 @@ class Matcher:
 
     def accept(self, tokens: int | Iterable[int]) -> bool:
         """Take all of the tokens, or none."""
-        listed = token_list(tokens)
+        listed = as_list(tokens)
         taken = self._take(listed)
         if taken < len(listed):
             self._undo(taken)
@@ -105,7 +110,7 @@ class Matcher:
 
     def validate(self, tokens: int | Iterable[int]) -> int:
         """How many of the tokens, from the first on, would be accepted."""
-        taken = self._take(token_list(tokens))
+        taken = self._take(as_list(tokens))
         self._undo(taken)
         return taken
 
@@ -117,7 +122,7 @@ class Matcher:
 
     def fork(self) -> "Matcher":
         twin = Matcher(self._state, self._finished, self._cache, self._follower.fork())
-        twin.grammar, twin._trail, twin._debt = self.grammar, self._trail.copy(), self._debt
+        twin._grammar, twin._trail, twin._debt = self._grammar, self._trail.copy(), self._debt
         return twin
 
     __copy__ = fork
@@ -222,7 +227,9 @@ class Matcher:
         if not isinstance(error, StructoutError):
             cause, error = error, EngineError(f"an internal fault ended this request: {type(error).__name__}")
             error.__cause__ = cause
-        logger.warning("a matcher failed after %d tokens: %s", len(self._tokens), error)
+        # A GrammarError may quote a client's bad word.
+        why = "no token can continue its text" if isinstance(error, GrammarError) else error
+        logger.warning("a matcher failed after %d tokens: %s", len(self._tokens), why)
         self._state = Failed(error)
 
     def _repr_html_(self) -> str:
@@ -233,10 +240,3 @@ class Matcher:
     def __repr__(self) -> str:
         status = "failed" if self.error else "finished" if self.finished else "can stop" if self.can_stop else "open"
         return f"<Matcher after {len(self._tokens)} tokens: {status}>"
-
-
-def token_list(tokens: Any) -> list[int]:
-    """Ids as Python integers, from one id, or from a list, array or tensor of them."""
-    if hasattr(tokens, "tolist"):
-        tokens = tokens.tolist()
-    return [tokens] if isinstance(tokens, int) else list(map(index, tokens))

@@ -11,10 +11,11 @@ from structout.matching.budget import within_budget
 from structout.matching.cache import MaskCache
 from structout.matching.follower import Follower
 from structout.matching.markers import Reasoning, markers_of
-from structout.matching.matcher import Matcher, token_list
+from structout.matching.matcher import Matcher
 from structout.matching.parsed import Parser
 from structout.matching.reasoning import Script
 from structout.matching.state import Finished, State
+from structout.tokenizer.detokenizer import as_list
 
 _K = TypeVar("_K")
 _V = TypeVar("_V")
@@ -44,7 +45,7 @@ class Options(NamedTuple):
         if reasoning is not None and not isinstance(reasoning, Reasoning):
             raise TypeError(f"reasoning must be a structout.Reasoning, not {type(reasoning).__name__}")
         return Options(
-            None if stop_tokens is None else frozenset(token_list(stop_tokens)),
+            None if stop_tokens is None else frozenset(as_list(stop_tokens)),
             words,
             None if max_tokens is None else index(max_tokens),
             reasoning,
@@ -73,6 +74,14 @@ class Starts:
         self._spaces: dict[frozenset[int], Space] = {}
         self._scripts: dict[object, Script] = {}
         self._prepared: dict[object, None] = {}
+
+    @property
+    def nbytes(self) -> int:
+        return self._program.nbytes if self._program else 0
+
+    def finish_compiling(self) -> None:
+        if self._program:
+            self._program.prepare()
 
     def is_prepared(self, options: Options) -> bool:
         """Whether a matcher with these options starts at once, because one like it has before."""

@@ -126,9 +126,6 @@ class Position:
         """The position after `data`, or None if no text of the grammar goes on so. It recurses: feed short pieces."""
         raise NotImplementedError
 
-    def feed_special(self, token: int) -> "Position | None":
-        return self.feed(special_bytes(token))
-
     @property
     def branches(self) -> Collection["Position"]:
         """The readings of the text so far; none of them is a fork."""

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import structout
 from structout.backends import BACKENDS, load_backend, loading
 from structout.backends.routing import compile_program
 from structout.errors import GrammarError
@@ -53,8 +54,8 @@ def test_when_all_refuse_each_gives_its_reason():
 
 
 def test_an_unknown_backend():
-    with pytest.raises(ValueError, match="'llguidance', 'xgrammar', 'outlines', not 'guidance'"):
-        load_backend("guidance", byte_tokenizer())
+    with pytest.raises(GrammarError, match="'llguidance', 'xgrammar', 'outlines', not 'guidance'"):
+        structout.compile(True, backend="guidance")
 
 
 @pytest.mark.parametrize("name", BACKENDS)

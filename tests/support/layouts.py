@@ -4,7 +4,7 @@ import re
 from functools import cache
 
 from structout.limits import Limits, Meter
-from structout.position import start
+from structout.position import special_bytes, start
 from structout.specs import as_spec
 from structout.syntax.read import read
 from structout.tokenizer import Tokenizer
@@ -40,7 +40,7 @@ def language(spec, tokenizer=None):
     def allows(text):
         position = first
         for token in tokens_of(text, tokenizer):
-            position = position.feed(bytes([token])) if token < 256 else position.feed_special(token)
+            position = position.feed(bytes([token]) if token < 256 else special_bytes(token))
             if position is None:
                 return False
         return position.can_end

@@ -17,7 +17,7 @@ def at_most(steps: int) -> Iterator[None]:
     """Raise `TooLarge` past `steps`, which the request is not charged for. Its deadline still holds."""
     request = current_meter()
     try:
-        with Meter(replace(request.limits, work=steps), pause=request.check).running():
+        with Meter(replace(request.limits, work=steps), pause=request.check):
             yield
     except LimitError:
         request.check()

@@ -82,6 +82,9 @@ class Markers:
         self._names = {token: name for name, token in self._specials.items()}
         self.start_token = vocabulary.by_piece.get(self.as_pieces(self.start))
         """The token that is the whole start marker, if there is one. It is then the only way to write it."""
+        may_have_space = tokenizer.drops_leading_space and not self.start_token
+        self.openings = (self.start, b" " + self.start) if may_have_space else (self.start,)
+        """The ways to begin the output with the start marker. A SentencePiece model opens with a space."""
         if not vocabulary.spell(self.as_pieces(self.end)):
             raise GrammarError("the vocabulary cannot spell the marker that ends reasoning")
 

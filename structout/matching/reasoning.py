@@ -39,7 +39,7 @@ class Script:
         if not reasoning.opened:
             if not self._can_open:
                 raise GrammarError("the marker that starts reasoning holds a stop token, or cannot be spelled")
-            return Undecided(self, 0, self.answer, reasoning.budget)
+            return Undecided(self, self.markers.openings, self.answer, reasoning.budget)
         return self.thinking[0] if reasoning.budget is None else Rationed(self.thinking[0], reasoning.budget)
 
     @lazy
@@ -86,9 +86,10 @@ class Script:
         texts = [markers.text(token) or b"\xff" for token in tokens]
         text = b"".join(texts)
         wrong_token = markers.start_token and tokens and tokens[0] not in markers.start_token
-        if not opened and (wrong_token or not text.startswith(markers.start)):
-            return Origin(0, settled=bool(wrong_token) or not markers.start.startswith(text))
-        offset = text.index(markers.end, 0 if opened else len(markers.start)) + len(markers.end)
+        opening = b"" if opened else next(filter(text.startswith, markers.openings), None)
+        if opening is None or (wrong_token and not opened):
+            return Origin(0, settled=bool(wrong_token) or not any(way.startswith(text) for way in markers.openings))
+        offset = text.index(markers.end, len(opening)) + len(markers.end)
         offset = len(text) - len(text[offset:].lstrip(self.pause))
         if offset == len(text):
             return Origin(len(tokens), settled=False)
@@ -139,25 +140,25 @@ class _Scripted(State):
 
 
 class Undecided(_Scripted):
-    """The text so far is the first `matched` bytes of the start marker. As an answer, it has led to `answer`."""
+    """Any of `rests` would make the text so far the start marker. As an answer, it has led to `answer`."""
 
-    __slots__ = ("answer", "budget", "matched")
+    __slots__ = ("answer", "budget", "rests")
 
-    def __init__(self, script: Script, matched: int, answer: State | None, budget: int | None) -> None:
+    def __init__(self, script: Script, rests: tuple[bytes, ...], answer: State | None, budget: int | None) -> None:
         super().__init__(script, bool(answer and answer.can_stop))
-        self.matched = matched
+        self.rests = rests
         self.answer = answer
         self.budget = budget
 
     def advance(self, token: int) -> State | None:
         script, markers = self.script, self.script.markers
-        text, rest = markers.text(token), markers.start[self.matched :]
+        text = markers.text(token)
         opens = text and token not in script.stops and (not markers.start_token or token in markers.start_token)
-        if opens and text.startswith(rest):
+        if opens and (rest := next(filter(text.startswith, self.rests), None)):
             return script.think(text[len(rest) :], self.budget)
         answer = self.answer and self.answer.advance(token)
-        if opens and rest.startswith(text):
-            return Undecided(script, self.matched + len(text), answer, self.budget)
+        if opens and (rests := tuple(rest[len(text) :] for rest in self.rests if rest.startswith(text))):
+            return Undecided(script, rests, answer, self.budget)
         return answer
 
     def usual(self, page: Page, follower: Follower) -> Flags:
@@ -165,14 +166,14 @@ class Undecided(_Scripted):
 
     def exceptions(self) -> Iterable[int]:
         markers = self.script.markers
-        return markers.start_token or markers.going_on_with(markers.start[self.matched :])
+        return markers.start_token or [token for rest in self.rests for token in markers.going_on_with(rest)]
 
     def plan(self) -> tuple[int, ...] | None:
         markers = self.script.markers
         direct = self.answer.plan() if self.answer else None
-        if direct is not None and not b"".join(map(markers.text, direct)).startswith(markers.start[self.matched :]):
+        if direct is not None and not b"".join(map(markers.text, direct)).startswith(self.rests):
             return direct
-        opening = self.script.vocabulary.spell(markers.as_pieces(markers.start[self.matched :]), self.script.stops)
+        opening = self.script.vocabulary.spell(markers.as_pieces(self.rests[0]), self.script.stops)
         rest = self._plan_through(markers.end)
         return None if opening is None or rest is None else opening + rest
 

@@ -5,10 +5,10 @@ import structout
 from structout import Choice, Ebnf, GrammarError, Reasoning, Regex
 from tests.support.awkward import awkward
 from tests.support.models import allowed, allows
-from tests.support.tokenizers import llama3, smollm
+from tests.support.tokenizers import llama3, mistral, smollm
 
 ANSWER = {"type": "object", "properties": {"a": {"type": "integer"}}, "required": ["a"]}
-TOKENIZERS = {"special": awkward, "text": lambda: awkward(False), "smollm": smollm}
+TOKENIZERS = {"special": awkward, "text": lambda: awkward(False), "smollm": smollm, "mistral": mistral}
 
 
 def passes(grammar, text, reasoning):

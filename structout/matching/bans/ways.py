@@ -32,7 +32,7 @@ def name_of(state: State) -> Hashable | None:
     if is_opaque(state):
         return None
     if type(state) is Undecided:
-        return state.script, state.matched, state.answer, state.budget
+        return state.script, state.rests, state.answer, state.budget
     return state
 
 
@@ -128,7 +128,7 @@ class Ways:
             markers = state.script.markers
             if state.answer:
                 yield (), state.answer, spot
-            opening = vocabulary.spell(markers.as_pieces(markers.start[state.matched :]), state.script.stops)
+            opening = vocabulary.spell(markers.as_pieces(state.rests[0]), state.script.stops)
             yield from self._along(state, spot, [opening] if opening else [])
         elif thinking := _thinking(state):
             markers = thinking.script.markers

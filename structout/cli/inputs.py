@@ -1,9 +1,11 @@
 """Specs and prompts, from files or from standard input."""
 
+import os
 import sys
 from pathlib import Path
 
 from structout.cli.terminal import CommandError
+from structout.errors import GrammarError
 from structout.specs import Spec, load_spec
 from structout.specs.files import read_bytes
 from structout.specs.snapshot import MAX_BYTES
@@ -12,7 +14,11 @@ STDIN = "-"
 
 
 def read_spec(name: str) -> Spec:
-    return load_spec(_standard_input()) if name == STDIN else load_spec(read_bytes(Path(name)), name)
+    if name == STDIN:
+        return load_spec(_standard_input())
+    if name.lstrip().startswith("{") and not os.path.exists(name):
+        raise GrammarError("this is a schema and not the name of a file; give - and pipe it in")
+    return load_spec(read_bytes(Path(name)), name)
 
 
 def read_prompt(argument: str) -> str:

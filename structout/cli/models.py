@@ -12,7 +12,7 @@ from structout.hosts.rows import check_width
 from structout.tokenizer import Tokenizer, load_tokenizer
 from structout.tokenizer.files import blaming, has_gguf_magic
 from structout.tokenizer.hub import HubOptions, Repository
-from structout.tokenizer.locate import Folder, gguf_path, locate
+from structout.tokenizer.locate import VOCABULARIES, Folder, gguf_path, locate
 
 
 class Model(Protocol):
@@ -37,12 +37,20 @@ class PretrainedModel:
         self.tokenizer = load_tokenizer(self._tokenizer_source)
 
     def encode(self, prompt: str) -> list[int]:
-        with loading(self._tokenizer_source):
+        source = self._tokenizer_source
+        if _is_gguf(source, None):
+            return GgufModel(source, None).encode(prompt)
+        place, name = locate(source, HubOptions())
+        folder, _, base = name.rpartition("/")
+        with loading(source):
             from transformers import AutoTokenizer
 
-            source = self._tokenizer_source
+            # Given the vocabulary's file, transformers would not read the chat template beside it.
             tokenizer = AutoTokenizer.from_pretrained(
-                source, trust_remote_code=False, local_files_only=_offline(source)
+                place.id if base in VOCABULARIES else source,
+                subfolder=folder,
+                trust_remote_code=False,
+                local_files_only=_offline(source),
             )
             ids: list[int] = encode_prompt(tokenizer, prompt)["input_ids"][0].tolist()
         return ids

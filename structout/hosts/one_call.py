@@ -41,6 +41,11 @@ def generate(
     grammar: a JSON Schema gives its JSON value, `Tools` give the parsed reply, and the others give text. The answer
     is brought to an end within `max_tokens`. Further arguments go to `model.generate`.
     """
+    if not (hasattr(model, "generate") and hasattr(tokenizer, "chat_template")):
+        raise TypeError(
+            "pass a model and a tokenizer that transformers has loaded, in that order, "
+            f"not a {type(model).__name__} and a {type(tokenizer).__name__}"
+        )
     if clash := {"max_length", "max_new_tokens"} & generate_options.keys():
         raise TypeError(f"pass max_tokens in place of {clash.pop()}, so that the answer can be finished in time")
     if generate_options.get("num_return_sequences", 1) != 1:

@@ -28,6 +28,8 @@ _PADDING = -1
 
 def scheduler(*, vllm_config: VllmConfig, structured_output_manager: StructuredOutputManager, **rest: Any) -> Scheduler:
     """The scheduler that vLLM would have chosen, with structout behind its structured outputs."""
+    if vllm_config.model_config.is_diffusion:  # vLLM would let this scheduler replace the one that they need.
+        raise structout.StructoutError("a diffusion model needs vLLM's own scheduler; leave out --scheduler-cls")
     manager = _Manager(vllm_config)
     # The engine core keeps the manager that it built, and calls these two on it.
     structured_output_manager.grammar_init = manager.grammar_init

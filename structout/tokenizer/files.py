@@ -49,6 +49,8 @@ def from_files(path: Path, companions: Mapping[str, Path]) -> Tokenizer:
             "a tiktoken file has neither the word pattern nor the special tokens; "
             "pass a tiktoken.Encoding made from it, or the model's tokenizer.json"
         )
+    if path.suffix in (".safetensors", ".pt", ".pth", ".onnx"):
+        raise TokenizerError("these are weights, without a tokenizer; name the folder that holds the model")
     if path.stat().st_size > _MAX_BYTES:
         raise TokenizerError("this is not a GGUF file, and is too large to be any other kind of tokenizer")
     if re.match(rb"(?s)\n.\n", start) and not _opens_json(start):

@@ -162,7 +162,7 @@ class _RemoteFile(io.RawIOBase):
 
 def split_hub_name(name: str) -> tuple[str, str, str | None] | None:
     """`owner/repo`, then a path within it and a `:quantization`, both optional. None if it cannot be a hub name."""
-    match = re.fullmatch(r"(\w[\w.-]*(?:/\w[\w.-]*)?)(?:/([^:]*))?(?::([\w.-]+))?", name, re.ASCII)
+    match = re.fullmatch(r"(\w[\w.-]*(?:/\w[\w.-]*)?+)(?:/([^:]*))?(?::([\w.-]+))?", name, re.ASCII)
     if not match or ("/" not in name and name.lower().endswith((".gguf", ".json", ".model"))):
         return None
     return match[1], (match[2] or "").strip("/"), match[3]

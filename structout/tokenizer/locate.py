@@ -68,7 +68,8 @@ def locate(source: str | os.PathLike[str], options: HubOptions, *, gguf: bool = 
     hub_name = split_hub_name(name) if isinstance(source, str) else None
     # `models/x.gguf` could be a repository too, but with a folder `models` at hand it is a mistyped path.
     if hub_name is None or (path.suffix in (".gguf", ".json", ".model") and "/" in name and os.path.isdir(path.parent)):
-        raise TokenizerError(f"there is no file or folder {name!r}")
+        advice = "; a model on the hub is named owner/repo, not by its URL" if "://" in name else ""
+        raise TokenizerError(f"there is no file or folder {name!r}{advice}")
     repo_id, within, quantization = hub_name
     try:
         return _choose(_repository(repo_id, options), within, quantization, gguf)

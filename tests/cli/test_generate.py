@@ -9,9 +9,11 @@ from transformers.utils import logging
 
 import structout as library
 from structout.cli.decoding import decode
+from structout.cli.models import open_model
 from structout.cli.runners import TransformersRunner
 from structout.hosts import generate
 from tests.support.commands import PERSON, structout, structout_process
+from tests.support.gguf import smollm_gguf
 from tests.support.pretrained import auto_tokenizer, smollm_model, tiny_llama, tiny_t5
 from tests.support.tokenizers import SMOLLM, T5, smollm
 from tests.support.validation import why_invalid
@@ -95,6 +97,13 @@ def test_weights_without_a_tokenizer(tiny, tmp_path):
     assert "49,152 logits" in structout(*options, "--tokenizer", T5).error()
 
 
+def test_a_tokenizer_that_is_given_as_a_file_brings_its_chat_template(tiny):
+    expected = open_model(str(tiny), None).encode("Hi")
+    assert smollm().decode(expected).endswith("<|im_start|>assistant\n")
+    for source in tiny / "tokenizer.json", f"{SMOLLM}/tokenizer.json", smollm_gguf():
+        assert open_model(str(tiny), str(source)).encode("Hi") == expected
+
+
 def test_an_encoder_decoder_model_answers_as_it_does_in_transformers(tiny, tmp_path):
     tiny_t5().save_pretrained(tmp_path)
     expected = generate(tiny_t5(), auto_tokenizer(T5), "Hi", re.compile("[a-z]{20}"))
@@ -117,6 +126,7 @@ def test_a_damaged_model(tiny, tmp_path):
     [
         (["--schema", "missing.json", "Hi"], "cannot read missing.json"),
         (["--schema", __file__, "Hi"], "test_generate.py: "),
+        (["--schema", '{"type": "string"}', "Hi"], "not the name of a file"),
         (["--schema", "-", "-"], "cannot both"),
         (["--regex", "(", "Hi"], "regex"),
         (["--regex", "a", "--compact", "Hi"], "only with a JSON Schema"),

@@ -9,7 +9,7 @@ import pytest
 
 from structout.cli import models
 from structout.cli.runners import TransformersRunner
-from tests.support.commands import PERSON, structout
+from tests.support.commands import PERSON, structout, structout_process
 from tests.support.gguf import smollm_gguf, smollm_vocabulary, tiny_vocabulary, vocabulary_gguf, write_gguf
 from tests.support.pretrained import auto_tokenizer
 from tests.support.tokenizers import SMOLLM
@@ -103,8 +103,7 @@ def test_files_that_cannot_be_read_fail(tmp_path):
         assert cause in checks["tokenizer"][1]
 
 
-@pytest.mark.parametrize(("has_shape", "cause"), [(True, "cannot load"), (False, "no llama.block_count")])
-def test_weights_that_do_not_load_fail(tmp_path, either_runner, has_shape, cause):
+def hollow_gguf(path, has_shape=True):
     def one_tensor(writer):
         if has_shape:
             writer.add_block_count(1)
@@ -113,6 +112,17 @@ def test_weights_that_do_not_load_fail(tmp_path, either_runner, has_shape, cause
             writer.add_head_count(2)
         writer.add_tensor("token_embd.weight", np.zeros((262, 32), np.float32))
 
-    status, checks = smoke(write_gguf(tmp_path / "hollow.gguf", tiny_vocabulary(), more=one_tensor))
+    return write_gguf(path, tiny_vocabulary(), more=one_tensor)
+
+
+@pytest.mark.parametrize(("has_shape", "cause"), [(True, "cannot load"), (False, "no llama.block_count")])
+def test_weights_that_do_not_load_fail(tmp_path, either_runner, has_shape, cause):
+    status, checks = smoke(hollow_gguf(tmp_path / "hollow.gguf", has_shape))
     assert (status, not_ok(checks)) == (1, {"generation": "failed"})
     assert cause in checks["generation"][1]
+
+
+@pytest.mark.skipif(not find_spec("llama_cpp"), reason="llama-cpp-python is not installed")
+def test_weights_that_llama_cpp_refuses_are_one_line(tmp_path):
+    outcome = structout_process("generate", "--model", hollow_gguf(tmp_path / "hollow.gguf"), "--choice", "a", "abc")
+    assert "cannot load" in outcome.error()

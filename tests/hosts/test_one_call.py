@@ -111,6 +111,13 @@ def test_options_that_would_be_ignored_are_refused(option):
         ask(Point, **{option: 2})
 
 
+def test_the_model_and_the_tokenizer_are_those_of_transformers():
+    model, tokenizer = tiny_llama(), auto_tokenizer()
+    for pair in (T5, tokenizer), (model, T5), (model, structout.load_tokenizer(tokenizer)), (tokenizer, model):
+        with pytest.raises(TypeError, match="that transformers has loaded"):
+            generate(*pair, "Hi", Point)
+
+
 def test_importing_the_hosts_and_the_command_line_loads_nothing_heavy():
     heavy = {"torch", "transformers", "llama_cpp", "numba", "pydantic", "rich", "vllm", "sglang", "huggingface_hub"}
     code = "import sys, structout.hosts, structout.cli; print(*sys.modules)"

@@ -180,6 +180,11 @@ def test_a_schema_that_the_default_backend_refuses(serve):
     assert sorted(json.loads(serve().ask(script("[1,1,1]"), json_schema=schema))) == [1, 2, 3]
 
 
+def test_outlines_says_that_sglangs_version_of_it_is_too_old():
+    with pytest.raises(structout.GrammarError, match=r"needs outlines-core 0\.2 or later"):
+        structout.compile(PERSON, backend="outlines")
+
+
 @pytest.mark.parametrize("required", [False, True])
 def test_the_structural_tag_of_sglangs_tool_parser(serve, required):
     tool = Tool(function={"name": "greet", "parameters": PERSON, "strict": True})

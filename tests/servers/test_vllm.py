@@ -192,6 +192,14 @@ def test_only_the_flag_changes_vllm_and_it_mends_an_invalid_answer(serve):
     assert why_invalid(DATE, answer.text) is None
 
 
+def test_a_diffusion_model_is_refused(monkeypatch):
+    config = config_from("--model", SMOLLM, *STRUCTOUT)
+    monkeypatch.setattr(type(config.model_config), "is_diffusion", True)
+    vars(config.model_config).pop("is_diffusion", None)
+    with pytest.raises(structout.StructoutError, match="diffusion"):
+        config.scheduler_config.get_scheduler_cls()(vllm_config=config, structured_output_manager=None)
+
+
 def test_a_structural_tag(serve):
     tag = {"structures": [{"begin": "<call>", "schema": DATE, "end": "</call>"}], "triggers": ["<call"]}
     constraint = {"structural_tag": json.dumps({"type": "structural_tag", **tag})}

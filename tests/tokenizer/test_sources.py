@@ -284,6 +284,13 @@ def test_what_is_no_source(tmp_path, monkeypatch):
     for source in "", "./nothing", "nothing.gguf", "no such model", tmp_path / "nothing", "models/nothing.gguf", "a\0":
         with pytest.raises(TokenizerError, match="no file or folder"):
             load_tokenizer(source)
+    with pytest.raises(TokenizerError, match=f"no file or folder '{SMOLLM} '"):
+        load_tokenizer(f"{SMOLLM} ")
+    with pytest.raises(TokenizerError, match="owner/repo, not by its URL"):
+        load_tokenizer(f"https://hub.invalid/{SMOLLM}")
+    (tmp_path / "model.safetensors").write_bytes(b"\x02\0\0\0\0\0\0\0{}")
+    with pytest.raises(TokenizerError, match="these are weights"):
+        load_tokenizer("model.safetensors")
     for source in None, 3, b"gpt2", {}:
         with pytest.raises(TokenizerError, match="cannot read this kind of object"):
             load_tokenizer(source)

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 import xgrammar
 from transformers import LlamaConfig, TokenizersBackend
-from transformers.integrations.tiktoken import convert_tiktoken_to_fast
+from transformers.convert_slow_tokenizer import TikTokenConverter
 from vllm import SamplingParams
 from vllm.sampling_params import StructuredOutputsParams
 from vllm.v1.request import Request
@@ -59,8 +59,7 @@ class VllmManager:
 
 def _write_model(folder: str, vocab_size: int, stop: int) -> None:
     encoding = llama3_encoding()
-    convert_tiktoken_to_fast(encoding, folder)
-    TokenizersBackend(tokenizer_file=f"{folder}/tokenizer.json", eos_token=encoding.decode([stop])).save_pretrained(
-        folder
-    )
+    converter = TikTokenConverter(pattern=encoding._pat_str, extra_special_tokens=encoding._special_tokens)
+    converter.load_tiktoken_bpe = lambda _: encoding._mergeable_ranks  # tiktoken needs blobfile to write them out
+    TokenizersBackend(tokenizer_object=converter.converted(), eos_token=encoding.decode([stop])).save_pretrained(folder)
     LlamaConfig(vocab_size=vocab_size, architectures=["LlamaForCausalLM"]).save_pretrained(folder)

@@ -56,13 +56,18 @@ class Budgeted(State):
         if (after := inner.next.get(token) or inner.advance(token)) is None:
             return None
         witness = None
-        if inner.need > self.left and after is not self._finished:
-            witness = after.plan()
-            if witness is None or len(witness) >= left:
+        if inner.need > self.left:
+            self.shaped = self.shaped or (self.mask is NO_MASK and self._was_narrowed_in_a_draft())
+            if after is not self._finished and ((witness := after.plan()) is None or len(witness) >= left):
                 if (known := self._way_out())[:1] != (token,):
                     return None
                 witness = known[1:]
         return Budgeted(after, left, witness, self.shaped, self._finished)
+
+    def _was_narrowed_in_a_draft(self) -> bool:
+        """The states of a draft are dropped with it, but what their masks taught about costs is still known."""
+        known = self.inner if self.inner.outlook else self.inner.typical()
+        return known.outlook is not None and known.need > self.left
 
     def _way_out(self) -> tuple[int, ...]:
         return (self.inner.plan() or ()) if self._witness is None else self._witness

@@ -124,3 +124,15 @@ def test_a_request_without_a_grammar_is_made_to_stop():
     assert matcher.validate(b"abc") == 2
     matcher.accept(b"ab")
     assert allowed(matcher.bitmask()) == sorted(awkward().stop_tokens)
+
+
+@pytest.mark.parametrize("text", ['{"a": "one two"}', '{"a": 1, "b": "one two"}'])
+@pytest.mark.parametrize(("spare", "shaped"), [(0, True), (200, False)])
+def test_a_budget_that_narrowed_the_rows_of_a_draft_has_shaped_the_answer(text, spare, shaped):
+    draft = [*smollm().encode(text), min(smollm().stop_tokens)]
+    with StructuredOutputManager(smollm()) as manager:
+        matcher = manager.grammar_init({"type": "object", "required": ["a"]}, max_tokens=len(draft) + spare).result()
+        manager.grammar_bitmask([matcher], [draft])
+    assert not matcher.shaped_by_budget
+    assert matcher.accept(draft)
+    assert matcher.shaped_by_budget == shaped

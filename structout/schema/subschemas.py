@@ -49,6 +49,9 @@ class Subschemas:
             keywords = keywords_of(place)
             if unread := place.raw.keys() - keywords - HARMLESS:
                 self._check_unread(place, unread)
+            if place.raw.get("nullable") is True and "nullable" in keywords and _hides_its_type(keywords):
+                why = 'it needs a "type" beside it; write an anyOf with {"type": "null"}'
+                self.warn(f"'nullable' has no effect: {why}", place, "nullable")
             if len(keywords) == 1 and "$ref" in keywords:
                 try:
                     place = self.documents.resolve(place, "$ref")
@@ -114,6 +117,10 @@ class Subschemas:
             else:
                 continue
             self.warn(f"{word!r} has no effect: {why}", place, word)
+
+
+def _hides_its_type(keywords: set[str]) -> bool:
+    return "type" not in keywords and not keywords.isdisjoint(("$ref", "allOf", "anyOf", "oneOf"))
 
 
 def keywords_of(place: Place) -> set[str]:

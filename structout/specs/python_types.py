@@ -85,6 +85,8 @@ class _FaithfulSchemas(GenerateJsonSchema):
             mapping["propertyNames"] = {"enum": texts} if texts else dict(_KEYS_BY_TYPE[kind])
         return mapping
 
+    counter_schema = ordered_dict_schema = dict_schema
+
     def uuid_schema(self, schema: Any) -> JsonSchemaValue:
         uuid = super().uuid_schema(schema)
         if version := schema.get("version"):  # Pydantic names it in a format of its own, which is an annotation.

@@ -145,6 +145,12 @@ def test_keywords_that_the_draft_ignores_get_a_warning():
     assert "beside $ref" in sibling and "/items/minItems" in sibling
 
 
+def test_nullable_gets_a_warning_where_it_has_no_type_to_add_to():
+    (warning,) = normalize({"items": {"allOf": [STRING], "nullable": True}}).warnings
+    assert "'nullable' has no effect" in warning and "/items/nullable" in warning
+    assert not normalize({"type": "string", "allOf": [{"minLength": 1}], "nullable": True}).warnings
+
+
 JUNK = [
     None,
     True,

@@ -1,5 +1,6 @@
 import enum
 import socket
+from collections import Counter, OrderedDict
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Annotated, Any, Literal, NewType, NotRequired, TypedDict
@@ -104,6 +105,8 @@ V4 = '"0f8fad5b-d9cb-469f-a165-70867728950e"'
     [
         (Annotated[Cat | Dog, pydantic.Field(discriminator="kind")], ['{"kind":"cat","lives":9}'], ['{"lives":9}']),
         (dict[int, bool], ['{"0":true,"-12":false}'], ['{"a":true}', '{"":true}']),
+        (OrderedDict[int, int], ['{"1":2}'], ['{"a":2}']),
+        (Counter[int], ['{"1":2}'], ['{"a":2}']),
         (dict[float, bool], ['{"1.5":true}'], ['{"a":true}']),
         (dict[bool, int], ['{"true":1}'], ['{"a":1}']),
         (dict[Rank, Rank], ['{"12":1}'], ['{"2":1}']),

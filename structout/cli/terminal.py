@@ -74,6 +74,7 @@ def library_notes() -> Iterator[None]:
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+        os.environ.setdefault("TQDM_DISABLE", "1")  # transformers unpacks GGUF weights under a bar of its own
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(
             encoding=sys.stdout.encoding if sys.stdout.isatty() else "utf-8", errors="backslashreplace"

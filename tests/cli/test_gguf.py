@@ -122,7 +122,7 @@ def test_weights_that_do_not_load_fail(tmp_path, either_runner, has_shape, cause
     assert cause in checks["generation"][1]
 
 
-@pytest.mark.skipif(not find_spec("llama_cpp"), reason="llama-cpp-python is not installed")
-def test_weights_that_llama_cpp_refuses_are_one_line(tmp_path):
+def test_weights_that_transformers_or_llama_cpp_refuses_are_one_line(tmp_path):
+    """In a process of its own, where progress bars and finalizers reach standard error."""
     outcome = structout_process("generate", "--model", hollow_gguf(tmp_path / "hollow.gguf"), "--choice", "a", "abc")
     assert "cannot load" in outcome.error()

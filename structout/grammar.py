@@ -1,7 +1,7 @@
 """A compiled spec."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -15,12 +15,12 @@ from structout.matching.markers import Reasoning
 from structout.matching.matcher import Matcher
 from structout.matching.named import NamedSpace
 from structout.matching.parsed import Parser
-from structout.matching.starts import Options, Starts
+from structout.matching.starts import Options, Space, Starts
 from structout.position import is_followable, start
 from structout.position.survey import needs_memory, survey
 from structout.schema.form import Unenforced
 from structout.specs import Spec
-from structout.syntax.expr import Json
+from structout.syntax.expr import Json, Special, walk
 from structout.syntax.opening import with_opening_space
 from structout.syntax.read import read
 from structout.tokenizer import Tokenizer
@@ -50,15 +50,16 @@ class Grammar:
         if is_followable(root):
             position, written = start(root, cache.vocabulary.reach), self._syntax.root
             family = (engine.name, written.max_whitespace) if isinstance(written, Json) else None
-            space = partial(NamedSpace, position, survey(root), program.exact, family, cache)
-            self._starts = Starts(space, program, cache)
+            space: Callable[..., Space] = partial(NamedSpace, position, survey(root), program.exact, family, cache)
         elif needs_memory(root):
             raise GrammarError(
                 "repeated keys and items cannot be forbidden in a schema inside a grammar with recursive rules; "
                 "set additionalProperties to false and leave out uniqueItems"
             )
         else:
-            self._starts = Starts(partial(Parser, engine, program, cache), program, cache)
+            space = partial(Parser, engine, program, cache)
+        markers = frozenset(expr.token for expr in walk(root) if isinstance(expr, Special))
+        self._starts = Starts(space, program, cache, markers)
         if self.warnings:  # They quote the spec, which is a client's own.
             logger.warning("a spec compiled with %d warnings; see Grammar.warnings", len(self.warnings))
 

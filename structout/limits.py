@@ -82,11 +82,8 @@ class Meter:
             if self._deadline is not None:
                 self._deadline += time.monotonic() - started
 
-    def running(self) -> "Meter":
-        """A context in which this thread's `spend` calls are charged to this meter."""
-        return self
-
     def __enter__(self) -> "Meter":
+        """From here on, this thread's `spend` calls are charged to this meter."""
         self._entries.append(_running.set(self))
         return self
 

@@ -251,6 +251,8 @@ class StructuredOutputManager:
         return accept_each(cache, matchers, listed) if cache else [True] * len(matchers)
 
     def _cache_for(self, matchers: Sequence[Matcher | None]) -> MaskCache | None:
+        if len(matchers) and isinstance(matchers[-1], Future):
+            raise TypeError("a batch holds matchers, not their futures; take the result() of each")
         if compiler := self._compiler:
             return compiler.masks
         return next((matcher._cache for matcher in matchers if matcher is not None), None)

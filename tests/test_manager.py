@@ -338,3 +338,8 @@ def test_an_engines_crash_in_a_batch_call_does_not_reach_the_step(manager, monke
     monkeypatch.setattr("structout.backends.llguidance._Cursor.fork", lambda self: 1 / 0)
     mask = manager.grammar_bitmask([broken, healthy])
     assert [allowed(row) for row in mask.numpy()] == [list(b"()")] * 2
+
+
+def test_a_future_in_the_place_of_a_matcher(manager):
+    with pytest.raises(TypeError, match="not their futures"):
+        manager.grammar_bitmask([manager.grammar_init(Choice(["a"]))])

@@ -59,7 +59,8 @@ class Engine:
     def submit(self, prompt: str, spec: object = None, max_tokens: int = 128) -> Stream:
         """`spec` is anything that structout compiles and that pickles; None leaves the answer free."""
         request = Request(next(self._ids), self._tokenizer.encode(CHAT.format(prompt)), spec, max_tokens)
-        stream = Stream(self._tokenizer, request.prompt, partial(self._tell, Abort(request.id)))
+        context = request.prompt if spec is None else []  # A structured answer is a text of its own.
+        stream = Stream(self._tokenizer, context, partial(self._tell, Abort(request.id)))
         with self._sending:
             if self._pipe.closed:
                 raise RuntimeError("the core has stopped")

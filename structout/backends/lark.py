@@ -10,7 +10,7 @@ import json
 import re
 from collections.abc import Callable
 from functools import lru_cache
-from itertools import count
+from itertools import accumulate, count
 from typing import NamedTuple
 
 from structout.backends.effort import TooLarge
@@ -49,6 +49,8 @@ _MAX_TEXT = 4_000_000
 # To know that an intersection is not empty, the engine looks for one of its strings.
 _MAX_SEARCHED_LENGTH = 1000
 _MAX_LIGHT_TEXT = 16_000
+_MAX_LIGHT_DEPTH = 40
+_GROUP_MARK = re.compile(r"\\[\\()]|[()]")
 _LARGE_COUNT = re.compile(r"\{(\d*,)?\d{3}")
 _serials = count()
 
@@ -57,13 +59,16 @@ class _Terminal(NamedTuple):
     name: str
     line: str
     uses: tuple["_Terminal", ...]
-    needs_search: bool
-    """Whether the engine must look for one of its strings, to know that it has any."""
+    is_light: bool
+    """False if the engine must search for one of its strings, or may find it nested too deeply."""
+    depth: int
 
 
 def _define(body: str, *uses: _Terminal, needs_search: bool = False) -> _Terminal:
     name = f"T{next(_serials)}"
-    return _Terminal(name, f"{name}:{body}", uses, needs_search)
+    groups = accumulate((mark == "(") - (mark == ")") for mark in _GROUP_MARK.findall(body))
+    depth = 1 + max(groups, default=0) + max((use.depth for use in uses), default=0)
+    return _Terminal(name, f"{name}:{body}", uses, not needs_search and depth <= _MAX_LIGHT_DEPTH, depth)
 
 
 def _compose(term: Term, part: Callable[[Term], _Terminal]) -> _Terminal:
@@ -226,7 +231,7 @@ class LarkPrinter(Printer):
     def _use(self, terminal: _Terminal) -> str:
         if terminal.name not in self._terminals:
             self._terminals[terminal.name] = terminal.line
-            self.is_light &= not terminal.needs_search
+            self.is_light &= terminal.is_light
             for part in terminal.uses:
                 self._use(part)
         return terminal.name

@@ -115,7 +115,7 @@ def _offline(source: str) -> bool:
         place = locate(source, HubOptions()).place
     except TokenizerError:
         return False
-    return isinstance(place, Repository) and bool(place._offline)
+    return isinstance(place, Repository) and bool(place.offline)
 
 
 def _is_gguf(source: str, tokenizer: str | None) -> bool:

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from structout.backends.protocol import BackendChoice
 from structout.compiler import compile
 from structout.errors import StructoutError, TokenizerError
-from structout.grammar import Grammar
 from structout.hosts.rows import LAST_RESORT
 from structout.kernels import apply_bitmask
 from structout.matching.markers import Reasoning
@@ -30,7 +29,7 @@ def llama_cpp_processor(
     bad_words: Iterable[str] | None = None,
     max_tokens: int | None = None,
     reasoning: Reasoning | None = None,
-    backend: BackendChoice | None = None,
+    backend: BackendChoice = "auto",
 ) -> Iterator[Any]:
     """The `logits_processor` argument for one generation of `llm`, a `llama_cpp.Llama`.
 
@@ -41,8 +40,7 @@ def llama_cpp_processor(
 
     if llm.draft_model is not None:
         raise StructoutError("a draft model cannot be used: llama-cpp-python does not say which token it is sampling")
-    own_backend = spec.backend if isinstance(spec, Grammar) else "auto"
-    grammar = compile(spec, load_tokenizer(llm.model_path), backend=backend or own_backend)
+    grammar = compile(spec, load_tokenizer(llm.model_path), backend=backend)
     stops = end_tokens(llm)
     matcher = grammar.matcher(stop_tokens=stops, bad_words=bad_words, max_tokens=max_tokens, reasoning=reasoning)
     processor = _Processor(matcher, stops[0])

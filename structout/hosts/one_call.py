@@ -32,7 +32,7 @@ def generate(
     max_tokens: int | None = None,
     bad_words: Iterable[str] | None = None,
     reasoning: Reasoning | None = None,
-    backend: BackendChoice | None = None,
+    backend: BackendChoice = "auto",
     **generate_options: Any,
 ) -> Any:
     """Ask a transformers model, and get an instance of `output_type`.
@@ -50,8 +50,7 @@ def generate(
         raise TypeError(f"pass max_tokens in place of {clash.pop()}, so that the answer can be finished in time")
     if generate_options.get("num_return_sequences", 1) != 1:
         raise TypeError("this gives one answer; for several, pass grammar.logits_processor() to model.generate")
-    own_backend = output_type.backend if isinstance(output_type, Grammar) else "auto"
-    grammar = compile(output_type, tokenizer, backend=backend or own_backend)
+    grammar = compile(output_type, tokenizer, backend=backend)
     inputs = encode_prompt(tokenizer, prompt).to(model.device)
     prompt_length = len(decoder_prompt(model)) if model.config.is_encoder_decoder else inputs["input_ids"].shape[1]
 
@@ -70,8 +69,8 @@ def generate(
     )
     tokens = getattr(output, "sequences", output)[0, prompt_length:].tolist()
     length = next((at for at, token in enumerate(tokens) if token in stops), len(tokens))
-    text = _checked_text(grammar.tokenizer, grammar.matcher(**options), tokens[:length])
-    return _value(_after_thought(text, reasoning, grammar.tokenizer), output_type, grammar.spec)
+    answer = _checked_answer(grammar.tokenizer, grammar.matcher(**options), tokens[:length])
+    return _value(answer, output_type, grammar.spec)
 
 
 def encode_prompt(tokenizer: Any, prompt: Prompt) -> Any:
@@ -102,23 +101,14 @@ def stop_tokens(tokenizer: Tokenizer, eos_token_id: Any) -> list[int]:
     return sorted(tokenizer.stop_tokens.union(token for token in eos if 0 <= token < tokenizer.vocab_size))
 
 
-def _checked_text(tokenizer: Tokenizer, matcher: Matcher, tokens: list[int]) -> str:
+def _checked_answer(tokenizer: Tokenizer, matcher: Matcher, tokens: list[int]) -> str:
     """A later processor can undo the mask, and some modes of `generate` drop all processors."""
     text = tokenizer.decode(tokens)
     if not matcher.accept(tokens):
         raise matcher.error or IncompleteAnswerError("generate chose a token that the grammar forbids", text)
     if not matcher.can_stop:
         raise IncompleteAnswerError(f"the generation was cut off after {len(tokens):,} tokens", text)
-    return text
-
-
-def _after_thought(text: str, reasoning: Reasoning | None, tokenizer: Tokenizer) -> str:
-    if reasoning is None:
-        return text
-    start, end = (
-        mark if isinstance(mark, str) else tokenizer.decode(mark) for mark in (reasoning.start, reasoning.end)
-    )
-    return text.partition(end)[2].lstrip() if reasoning.opened or text.lstrip().startswith(start) else text
+    return tokenizer.decode(matcher._follower.answer())
 
 
 def _value(text: str, output_type: object, spec: Spec) -> Any:
@@ -128,7 +118,6 @@ def _value(text: str, output_type: object, spec: Spec) -> Any:
         return text
     if isinstance(output_type, Grammar | JsonSchema | Mapping | bool | str | bytes | bytearray | Path):
         return json.loads(text)
-    from structout.specs.python_types import _adapter
+    from structout.specs.python_types import adapter_for
 
-    adapter: Any = output_type if hasattr(output_type, "validate_json") else _adapter(output_type)
-    return adapter.validate_json(text)
+    return adapter_for(output_type).validate_json(text)

@@ -12,11 +12,11 @@ from structout.inspection.document import STRING, TOKEN, Document, unquoted
 from structout.inspection.language import Language
 from structout.inspection.places import Followed
 from structout.inspection.wording import LISTED, counted, listed, quoted, shape_phrase, values_phrase
-from structout.pattern.automaton import matches, starting_with
+from structout.pattern.automaton import starting_with
 from structout.pattern.terms import NOTHING, Words, words
 from structout.position.arrays import Distinct, Items
 from structout.position.leaves import Quoted
-from structout.position.objects import AFTER_VALUE, Colon, Key, Members, bits
+from structout.position.objects import AFTER_VALUE, Colon, Key, Members, bits, is_whole
 from structout.position.seen import identity
 from structout.position.spelling import read_string
 from structout.position.stack import Frame
@@ -209,8 +209,7 @@ def _takes(members: Members, key: str) -> bool:
     plan = members.plan
     if key in plan.reserved:
         return key in plan.index
-    shapes = (extra.keys for extra in plan.shape.extras)
-    return any(matches(s.term, key) and s.min_length <= len(key) <= (s.max_length or len(key)) for s in shapes)
+    return any(is_whole(extra.keys, key) for extra in plan.shape.extras)
 
 
 def _lack(members: Members) -> str:

@@ -4,6 +4,8 @@ import json
 import re
 from dataclasses import dataclass, field
 
+from structout.specs.snapshot import pointer
+
 STRING = r'"(?:[^"\\]++|\\.)*+"'
 TOKEN = re.compile(rf'(?P<string>{STRING})|(?P<open>".*)|(?P<bare>[\w.+-]+)|\S', re.DOTALL)
 
@@ -60,7 +62,7 @@ class Document:
 
     def pointer(self, depth: int | None = None) -> str:
         """To the value that is being written, or to its container between values; no longer than `depth`."""
-        return "".join(_pointer_step(step) for part in self.containers[:depth] if (step := part.step) is not None)
+        return pointer(*(part.step for part in self.containers[:depth] if part.step is not None))
 
 
 def unquoted(token: str) -> str | None:
@@ -69,7 +71,3 @@ def unquoted(token: str) -> str | None:
         return json.loads(token) if token.startswith('"') else None
     except ValueError:
         return None
-
-
-def _pointer_step(key: str) -> str:
-    return "/" + key.replace("~", "~0").replace("/", "~1")

@@ -17,12 +17,13 @@ from structout.pattern.automaton import edges
 from structout.pattern.terms import ANYTHING, NOTHING, Term
 from structout.position import Position
 from structout.position.leaves import WHITESPACE
+from structout.position.spelling import read_utf8
 
 Ints: TypeAlias = NDArray[np.intp]
 _FEW = 2500
 _RUN = re.compile(b"[%s]+" % WHITESPACE)
 _LONG_RUN = 255
-_PLAIN_BYTES = [byte for byte in range(0x20, 0xF5) if byte not in b'"\\']
+_TEXT_BYTES = range(0xF5)
 
 
 class Classes(NamedTuple):
@@ -63,15 +64,16 @@ class Classifier:
         spacings, longest_runs = self._spacings
         if np.count_nonzero(allowed) <= _FEW:
             return Classes.of(allowed, spacings, longest_runs > min(whitespace_room, _LONG_RUN - 1))
-        labels, loners = self._lengths, self._lengths == 0
+        labels, loners = self._plain_lengths, self._lengths == 0
         for front in position.fronts():
             if (terms := front.top.terms()) is None:
                 loners |= self._may_start(front)
                 continue
-            shadows = front.top.shadows()
+            if (shadows := front.top.shadows()) is not None:
+                loners |= self._plain_lengths == 0
             for shadow in shadows or ():
                 loners[list(self._vocabulary.prefixes_of(shadow.encode()))] = True
-            runs_on = shadows is None and any(front.below.feed(bytes([byte])) for byte in _PLAIN_BYTES)
+            runs_on = shadows is None and any(front.below.feed(bytes([byte])) for byte in _TEXT_BYTES)
             for term in terms:
                 if term is not ANYTHING or runs_on:
                     derivatives, passes_an_end = self._walk(term)
@@ -87,7 +89,7 @@ class Classifier:
         return may_start
 
     def _derivatives(self, term: Term) -> tuple[Ints, Flags]:
-        """For each plain token, a number for the derivative by it, and whether the term may end inside it."""
+        """For each whole token, a number for the derivative by it, and whether the term may end inside it."""
         alphabet, order, columns = self._characters
         terms, numbers = [NOTHING, term], {NOTHING: 0, term: 1}
         table = np.zeros((2, len(alphabet)), np.int32)
@@ -114,13 +116,22 @@ class Classifier:
 
     @lazy
     def _lengths(self) -> Ints:
+        """The characters in each token; 0 unless it is whole, with no character cut."""
+        lengths = self._plain_lengths.copy()
+        for token in np.flatnonzero(lengths == 0).tolist():
+            text, stray = read_utf8(self._vocabulary.texts[token])
+            lengths[token] = 0 if stray else len(text)
+        return lengths
+
+    @lazy
+    def _plain_lengths(self) -> Ints:
         return np.frombuffer(self._vocabulary.plain_lengths, np.uint8).astype(np.intp)
 
     @lazy
     def _spacings(self) -> tuple[Ints, NDArray[np.uint8]]:
         """For tokens of whitespace and punctuation: a number for their text less its spacing, and their longest run."""
         numbers: dict[bytes, int] = {}
-        spacings, longest_runs = np.zeros_like(self._lengths), np.full(len(self._lengths), _LONG_RUN, np.uint8)
+        spacings, longest_runs = np.zeros_like(self._plain_lengths), np.full(self._vocabulary.size, _LONG_RUN, np.uint8)
         for token, text in enumerate(self._vocabulary.texts):
             if not text.strip(WHITESPACE + b"{}[],:") and (runs := _RUN.findall(text)):
                 spacings[token] = numbers.setdefault(_RUN.sub(b" ", text), len(numbers))
@@ -136,7 +147,7 @@ class Classifier:
 
     @lazy
     def _characters(self) -> tuple[NDArray[np.uint32], Ints, list[Ints]]:
-        """The code points in use; the plain tokens, longest first; and their first, second, ... characters."""
+        """The code points in use; the whole tokens, longest first; and their first, second, ... characters."""
         order = np.argsort(-self._lengths, kind="stable")[: np.count_nonzero(self._lengths)]
         lengths = self._lengths[order]
         text = b"".join([self._vocabulary.texts[token] for token in order.tolist()]).decode()

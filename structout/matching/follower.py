@@ -45,6 +45,11 @@ class Follower:
         cursor.fill(row)
         self._cursor, self._synced = cursor, len(self.tokens)
 
+    def answer(self) -> list[int]:
+        """The tokens of the grammar's own text, once any thought is over."""
+        origin = self._find_origin(self.tokens) if self._find_origin else _START
+        return [*origin.lead, *self.tokens[origin.first :]]
+
     def rewind(self) -> None:
         """Call this after the list has got shorter."""
         length = len(self.tokens)

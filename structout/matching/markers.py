@@ -62,7 +62,7 @@ def _is_whole(value: object) -> bool:
     return isinstance(value, Integral) and not isinstance(value, bool)
 
 
-class Markers:
+class ThoughtMarkers:
     """The markers of a `Reasoning` in one vocabulary. They are matched as text, a special token by its name."""
 
     def __init__(self, start: str | Sequence[int], end: str | Sequence[int], vocabulary: Vocabulary) -> None:
@@ -127,4 +127,4 @@ class Markers:
         return dict(tokens)
 
 
-markers_of = lru_cache(16)(Markers)
+markers_of = lru_cache(16)(ThoughtMarkers)

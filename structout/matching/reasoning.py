@@ -11,7 +11,7 @@ from structout.lazy import lazy
 from structout.matching.cache import MaskRef, Page
 from structout.matching.classes import Classes
 from structout.matching.follower import Follower, Origin
-from structout.matching.markers import Markers, Reasoning
+from structout.matching.markers import Reasoning, ThoughtMarkers
 from structout.matching.state import State
 from structout.matching.vocabulary import Flags, switched
 from structout.position.leaves import WHITESPACE
@@ -23,7 +23,7 @@ _LONGEST_PAUSE = 8
 class Script:
     """The states of reasoning before one answer."""
 
-    def __init__(self, markers: Markers, answer: State, stops: frozenset[int]) -> None:
+    def __init__(self, markers: ThoughtMarkers, answer: State, stops: frozenset[int]) -> None:
         self.markers = markers
         self.vocabulary = vocabulary = markers.vocabulary
         self.answer = answer

@@ -66,8 +66,14 @@ class Starts:
     """Starts the matchers of one grammar, and keeps what requests with like options can share."""
 
     def __init__(
-        self, make_space: Callable[[frozenset[int]], Space], program: Program | None, cache: MaskCache
+        self,
+        make_space: Callable[[frozenset[int]], Space],
+        program: Program | None,
+        cache: MaskCache,
+        markers: frozenset[int] = frozenset(),
     ) -> None:
+        """`markers` are the special tokens that the grammar writes."""
+        self._markers = markers
         self._make_space = make_space
         self._program = program
         self._cache = cache
@@ -101,7 +107,7 @@ class Starts:
             state = cache.screens.get(options.bad_words).start(state, space.finished)
         if options.max_tokens is not None:
             if isinstance(space, Parser):
-                raise GrammarError("max_tokens cannot be promised for a recursive grammar; leave it out")
+                raise GrammarError("max_tokens cannot be promised for a grammar with recursive rules; leave it out")
             state = within_budget(state, options.max_tokens, space.finished)
         _keep(self._prepared, _kind(options), None)
         return Matcher(state, space.finished, cache, Follower(self._program, [], find_origin))
@@ -112,6 +118,8 @@ class Starts:
             stops = vocabulary.stops
         elif strays := [token for token in requested if not 0 <= token < vocabulary.size]:
             raise TokenizerError(f"stop token {strays[0]} is outside a vocabulary of {vocabulary.size} tokens")
+        elif written := requested & self._markers:
+            raise GrammarError(f"token {min(written)} is a marker that the grammar writes; leave it out of stop_tokens")
         else:
             stops = requested
         if not stops:

@@ -32,6 +32,7 @@ from structout.pattern.terms import (
 
 _CACHED = 1 << 14
 _CACHED_BYTES = 64 << 20
+_PUMP_FROM = 256
 _derived_bytes = 0
 
 
@@ -222,7 +223,12 @@ def is_live(term: Term, low: int = 0, high: int | None = None) -> bool:
 
 @lru_cache(_CACHED)
 def shortest(term: Term, low: int = 0, high: int | None = None) -> str | None:
-    """A shortest string of the term whose length is from `low` to `high`, by A* search."""
+    """A shortest string of the term whose length is from `low` to `high`, by A* search.
+
+    For a large `low` and no `high`, it may be a few characters longer than the shortest.
+    """
+    if low > _PUMP_FROM and high is None and term is not ANYTHING and (pumped := _pumped(term, low)):
+        return pumped
     meter = current_meter()
     ceiling = inf if high is None else high
     order = count()
@@ -248,6 +254,18 @@ def shortest(term: Term, low: int = 0, high: int | None = None) -> str | None:
             if (length := len(text) + 1) + target.max_length >= low:
                 entry = (max(low, length + target.min_length), -length, next(order), target, text + next(iter(members)))
                 heappush(queue, entry)
+    return None
+
+
+def _pumped(term: Term, low: int) -> str | None:
+    """A short string, with one of its loops repeated until it is long enough. The search costs a step a character."""
+    text = shortest(term, _PUMP_FROM // 2) or ""
+    reached: dict[Term, int] = {}
+    for end, char in enumerate(text[:_PUMP_FROM]):
+        if (start := reached.setdefault(term, end)) < end:
+            spend(low // 16)
+            return text[:end] + text[start:end] * -((len(text) - low) // (end - start)) + text[end:]
+        term = derive(term, char)
     return None
 
 

@@ -20,7 +20,7 @@ _ALL_FLAGS = sum(FLAGS.values())
 
 def parse_search(pattern: str) -> Term:
     """The strings in which `pattern` matches somewhere, as JSON Schema has it."""
-    with current_meter().running():
+    with current_meter():
         return resolve(_Parser(pattern, 0).parse(), padding=ANYTHING)
 
 
@@ -28,7 +28,7 @@ def parse_whole(pattern: str, flags: int = 0) -> Term:
     """The strings that `pattern` matches from end to end. `flags` are those of `re`."""
     if unknown := int(flags) & ~_ALL_FLAGS:
         raise GrammarError(f"the regex flag {re.RegexFlag(unknown)!r} is not supported")
-    with current_meter().running():
+    with current_meter():
         return resolve(_Parser(pattern, int(flags)).parse(), padding=EMPTY)
 
 

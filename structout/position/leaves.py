@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from structout.pattern.automaton import derive, edges, follow, is_live, shortest
+from structout.pattern.charset import CharSet
 from structout.pattern.terms import ANYTHING, EMPTY, NOTHING, Term, both, chars, concat
 from structout.position.spelling import pending_chars, read_string, read_utf8, spell, typical_pending
 from structout.position.stack import LONGEST_CLOSING, Frame, Position, union
 from structout.schema.numbers import Number
 
 WHITESPACE = b" \t\r\n"
+_BEYOND_ASCII = ~CharSet.of_ranges([(0, 0x7F)])
 _NUMERALS = b"0123456789-.e+E"
 
 
@@ -59,7 +61,8 @@ class Text(Frame):
         if term is EMPTY and not stray:
             readings.append(below)
         elif can_go_on(term, 0, None, stray):
-            readings.append(below.push(Text(term, stray)))
+            is_any = stray and any(not _BEYOND_ASCII - members for members, _ in edges(term))
+            readings.append(below.push(Text(term, typical_pending(stray) if is_any else stray)))
         return union(readings)
 
     def closing(self) -> bytes | None:

@@ -173,7 +173,7 @@ class Members(Frame):
         return [
             (extra.node, after)
             for extra in self.extras()
-            if _is_whole(extra.keys, name) and (after := self.after_extra(extra, seen))
+            if is_whole(extra.keys, name) and (after := self.after_extra(extra, seen))
         ]
 
     def after_extra(self, extra: Extra, seen: Seen, unseen: int = 0) -> "Members | None":
@@ -349,7 +349,7 @@ def rest_of(keys: String, text: str, pending: bytes = b"") -> tuple[Term, int, i
     return begun(follow(keys.term, text), pending), max(keys.min_length - len(text), 0), high
 
 
-def _is_whole(keys: String, name: str) -> bool:
+def is_whole(keys: String, name: str) -> bool:
     term, low, high = rest_of(keys, name)
     return term.nullable and not low and (high is None or high >= 0)
 

@@ -72,8 +72,8 @@ class Frame:
     def terms(self) -> Collection[Term] | None:
         """Between two characters of a text: the terms that judge its rest. None anywhere else.
 
-        The frame treats tokens of plain characters alike if they have one length and lead to the same derivatives,
-        unless they begin one of `shadows` or, in a text without quotes, run past a place where it may end.
+        The frame treats tokens alike if they lead to the same derivatives; in quotes, only plain ones of one length
+        that begin none of `shadows`; without quotes, only those that run past no place where the text may end.
         """
         return None
 

@@ -29,7 +29,7 @@ def normalize(
     registry: Mapping[str, Any] | None = None,
 ) -> NormalSchema:
     """`closed` forbids the keys that no subschema speaks of, in each object that has `properties`."""
-    with current_meter().running() as meter:
+    with current_meter() as meter:
         subschemas = Subschemas(schema, registry or {}, meter)
         emitter = Emitter(subschemas, ordered=ordered, closed=closed)
         root = emitter.emit(subschemas.at(subschemas.documents.root))

@@ -6,13 +6,14 @@ The `referencing` library is not used: it cannot say where a target lies, which 
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 from urllib.parse import unquote, urljoin
 
 from structout.errors import GrammarError, LimitError
+from structout.lazy import lazy
 from structout.limits import Meter
 from structout.schema.dialects import EVERY_DRAFT, Dialect, dialect_of
+from structout.specs.snapshot import pointer
 
 _SCHEMA_MAPS = frozenset(
     {"$defs", "definitions", "properties", "patternProperties", "dependencies", "dependentSchemas"}
@@ -41,7 +42,7 @@ class Place:
         while place.parent:
             place, steps = place.parent, place.steps + steps
         document = f"{place.resource.registered_as}#" if place.resource.registered_as else ""
-        return document + "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in steps)
+        return document + pointer(*steps)
 
     def error(self, reason: str, *steps: str | int) -> GrammarError:
         return GrammarError(reason, self.pointer(*steps))
@@ -60,7 +61,7 @@ class Resource:
     anchors: dict[str, Place] = field(default_factory=dict)
     dynamic_anchors: dict[str, Place] = field(default_factory=dict)
 
-    @cached_property
+    @lazy
     def uri(self) -> str:
         return _join(self.outer.uri if self.outer else self.registered_as, self.identifier)
 

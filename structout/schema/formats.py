@@ -27,7 +27,7 @@ def negated(name: str) -> Term | None:
 @cache
 def _shape(name: str) -> String:
     # Under a meter of its own, so that whether a spec is within its limits does not depend on who came first.
-    with Meter(Limits()).running():
+    with Meter(Limits()):
         source = _FORMATS[name][0]
         term = parse_whole(source) if isinstance(source, str) else source()
     return String(term, max_length=_MAX_HOSTNAME if name == "hostname" else None)
@@ -35,7 +35,7 @@ def _shape(name: str) -> String:
 
 @cache
 def _negated(name: str) -> Term:
-    with Meter(Limits()).running():
+    with Meter(Limits()):
         return negate(parse_whole(f"(?s){_FORMATS[name][1]}"))
 
 

@@ -23,12 +23,12 @@ _NAIVE_DATETIME = (
     r"|(\d\d(0[48]|[2468][048]|[13579][26])|([02468][048]|[13579][26])00)-02-29)"
     r"T([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,6})?$"
 )
+_switched_on: list[object] = []
 
 
 def schema_of(annotation: Any) -> JsonSchemaValue:
     try:
-        adapter = annotation if isinstance(annotation, TypeAdapter) else _adapter(annotation)
-        return adapter.json_schema(schema_generator=_FaithfulSchemas)
+        return adapter_for(annotation).json_schema(schema_generator=_FaithfulSchemas)
     except (PydanticUserError, PydanticUndefinedAnnotation, SchemaError, NameError, TypeError) as error:
         name = getattr(annotation, "__name__", "the type")
         raise GrammarError(f"{name} has no JSON Schema: {str(error).splitlines()[0]}") from error
@@ -36,7 +36,9 @@ def schema_of(annotation: Any) -> JsonSchemaValue:
         raise too_deep() from None
 
 
-def _adapter(annotation: Any) -> TypeAdapter[Any]:
+def adapter_for(annotation: Any) -> TypeAdapter[Any]:
+    if isinstance(annotation, TypeAdapter):
+        return annotation
     try:
         return TypeAdapter(annotation)
     except PydanticUserError as error:
@@ -46,11 +48,13 @@ def _adapter(annotation: Any) -> TypeAdapter[Any]:
     # The fields are all there, and no public switch reaches the classes that are nested in others.
     from pydantic._internal import _generate_schema
 
+    _switched_on.append(annotation)  # The last thread to leave switches it off.
     _generate_schema._SUPPORTS_TYPEDDICT = True
     try:
         return TypeAdapter(annotation)
     finally:
-        _generate_schema._SUPPORTS_TYPEDDICT = False
+        _switched_on.pop()
+        _generate_schema._SUPPORTS_TYPEDDICT = bool(_switched_on)
 
 
 class _FaithfulSchemas(GenerateJsonSchema):

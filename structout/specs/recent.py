@@ -24,7 +24,7 @@ def remembered(convert: Callable[[object], str]) -> Callable[[object], str]:
             return convert(source)
         if (text := results.get(key)) is None:
             text = convert(source)
-            if (size := len(key) + len(text) + _ENTRY_OVERHEAD) <= _CAPACITY // 8:
+            if (size := len(key) + len(text) + _ENTRY_OVERHEAD) <= _CAPACITY // 8 and _is_plain(source, key):
                 if held + size > _CAPACITY:
                     results.clear()
                     held = 0
@@ -33,3 +33,8 @@ def remembered(convert: Callable[[object], str]) -> Callable[[object], str]:
         return text
 
     return cached
+
+
+def _is_plain(source: object, key: bytes) -> bool:
+    """`marshal` writes any buffer, such as a numpy number, as its bytes alone."""
+    return (marshal.loads(key) == source) is True

@@ -142,7 +142,7 @@ def _whitespace(name: str, value: object) -> dict[str, int]:
         return {"max_whitespace": 0}
     if run := _WHITESPACE_RUN.fullmatch(plain_text(name, value, pointer(name))):
         members = r"\s" if run["members"] is None else run["members"]
-        if not members.startswith("^") and all(_holds(members, char) for char in " \t\n\r"):
+        if _is_whitespace(members):
             return {} if run["any"] else {"max_whitespace": int(run["most"] or 1)}
     raise GrammarError(
         r'only the amount of whitespace can be bounded, not its kind; write [ \t\n\r]{0,N}, or "" for none',
@@ -150,9 +150,11 @@ def _whitespace(name: str, value: object) -> dict[str, int]:
     )
 
 
-def _holds(members: str, char: str) -> bool:
-    spellings = (r"\s", char, repr(char)[1:-1], rf"\x{ord(char):02x}", rf"\x{ord(char):02X}")
-    return any(spelling in members for spelling in spellings)
+def _is_whitespace(members: str) -> bool:
+    """Whether the inside of a class has all four of JSON's blanks, and nothing visible."""
+    spellings = [(r"\s", char, repr(char)[1:-1], rf"\x{ord(char):02x}", rf"\x{ord(char):02X}") for char in " \t\n\r"]
+    rest = re.sub("|".join(re.escape(spelling) for each in spellings for spelling in each), "", members)
+    return not rest and all(any(spelling in members for spelling in each) for each in spellings)
 
 
 def _fields(source: object, what: str) -> dict[str, Any]:

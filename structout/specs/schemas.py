@@ -46,6 +46,8 @@ def _type_text(annotation: Any) -> str:
 def _describe(value: object) -> str:
     if isinstance(value, (list, tuple, set, frozenset)):
         return "a list; write Choice(options) for one of some texts, and Tools(tools) for tool calls"
+    if hasattr(value, "get_vocab"):
+        return "a tokenizer, which comes second"
     if callable(value):
         return "a function; write Tools([function]) for a call of it"
     if type(value).__module__.startswith("structout."):

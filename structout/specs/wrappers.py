@@ -34,7 +34,7 @@ def unwrap(value: Any) -> Any:
             value = document(value)
         elif isinstance(value, (list, tuple)) and value and all(map(_is_wrapper, value)):
             if len(value) > 1 or not _wrapped_keys(value[0]):
-                raise GrammarError("this is a list of tools, not one schema; pass it to Tools(...)", "")
+                raise GrammarError("this is a list, not one schema; a list of tools goes to Tools(...)", "")
             value = value[0]
         elif is_structural_tag(value):
             raise GrammarError("this is a structural tag, not a schema; pass it to StructuralTag(...)", "")

@@ -19,7 +19,7 @@ _CONTROLS = dict(zip("0abefnrtv", "\0\a\b\x1b\f\n\r\t\v", strict=True))
 
 def read_gbnf(text: str) -> Expr:
     """The language of the rule `root`."""
-    with current_meter().running():
+    with current_meter():
         return simplify(_Gbnf(text).root("root"))
 
 

@@ -58,7 +58,7 @@ _COMMON = {
 
 def read_lark(text: str, read_json: Callable[[Any], Expr] | None = None) -> Expr:
     """The language of the rule `start`. `read_json` compiles the schema of a `%json {...}`."""
-    with current_meter().running():
+    with current_meter():
         reader = _Lark(text, read_json)
         start = reader.root("start")
         return simplify(Rule("start", Sequence((reader.gap, start))) if reader.ignored else start)

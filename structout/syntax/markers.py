@@ -7,7 +7,8 @@ from functools import cache
 from structout.errors import GrammarError
 from structout.limits import spend
 from structout.pattern.terms import ANYTHING, EMPTY, NOTHING, Term, concat, literal, negate
-from structout.syntax.expr import Alternatives, Expr, Loop, Sequence, Special, alternatives, loop, sequence, walk
+from structout.syntax.expr import Alternatives, Expr, Loop, Sequence, Special, loop, sequence, walk
+from structout.syntax.rules import any_of, in_order
 from structout.tokenizer import Tokenizer
 
 
@@ -60,9 +61,9 @@ def end_at_stop_tokens(root: Expr, stop_tokens: Set[int]) -> Expr:
             case Special(token) if token in stop_tokens:
                 return NOTHING
             case Sequence(parts):
-                return _all_of(*map(unstopped, parts))
+                return in_order(map(unstopped, parts))
             case Alternatives(options):
-                return one_of(map(unstopped, options))
+                return any_of(map(unstopped, options))
             case Loop(body, low, high):
                 return loop(unstopped(body), low, high)
         return expr
@@ -78,12 +79,12 @@ def end_at_stop_tokens(root: Expr, stop_tokens: Set[int]) -> Expr:
                 endings = []
                 for at in range(last, len(parts)):
                     spend(at)
-                    endings.append(_all_of(*map(unstopped, parts[:at]), stopped(parts[at])))
-                return one_of(endings)
+                    endings.append(in_order([*map(unstopped, parts[:at]), stopped(parts[at])]))
+                return any_of(endings)
             case Alternatives(options):
-                return one_of(map(stopped, options))
+                return any_of(map(stopped, options))
             case Loop(body, low, high):
-                return _all_of(loop(unstopped(body), max(low - 1, 0), high and high - 1), stopped(body))
+                return in_order([loop(unstopped(body), max(low - 1, 0), high and high - 1), stopped(body)])
         return NOTHING
 
     @cache
@@ -97,15 +98,6 @@ def end_at_stop_tokens(root: Expr, stop_tokens: Set[int]) -> Expr:
                 return low == 0 or nullable(body)
         return isinstance(expr, Term) and expr.nullable
 
-    if (ended := one_of([unstopped(root), stopped(root)])) is NOTHING:
+    if (ended := any_of([unstopped(root), stopped(root)])) is NOTHING:
         raise GrammarError("the output would have to go on after one of the model's stop tokens")
     return ended
-
-
-def _all_of(*parts: Expr) -> Expr:
-    return NOTHING if NOTHING in parts else sequence(*parts)
-
-
-def one_of(options: Iterable[Expr]) -> Expr:
-    """Like `alternatives`, for options that may have no text."""
-    return alternatives(*(option for option in options if option is not NOTHING))

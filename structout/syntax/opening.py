@@ -3,43 +3,56 @@
 from structout.pattern import terms
 from structout.pattern.automaton import derive, is_live
 from structout.pattern.terms import ANYTHING, Term
-from structout.syntax.expr import Alternatives, Expr, Json, Loop, Rule, Sequence, Special, loop, sequence, walk
+from structout.syntax.expr import Alternatives, Expr, Loop, Rule, Sequence, children, loop, sequence, walk
 
 _SPACE = terms.literal(" ")
 
 
 def with_opening_space(root: Expr) -> Expr:
-    """The texts that decode to one of `root`, for a tokenizer that drops a leading space."""
-    if not _may_start_with_space(root):
+    """Texts that decode to one of `root`, for a tokenizer that drops a leading space."""
+    spaced = [term for term in _leading_terms(root) if is_live(derive(term, " "))]
+    if not spaced:
         return sequence(loop(_SPACE, 0, 1), root)
     if isinstance(root, Term):
         unspaced = terms.both(root, terms.negate(terms.concat(_SPACE, ANYTHING)))
         return terms.either(terms.concat(_SPACE, root), unspaced)
-    # The space that the grammar allows serves as the opening one. This is where free text comes first.
-    return root
+    if any(is_live(terms.both(derive(term, " "), terms.negate(term))) for term in spaced):
+        return sequence(_SPACE, root)  # The grammar needs its own space, so the one that is dropped must be another.
+    return root  # Free text comes first, which can do without a space.
 
 
-def _may_start_with_space(root: Expr) -> bool:
-    spaced: set[Expr] = set()
+def _leading_terms(root: Expr) -> list[Term]:
+    """The terms that a text's first character may belong to."""
+    nullable = _nullable(root)
+    leading, known = [root], {root}
+    for expr in leading:
+        for part in children(expr):
+            if part not in known:
+                known.add(part)
+                leading.append(part)
+            if isinstance(expr, Sequence) and part not in nullable:
+                break
+    return [expr for expr in leading if isinstance(expr, Term)]
+
+
+def _nullable(root: Expr) -> set[Expr]:
+    def may_be_empty(expr: Expr) -> bool:
+        match expr:
+            case Term():
+                return expr.nullable
+            case Alternatives(options):
+                return not nullable.isdisjoint(options)
+            case Sequence(parts):
+                return nullable.issuperset(parts)
+            case Loop(body, low):
+                return body in nullable or not low
+            case Rule(_, body):
+                return body in nullable
+        return False
+
     nullable: set[Expr] = set()
     exprs = list(walk(root))[::-1]
     known = -1
-    while known < (known := len(spaced) + len(nullable)):
-        for expr in exprs:
-            match expr:
-                case Term():
-                    is_spaced, is_nullable = is_live(derive(expr, " ")), expr.nullable
-                case Json() | Special():
-                    continue
-                case Alternatives(options):
-                    is_spaced, is_nullable = not spaced.isdisjoint(options), not nullable.isdisjoint(options)
-                case Sequence(parts):
-                    solid = next((at for at, part in enumerate(parts) if part not in nullable), len(parts))
-                    is_spaced, is_nullable = not spaced.isdisjoint(parts[: solid + 1]), solid == len(parts)
-                case Loop(body, low):
-                    is_spaced, is_nullable = body in spaced, body in nullable or not low
-                case Rule(_, body):
-                    is_spaced, is_nullable = body in spaced, body in nullable
-            spaced.update([expr] * is_spaced)
-            nullable.update([expr] * is_nullable)
-    return root in spaced
+    while known < (known := len(nullable)):
+        nullable.update(expr for expr in exprs if may_be_empty(expr))
+    return nullable

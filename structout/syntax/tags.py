@@ -26,7 +26,8 @@ from structout.specs import JsonSchema, StructuralTag
 from structout.syntax.expr import Expr, alternatives, loop, sequence
 from structout.syntax.gbnf import read_gbnf
 from structout.syntax.lark import read_lark
-from structout.syntax.markers import Markers, one_of, special_names_in, text_without
+from structout.syntax.markers import Markers, special_names_in, text_without
+from structout.syntax.rules import any_of
 from structout.syntax.schemas import SchemaReader
 from structout.syntax.tag_fields import Field, layout_of
 from structout.tokenizer import Tokenizer
@@ -232,7 +233,7 @@ class _TagReader:
         text = self._free_text([*sequels, *excludes])
         branches = []
         for trigger, options in sequels.items():
-            if (sequel := one_of(options)) is not NOTHING:
+            if (sequel := any_of(options)) is not NOTHING:
                 head, *others = self._markers.split(trigger)
                 if is_live(lead := both(text, _ending(head)) if others else self._up_to(trigger, sequels, excludes)):
                     branches.append(sequence(lead, self._markers.literal("".join(others)), sequel))

@@ -37,13 +37,13 @@ class Repository:
         self._cache = (
             Path(options.cache_dir or constants.HF_HUB_CACHE).expanduser() / f"models--{repo_id.replace('/', '--')}"
         )
-        self._offline = "offline mode is on" if options.local_files_only or constants.HF_HUB_OFFLINE else None
-        if not self._offline:
+        self.offline = "offline mode is on" if options.local_files_only or constants.HF_HUB_OFFLINE else None
+        if not self.offline:
             try:
                 timeout = constants.HF_HUB_ETAG_TIMEOUT
                 info = HfApi().model_info(repo_id, revision=options.revision, token=options.token, timeout=timeout)
             except Exception as error:  # its errors share no base class, and differ between versions
-                self._offline = _brief(error)
+                self.offline = _brief(error)
             else:
                 self._commit = str(info.sha)
                 self.names = [file.rfilename for file in info.siblings or () if ".." not in file.rfilename.split("/")]
@@ -54,7 +54,7 @@ class Repository:
         self.names = sorted({*_files_under(self._snapshot), *_files_under(self._headers)})
         if not self.names:
             raise TokenizerError(
-                f"{repo_id!r} is not a file or folder, and cannot be had from the hub or its cache: {self._offline}"
+                f"{repo_id!r} is not a file or folder, and cannot be had from the hub or its cache: {self.offline}"
             )
 
     def fetch(self, name: str) -> Path:
@@ -66,7 +66,7 @@ class Repository:
             return self._snapshot / name
         if "_lock" not in vars(tqdm):  # older clients let tqdm make a semaphore, which a killed child would leak
             tqdm.set_lock(threading.RLock())
-        options: dict[str, Any] = vars(self._options) | {"local_files_only": bool(self._offline)}
+        options: dict[str, Any] = vars(self._options) | {"local_files_only": bool(self.offline)}
         with self._fetching(name):
             return Path(hf_hub_download(self.id, name, **options))
 
@@ -77,7 +77,7 @@ class Repository:
         if (self._snapshot / name).exists():
             return read_header(self._snapshot / name)
         with self._fetching(name):
-            if self._offline:
+            if self.offline:
                 with kept.open("rb") as file:
                     return parse_header(file, int(file.readline()))
             remote = self._open(name)
@@ -119,7 +119,7 @@ class Repository:
         except TokenizerError:
             raise
         except Exception as error:
-            raise TokenizerError(f"cannot get {name} from {self.id}: {self._offline or _brief(error)}") from error
+            raise TokenizerError(f"cannot get {name} from {self.id}: {self.offline or _brief(error)}") from error
 
 
 class _RemoteFile(io.RawIOBase):

@@ -280,5 +280,5 @@ def test_huge_grammars_work_or_are_refused_in_silence(backend, spec, capfd):
 
 def test_a_compile_heeds_its_deadline(backend):
     engine = load_backend(backend, TOKENIZER)
-    with Meter(Limits(), timeout=0).running(), pytest.raises(LimitError, match="compile_timeout"):
+    with Meter(Limits(), timeout=0), pytest.raises(LimitError, match="compile_timeout"):
         engine.compile(literal("late"))

@@ -77,6 +77,7 @@ def test_a_light_grammar_is_built_late_and_does_not_wait_for_a_thread_that_is_go
     [
         {"type": "string", "pattern": "^a+b", "maxLength": 9},
         {"type": "string", "not": {"pattern": "a"}},
+        {"type": "string", "pattern": "^" + "(" * 50 + "a" + "b?){2,3}" * 50 + "$"},
         {"type": "array", "maxItems": 5000},
         {"enum": [f"word number {number}" for number in range(2000)]},
     ],

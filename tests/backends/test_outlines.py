@@ -25,7 +25,7 @@ def test_a_time_out_kills_the_child(monkeypatch):
     monkeypatch.setattr(RegexPrinter, "print", lambda *_: ENDLESS)
     monkeypatch.setattr(subprocess, "Popen", lambda *args, **kw: children.append(start(*args, **kw)) or children[-1])
     engine = load_backend("outlines", byte_tokenizer())
-    with Meter(Limits(), timeout=0.3).running(), pytest.raises(LimitError, match="compile_timeout"):
+    with Meter(Limits(), timeout=0.3), pytest.raises(LimitError, match="compile_timeout"):
         engine.compile(literal("a"))
     assert [child.returncode not in (None, 0) for child in children] == [True]
 

@@ -70,6 +70,10 @@ def test_thought_is_left_out():
     assert ask(Colour, reasoning=Reasoning(opened=True, budget=4)) is Colour.RED
 
 
+def test_whitespace_that_belongs_to_the_answer_is_kept_after_a_thought():
+    assert ask(Choice([" a"]), reasoning=Reasoning(opened=True, budget=2)) == " a"
+
+
 def test_text_is_the_users_message():
     spec = Regex("[a-z]{20}")
     assert (

@@ -112,7 +112,7 @@ def test_a_rollback_gives_the_budget_back():
 
 
 def test_what_cannot_be_promised_is_refused():
-    with pytest.raises(GrammarError, match="recursive grammar"):
+    with pytest.raises(GrammarError, match="recursive rules"):
         structout.compile(Ebnf('root ::= "(" root? ")"')).matcher(max_tokens=100)
     with pytest.raises(LimitError, match="too long"):
         structout.compile({"type": "array", "minItems": 10**9}).matcher(max_tokens=100)

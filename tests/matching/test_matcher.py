@@ -186,3 +186,25 @@ def test_forced_tokens_are_the_tokenizers_own(tokenizer):
 def test_a_recursive_grammar_forces_tokens_too():
     grammar = structout.compile(Ebnf('root ::= "begin of block: " root? "end"'), smollm())
     assert smollm().decode(grammar.matcher().forced_tokens()) == "begin of block:"
+
+
+def test_a_marker_of_the_grammar_is_refused_as_a_stop_token():
+    grammar = structout.compile(structout.Tools([{"name": "ping"}]), awkward())
+    with pytest.raises(structout.GrammarError, match="a marker that the grammar writes"):
+        grammar.matcher(stop_tokens=[awkward().special_token("</tool_call>"), *awkward().stop_tokens])
+
+
+@pytest.mark.parametrize(
+    ("spec", "text"),
+    [
+        (structout.Lark('start: " x=" %json {"type": "integer"}'), " x=1"),
+        (structout.Ebnf('root ::= " (" root ")" | " a"'), " ( a)"),
+    ],
+)
+def test_a_space_that_the_grammar_needs_is_not_the_one_that_decoding_drops(spec, text):
+    tokenizer = mistral()
+    matcher = structout.compile(spec, tokenizer).matcher()
+    tokens = tokenizer.encode_fragment(text)
+    assert tokenizer.decode(tokens) != text and not matcher.accept(tokens)
+    assert matcher.accept(tokenizer.encode_fragment(" " + text)) and matcher.can_stop
+    assert tokenizer.decode(matcher.tokens) == text

@@ -1,6 +1,7 @@
 """Terms and their automata, against the sets of short strings that they stand for."""
 
 import random
+import re
 import tracemalloc
 from itertools import islice, product
 
@@ -87,13 +88,13 @@ def test_ambiguous_counts_do_not_multiply_the_states():
 
 
 def test_a_long_shortest_string_needs_no_search():
-    with Meter(Limits(work=100_000)).running():
+    with Meter(Limits(work=100_000)):
         assert shortest(parse_whole("(ab|c{3}){100000}")) == "ab" * 100_000
 
 
 def test_a_search_that_explodes_is_past_a_limit():
     term = parse_whole("(a|b)*a(a|b){40}")
-    with Meter(Limits(work=50_000)).running(), pytest.raises(LimitError):
+    with Meter(Limits(work=50_000)), pytest.raises(LimitError):
         is_live(both(term, negate(concat(ANYTHING, term))))
 
 
@@ -113,3 +114,11 @@ def test_the_derivatives_of_a_long_term_are_not_all_kept(monkeypatch):
     tracemalloc.stop()
     assert term is literal("a" * 49_000)
     assert peak < 10 << 20
+
+
+@pytest.mark.parametrize(("pattern", "length"), [("([a-z][0-9])+", 100_002), ("x(abc)*yz?", 100_001)])
+def test_a_long_string_costs_little_work(pattern, length):
+    term = parse_whole(pattern)
+    with Meter(Limits(work=20_000)):
+        text = shortest(term, 100_001)
+    assert len(text) == length and re.fullmatch(pattern, text)

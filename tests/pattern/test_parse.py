@@ -87,7 +87,7 @@ def test_terms_are_small():
 
 
 def test_huge_counts_cost_nothing():
-    with Meter(Limits(work=10_000)).running():
+    with Meter(Limits(work=10_000)):
         term = parse_whole("(" * 40 + "a" + "{2,999999999999}b)" * 40 + ".*")
         assert is_live(term)
         assert not matches(term, "aab")
@@ -142,7 +142,7 @@ def test_refusals_name_the_construct_and_its_offset(pattern, message):
     ids=["size", "depth", "boundary", "lookaheads"],
 )
 def test_limits(pattern, limit):
-    with Meter(Limits(work=300_000)).running(), pytest.raises(LimitError) as caught:
+    with Meter(Limits(work=300_000)), pytest.raises(LimitError) as caught:
         parse_search(pattern)
     assert caught.value.limit == limit
 

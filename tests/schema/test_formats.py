@@ -178,5 +178,5 @@ def test_other_formats_are_annotations(name):
 
 def test_building_a_format_is_not_charged_to_the_spec_that_asks_first():
     formats._shape.cache_clear()
-    with Meter(Limits(work=1, regex_size=1, depth=1)).running():
+    with Meter(Limits(work=1, regex_size=1, depth=1)):
         assert format_shape("iri") is format_shape("iri")

@@ -227,7 +227,7 @@ HOSTILE = {
 
 @pytest.mark.parametrize(("make", "limit"), HOSTILE.values(), ids=HOSTILE)
 def test_an_explosion_is_a_limit_error(make, limit):
-    with pytest.raises(LimitError) as caught, Meter(Limits(work=400_000)).running():
+    with pytest.raises(LimitError) as caught, Meter(Limits(work=400_000)):
         normalize(make())
     assert caught.value.limit == limit
 

@@ -7,6 +7,7 @@ import sys
 from collections import OrderedDict
 from types import MappingProxyType
 
+import numpy as np
 import pytest
 from referencing import Registry
 from referencing.jsonschema import DRAFT202012
@@ -183,3 +184,9 @@ def test_specs_of_plain_data_load_nothing_heavy():
         "print({'pydantic', 'yaml', 'xgrammar'} & sys.modules.keys())"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
+
+
+def test_values_with_the_same_bytes_are_not_confused():
+    assert JsonSchema({"const": np.float64(5e-324)}).schema == {"const": 5e-324}
+    with pytest.raises(GrammarError, match="int64"):
+        JsonSchema({"const": np.int64(1)})

@@ -181,3 +181,8 @@ def test_what_was_meant_to_constrain_is_never_read_as_no_constraint(body, messag
 def test_a_wrong_format_is_an_error_before_any_request_has_tools():
     with pytest.raises(GrammarError, match="no tool format"):
         from_openai({}, format="hermez")
+
+
+def test_a_whitespace_pattern_with_other_characters_is_refused():
+    with pytest.raises(GrammarError, match="only the amount of whitespace"):
+        from_vllm({"json": True, "whitespace_pattern": r"[\sa-z]*"})

@@ -31,7 +31,7 @@ def awkward_tokenizer():
 def compiled(backend, spec, tokenizer):
     """The spec's expression, and its program."""
     engine = load_backend(backend, tokenizer)
-    with Meter(Limits()).running():
+    with Meter(Limits()):
         root = read(spec, tokenizer).root
         return root, engine.compile(root)
 

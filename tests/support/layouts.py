@@ -22,7 +22,7 @@ def vocabulary(*specials, stops=()):
 
 
 def syntax_of(spec, tokenizer=None, **limits):
-    with Meter(Limits(**limits)).running():
+    with Meter(Limits(**limits)):
         return read(as_spec(spec), tokenizer or vocabulary())
 
 

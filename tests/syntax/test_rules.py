@@ -68,7 +68,7 @@ def test_many_literals_are_one_list_of_words():
 
 
 def test_rewriting_is_metered():
-    with Meter(Limits(work=10_000)).running(), pytest.raises(LimitError) as caught:
+    with Meter(Limits(work=10_000)), pytest.raises(LimitError) as caught:
         read_gbnf(chained("NEXT NEXT", 60))
     assert caught.value.limit == "work"
 

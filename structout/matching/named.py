@@ -12,7 +12,7 @@ from structout.matching.state import NO_SHORTCUTS, Finished, State
 from structout.matching.vocabulary import Flags, switched
 from structout.position import Hazard, Position
 from structout.position.glimpse import Glimpses, Prefixes
-from structout.position.search import forced
+from structout.position.search import forced, verdicts
 from structout.position.survey import Survey, is_in_free_string, whitespace_room
 
 logger = logging.getLogger(__name__)
@@ -97,8 +97,8 @@ class NamedSpace:
         row = vocabulary.fit(row)
         if not exact:
             classes = self.classes(position, vocabulary.flags(switched(row, self.stops, False)))
-            verdicts = (position.feed(vocabulary.pieces[token]) is not None for token in classes.delegates)
-            row = vocabulary.row(classes.where(verdicts, vocabulary.size))
+            pieces = [vocabulary.pieces[token] for token in classes.delegates]
+            row = vocabulary.row(classes.where(verdicts(position, pieces), vocabulary.size))
         if vetoed := self.vetoed(position, row):
             switched(row, vetoed, False)
         return switched(row, self.stops, position.can_end)

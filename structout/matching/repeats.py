@@ -13,6 +13,7 @@ from structout.backends.protocol import Row
 from structout.lazy import lazy
 from structout.matching.vocabulary import Flags, Vocabulary, allows
 from structout.position import Hazard, Position
+from structout.position.search import verdicts
 from structout.position.spelling import read_string, spell
 
 _VALUE = rb'(?:"(?:[^"\\]|\\.)*"|-?\d[-+.\deE]*|true|false|null|[\[{](?:.*)[\]}])'
@@ -38,8 +39,10 @@ class RepeatFinder:
             suspects = {*suspects, *self._closing_a_repeat(position)}
         elif position.hazard is Hazard.EXHAUSTION:
             suspects = {*suspects, *self._heading_for_a_repeat(position, self._vocabulary.flags(row))}
-        pieces = self._vocabulary.pieces
-        return [token for token in suspects if allows(row, token) and not position.feed(pieces[token])]
+        if not (tokens := [token for token in suspects if allows(row, token)]):
+            return tokens
+        taken = verdicts(position, map(self._vocabulary.pieces.__getitem__, tokens))
+        return [token for token, is_taken in zip(tokens, taken, strict=True) if not is_taken]
 
     def _closing_a_repeat(self, position: Position) -> Iterator[int]:
         closers, enclosers = self._by_text

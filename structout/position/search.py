@@ -1,7 +1,7 @@
 """Looking ahead from a position."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import islice
@@ -51,6 +51,16 @@ def seeking(goal: object) -> Iterator[None]:
         yield
     finally:
         _goals.reset(entry)
+
+
+def verdicts(position: Position, pieces: Iterable[bytes]) -> Iterator[bool]:
+    """Whether each piece may come next. One reading of a text is enough, and mostly the one that took the last."""
+    branches = list(position.branches)
+    for piece in pieces:
+        taker = next((at for at, branch in enumerate(branches) if branch.feed(piece)), None)
+        if taker:
+            branches.insert(0, branches.pop(taker))
+        yield taker is not None
 
 
 def forced(position: Position) -> bytes:

@@ -5,6 +5,7 @@ python -m benchmarks.exactness suite FOLDER     the same, for a draft of the off
 python -m benchmarks.exactness cache FOLDER     each mask against the engine's, with an empty cache
 python -m benchmarks.exactness walks FOLDER     a random model's texts against an independent validator
 python -m benchmarks.exactness budget FOLDER    the same, for a model that never wants to stop, under max_tokens
+python -m benchmarks.exactness printed FOLDER   whether the engine gets an exact grammar or a wider one
 """
 
 import argparse
@@ -98,6 +99,10 @@ class Judge:
         self.model.write(matcher, rng, closing=0.3, limit=max_tokens, reluctant=True)
         yield self._verdict(case, matcher, unfinished="OVER BUDGET")
 
+    def printed(self, case: Case) -> Iterator[Outcome]:
+        grammar = self.manager.grammar_init(case.schema).result().grammar
+        yield "exact" if grammar._starts._program.exact else "wide", ""
+
     def _verdict(self, case: Case, matcher: structout.Matcher, unfinished: str) -> Outcome:
         if matcher.error:
             return "DEAD END", str(matcher.error)
@@ -112,7 +117,7 @@ class Judge:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("measure", choices=["corpus", "suite", "cache", "walks", "budget"])
+    parser.add_argument("measure", choices=["corpus", "suite", "cache", "walks", "budget", "printed"])
     parser.add_argument("folder", type=Path)
     parser.add_argument("--backend", default="auto")
     parser.add_argument("--every", type=int, default=1, metavar="N", help="take every Nth schema")
@@ -138,7 +143,7 @@ def report(names: dict[str, dict[str, list[str]]]) -> None:
     for verdict in sorted(counts, key=counts.get, reverse=True):
         print(f"{counts[verdict]:>9,}  {counts[verdict] / sum(counts.values()):6.1%}  {verdict}")
         for cause, cases in sorted(names[verdict].items(), key=lambda item: -len(item[1])):
-            if cause or not re.match("pass|valid$|equal|rightly", verdict):
+            if cause or not re.match("pass|valid$|equal|rightly|exact|wide", verdict):
                 print(f"{len(cases):>19,}  {cause} ({', '.join(list(dict.fromkeys(cases))[:12])})")
 
 

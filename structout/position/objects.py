@@ -279,14 +279,21 @@ class Key(Frame):
         )
 
     def closing(self) -> bytes | None:
-        members, begun_as = self.members, (self.text, self.pending)
-        undeclared = (name for extra in members.extras() for name in islice(members.fresh_keys(extra, *begun_as), 1))
-        example = members.plan.layout.example
+        example = self.members.plan.layout.example
         return shortest_of(
             joined([spell(name[len(self.text) :], self.pending), b'":', example(node), after.closing()])
-            for name in chain(members.names(*begun_as), undeclared)
-            for node, after in members.take(name)
+            for name, node, after in self._completions()
         )
+
+    def _completions(self) -> Iterator[tuple[str, Node, Members]]:
+        """Each declared name that the key may become, and one name for each extra; with what `take` gives for it."""
+        members = self.members
+        for name in members.names(self.text, self.pending):
+            yield from ((name, node, after) for node, after in members.take(name))
+        for extra in members.extras():
+            for name in islice(members.fresh_keys(extra, self.text, self.pending), 1):
+                if after := members.after_extra(extra, members.seen.plus(name)):
+                    yield name, extra.node, after
 
     def choices(self) -> Iterator[bytes]:
         yield b'"'

@@ -21,6 +21,7 @@ import numpy as np
 
 import structout
 from benchmarks.corpora import Case, maskbench, official_suite
+from structout.matching.budget import Hurried
 from structout.position.glimpse import Glimpses
 from tests.support.models import RandomModel, allows
 from tests.support.tokenizers import llama3
@@ -112,7 +113,8 @@ class Judge:
             reason = why_invalid(case.schema, b"".join(map(self.tokenizer.token_bytes, matcher.tokens[:-1])))
         except LookupError:
             return "finished, but the validator refuses the schema", ""
-        return ("INVALID", reason) if reason else ("valid", "")
+        hurried = "led to its end by the time limit" if isinstance(matcher._state, Hurried) else ""
+        return ("INVALID", reason) if reason else ("valid", hurried)
 
 
 def main() -> None:

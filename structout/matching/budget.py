@@ -1,6 +1,7 @@
 """An answer that always finishes: as `max_tokens` runs out, only tokens that leave enough to finish are allowed."""
 
 from bisect import bisect_right
+from collections.abc import Collection
 from typing import NamedTuple
 
 from structout.errors import LimitError
@@ -51,7 +52,7 @@ class Budgeted(State):
         self._witness = witness
         self._finished = finished
 
-    def advance(self, token: int) -> State | None:
+    def advance(self, token: int) -> "Budgeted | None":
         inner, left = self.inner, self.left - 1
         if (after := inner.next.get(token) or inner.advance(token)) is None:
             return None
@@ -121,6 +122,26 @@ class Budgeted(State):
 
     def core(self) -> State:
         return self.inner.core()
+
+
+class Hurried(Budgeted):
+    """For a request whose masks take too long: only the known way out is allowed, and that needs no search."""
+
+    __slots__ = ()
+
+    def __init__(self, state: Budgeted) -> None:
+        super().__init__(state.inner, state.left, state._witness, True, state._finished)
+        self.mask = NO_MASK
+
+    def _allowed(self) -> Collection[int]:
+        return self._finished.stops if self.can_stop or self.inner is self._finished else self._way_out()[:1]
+
+    def advance(self, token: int) -> "Hurried | None":
+        after = super().advance(token) if token in self._allowed() else None
+        return Hurried(after) if after else None
+
+    def compute_mask(self, page: Page, follower: Follower) -> MaskRef:
+        return page.add(self._finished.vocabulary.row_of(self._allowed()))
 
 
 def _cost(state: State, token: int) -> int:

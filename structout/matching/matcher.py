@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from structout.backends.protocol import EngineError
 from structout.errors import GrammarError, LimitError, StructoutError
-from structout.matching.budget import Budgeted
+from structout.matching.budget import Budgeted, Hurried
 from structout.matching.cache import MaskCache, MaskRef, Page
 from structout.matching.follower import Follower
 from structout.matching.state import Finished, State
@@ -205,22 +205,32 @@ class Matcher:
                     clock = perf_counter if self._debt is None else thread_time  # The CPU clock is a system call.
                     started = clock()
                     mask = self._state.mask_on(page, self._follower)
-                    self._charge(1000 * (clock() - started))
+                    if self._overdraws(1000 * (clock() - started)):
+                        mask = self._hurry().mask_on(page, self._follower)
                 return mask
             except Exception as error:
                 self._fail(error)
         return self._finished.mask_on(page, self._follower)
 
-    def _charge(self, milliseconds: float) -> None:
+    def _overdraws(self, milliseconds: float) -> bool:
         """A whole batch waits for its slowest mask, and no engine's own limits bound the time that one takes."""
         allowed = self._cache.limits.mask_milliseconds
         if self._debt is None:
             self._debt = 0.0 if milliseconds > allowed else None
-            return
+            return False
         self._debt = max(self._debt + milliseconds - allowed, 0.0)
-        if self._debt > _MASKS_ON_CREDIT * allowed:
-            reason = f"this request's masks take more than {allowed:,} ms each: its grammar is too ambiguous or complex"
+        return self._debt > _MASKS_ON_CREDIT * allowed
+
+    def _hurry(self) -> State:
+        """End a request that is too slow: with a valid answer if its budget knows the way to one."""
+        allowed = self._cache.limits.mask_milliseconds
+        reason = f"this request's masks take more than {allowed:,} ms each: its grammar is too ambiguous or complex"
+        if not isinstance(self._state, Budgeted):
             raise LimitError(reason, "mask_milliseconds")
+        if not isinstance(self._state, Hurried):
+            logger.warning("an answer is led to its end after %d tokens: %s", len(self._tokens), reason)
+            self._state = Hurried(self._state)
+        return self._state
 
     def _fail(self, error: Exception) -> None:
         """Whatever goes wrong in one request must not reach the step that serves the others."""

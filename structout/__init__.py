@@ -11,9 +11,8 @@ from structout.grammar import Grammar
 from structout.kernels import BatchMask, apply_bitmask
 from structout.limits import Limits
 from structout.manager import StructuredOutputManager
-from structout.matching.batch import DraftTree
-from structout.matching.markers import Reasoning
-from structout.matching.matcher import Matcher
+from structout.matcher import Matcher
+from structout.options import DraftTree, Reasoning
 from structout.specs import Choice, Ebnf, JsonSchema, Lark, Regex, StructuralTag, Tools, from_openai, from_vllm
 from structout.tokenizer import Tokenizer, detokenize_batch, load_tokenizer
 

@@ -7,18 +7,18 @@ import warnings
 from collections import Counter, OrderedDict
 from collections.abc import Callable
 from copy import copy
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 from structout.backends import BACKENDS
 from structout.backends.protocol import BackendChoice
+from structout.core.masks.vocabulary import vocabulary_of
 from structout.errors import GrammarError, LimitError, StructoutError
+from structout.factory import SequenceFactory, SharedCaches
 from structout.grammar import Grammar
-from structout.limits import Limits, Meter
-from structout.matching.cache import MaskCache
-from structout.matching.free import Free
-from structout.matching.starts import Starts
-from structout.matching.vocabulary import vocabulary_of
+from structout.limits import Limits
+from structout.meter import Meter
+from structout.pattern.automaton import clear_caches
 from structout.specs import Spec, as_spec
 from structout.tokenizer import Tokenizer, byte_tokenizer, load_tokenizer
 
@@ -41,8 +41,9 @@ class Compiler:
 
     def __init__(self, tokenizer: Tokenizer, vocab_size: int, limits: Limits) -> None:
         self.limits = limits
-        self.masks = MaskCache(vocabulary_of(tokenizer, vocab_size), limits)
-        self.unconstrained = Starts(partial(Free, self.masks.vocabulary), None, self.masks)
+        self._caches = SharedCaches(vocabulary_of(tokenizer, vocab_size), limits)
+        self.masks = self._caches.masks
+        self.unconstrained = SequenceFactory.without_a_grammar(self._caches)
         self._entries: OrderedDict[Key, _Entry] = OrderedDict()
         self._counts: Counter[str] = Counter()
         self._seconds = self._longest = 0.0
@@ -51,7 +52,7 @@ class Compiler:
 
     def cached(self, key: Key) -> Grammar | None:
         """Raises the error of a compile that failed a moment ago."""
-        if self.masks.misses >= self._next_weighing:
+        if self.masks.misses() >= self._next_weighing:
             self._weigh_again()
         with self._lock:
             entry = self._entries.get(key)
@@ -70,7 +71,7 @@ class Compiler:
         started = time.perf_counter()
         try:
             with Meter(self.limits, timeout, pause):
-                grammar = Grammar(spec, backend, self.masks)
+                grammar = Grammar(spec, backend, self._caches, restore)
         except (GrammarError, LimitError) as error:
             timed_out = isinstance(error, LimitError) and error.limit == "compile_timeout"
             # A copy has no traceback, whose frames would keep all of the work alive.
@@ -94,7 +95,7 @@ class Compiler:
     def _weigh_again(self) -> None:
         """The engines' tables grow as they compute masks, to several times their size when they were compiled."""
         with self._lock:
-            self._next_weighing = self.masks.misses + _MASKS_BETWEEN_WEIGHINGS + len(self._entries)
+            self._next_weighing = self.masks.misses() + _MASKS_BETWEEN_WEIGHINGS + len(self._entries)
             for key, (result, nbytes, _) in list(self._entries.items()):
                 if isinstance(result, Grammar) and (growth := result._nbytes - nbytes):
                     self._entries[key] = _Entry(result, nbytes + growth)
@@ -109,19 +110,28 @@ class Compiler:
             counts["grammar_cache_evictions"] += 1
         for old in dropped:
             if isinstance(old.result, Grammar):
-                old.result._starts.forget()
+                old.result._factory.forget()
+
+    def clear(self) -> None:
+        """Free all that requests have made it keep."""
+        with self._lock:
+            self._entries.clear()
+            self._counts["grammar_cache_bytes"] = 0
+        self._caches.clear()
+        clear_caches()
 
     def stats(self) -> dict[str, float]:
-        page = self.masks.page
         with self._lock:
             return {
                 **self._counts,
                 "compile_seconds": self._seconds,
                 "compile_seconds_max": self._longest,
                 "grammar_cache_entries": len(self._entries),
-                "mask_cache_misses": self.masks.misses,
-                "mask_cache_masks": len(page.table),
-                "mask_cache_bytes": page.nbytes,
+                "mask_cache_misses": self.masks.misses(),
+                "mask_cache_masks": len(self.masks.generation.table),
+                "mask_cache_bytes": self.masks.nbytes(),
+                "masks_from_core": self.masks.masks_from_core,
+                "masks_from_engine": self.masks.masks_from_engine,
                 "mask_cache_evictions": self.masks.evictions,
             }
 
@@ -133,10 +143,10 @@ def check_backend(backend: BackendChoice) -> BackendChoice:
 
 
 def key_for(spec: object, backend: BackendChoice) -> Key:
-    """A grammar stands for its spec, and under "auto" for its backend too."""
+    """A grammar stands for its spec, and under "auto" for the backend that it was compiled with too."""
     check_backend(backend)
     if isinstance(spec, Grammar):
-        return spec.spec, spec.backend if backend == "auto" else backend
+        return spec.spec, spec._choice if backend == "auto" else backend
     return as_spec(spec), backend
 
 

@@ -2,35 +2,29 @@
 
 import logging
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from structout.backends.engine import GrammarEngine
 from structout.backends.protocol import BackendChoice, BackendName
-from structout.backends.routing import compile_program
-from structout.errors import GrammarError
+from structout.core.positions.recognizer import Recognizer
+from structout.factory import SequenceFactory, SharedCaches
 from structout.lazy import lazy
-from structout.limits import Meter
-from structout.matching.cache import MaskCache
-from structout.matching.markers import Reasoning
-from structout.matching.matcher import Matcher
-from structout.matching.named import NamedSpace
-from structout.matching.parsed import Parser
-from structout.matching.starts import Options, Space, Starts
-from structout.position import is_followable, start
-from structout.position.survey import needs_memory, survey
+from structout.matcher import Matcher
+from structout.options import Options, Reasoning
 from structout.schema.form import Unenforced
 from structout.specs import Spec
-from structout.syntax.expr import Json, Special, walk
 from structout.syntax.opening import with_opening_space
 from structout.syntax.read import read
 from structout.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
-    from structout.hosts.transformers import TransformersProcessor
     from structout.inspection.explanation import Explanation
     from structout.inspection.language import Language
+    from structout.processors.transformers import TransformersProcessor
 
 logger = logging.getLogger(__name__)
+
+_BYTES_PER_SPEC_BYTE = 20
 
 
 class Grammar:
@@ -39,33 +33,26 @@ class Grammar:
     It is immutable, and threads may share it. A pickle holds the spec and the tokenizer; loading it compiles.
     """
 
-    def __init__(self, spec: Spec, backend: BackendChoice, cache: MaskCache) -> None:
-        tokenizer = cache.vocabulary.tokenizer
+    def __init__(
+        self, spec: Spec, backend: BackendChoice, caches: SharedCaches, restore: Callable[..., object]
+    ) -> None:
+        """`restore` is what a pickle calls to compile it again."""
+        tokenizer = caches.masks.vocabulary.tokenizer
         self._spec = spec
-        self._cache = cache
+        self._choice = backend
+        self._cache = caches.masks
+        self._restore = restore
         self._syntax = read(spec, tokenizer)
         root = with_opening_space(self._syntax.root) if tokenizer.drops_leading_space else self._syntax.root
-        engine, program = compile_program(root, tokenizer, backend)
-        self._backend = engine.name
-        if is_followable(root):
-            position, written = start(root, cache.vocabulary.reach), self._syntax.root
-            family = (engine.name, written.max_whitespace) if isinstance(written, Json) else None
-            space: Callable[..., Space] = partial(NamedSpace, position, survey(root), program.exact, family, cache)
-        elif needs_memory(root):
-            raise GrammarError(
-                "repeated keys and items cannot be forbidden in a schema inside a grammar with recursive rules; "
-                "set additionalProperties to false and leave out uniqueItems"
-            )
-        else:
-            space = partial(Parser, engine, program, cache)
-        markers = frozenset(expr.token for expr in walk(root) if isinstance(expr, Special))
-        self._starts = Starts(space, program, cache, markers)
+        self._engine = GrammarEngine(root, backend, caches.masks.vocabulary, caches.masks.limits)
+        self._recognizer = Recognizer(root)
+        self._factory = SequenceFactory(caches, self._recognizer.start, self._recognizer.named_tokens, self._engine)
         if self.warnings:  # They quote the spec, which is a client's own.
             logger.warning("a spec compiled with %d warnings; see Grammar.warnings", len(self.warnings))
 
     @property
     def _nbytes(self) -> int:
-        return self._starts.nbytes + 20 * self._spec.nbytes
+        return self._engine.nbytes + self._recognizer.nbytes + _BYTES_PER_SPEC_BYTE * self._spec.nbytes
 
     @property
     def spec(self) -> Spec:
@@ -77,7 +64,8 @@ class Grammar:
 
     @property
     def backend(self) -> BackendName:
-        return self._backend
+        """The engine that was named or, under "auto", the one that would be asked for a mask."""
+        return self._engine.name
 
     @property
     def unenforced(self) -> tuple[Unenforced, ...]:
@@ -103,8 +91,7 @@ class Grammar:
         the sequence ends complete within that many tokens, the stop token included. `reasoning` lets the model think
         before it answers.
         """
-        with Meter(self._cache.limits):
-            return self._matcher(Options.of(stop_tokens, bad_words, max_tokens, reasoning))
+        return self._matcher(Options.of(stop_tokens, bad_words, max_tokens, reasoning))
 
     def logits_processor(
         self,
@@ -115,14 +102,14 @@ class Grammar:
         reasoning: Reasoning | None = None,
     ) -> "TransformersProcessor":
         """For transformers' `generate`. The options are those of `matcher`, and apply to each sequence."""
-        from structout.hosts.transformers import TransformersProcessor
+        from structout.processors.transformers import TransformersProcessor
 
-        return TransformersProcessor(self, Options.of(stop_tokens, bad_words, max_tokens, reasoning))
+        return TransformersProcessor(
+            self.tokenizer, self._matcher, Options.of(stop_tokens, bad_words, max_tokens, reasoning)
+        )
 
     def _matcher(self, options: Options) -> Matcher:
-        matcher = self._starts.matcher(options)
-        matcher._grammar = self
-        return matcher
+        return Matcher(self._factory.start(options), self)
 
     def matches(self, text: str) -> bool:
         """Whether the grammar allows `text` as a whole answer. A special token is written by its name."""
@@ -144,18 +131,16 @@ class Grammar:
     def _language(self) -> "Language":
         from structout.inspection.language import Language
 
-        return Language(self._spec, self._syntax.root, self.tokenizer, self._backend, self._cache.limits)
+        return Language(self._spec, self._syntax.root, self.tokenizer, self._cache.limits)
 
     def _repr_html_(self) -> str:
         from structout.inspection.views import grammar_html
 
-        return grammar_html(self, self._language)
+        return grammar_html(self._language, self._syntax, self.backend)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from structout.compiler import restore
-
         cache = self._cache
-        return restore, (self._spec, self._backend, self.tokenizer, cache.vocabulary.size, cache.limits)
+        return self._restore, (self._spec, self._choice, self.tokenizer, cache.vocabulary.size, cache.limits)
 
     def __repr__(self) -> str:
-        return f"<Grammar of a {type(self._spec).__name__}, on {self._backend}>"
+        return f"<Grammar of a {type(self._spec).__name__}, on {self.backend}>"

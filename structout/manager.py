@@ -1,51 +1,35 @@
 """Structured output for an inference engine's core process."""
 
 import os
-import threading
 import weakref
 from collections.abc import Iterable, Sequence
-from concurrent.futures import CancelledError, Future
-from copy import copy
+from concurrent.futures import Future
 from functools import partial
-from time import perf_counter
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
 from structout.backends.protocol import BackendChoice
-from structout.compiler import Compiler, Key, check_backend, key_for
-from structout.errors import LimitError, StructoutError, TokenizerError
-from structout.grammar import Grammar
+from structout.compile_queue import CompileQueue
+from structout.compiler import check_backend, key_for
+from structout.core import is_compiled
+from structout.core.batch import BatchStepper, accept_each, is_known
+from structout.errors import StructoutError
 from structout.kernels import BatchMask, apply_bitmask
-from structout.limits import Limits, Meter
-from structout.matching.batch import Draft, accept_each, fill_masks, known_masks
-from structout.matching.cache import MaskCache
-from structout.matching.markers import Reasoning
-from structout.matching.matcher import Matcher
-from structout.matching.starts import Options
-from structout.pool import Promise, RightOfWay, Workers, usable_cpus
+from structout.limits import Limits
+from structout.matcher import Matcher
+from structout.options import Draft, DraftTree, Options, Reasoning
+from structout.pool import GilYielder, Promise, Workers, usable_cpus
 from structout.specs import JsonSchema
-from structout.tokenizer import Tokenizer, load_tokenizer
+from structout.tokenizer.detokenizer import as_list
 
 _COUNTERS = (
     "compiles refusals timeouts compile_seconds compile_seconds_max grammar_cache_hits grammar_cache_entries "
     "grammar_cache_bytes grammar_cache_evictions mask_cache_misses mask_cache_masks mask_cache_bytes "
-    "mask_cache_evictions"
+    "mask_cache_evictions masks_from_core masks_from_engine"
 )
 _WARM_UP_SCHEMA = {"properties": {"id": {"type": "integer"}, "kind": {"enum": ["leaf"]}}, "required": ["id", "kind"]}
 _WARM_UP_TEXT = b'{"id": 1, "kind": "leaf", "more": ["a", 1.5, true]}'
-
-
-class _Request(NamedTuple):
-    promise: Promise[Matcher]
-    options: Options
-
-
-class _Job(NamedTuple):
-    """The work that requests for one spec share. `key` is None for those that have no grammar."""
-
-    loading: Future[Compiler]
-    key: Key | None
 
 
 class StructuredOutputManager:
@@ -76,22 +60,18 @@ class StructuredOutputManager:
         self._timeout = compile_timeout
         self._limits = limits or Limits()
         self._synchronous = synchronous
-        self._ended: str | None = None
         self._reset()
         _managers.add(self)
 
     def _reset(self) -> None:
-        self._lock = threading.Lock()
-        self._loading: Future[Compiler] | None = None
-        self._compiler: Compiler | None = None
-        self._jobs: dict[_Job, list[_Request]] = {}
-        self._fills: set[Promise[BatchMask]] = set()
+        self._stepper = BatchStepper()
+        self._yielder = GilYielder(self._stepper)
         # Two threads at least, so that one slow compile does not hold up all others.
-        self._compile_workers = Workers(0 if self._synchronous else max(usable_cpus(), 2), "structout-compile")
+        threads = 0 if self._synchronous else max(usable_cpus(), 2)
+        self._queue = CompileQueue(self._source, self._vocab_size, self._limits, self._timeout, threads, self._yielder)
         self._mask_worker = Workers(0 if self._synchronous else 1, "structout-masks")
-        self._traffic = RightOfWay()
-        self._requests = self._steps = self._rows = self._hits = 0
-        self._mask_seconds = 0.0
+        self._fills: set[Promise[BatchMask]] = set()
+        self._requests = 0
 
     def grammar_init(
         self,
@@ -107,97 +87,16 @@ class StructuredOutputManager:
 
         `spec` is None for a request that has only options. The options are those of `Grammar.matcher`.
         """
-        self._check_open()
+        self._queue.check_open()
         self._requests += 1
-        promise: Promise[Matcher] = Promise(self._traffic)
+        promise: Promise[Matcher] = Promise(self._yielder)
         try:
             options = Options.of(stop_tokens, bad_words, max_tokens, reasoning)
             backend = check_backend(backend or self._backend)
-            key = None if spec is None else key_for(spec, backend)
-            grammar = self._compiler.cached(key) if self._compiler and key else None
-            if grammar and grammar._starts.is_prepared(options):
-                promise.set_result(grammar._matcher(options))
-            else:
-                self._enqueue(_Job(self._load(), key), _Request(promise, options))
+            self._queue.submit(None if spec is None else key_for(spec, backend), options, promise)
         except Exception as error:
             promise.set_exception(error)
         return promise
-
-    def _load(self) -> Future[Compiler]:
-        """The attempt to build the compiler that is under way or has succeeded; or else a new one."""
-        if (loading := self._loading) is None:
-            with self._lock:
-                first = (loading := self._loading) is None
-                if loading is None:
-                    loading = self._loading = Future()
-            if first:
-                self._compile_workers.submit(partial(self._build_compiler, loading))
-        return loading
-
-    def _build_compiler(self, loading: Future[Compiler]) -> None:
-        try:
-            self._check_open()
-            tokenizer = _tokenizer_from(self._source)
-            self._compiler = Compiler(tokenizer, self._vocab_size or tokenizer.vocab_size, self._limits)
-        except BaseException as error:
-            self._loading = None
-            loading.set_exception(error)
-        else:
-            loading.set_result(self._compiler)
-
-    def _enqueue(self, job: _Job, request: _Request) -> None:
-        with self._lock:
-            if job in self._jobs:
-                self._jobs[job].append(request)
-                return
-            if len(self._jobs) >= (allowed := self._limits.waiting_compiles):
-                raise LimitError(f"{allowed:,} specs are waiting to be compiled; try again later", "waiting_compiles")
-            self._jobs[job] = [request]
-        if self._synchronous:
-            self._run(job)
-        else:
-            job.loading.add_done_callback(lambda _: self._compile_workers.submit(partial(self._run, job)))
-
-    def _run(self, job: _Job) -> None:
-        requests = self._jobs[job]
-        outcome: Promise[Grammar | None] = Promise(self._traffic)
-        try:
-            outcome.settle(partial(self._compile, job, requests))
-        finally:
-            while request := self._next_request(job, requests):
-                request.promise.settle(partial(self._start, job, outcome, request.options))
-        # The requests have their matchers, so this overlaps with their first forward pass.
-        if not outcome.exception() and (grammar := outcome.result()):
-            grammar._starts.finish_compiling()
-
-    def _next_request(self, job: _Job, requests: list[_Request]) -> _Request | None:
-        with self._lock:
-            if requests:
-                return requests.pop(0)
-            del self._jobs[job]
-            return None
-
-    def _compile(self, job: _Job, requests: list[_Request]) -> Grammar | None:
-        def pause() -> None:
-            self._check_open()
-            if requests[-1].promise.cancelled() and all(request.promise.cancelled() for request in requests):
-                raise CancelledError
-            self._traffic.give_way()
-
-        compiler = job.loading.result()
-        pause()
-        return job.key and compiler.compile(job.key, self._timeout, pause)
-
-    def _start(self, job: _Job, outcome: Future[Grammar | None], options: Options) -> Matcher:
-        error = outcome.exception()
-        if isinstance(error, CancelledError):  # This request came just after all others had given up.
-            grammar = self._compile(job, [_Request(Promise(self._traffic), options)])
-        elif error:
-            raise copy(error) if isinstance(error, StructoutError) else error from error.__cause__
-        else:
-            grammar = outcome.result()
-        with Meter(self._limits, self._timeout, self._traffic.give_way):
-            return grammar._matcher(options) if grammar else job.loading.result().unconstrained.matcher(options)
 
     def grammar_bitmask(self, matchers: Sequence[Matcher | None], drafts: Sequence[Draft] | None = None) -> BatchMask:
         """The masks of one step. A None matcher is an unconstrained row.
@@ -206,36 +105,21 @@ class StructuredOutputManager:
         first for its present place, and one for the place after each draft token. The matchers are left as they were.
         A matcher that fails is named in `failed`, and its rows offer only stop tokens.
         """
-        started = perf_counter()
-        if drafts is not None and len(drafts) != len(matchers):
-            raise ValueError(f"there are {len(matchers)} matchers and {len(drafts)} drafts")
-        misses = 0
-        if not (cache := self._cache_for(matchers)):
-            rows = len(matchers) + sum(len(draft) for draft in drafts or () if draft is not None)
-            mask = BatchMask._unconstrained(rows, self._vocab_size)
-        elif drafts is None and (known := known_masks(cache, matchers)):
-            mask = known
-        else:
-            before = cache.misses
-            mask = fill_masks(cache, matchers, drafts)
-            misses = cache.misses - before
-        self._count_step(len(mask), misses, started)
-        return mask
+        trees = None if drafts is None else _as_trees(drafts, len(matchers))
+        compiler = self._queue.compiler
+        table, numbers, failed = self._stepper.rows(compiler.masks if compiler else None, matchers, trees)
+        if table is None:
+            return BatchMask._unconstrained(len(numbers), self._vocab_size)
+        return BatchMask(table, numbers, failed)
 
     def start_bitmask(
         self, matchers: Sequence[Matcher | None], drafts: Sequence[Draft] | None = None
     ) -> Future[BatchMask]:
         """`grammar_bitmask` in the background, to overlap the forward pass. Leave the matchers alone meanwhile."""
-        started = perf_counter()
-        promise: Promise[BatchMask] = Promise(self._traffic)
+        promise: Promise[BatchMask] = Promise(self._yielder)
         promise.set_running_or_notify_cancel()
-        cache = self._cache_for(matchers)
-        if cache and drafts is None and (mask := known_masks(cache, matchers)):
-            self._count_step(len(mask), 0, started)
-            promise.set_result(mask)
-            return promise
         fill = partial(self.grammar_bitmask, list(matchers), None if drafts is None else list(drafts))
-        if cache is None:
+        if is_known(matchers, drafts is not None):
             return promise.settle(fill)
         self._fills.add(promise)
         promise.add_done_callback(self._fills.discard)
@@ -244,58 +128,40 @@ class StructuredOutputManager:
 
     def accept_tokens(self, matchers: Sequence[Matcher | None], tokens: Sequence[int]) -> list[bool]:
         """Give each matcher its one token. A matcher that refuses its token stays as it was."""
-        listed: Any = tokens.tolist() if hasattr(tokens, "tolist") else tokens
-        if len(listed) != len(matchers):
-            raise ValueError(f"there are {len(matchers)} matchers and {len(listed)} tokens")
-        cache = self._cache_for(matchers)
-        return accept_each(cache, matchers, listed) if cache else [True] * len(matchers)
-
-    def _cache_for(self, matchers: Sequence[Matcher | None]) -> MaskCache | None:
-        if len(matchers) and isinstance(matchers[-1], Future):
-            raise TypeError("a batch holds matchers, not their futures; take the result() of each")
-        if compiler := self._compiler:
-            return compiler.masks
-        return next((matcher._cache for matcher in matchers if matcher is not None), None)
-
-    def _count_step(self, rows: int, misses: int, started: float) -> None:
-        traffic = self._traffic
-        traffic.last_step, traffic.stepper = perf_counter(), threading.get_ident()
-        self._mask_seconds += traffic.last_step - started
-        self._steps += 1
-        self._rows += rows
-        self._hits += rows - misses if rows > misses else 0
+        return accept_each(matchers, tokens)
 
     def warm_up(self) -> None:
-        """Load the tokenizer, the engine and the CPU kernel now, so that no request or step has to wait for them."""
-        self._check_open()
-        cache = self._load().result().masks
-        cache.repeats.prepare()
-        vocabulary = cache.vocabulary
+        """Load the tokenizer, a named engine and the CPU kernel now, so that no request or step has to wait for them."""
+        self._queue.check_open()
+        vocabulary = self._queue.load().result().masks.vocabulary
         stops = vocabulary.stops or [vocabulary.size - 1]  # Requests may bring their own.
         # Each kind of place in a text has its tables, which are built at the first visit.
         matcher = self.grammar_init(JsonSchema(_WARM_UP_SCHEMA), stop_tokens=stops, max_tokens=1024).result()
-        for token in vocabulary.spell(_WARM_UP_TEXT) or ():
+        for token in vocabulary.spell(_WARM_UP_TEXT, frozenset()) or ():
             matcher.bitmask()
             matcher.accept(token)
         apply_bitmask(np.zeros(vocabulary.size, np.float32), matcher.bitmask())
 
     def stats(self) -> dict[str, float]:
         """Counters and gauges under flat names, ready for a host to export."""
-        stats = dict.fromkeys(_COUNTERS.split(), 0) | (self._compiler.stats() if self._compiler else {})
+        compiler, stepper = self._queue.compiler, self._stepper
+        stats = dict.fromkeys(_COUNTERS.split(), 0) | (compiler.stats() if compiler else {})
         return stats | {
             "requests": self._requests,
-            "compiles_waiting": len(self._jobs),
-            "mask_steps": self._steps,
-            "mask_rows": self._rows,
-            "mask_seconds": self._mask_seconds,
-            "mask_cache_hits": self._hits,
+            "compiles_waiting": self._queue.waiting,
+            "mask_steps": stepper.steps,
+            "mask_rows": stepper.row_count,
+            "mask_seconds": stepper.seconds,
+            "mask_cache_hits": stepper.hits,
+            "core_compiled": int(is_compiled()),
         }
 
     def close(self) -> None:
-        """Fail the requests that are still waiting, and end all threads. Matchers that exist go on working."""
-        self._ended = self._ended or "the manager is closed"
-        self._compile_workers.close()
+        """Fail the waiting requests, end all threads and empty the caches. Matchers that exist go on working."""
+        self._queue.close()
         self._mask_worker.close()
+        if compiler := self._queue.compiler:
+            compiler.clear()
 
     def __enter__(self) -> Self:
         return self
@@ -303,32 +169,32 @@ class StructuredOutputManager:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _check_open(self) -> None:
-        if self._ended:
-            raise StructoutError(self._ended)
-
     def _after_fork(self) -> None:
         """The child has none of our threads, and cannot trust a lock that one of them, or an engine in one, held."""
-        if self._jobs or self._fills or (self._loading and not self._compiler):
-            self._ended = "the process was forked while this manager was at work; make a new manager in the child"
-            waiting: list[Promise[Any]] = [request.promise for job in self._jobs.values() for request in job]
-            for promise in [*waiting, *self._fills]:
-                promise.abandon(StructoutError(self._ended))
-        if self._compiler:
-            self._source = self._compiler.masks.vocabulary.tokenizer
+        queue, ended = self._queue, self._queue.ended
+        if queue.is_at_work or self._fills:
+            ended = "the process was forked while this manager was at work; make a new manager in the child"
+            waiting: list[Promise[Any]] = [*queue.promises(), *self._fills]
+            for promise in waiting:
+                promise.abandon(StructoutError(ended))
+        if queue.compiler:
+            self._source = queue.compiler.masks.vocabulary.tokenizer
         self._reset()
+        self._queue.ended = ended
 
 
-def _tokenizer_from(source: object) -> Tokenizer:
-    # A transformers tokenizer is callable too.
-    if callable(source) and not hasattr(source, "get_vocab"):
-        try:
-            source = source()
-        except StructoutError:
-            raise
-        except Exception as error:
-            raise TokenizerError(f"the tokenizer could not be loaded: {error}") from error
-    return load_tokenizer(source)
+def _as_trees(drafts: Sequence[Draft], count: int) -> list[tuple[list[int], list[int]]]:
+    """The tokens of each draft, and the index of the token before each."""
+    if len(drafts) != count:
+        raise ValueError(f"there are {count} matchers and {len(drafts)} drafts")
+    trees = []
+    for draft in drafts:
+        if isinstance(draft, DraftTree):
+            trees.append((list(draft.tokens), list(draft.parents)))
+        else:
+            tokens = [] if draft is None else as_list(draft)
+            trees.append((tokens, list(range(-1, len(tokens) - 1))))
+    return trees
 
 
 def _after_fork() -> None:

@@ -8,6 +8,8 @@ from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
 from contextlib import suppress
 from typing import TypeVar
 
+from structout.core.batch import BatchStepper
+
 _T = TypeVar("_T")
 
 _TURN_SECONDS = 200e-6
@@ -45,35 +47,43 @@ class Workers:
             self._pool.shutdown(wait=threading.get_ident() not in self._idents)
 
 
-class RightOfWay:
+class GilYielder:
     """Makes compiles give up the GIL often while a host is stepping.
 
     Python takes the GIL from a busy thread only after 5 ms, which is many times the length of a step.
     """
 
-    def __init__(self) -> None:
-        self.last_step = 0.0
-        self.stepper = 0
+    def __init__(self, stepper: BatchStepper) -> None:
+        self._stepper = stepper
         self._turn_ends = 0.0
 
     def give_way(self) -> None:
-        now = time.perf_counter()
-        if now > self._turn_ends and now - self.last_step < _BUSY_SECONDS and threading.get_ident() != self.stepper:
+        now, stepper = time.perf_counter(), self._stepper
+        if (
+            now > self._turn_ends
+            and now - stepper.last_step < _BUSY_SECONDS
+            and threading.get_ident() != stepper.thread
+        ):
             time.sleep(1e-6)  # The shortest sleep is long enough for a waiting thread to wake.
             self._turn_ends = time.perf_counter() + _TURN_SECONDS
+
+    def note_waiting(self) -> None:
+        """If the thread that steps is about to wait for a compile, there is no step to make way for."""
+        if threading.get_ident() == self._stepper.thread:
+            self._stepper.last_step = 0.0
 
 
 class Promise(Future[_T]):
     """A future that its holder may cancel at any time before it is done."""
 
-    def __init__(self, traffic: RightOfWay) -> None:
+    def __init__(self, yielder: GilYielder) -> None:
         super().__init__()
-        self._traffic = traffic
+        self._yielder = yielder
         self._first_cancel = threading.Lock()
 
     def result(self, timeout: float | None = None) -> _T:
-        if threading.get_ident() == self._traffic.stepper and not self.done():
-            self._traffic.last_step = 0.0  # There is no step to make way for until this is done.
+        if not self.done():
+            self._yielder.note_waiting()
         return super().result(timeout)
 
     def cancel(self) -> bool:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from structout.errors import LimitError
-from structout.limits import Meter, current_meter
+from structout.meter import Meter, current_meter
 
 
 class TooLarge(Exception):

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from structout.backends.effort import TooLarge, at_most
 from structout.errors import GrammarError
-from structout.limits import spend
+from structout.meter import spend
 from structout.pattern.automaton import derive, edges
 from structout.pattern.charset import CharSet
 from structout.pattern.terms import NOTHING, Chars, Concat, Either, Repeat, Term, Words, literal

@@ -10,7 +10,7 @@ import json
 import re
 from collections.abc import Callable
 from functools import lru_cache
-from itertools import accumulate, count
+from itertools import count
 from typing import NamedTuple
 
 from structout.backends.effort import TooLarge
@@ -18,8 +18,9 @@ from structout.backends.greed import lexemes_to_split
 from structout.backends.printer import FREE_STRING, Marks, Printer, binding_lengths
 from structout.backends.regexes import MAX_COUNT, check_parts, per_term, quantifier, regex, spelled_regex, spelled_text
 from structout.backends.spelling import spelled
+from structout.core.positions.encoding import is_verbatim
 from structout.errors import GrammarError
-from structout.limits import spend
+from structout.meter import spend
 from structout.pattern.charset import ALL_CHARS
 from structout.pattern.terms import (
     ANY_CHAR,
@@ -35,7 +36,6 @@ from structout.pattern.terms import (
     Words,
     words,
 )
-from structout.position.spelling import is_verbatim
 from structout.schema.form import String
 from structout.syntax.expr import Expr, children
 
@@ -48,10 +48,6 @@ _MAX_RULES = 12_000
 _MAX_TEXT = 4_000_000
 # To know that an intersection is not empty, the engine looks for one of its strings.
 _MAX_SEARCHED_LENGTH = 1000
-_MAX_LIGHT_TEXT = 16_000
-_MAX_LIGHT_DEPTH = 40
-_GROUP_MARK = re.compile(r"\\[\\()]|[()]")
-_LARGE_COUNT = re.compile(r"\{(\d*,)?\d{3}")
 _serials = count()
 
 
@@ -59,16 +55,11 @@ class _Terminal(NamedTuple):
     name: str
     line: str
     uses: tuple["_Terminal", ...]
-    is_light: bool
-    """False if the engine must search for one of its strings, or may find it nested too deeply."""
-    depth: int
 
 
-def _define(body: str, *uses: _Terminal, needs_search: bool = False) -> _Terminal:
+def _define(body: str, *uses: _Terminal) -> _Terminal:
     name = f"T{next(_serials)}"
-    groups = accumulate((mark == "(") - (mark == ")") for mark in _GROUP_MARK.findall(body))
-    depth = 1 + max(groups, default=0) + max((use.depth for use in uses), default=0)
-    return _Terminal(name, f"{name}:{body}", uses, not needs_search and depth <= _MAX_LIGHT_DEPTH, depth)
+    return _Terminal(name, f"{name}:{body}", uses)
 
 
 def _compose(term: Term, part: Callable[[Term], _Terminal]) -> _Terminal:
@@ -77,13 +68,13 @@ def _compose(term: Term, part: Callable[[Term], _Terminal]) -> _Terminal:
             check_parts(term)
             uses = [part(each) for each in parts]
             operator = " " if isinstance(term, Concat) else "|" if isinstance(term, Either) else "&"
-            return _define(operator.join([use.name for use in uses]), *uses, needs_search=not term.plain)
+            return _define(operator.join([use.name for use in uses]), *uses)
         case Repeat(body, low, high):
             return _define(part(body).name + quantifier(low, high), part(body))
         case Not(body):
             # The engine's complement is over bytes, so it has broken UTF-8 and broken escapes.
             uses = [part(ANYTHING), part(body)]
-            return _define(f"{uses[0].name}&~{uses[1].name}", *uses, needs_search=True)
+            return _define(f"{uses[0].name}&~{uses[1].name}", *uses)
     raise TypeError(term)
 
 
@@ -161,8 +152,6 @@ class LarkPrinter(Printer):
 
     def __init__(self) -> None:
         super().__init__()
-        self.is_light = True
-        """Whether the engine is sure to take the grammar, within a few milliseconds."""
         self._terminals: dict[str, str] = {}
         self._splits: dict[Expr, Expr] = {}
         self._is_leaf = True
@@ -178,7 +167,6 @@ class LarkPrinter(Printer):
         text = "\n".join([head, *map(":".join, rules), *self._terminals.values()])
         if len(text) > _MAX_TEXT or len(rules) > _MAX_RULES:
             raise GrammarError("the grammar is too large for llguidance")
-        self.is_light &= len(text) <= _MAX_LIGHT_TEXT and not any(_LARGE_COUNT.search(body) for _, body in rules)
         return text
 
     def expression(self, expr: Expr) -> str:
@@ -226,12 +214,11 @@ class LarkPrinter(Printer):
         if low > _MAX_SEARCHED_LENGTH:
             low, self.exact = 0, False
         uses = _quoted(term), _counted(_spelled(ANY_CHAR), low, high)
-        return _define(f"{uses[0].name}&{uses[1].name}", *uses, needs_search=True)
+        return _define(f"{uses[0].name}&{uses[1].name}", *uses)
 
     def _use(self, terminal: _Terminal) -> str:
         if terminal.name not in self._terminals:
             self._terminals[terminal.name] = terminal.line
-            self.is_light &= terminal.is_light
             for part in terminal.uses:
                 self._use(part)
         return terminal.name

@@ -1,21 +1,18 @@
 """The llguidance engine. It does its work at each mask, and builds its lexer as it goes."""
 
-import threading
 from collections.abc import Sequence
 from typing import cast
 
 import numpy as np
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
-from numpy.typing import NDArray
 
 from structout.backends.lark import LarkPrinter
-from structout.backends.protocol import BackendName, Cursor, EngineError, Row
-from structout.backends.rows import fill_each
+from structout.backends.protocol import BackendName, EngineError
 from structout.backends.vocabulary import marked_pieces, row_words
+from structout.core.masks.rows import Row
 from structout.errors import GrammarError
-from structout.lazy import lazy
-from structout.limits import current_meter
-from structout.syntax.expr import Expr, Json
+from structout.meter import current_meter
+from structout.syntax.expr import Expr
 from structout.tokenizer import Tokenizer
 
 # Copies of a matcher share one lexer, which only grows, and which fails for all of them once it is past a limit.
@@ -38,7 +35,6 @@ _PRIVATE = LLParserLimits(
     precompute_large_lexemes=False,
     verbose_errors=False,
 )
-_PATIENCE_SECONDS = 0.05
 _FAILURE = "llguidance reached a limit on its work: the grammar is too ambiguous or too complex here"
 
 
@@ -66,13 +62,9 @@ class LlguidanceBackend:
         printer = LarkPrinter()
         program = _Program(self._tokenizer, self._words, printer.print(root), printer.exact)
         current_meter().check()
-        # The first masks of a JSON value are as a rule known from other grammars, so they need not wait for the engine.
-        if not (printer.is_light and isinstance(root, Json)) and program.template.is_error():
+        if program.template.is_error():
             raise GrammarError("the grammar is too large or too deep for llguidance")
         return program
-
-    def fill_many(self, cursors: Sequence[Cursor], rows: NDArray[np.int32]) -> list[EngineError | None]:
-        return fill_each(cursors, rows)
 
 
 class _Program:
@@ -80,21 +72,7 @@ class _Program:
         self._tokenizer, self._lark = tokenizer, lark
         self.words, self.exact = words, exact
         self.fills = 0
-        self._preparing = threading.Lock()
-
-    @lazy
-    def template(self) -> LLMatcher:
-        return self.build(_SHARED)
-
-    def prepare(self) -> None:
-        if "template" not in vars(self):
-            # To wait for another thread is quicker than to build a twin; but after a fork that thread is gone.
-            is_mine = self._preparing.acquire(timeout=_PATIENCE_SECONDS)
-            try:
-                _ = self.template
-            finally:
-                if is_mine:
-                    self._preparing.release()
+        self.template = self.build(_SHARED)
 
     @property
     def nbytes(self) -> int:
@@ -105,7 +83,6 @@ class _Program:
         return LLMatcher(self._tokenizer, self._lark, log_level=0, limits=limits)
 
     def cursor(self) -> "_Cursor":
-        self.prepare()
         template = self.template
         return _Cursor(self, template, template.deep_copy(), [])
 

@@ -14,15 +14,14 @@ from typing import Any
 
 import numpy as np
 import outlines_core
-from numpy.typing import NDArray
 
 from structout.backends import outlines_child
-from structout.backends.protocol import BackendName, Cursor, EngineError, Row
+from structout.backends.protocol import BackendName
 from structout.backends.regular import PRELUDE, RegexPrinter
-from structout.backends.rows import fill_each
 from structout.backends.vocabulary import is_text, row_words
+from structout.core.masks.rows import Row
 from structout.errors import GrammarError
-from structout.limits import current_meter
+from structout.meter import current_meter
 from structout.syntax.expr import Expr
 from structout.tokenizer import Tokenizer
 
@@ -57,9 +56,6 @@ class OutlinesBackend:
         start = index.get_next_state(index.get_initial_state(), self._prelude)
         # In memory the engine's hash tables take about three times what their pickle does.
         return _Program(index, start, self._words, printer.exact, 3 * len(pickled))
-
-    def fill_many(self, cursors: Sequence[Cursor], rows: NDArray[np.int32]) -> list[EngineError | None]:
-        return fill_each(cursors, rows)
 
     def _build_index(self, regex: str) -> bytes:
         packages = Path(outlines_core.__file__).parents[1]
@@ -100,9 +96,6 @@ class _Program:
             return np.packbits(allowed[: 32 * words], bitorder="little").view("<i4")
 
         self.row = row
-
-    def prepare(self) -> None:
-        """Nothing is left to do."""
 
     def cursor(self) -> "_Cursor":
         return _Cursor(self, [self._start])

@@ -11,7 +11,7 @@ from typing import ClassVar, NamedTuple
 from structout.backends.effort import TooLarge
 from structout.backends.regexes import quantifier
 from structout.errors import GrammarError
-from structout.limits import spend
+from structout.meter import spend
 from structout.pattern.charset import CharSet
 from structout.pattern.terms import ANYTHING, Term, chars, repeat
 from structout.schema.form import Array, Item, Keyword, Node, Object, Shape, String
@@ -195,7 +195,7 @@ class Printer(ABC):
         return f"{opening} {inside} {closing}"
 
     def array(self, shape: Array, marks: Marks) -> str:
-        self.exact &= not shape.tallies
+        self.exact &= not shape.contains
         places = [self._place(items, marks) for items in shape.prefix[: shape.max_items]]
         room = None if shape.max_items is None else shape.max_items - len(places)
         if shape.rest and room != 0:

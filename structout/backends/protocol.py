@@ -3,15 +3,12 @@
 from collections.abc import Sequence
 from typing import Literal, Protocol, TypeAlias
 
-import numpy as np
-from numpy.typing import NDArray
-
+from structout.core.masks.rows import Row
 from structout.errors import StructoutError
 from structout.syntax.expr import Expr
 
 BackendName: TypeAlias = Literal["llguidance", "xgrammar", "outlines"]
 BackendChoice: TypeAlias = BackendName | Literal["auto"]
-Row: TypeAlias = NDArray[np.int32]
 
 
 class EngineError(StructoutError):
@@ -46,15 +43,12 @@ class Program(Protocol):
     def exact(self) -> bool:
         """False if the engine was given a wider language, so that the position must narrow each mask.
 
-        Repeated keys and items, which no grammar can forbid, do not count. A grammar with a `Rule` is always exact.
+        Repeated keys and items, which no grammar can forbid, do not count.
         """
 
     @property
     def nbytes(self) -> int:
         """About how much memory it holds now. That may grow with each mask."""
-
-    def prepare(self) -> None:
-        """Do now what is left of the compile, and would otherwise fall to the first cursor. It is brief."""
 
     def cursor(self) -> Cursor: ...
 
@@ -67,6 +61,3 @@ class Backend(Protocol):
 
     def compile(self, root: Expr) -> Program:
         """Raise `GrammarError` if this engine cannot take the grammar, and `LimitError` past the running meter."""
-
-    def fill_many(self, cursors: Sequence[Cursor], rows: NDArray[np.int32]) -> list[EngineError | None]:
-        """Fill `rows[i]` from `cursors[i]` in one call, if the engine has one. A failure does not stop the others."""

@@ -8,10 +8,10 @@ from weakref import WeakKeyDictionary
 
 from structout.backends.effort import TooLarge
 from structout.backends.spelling import spelled
-from structout.limits import spend
+from structout.core.positions.encoding import is_verbatim
+from structout.meter import spend
 from structout.pattern.charset import CharSet
 from structout.pattern.terms import Chars, Concat, Either, Repeat, Term, Words
-from structout.position.spelling import is_verbatim
 
 _MAX_TEXT = 1 << 20
 _MAX_OPTIONAL_PARTS = 256

@@ -13,9 +13,8 @@ from structout.errors import GrammarError
 from structout.pattern.automaton import edges, reachable
 from structout.pattern.charset import ALL_CHARS
 from structout.pattern.terms import ANYTHING, Term, repeat
-from structout.position import is_followable
 from structout.schema.form import Array, Node, Object, String
-from structout.syntax.expr import Expr
+from structout.syntax.expr import Expr, Rule, walk
 
 # Budgets in states, each of which costs a pass over the vocabulary.
 _TEXT_STATES = 1000
@@ -41,7 +40,7 @@ class RegexPrinter(Printer):
         self._cuts = 0
 
     def print(self, root: Expr) -> str:
-        if not is_followable(root):
+        if any(isinstance(expr, Rule) for expr in walk(root)):
             raise GrammarError("outlines takes only regular languages, and this grammar is recursive")
         text = self.expression(root)
         # Without the anchor the engine stops at the first match, and so loses `ab` from `a|ab`. Without the empty

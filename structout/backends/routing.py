@@ -3,7 +3,7 @@
 from structout.backends.loading import BACKENDS, load_backend
 from structout.backends.protocol import Backend, BackendChoice, Program
 from structout.errors import GrammarError
-from structout.limits import current_meter
+from structout.meter import current_meter
 from structout.syntax.expr import Expr
 from structout.tokenizer import Tokenizer
 

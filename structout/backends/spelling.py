@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
 
-from structout.limits import spend
+from structout.meter import spend
 from structout.pattern.charset import CharSet
 from structout.pattern.terms import EMPTY, Term, chars, concat, either, literal
 

@@ -1,18 +1,17 @@
 """The xgrammar engine. It works out the mask of each place in the grammar when that is first needed."""
 
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from xgrammar import BatchGrammarMatcher, GrammarCompiler, GrammarMatcher, TokenizerInfo
+from xgrammar import GrammarCompiler, GrammarMatcher, TokenizerInfo
 
 from structout.backends.ebnf import EbnfPrinter
-from structout.backends.protocol import BackendName, Cursor, EngineError, Row
-from structout.backends.rows import fill_each
+from structout.backends.protocol import BackendName, EngineError
 from structout.backends.vocabulary import marked_pieces, row_words
+from structout.core.masks.rows import Row
 from structout.errors import GrammarError
-from structout.limits import current_meter
+from structout.meter import current_meter
 from structout.syntax.expr import Expr
 from structout.tokenizer import Tokenizer
 
@@ -29,7 +28,6 @@ class XgrammarBackend:
         self._compiler = GrammarCompiler(
             vocabulary, max_threads=1, cache_enabled=False, enable_dynamic_compilation=True
         )
-        self._batch = BatchGrammarMatcher(max_threads=1)
 
     def compile(self, root: Expr) -> "_Program":
         printer = EbnfPrinter()
@@ -41,16 +39,6 @@ class XgrammarBackend:
         current_meter().check()
         return _Program(compiled, self._words, printer.exact)
 
-    def fill_many(self, cursors: Sequence[Cursor], rows: NDArray[np.int32]) -> list[EngineError | None]:
-        matchers = [cast(_Cursor, cursor).matcher for cursor in cursors]
-        wider = np.empty((len(matchers), self._words + 1), np.int32)
-        try:
-            self._batch.batch_fill_next_token_bitmask(matchers, wider)
-        except RuntimeError:
-            return fill_each(cursors, rows)  # to find out whose fault it is
-        rows[: len(matchers)] = wider[:, :-1]
-        return [None] * len(matchers)
-
 
 class _Program:
     def __init__(self, compiled: Any, words: int, exact: bool) -> None:
@@ -59,9 +47,6 @@ class _Program:
     @property
     def nbytes(self) -> int:
         return int(1.3 * self._compiled.memory_size_bytes)  # the engine leaves out its containers' overhead
-
-    def prepare(self) -> None:
-        """Nothing is left to do."""
 
     def cursor(self) -> "_Cursor":
         return _Cursor(GrammarMatcher(self._compiled), self._words)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from structout.cli.terminal import CommandError
 from structout.kernels import apply_bitmask
-from structout.matching.matcher import Matcher
+from structout.matcher import Matcher
 
 Logits: TypeAlias = NDArray[np.float32]
 

@@ -8,7 +8,7 @@ from structout.cli.runners import LlamaCppRunner, TransformersRunner, loading
 from structout.cli.terminal import CommandError
 from structout.errors import TokenizerError
 from structout.hosts.one_call import encode_prompt
-from structout.hosts.rows import check_width
+from structout.processors.rows import check_width
 from structout.tokenizer import Tokenizer, load_tokenizer
 from structout.tokenizer.files import blaming, has_gguf_magic
 from structout.tokenizer.hub import HubOptions, Repository

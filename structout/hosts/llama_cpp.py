@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from structout.backends.protocol import BackendChoice
 from structout.compiler import compile
 from structout.errors import StructoutError, TokenizerError
-from structout.hosts.rows import LAST_RESORT
 from structout.kernels import apply_bitmask
-from structout.matching.markers import Reasoning
-from structout.matching.matcher import Matcher
+from structout.matcher import Matcher
+from structout.options import Reasoning
+from structout.processors.rows import LAST_RESORT
 from structout.tokenizer import load_tokenizer
 
 _Ids: TypeAlias = NDArray[np.intc]

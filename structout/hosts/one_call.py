@@ -9,8 +9,8 @@ from structout.backends.protocol import BackendChoice
 from structout.compiler import compile
 from structout.grammar import Grammar
 from structout.hosts.answers import IncompleteAnswerError, budget_for
-from structout.matching.markers import Reasoning
-from structout.matching.matcher import Matcher
+from structout.matcher import Matcher
+from structout.options import Reasoning
 from structout.specs import JsonSchema, Spec, Tools
 from structout.tokenizer import Tokenizer
 from structout.tokenizer.detokenizer import as_list
@@ -108,7 +108,7 @@ def _checked_answer(tokenizer: Tokenizer, matcher: Matcher, tokens: list[int]) -
         raise matcher.error or IncompleteAnswerError("generate chose a token that the grammar forbids", text)
     if not matcher.can_stop:
         raise IncompleteAnswerError(f"the generation was cut off after {len(tokens):,} tokens", text)
-    return tokenizer.decode(matcher._follower.answer())
+    return tokenizer.decode(matcher._sequence.answer())
 
 
 def _value(text: str, output_type: object, spec: Spec) -> Any:

@@ -2,18 +2,18 @@
 
 from string import ascii_letters, digits
 
+from structout.core.positions.arrays import InArray, UniqueItem
+from structout.core.positions.encoding import QUOTED
+from structout.core.positions.lexemes import Gap, Lexeme, Numeral
+from structout.core.positions.objects import Colon, DeclaredKey, InObject, UndeclaredKey
+from structout.core.positions.position import Fork, Position, Stack
 from structout.inspection.complaints import Complaints
 from structout.inspection.explanation import Explanation
 from structout.inspection.language import Language
-from structout.inspection.places import Followed, Place
+from structout.inspection.places import Place
 from structout.inspection.wording import LISTED, char_phrases, listed, one_of, quoted, values_phrase
-from structout.limits import Meter
+from structout.meter import Meter
 from structout.pattern.charset import CharSet
-from structout.position import Position
-from structout.position.arrays import Distinct, Items
-from structout.position.leaves import Gap, Numeral, Quoted
-from structout.position.objects import Colon, Key, Members
-from structout.position.stack import Stack
 from structout.specs import Choice
 from structout.syntax.expr import Json, walk
 
@@ -28,7 +28,7 @@ def explain(language: Language, text: str) -> Explanation:
     if offset == len(text) and place.can_end:
         return Explanation(text, offset)
     with Meter(language.limits):
-        if isinstance(place, Followed) and (start := _document_start(language, text[:offset])) is not None:
+        if (start := _document_start(language, text[:offset])) is not None:
             complaints = Complaints(language, text, start, offset, place)
             if complaint := complaints.complaint():
                 return Explanation(text, offset, *complaint, complaints.token())
@@ -41,7 +41,7 @@ def _document_start(language: Language, text: str) -> int | None:
     if isinstance(language.root, Json):
         return 0 if text else None
     _, place = language.reach("")
-    if not isinstance(place, Followed) or not any(isinstance(expr, Json) for expr in walk(language.root)):
+    if not any(isinstance(expr, Json) for expr in walk(language.root)):
         return None
     start = None
     for offset, position in enumerate(language.trail(text, place.position)):
@@ -50,9 +50,15 @@ def _document_start(language: Language, text: str) -> int | None:
 
 
 def _is_in_json(position: Position) -> bool:
-    stacks = [branch for branch in position.branches if isinstance(branch, Stack)]
-    stacks += [under for stack in stacks for under in stack.below.branches if isinstance(under, Stack)]
-    return any(isinstance(s.top, Gap | Members | Key | Colon | Items | Distinct | Quoted | Numeral) for s in stacks)
+    stacks = _stacks_of(position)
+    tops = [stack.top for stack in (*stacks, *(under for stack in stacks for under in _stacks_of(stack.below)))]
+    kinds = Gap | InObject | DeclaredKey | UndeclaredKey | Colon | InArray | UniqueItem | Numeral
+    return any(isinstance(top, kinds) or (isinstance(top, Lexeme) and top.encoding >= QUOTED) for top in tops)
+
+
+def _stacks_of(position: Position) -> list[Stack]:
+    branches = position.branches if isinstance(position, Fork) else [position]
+    return [branch for branch in branches if isinstance(branch, Stack)]
 
 
 def _expected_text(language: Language, text: str, place: Place) -> str:

@@ -4,12 +4,12 @@ from math import inf
 from operator import index
 from random import Random
 
+from structout.core.positions.position import LONGEST_CLOSING
 from structout.inspection.language import Language
 from structout.inspection.strings import StringSampler, too_long
 from structout.inspection.values import ValueSampler
-from structout.limits import Meter, spend
+from structout.meter import Meter, spend
 from structout.pattern.terms import Term
-from structout.position.stack import LONGEST_CLOSING
 from structout.syntax.expr import Alternatives, Expr, Json, Loop, Rule, Sequence, walk
 
 _FREE_CHOICES = 16

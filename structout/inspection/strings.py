@@ -8,14 +8,14 @@ from string import ascii_lowercase, ascii_uppercase, digits
 
 import xxhash
 
+from structout.core.positions.position import LONGEST_CLOSING
 from structout.errors import LimitError
 from structout.inspection import phrasebook
 from structout.inspection.glossary import Glossary
-from structout.limits import spend
+from structout.meter import spend
 from structout.pattern.automaton import edges, is_live, matches, shortest
 from structout.pattern.charset import CharSet
 from structout.pattern.terms import ANYTHING, Both, Chars, Concat, Either, Not, Repeat, Term, Words
-from structout.position.stack import LONGEST_CLOSING
 from structout.schema.form import String
 
 _ATTEMPTS = 12

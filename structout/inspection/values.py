@@ -1,23 +1,24 @@
 """Readable JSON values. The position's frames say which keys and items may come, so no choice is a dead end."""
 
 import json
+import weakref
 from collections.abc import Iterator
-from dataclasses import replace
 from decimal import Decimal
 from fractions import Fraction
 from itertools import chain, islice
 from math import ceil, floor
 from random import Random
 
+from structout.core.positions.array_info import ArrayInfo
+from structout.core.positions.arrays import InArray, opened_array
+from structout.core.positions.object_info import ObjectInfo, places_in
+from structout.core.positions.objects import AFTER_VALUE, InObject, opened_object
+from structout.core.positions.seen import identity
+from structout.core.positions.values import JsonLayout
 from structout.inspection import phrasebook
 from structout.inspection.document import TOKEN
 from structout.inspection.strings import StringSampler, too_long
 from structout.pattern.terms import Words
-from structout.position.arrays import ArrayPlan, Items
-from structout.position.objects import Members, ObjectPlan
-from structout.position.seen import identity
-from structout.position.stack import Cells, Frame
-from structout.position.values import Layout
 from structout.schema.form import Array, Keyword, Node, Object, Shape, String
 from structout.schema.numbers import Number
 
@@ -33,8 +34,8 @@ class ValueSampler:
     def __init__(self, rng: Random, strings: StringSampler, max_whitespace: int) -> None:
         self._rng = rng
         self._strings = strings
-        self._cells = Cells(reach=1)
-        self._layout = Layout(max_whitespace, self._cells)
+        self._layout = JsonLayout(max_whitespace)
+        weakref.finalize(self, self._layout.clear)
         self._space = " " if max_whitespace else ""
         self._written = 0
 
@@ -50,9 +51,9 @@ class ValueSampler:
             case Number():
                 return next(filter(shape.allows, _numerals(shape, key, self._rng)), None) or shape.closing() or ""
             case Array():
-                return self._array(ArrayPlan(shape, self._layout).opened, key, depth)
+                return self._array(opened_array(ArrayInfo(shape, self._layout)), key, depth)
             case Object():
-                return self._object(ObjectPlan(shape, self._layout).opened, key, depth)
+                return self._object(opened_object(ObjectInfo(shape, self._layout)), key, depth)
 
     def _has_room(self, depth: int) -> bool:
         return depth < _ROOMY_DEPTH and self._written < _ROOMY_VALUES
@@ -71,51 +72,51 @@ class ValueSampler:
         return self._rng.choices(shapes, list(map(_weight, shapes)))[0] if shapes else node.shapes[0]
 
     def _shortest_length(self, shape: Shape) -> float:
-        closing = self._layout.inside(shape).closing()
+        closing = self._layout.example(Node((shape,)))
         return float("inf") if closing is None else len(closing)
 
-    def _array(self, items: Items, key: str, depth: int) -> str:
-        wanted = max(self._rng.randint(1, 3 if depth < 2 else 2), len(items.plan.shape.prefix))
+    def _array(self, items: InArray, key: str, depth: int) -> str:
+        wanted = max(self._rng.randint(1, 3 if depth < 2 else 2), len(items.info.shape.prefix))
         written: list[str] = []
-        while (len(written) < wanted and self._has_room(depth)) or not self._may_close(items, b"]"):
+        while (len(written) < wanted and self._has_room(depth)) or not items.may_close():
             if self._written > _MOST_VALUES or not (step := self._item(items, key, depth)):
                 break
             text, items = step
             written.append(text)
         return "[" + f",{self._space}".join(written) + self._spaced(items.closing())
 
-    def _item(self, items: Items, key: str, depth: int) -> tuple[str, Items] | None:
+    def _item(self, items: InArray, key: str, depth: int) -> tuple[str, InArray] | None:
         # The way that leaves the least to do, or a `contains` might be put off for ever.
-        ways = sorted(items.next_items(), key=lambda way: -sum(way[1].tallies))
+        ways = sorted(items.next_items(), key=lambda way: -sum(way[1].counts))
         for node, after in ways:
-            if not items.plan.shape.unique:
+            if not items.info.shape.unique:
                 return self.value(node, key, depth + 1), after
             for text in (self.value(node, key, depth + 1) for _ in range(_ATTEMPTS)):
-                if (value := identity(text.encode())) not in after.seen:
-                    return text, replace(after, seen=after.seen.plus(value))
+                if not after.seen.has(value := identity(text.encode())):
+                    return text, after.changed(AFTER_VALUE, after.seen.plus(value))
         return None
 
-    def _object(self, members: Members, key: str, depth: int) -> str:
-        plan, rng, written = members.plan, self._rng, []
+    def _object(self, members: InObject, key: str, depth: int) -> str:
+        info, rng, written = members.info, self._rng, []
 
-        def write(name: str, node: Node, after: Members) -> None:
+        def write(name: str, node: Node, after: InObject) -> None:
             nonlocal members
             value = self.value(node, f"{key} name" if name == "name" else name, depth + 1)
             written.append(f"{json.dumps(name, ensure_ascii=False)}:{self._space}{value}")
             members = after
 
-        optional = [prop.name for prop in plan.shape.properties if not prop.required]
-        count = min(rng.randint(len(optional) == len(plan.index), len(optional) + 1), len(optional), _OPTIONAL_KEYS)
+        optional = [prop.name for prop in info.shape.properties if not prop.required]
+        count = min(rng.randint(len(optional) == len(info.index), len(optional) + 1), len(optional), _OPTIONAL_KEYS)
         chosen = set(rng.sample(optional, count))
-        for name, node, required in plan.shape.properties:
+        for place, (name, node, required) in enumerate(info.shape.properties):
             if required or (name in chosen and self._has_room(depth) and self._is_modest(node)):
                 # `minProperties` may call for keys that were passed over.
-                while not (ways := members.take(name)) and required:
+                while not members.candidates() >> place & 1 and required:
                     write(*next(self._declared(members)))
-                if ways:
-                    write(name, *ways[0])
-        entries = rng.randint(1, 2) if not plan.index and self._has_room(depth) else 0
-        while (len(written) < entries or not self._may_close(members, b"}")) and self._written <= _MOST_VALUES:
+                if members.candidates() >> place & 1 and (after := members.after_property(place)):
+                    write(name, node, after)
+        entries = rng.randint(1, 2) if not info.index and self._has_room(depth) else 0
+        while (len(written) < entries or not members.may_close()) and self._written <= _MOST_VALUES:
             if not (step := next(chain(self._declared(members), self._undeclared(members)), None)):
                 break
             write(*step)
@@ -125,21 +126,20 @@ class ValueSampler:
         example = self._layout.example(node)
         return example is not None and len(example) < _MOST_VALUES
 
-    def _declared(self, members: Members) -> Iterator[tuple[str, Node, Members]]:
-        for name in sorted(members.names(""), key=members.plan.index.__getitem__):
-            yield name, *members.take(name)[0]
+    def _declared(self, members: InObject) -> Iterator[tuple[str, Node, InObject]]:
+        for place in places_in(members.candidates()):
+            if after := members.after_property(place):
+                name, node, _ = members.info.shape.properties[place]
+                yield name, node, after
 
-    def _undeclared(self, members: Members) -> Iterator[tuple[str, Node, Members]]:
+    def _undeclared(self, members: InObject) -> Iterator[tuple[str, Node, InObject]]:
         # Those that meet a demand come first, then those that the schema has a pattern for.
         for extra in sorted(members.extras(), key=lambda e: (not e.meets & members.demands, is_untyped(e.node))):
-            proposals = (self._strings.string(extra.keys) for _ in range(_ATTEMPTS))
-            for name in chain(proposals, islice(members.fresh_keys(extra), 1)):
-                is_new = name not in members.plan.reserved and name not in members.seen
+            proposals = (self._strings.string(extra.extra.keys) for _ in range(_ATTEMPTS))
+            for name in chain(proposals, islice(members.info.fresh_keys(extra.keys, "", members.seen), 1)):
+                is_new = not (members.info.names.has(name) or members.seen.has(name))
                 if is_new and (after := members.after_extra(extra, members.seen.plus(name))):
                     yield name, extra.node, after
-
-    def _may_close(self, frame: Frame, bracket: bytes) -> bool:
-        return frame.read(bracket, self._cells.end) is not None
 
     def _spaced(self, closing: bytes | None) -> str:
         if closing is None:

@@ -3,41 +3,39 @@
 import json
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from itertools import chain, islice
-from typing import TYPE_CHECKING
 
+from structout.core.sequence import TokenSequence
 from structout.errors import StructoutError
 from structout.inspection import markup
 from structout.inspection.glossary import Glossary
 from structout.inspection.language import Language
+from structout.inspection.sample import sample
 from structout.inspection.values import is_untyped, says_something
 from structout.inspection.wording import counted, quoted, shape_phrase, values_phrase, visible
-from structout.limits import Meter
+from structout.meter import Meter
 from structout.schema.form import Array, Node, Object, String
 from structout.specs import Choice, Ebnf, JsonSchema, Lark, Regex, StructuralTag, Tools
 from structout.syntax.expr import Json
+from structout.syntax.read import Syntax
 from structout.syntax.schemas import SchemaReader
 from structout.tokenizer import Tokenizer
-
-if TYPE_CHECKING:
-    from structout.grammar import Grammar
-    from structout.matching.matcher import Matcher
 
 _ROWS, _CHIPS, _CHARACTERS = 30, 48, 1500
 _RECENT_TOKENS = 120
 
 
-def grammar_html(grammar: "Grammar", language: Language) -> str:
+def grammar_html(language: Language, syntax: Syntax, backend: str) -> str:
     left_out = [
         markup.line(markup.chip(keyword, markup.AMBER), "at ", markup.code(pointer or "the root"), f": {reason}")
-        for keyword, pointer, reason in grammar.unenforced
+        for keyword, pointer, reason in syntax.unenforced
     ]
-    warnings = [markup.line(markup.badge("warning", markup.AMBER), f" {warning}") for warning in grammar.warnings]
+    warnings = [markup.line(markup.badge("warning", markup.AMBER), f" {warning}") for warning in syntax.warnings]
     return markup.card(
-        markup.heading(f"{type(grammar.spec).__name__} grammar", markup.badge(grammar.backend, markup.BLUE)),
+        markup.heading(f"{type(language.spec).__name__} grammar", markup.badge(backend, markup.BLUE)),
         markup.section("Enforced", *_unless_limited(_enforced(language))),
         markup.section("Left out by strict=False", *_first(left_out)) if left_out else "",
         markup.section("Warnings", *_first(warnings)) if warnings else "",
-        markup.section("Sample", *_unless_limited(_sample(grammar))),
+        markup.section("Sample", *_unless_limited(_sample(language))),
     )
 
 
@@ -54,8 +52,8 @@ def _first(rows: Iterable[str]) -> list[str]:
     return [*shown[:_ROWS], markup.line(markup.faint("and more"))] if shown[_ROWS:] else shown
 
 
-def _sample(grammar: "Grammar") -> Iterator[str]:
-    yield markup.block(markup.head(grammar.sample(), _CHARACTERS) or markup.faint("the empty text"))
+def _sample(language: Language) -> Iterator[str]:
+    yield markup.block(markup.head(sample(language, 0), _CHARACTERS) or markup.faint("the empty text"))
 
 
 def _enforced(language: Language) -> Iterator[str]:
@@ -145,12 +143,12 @@ def _constrains(node: Node) -> bool:
     return not is_untyped(node) or any(map(says_something, node.shapes))
 
 
-def matcher_html(matcher: "Matcher", tokenizer: Tokenizer, stop_tokens: frozenset[int]) -> str:
-    allowed, tokens = matcher.allowed_tokens(), matcher.tokens
-    if matcher.error:
+def matcher_html(sequence: TokenSequence, allowed: list[int]) -> str:
+    tokenizer, stop_tokens, tokens = sequence.space.vocabulary.tokenizer, sequence.space.stops, sequence.token_list()
+    if sequence.error:
         status = markup.badge("failed", markup.RED)
-    elif matcher.can_stop:
-        status = markup.badge("finished" if matcher.finished else "can stop", markup.GREEN)
+    elif sequence.can_stop():
+        status = markup.badge("finished" if sequence.is_finished() else "can stop", markup.GREEN)
     else:
         status = markup.badge("open", markup.BLUE)
     earlier, recent = tokens[:-_RECENT_TOKENS], tokens[-_RECENT_TOKENS:]
@@ -161,7 +159,7 @@ def matcher_html(matcher: "Matcher", tokenizer: Tokenizer, stop_tokens: frozense
     chips = [markup.chip(_token_text(token, tokenizer), colour) for token, colour in zip(shown, colours, strict=True)]
     return markup.card(
         markup.heading("Matcher", status, f"after {counted(len(tokens), 'token')}"),
-        markup.line(str(matcher.error)) if matcher.error else "",
+        markup.line(str(sequence.error)) if sequence.error else "",
         markup.block(text) if text else "",
         markup.section(f"Allows {counted(len(allowed), 'token')}", *_chips(chips, allowed)),
     )

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from structout.core.masks.table import Int32s, MaskTable
 from structout.kernels.batch import BatchMask, LooseRows
-from structout.kernels.table import Int32s, MaskTable
 
 if TYPE_CHECKING:
     from torch import Tensor

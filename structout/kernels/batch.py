@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from structout.kernels.table import UNCONSTRAINED, Int32s, MaskTable
+from structout.core.masks.table import UNCONSTRAINED, Int32s, MaskTable
 
 
 class LooseRows(NamedTuple):

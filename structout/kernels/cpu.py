@@ -9,7 +9,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from structout.kernels.table import Int32s
+from structout.core.masks.table import Int32s
 
 _WORD = 32
 _BLOCK = 8

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from structout.core.masks.table import Int32s, MaskTable
 from structout.kernels import reference
 from structout.kernels.batch import LooseRows
-from structout.kernels.table import Int32s, MaskTable
 
 _Kernel: TypeAlias = Callable[[Tensor, Tensor, Tensor | None, Tensor | None], None]
 

@@ -12,8 +12,8 @@ from itertools import count
 from typing import NamedTuple, TypeAlias
 
 from structout.errors import GrammarError
-from structout.limits import spend
-from structout.pattern.automaton import alphabet, edges
+from structout.meter import spend
+from structout.pattern.automaton import edges, partition
 from structout.pattern.charset import CharSet
 from structout.pattern.plain import TooIntricate, bounded_by, constrain, merged, solve
 from structout.pattern.terms import (
@@ -60,7 +60,7 @@ def resolve(tree: Tree, padding: Term) -> Term:
 
 class _Resolver:
     def __init__(self, tree: Tree) -> None:
-        self.classes = [CharSet(), *(members for _, members in alphabet(frozenset(_sets_behind(tree))))]
+        self.classes = [CharSet(), *(members for _, members in partition(frozenset(_sets_behind(tree))))]
         self.known_moves: dict[tuple[Tree, _Context], _Moves] = {}
         self.known_aheads: dict[Tree, _Rest] = {}
 

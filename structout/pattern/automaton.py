@@ -2,13 +2,14 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from heapq import heappop, heappush
 from itertools import count, cycle, islice, pairwise, takewhile
 from math import inf
+from typing import Any, TypeVar, cast
 
-from structout.limits import current_meter, spend
+from structout.meter import current_meter, spend
 from structout.pattern.charset import ALL_CHARS, CharSet, plainness
 from structout.pattern.terms import (
     ANYTHING,
@@ -30,10 +31,33 @@ from structout.pattern.terms import (
     words,
 )
 
-_CACHED = 1 << 14
-_CACHED_BYTES = 64 << 20
+_CACHED = 1 << 15
+_CACHED_BYTES = 32 << 20
 _PUMP_FROM = 256
-_derived_bytes = 0
+_FEW_SEARCHES = 3
+_F = TypeVar("_F", bound=Callable[..., Any])
+_caches: list[Any] = []
+_cached_bytes = 0
+
+
+def cached(function: _F) -> _F:
+    """Remember what is found out about terms. All managers share that, within a bound on entries and one on bytes."""
+    _caches.append(lru_cache(_CACHED)(function))
+    return cast(_F, _caches[-1])
+
+
+def clear_caches() -> None:
+    global _cached_bytes
+    _cached_bytes = 0
+    for cache in _caches:
+        cache.cache_clear()
+
+
+def _charge(nbytes: int) -> None:
+    global _cached_bytes
+    _cached_bytes += nbytes
+    if _cached_bytes > _CACHED_BYTES:
+        clear_caches()
 
 
 def follow(term: Term, text: str) -> Term:
@@ -63,7 +87,7 @@ def _follow_words(term: Words, prefix: str) -> Term:
     return words(rests)
 
 
-@lru_cache(2 * _CACHED)
+@cached
 def derive(term: Term, char: str) -> Term:
     spend(2)
     # No comprehensions: their frames would take the deepest regex that the limits allow past the recursion limit.
@@ -74,9 +98,13 @@ def derive(term: Term, char: str) -> Term:
             derivative = _follow_words(term, char)
         case Concat(parts):
             options: list[Term] = []
+            rests = {NOTHING}
             for i, part in enumerate(_leading(parts)):
-                if (rest := derive(part, char)) is not NOTHING:
+                # Where an earlier part has left the same, and this one is optional, that option covers this one.
+                if (rest := derive(part, char)) not in rests or (rest is not NOTHING and not part.nullable):
                     options.append(concat(rest, *parts[i + 1 :]))
+                    rests.add(rest)
+            spend(i // 4)
             derivative = _widest(options)
         case Either(parts):
             spend(len(parts) // 4)
@@ -138,16 +166,11 @@ def _covers(wide: Term, narrow: Term) -> bool:
 
 def _weigh(derivative: Term) -> None:
     """Each derivative of a long term is nearly as long, so the caches are also bounded in bytes."""
-    global _derived_bytes
     match derivative:
         case Words(texts):
-            _derived_bytes += len(texts) * 64 + sum(map(len, texts))
+            _charge(len(texts) * 64 + sum(map(len, texts)))
         case Concat(parts) | Either(parts) | Both(parts):
-            _derived_bytes += len(parts) * 8
-    if _derived_bytes > _CACHED_BYTES:
-        _derived_bytes = 0
-        for cache in (derive, _first_sets, edges, shortest, never_runs_out):
-            cache.cache_clear()
+            _charge(300 + len(parts) * 16)
 
 
 def _leading(parts: tuple[Term, ...]) -> Iterator[Term]:
@@ -158,8 +181,8 @@ def _leading(parts: tuple[Term, ...]) -> Iterator[Term]:
             break
 
 
-@lru_cache(_CACHED)
-def _first_sets(term: Term) -> frozenset[CharSet]:
+@cached
+def first_sets(term: Term) -> frozenset[CharSet]:
     """The sets whose membership decides the derivative."""
     match term:
         case Chars(members):
@@ -168,23 +191,62 @@ def _first_sets(term: Term) -> frozenset[CharSet]:
             spend(len(texts) // 16)
             return frozenset(map(CharSet.of, {text[0] for text in texts if text}))
         case Concat(parts):
-            return frozenset().union(*map(_first_sets, _leading(parts)))
+            return frozenset().union(*map(first_sets, _leading(parts)))
         case Either(parts) | Both(parts):
             spend(len(parts) // 2)
-            return frozenset().union(*map(_first_sets, parts))
+            return frozenset().union(*map(first_sets, parts))
         case Repeat(body) | Not(body):
-            return _first_sets(body)
+            return first_sets(body)
     raise TypeError(term)
 
 
-@lru_cache(_CACHED // 8)
-def alphabet(sets: frozenset[CharSet]) -> tuple[tuple[str, CharSet], ...]:
+@cached
+def all_sets(term: Term) -> frozenset[CharSet]:
+    """The sets whose membership decides any later derivative. A character that is in none of them ends all hope."""
+    match term:
+        case Chars(members):
+            return frozenset([members])
+        case Words(texts):
+            spend(sum(map(len, texts)) // 64)
+            return frozenset(map(CharSet.of, set("".join(texts))))
+        case Concat(parts) | Either(parts) | Both(parts):
+            spend(len(parts) // 4)
+            return frozenset().union(*map(all_sets, set(parts)))
+        case Repeat(body):
+            return all_sets(body)
+        case Not(body):
+            return all_sets(body) | {ALL_CHARS}
+    raise TypeError(term)
+
+
+@cached
+def restart(term: Term) -> Term | None:
+    """For a search, which no text can spoil: a part of the term that is also part of each of its derivatives."""
+    found: Term | None = None
+    match term:
+        case Concat(parts) if parts[0] is ANYTHING:
+            found = term
+        case Either(options):
+            found = max(filter(None, map(restart, options)), key=_nearness, default=None)
+        case Both(parts):
+            restarts = list(filter(None, map(restart, parts)))
+            found = both(*restarts) if len(restarts) == len(parts) else None
+    return term if term is ANYTHING else found if found is not None and is_live(found) else None
+
+
+def _nearness(term: Term) -> tuple[int, str]:
+    return -len(text := shortest(term) or ""), text
+
+
+@cached
+def partition(sets: frozenset[CharSet]) -> tuple[tuple[str, CharSet], ...]:
     """All characters, in classes that none of `sets` tells apart, each with its plainest member; plainest first."""
     flips: dict[int, int] = dict.fromkeys(ALL_CHARS.bounds, 0)
     for bit, members in enumerate(sets):
         spend(len(members.bounds) // 4)
         for bound in members.bounds:
             flips[bound] = flips.get(bound, 0) ^ 1 << bit
+    _charge(80 * len(flips))
     spend(len(flips) * (3 + len(sets) // 256))
     classes = defaultdict(list)
     inside = 0
@@ -195,16 +257,17 @@ def alphabet(sets: frozenset[CharSet]) -> tuple[tuple[str, CharSet], ...]:
     return tuple(sorted(named, key=lambda pair: plainness(pair[0])))
 
 
-@lru_cache(_CACHED)
+@cached
 def edges(term: Term) -> tuple[tuple[CharSet, Term], ...]:
     """Disjoint sets of first characters, each with what may follow it (never `NOTHING`); the plainest set first."""
     targets: dict[Term, list[CharSet]] = defaultdict(list)
-    classes = alphabet(_first_sets(term))
+    classes = partition(first_sets(term))
     spend(len(classes))
     for char, members in classes:
         if (target := derive(term, char)) is not NOTHING:
             targets[target].append(members)
     spend(3 * len(targets))
+    _charge(sum(150 + 8 * len(members.bounds) for sets in targets.values() for members in sets))
     return tuple((CharSet.union(sets) if sets[1:] else sets[0], target) for target, sets in targets.items())
 
 
@@ -214,21 +277,57 @@ def is_live(term: Term, low: int = 0, high: int | None = None) -> bool:
         return False
     if term.plain and (term is ANYTHING or low <= term.min_length or high is None or term.max_length <= high):
         return True
-    if term.nullable and low <= 0:
+    if (term.nullable and low <= 0) or (high is None and _is_many_searches(term)):
         return True
     # `high` falls with each character of a text. Rounded up, one search serves for many of them.
     text = shortest(term, max(low, 0), None if high is None else 1 << high.bit_length())
     return text is not None and (high is None or len(text) <= high)
 
 
-@lru_cache(_CACHED)
+@cached
 def shortest(term: Term, low: int = 0, high: int | None = None) -> str | None:
     """A shortest string of the term whose length is from `low` to `high`, by A* search.
 
-    For a large `low` and no `high`, it may be a few characters longer than the shortest.
+    For a large `low` and no `high`, or where many searches must all match, it may be a little longer than the shortest.
     """
-    if low > _PUMP_FROM and high is None and term is not ANYTHING and (pumped := _pumped(term, low)):
-        return pumped
+    text = None
+    if isinstance(term, Both) and _is_many_searches(term):
+        text = _one_by_one(term).ljust(low, "a")
+    elif low > _PUMP_FROM and high is None and term is not ANYTHING:
+        text = _pumped(term, low)
+    if text is None or (high is not None and len(text) > high):
+        text = _search(term, low, high)
+    _charge(len(text or ""))
+    return text
+
+
+def _is_many_searches(term: Term) -> bool:
+    """Whether it is an intersection of patterns that may each match anywhere. Their states multiply."""
+    return isinstance(term, Both) and len(term.parts) > _FEW_SEARCHES and all(map(_is_search, term.parts))
+
+
+@cached
+def _is_search(term: Term) -> bool:
+    options = term.options if isinstance(term, Either) else (term,)
+    return term.plain and restart(term) is not None and all(_parts(option)[-1] is ANYTHING for option in options)
+
+
+def _one_by_one(term: Both) -> str:
+    """Match each search in turn, first the one that the text so far has helped most."""
+
+    def progress(part: Term) -> tuple[int, str]:
+        return part.min_length - (restart(part) or part).min_length, shortest(part) or ""
+
+    text, parts = "", list(term.parts)
+    while parts:
+        spend(4 * len(parts))
+        word = min(map(progress, parts))[1]
+        text += word
+        parts = [rest for part in parts if not (rest := follow(part, word)).nullable]
+    return text
+
+
+def _search(term: Term, low: int, high: int | None) -> str | None:
     meter = current_meter()
     ceiling = inf if high is None else high
     order = count()
@@ -327,7 +426,7 @@ def reachable(term: Term) -> Iterator[Term]:
         states += fresh
 
 
-@lru_cache(_CACHED // 8)
+@cached
 def never_runs_out(term: Term) -> bool:
     """Whether every prefix of a string of the term can be finished in endless ways. When unsure, False."""
     if term.max_length < inf:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
 
-from structout.limits import spend
+from structout.meter import spend
 
 _SURROGATES = range(0xD800, 0xE000)
 # The order in which a set offers its members, so that made-up text is short in UTF-8 and easy to read.

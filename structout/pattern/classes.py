@@ -7,7 +7,7 @@ from collections import defaultdict
 from functools import cache, lru_cache
 from itertools import chain
 
-from structout.limits import spend
+from structout.meter import spend
 from structout.pattern.charset import CharSet
 
 DIGIT = CharSet.of(string.digits)

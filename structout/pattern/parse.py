@@ -5,7 +5,7 @@ import unicodedata
 from functools import lru_cache
 
 from structout.errors import GrammarError, LimitError
-from structout.limits import current_meter
+from structout.meter import current_meter
 from structout.pattern import classes
 from structout.pattern.assertions import resolve
 from structout.pattern.charset import ALL_CHARS, CharSet

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import lru_cache
 from typing import TypeVar
 
-from structout.limits import spend
+from structout.meter import spend
 from structout.pattern.automaton import edges
 from structout.pattern.charset import CharSet
 from structout.pattern.terms import (

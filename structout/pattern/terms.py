@@ -12,7 +12,7 @@ from sys import maxsize
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
-from structout.limits import spend
+from structout.meter import spend
 from structout.pattern.charset import ALL_CHARS, CharSet
 
 

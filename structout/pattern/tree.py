@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from structout.limits import spend
+from structout.meter import spend
 from structout.pattern.automaton import edges
 from structout.pattern.charset import CharSet
 from structout.pattern.terms import ANYTHING, EMPTY, Chars, Term, Words, both, concat, either, negate, repeat

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from itertools import chain, count
 from typing import NamedTuple
 
-from structout.limits import spend
+from structout.meter import spend
 from structout.schema.arrays import Arrays, Count
-from structout.schema.form import Array, Item, Node, Tally
+from structout.schema.form import Array, ContainsBounds, Item, Node
 from structout.schema.formulas import FALSE, Formula, Logic, conjoin, implies, lower, within
 
 
@@ -22,7 +22,7 @@ class ArrayPlan:
 
     arrays: Arrays
     places: list[list[Filling]]
-    tallies: tuple[Tally, ...]
+    contains: tuple[ContainsBounds, ...]
     high: int | None
 
     def formulas(self) -> Iterator[Formula]:
@@ -35,33 +35,33 @@ class ArrayPlan:
         return ([*places[:high], []] if high is not None and high < len(places) else places), high
 
     def has_value(self, live: Container[Formula]) -> bool:
-        if not (self.arrays.low or self.tallies):
+        if not (self.arrays.low or self.contains):
             return True
         places, high = self.fillings(live)
         masks = [{filling.counts for filling in place} for place in places]
-        if not self.tallies or not within(self.arrays.low, high):
+        if not self.contains or not within(self.arrays.low, high):
             return within(self.arrays.low, high)
-        return _reaches(masks, self.tallies, self.arrays.low, high)
+        return _reaches(masks, self.contains, self.arrays.low, high)
 
     def shape(self, nodes: Mapping[Formula, Node], unique: bool) -> Array:
         places, high = self.fillings(nodes)
         *prefix, rest = (tuple(Item(nodes[value], counts) for value, counts in place) for place in places)
-        return Array(tuple(prefix), rest, self.arrays.low, high, self.tallies, unique and not within(high, 1))
+        return Array(tuple(prefix), rest, self.arrays.low, high, self.contains, unique and not within(high, 1))
 
 
 def plan_arrays(arrays: Arrays, logic: Logic) -> ArrayPlan:
     length = max([len(arrays.prefix), *(count.start for count in arrays.counts)])
     spend(10 + length)
     places = [[Filling(arrays.item(i), 0)] for i in range(length + 1)]
-    tallies: list[Tally] = []
+    contains: list[ContainsBounds] = []
     for counted in arrays.counts:
-        bit = 0 if counted.high == 0 else 1 << len(tallies)
+        bit = 0 if counted.high == 0 else 1 << len(contains)
         for i in range(counted.start, length + 1):
             spend(40 * len(places[i]))
             places[i] = [split for filling in places[i] for split in _split(filling, counted, bit, arrays, logic)]
         if bit:
-            tallies.append(Tally(counted.low, counted.high))
-    return ArrayPlan(arrays, places, tuple(tallies), arrays.high)
+            contains.append(ContainsBounds(counted.low, counted.high))
+    return ArrayPlan(arrays, places, tuple(contains), arrays.high)
 
 
 def _split(filling: Filling, counted: Count, bit: int, arrays: Arrays, logic: Logic) -> Iterator[Filling]:
@@ -75,22 +75,22 @@ def _split(filling: Filling, counted: Count, bit: int, arrays: Arrays, logic: Lo
         yield Filling(counting, counts | bit)
 
 
-def _reaches(places: list[set[int]], tallies: tuple[Tally, ...], low: int, high: int | None) -> bool:
-    """Whether some array from `low` to `high` items long keeps to all tallies."""
+def _reaches(places: list[set[int]], contains: tuple[ContainsBounds, ...], low: int, high: int | None) -> bool:
+    """Whether some array from `low` to `high` items long keeps to each `contains`."""
     *prefix, rest = places
-    totals = {(0,) * len(tallies)}
+    totals = {(0,) * len(contains)}
     for length in count():
         if length >= low and any(
-            all(n >= tally.low for n, tally in zip(total, tallies, strict=True)) for total in totals
+            all(n >= tally.low for n, tally in zip(total, contains, strict=True)) for total in totals
         ):
             return True
         if length == high or not totals:
             return False
-        if length == len(prefix) and len(tallies) == 1:
-            return any(_rest_reaches(n, rest, tallies[0], low - length, high and high - length) for (n,) in totals)
+        if length == len(prefix) and len(contains) == 1:
+            return any(_rest_reaches(n, rest, contains[0], low - length, high and high - length) for (n,) in totals)
         masks = prefix[length] if length < len(prefix) else rest
-        spend(3 * len(totals) * len(masks) * len(tallies))
-        later = {added for total in totals for mask in masks if (added := _add(total, mask, tallies))}
+        spend(3 * len(totals) * len(masks) * len(contains))
+        later = {added for total in totals for mask in masks if (added := _add(total, mask, contains))}
         if later == totals and length >= len(prefix):
             if length >= low:
                 break
@@ -99,14 +99,14 @@ def _reaches(places: list[set[int]], tallies: tuple[Tally, ...], low: int, high:
     return False
 
 
-def _add(total: tuple[int, ...], mask: int, tallies: tuple[Tally, ...]) -> tuple[int, ...] | None:
-    added = [(n + (mask >> i & 1), tally) for i, (n, tally) in enumerate(zip(total, tallies, strict=True))]
+def _add(total: tuple[int, ...], mask: int, contains: tuple[ContainsBounds, ...]) -> tuple[int, ...] | None:
+    added = [(n + (mask >> i & 1), tally) for i, (n, tally) in enumerate(zip(total, contains, strict=True))]
     if not all(within(n, tally.high) for n, tally in added):
         return None
     return tuple(min(n, tally.low) if tally.high is None else n for n, tally in added)
 
 
-def _rest_reaches(counted: int, masks: set[int], tally: Tally, low: int, high: int | None) -> bool:
+def _rest_reaches(counted: int, masks: set[int], tally: ContainsBounds, low: int, high: int | None) -> bool:
     """For one tally and items that are all alike, arithmetic does what a search would take too long for."""
     needed = max(tally.low - counted, 0)
     length = max(needed, low)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import inf
 from typing import NamedTuple
 
-from structout.limits import spend
+from structout.meter import spend
 from structout.schema.documents import Place
 from structout.schema.formulas import FALSE, TRUE, Formula, Logic, conjoin, failing, implies, lower, within
 

@@ -9,7 +9,7 @@ from math import inf, isfinite
 from typing import Any, TypeVar
 
 from structout.errors import GrammarError
-from structout.limits import spend
+from structout.meter import spend
 from structout.pattern.automaton import is_live, matches
 from structout.pattern.parse import parse_search
 from structout.pattern.terms import ANYTHING, NOTHING, Term, either, negate, words

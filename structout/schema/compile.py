@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from structout.errors import GrammarError
-from structout.limits import current_meter
+from structout.meter import current_meter
 from structout.schema.emit import Emitter
 from structout.schema.form import Node, Unenforced
 from structout.schema.subschemas import Subschemas

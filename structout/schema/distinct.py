@@ -6,7 +6,7 @@ from itertools import islice
 from math import ceil, floor, inf, prod
 from typing import TypeAlias
 
-from structout.limits import spend
+from structout.meter import spend
 from structout.pattern.automaton import strings
 from structout.pattern.terms import ANYTHING, Words
 from structout.schema.array_plans import ArrayPlan, Filling
@@ -92,22 +92,22 @@ class Supply:
     def suffices(self, plan: ArrayPlan) -> bool:
         """Whether any distinct items can be followed by as many more as the array needs."""
         (*prefix, rest), high = plan.fillings(self._live)
-        low, tallies = plan.arrays.low, plan.tallies
-        if not prefix and all(tally.high is None for tally in tallies) and (high is None or len(tallies) < 2):
+        low, contains = plan.arrays.low, plan.contains
+        if not prefix and all(tally.high is None for tally in contains) and (high is None or len(contains) < 2):
             # The fillings of a place are disjoint, so only an item that counts can use up a value that counts.
             return self._has(rest, low) and all(
                 self._has([filling for filling in rest if filling.counts >> i & 1], tally.low)
-                for i, tally in enumerate(tallies)
+                for i, tally in enumerate(contains)
             )
         # Otherwise each way to fill a place must have more values than the earlier places can have taken from it.
-        needed = max(low, len(prefix) + sum(tally.low for tally in tallies) if tallies else 0)
+        needed = max(low, len(prefix) + sum(tally.low for tally in contains) if contains else 0)
         needed = needed if high is None else min(needed, high)
         for i, place in enumerate([*prefix, rest][:needed]):
             alike = needed - i if place is rest else 1
             for filling in place:
                 spend(i)
                 rivals = sum(any(self._overlap(filling, other) for other in earlier) for earlier in prefix[:i])
-                caps = [tally.high for j, tally in enumerate(tallies) if filling.counts >> j & 1 and tally.high]
+                caps = [tally.high for j, tally in enumerate(contains) if filling.counts >> j & 1 and tally.high]
                 if not self._has([filling], rivals + min([alike, *caps])):
                     return False
         return True
@@ -132,8 +132,8 @@ class Supply:
         return min(found, enough)
 
     def _count_arrays(self, plan: ArrayPlan, enough: int, depth: int) -> int:
-        if plan.tallies or plan.arrays.unique:
-            return 1 if plan.tallies or plan.arrays.low > 1 else self._count_first_items(plan, enough, depth)
+        if plan.contains or plan.arrays.unique:
+            return 1 if plan.contains or plan.arrays.low > 1 else self._count_first_items(plan, enough, depth)
         places, high = plan.fillings(self._live)
         if high is None:
             return enough

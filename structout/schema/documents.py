@@ -11,7 +11,7 @@ from urllib.parse import unquote, urljoin
 
 from structout.errors import GrammarError, LimitError
 from structout.lazy import lazy
-from structout.limits import Meter
+from structout.meter import Meter
 from structout.schema.dialects import EVERY_DRAFT, Dialect, dialect_of
 from structout.specs.snapshot import pointer
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from structout.errors import GrammarError
-from structout.limits import spend
+from structout.meter import spend
 from structout.schema.array_plans import ArrayPlan, plan_arrays
 from structout.schema.arrays import Arrays
 from structout.schema.distinct import Plan, Scalar, Supply, most_distinct

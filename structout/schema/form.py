@@ -42,7 +42,7 @@ class String:
     max_length: int | None = None
 
 
-class Tally(NamedTuple):
+class ContainsBounds(NamedTuple):
     """How many items of an array must count towards one `contains`."""
 
     low: int
@@ -50,7 +50,7 @@ class Tally(NamedTuple):
 
 
 class Item(NamedTuple):
-    """One way to fill a place in an array. Bit `i` of `counts` says that it counts towards tally `i`."""
+    """One way to fill a place in an array. Bit `i` of `counts` says that it counts towards `contains[i]`."""
 
     node: Node
     counts: int = 0
@@ -60,15 +60,15 @@ class Item(NamedTuple):
 class Array:
     """An array whose place `i` takes one of `prefix[i]`, and whose later places take one of `rest`.
 
-    Without tallies a place has one `Item`. `max_items` is exact: if `rest` is empty, it is `len(prefix)`.
-    With `unique`, no choice of distinct items leaves the array unable to reach `min_items` or a tally's `low`.
+    Without `contains` a place has one `Item`. `max_items` is exact: if `rest` is empty, it is `len(prefix)`.
+    With `unique`, no choice of distinct items leaves the array unable to reach `min_items` or the `low` of a `contains`.
     """
 
     prefix: tuple[tuple[Item, ...], ...] = ()
     rest: tuple[Item, ...] = ()
     min_items: int = 0
     max_items: int | None = None
-    tallies: tuple[Tally, ...] = ()
+    contains: tuple[ContainsBounds, ...] = ()
     unique: bool = False
 
 

@@ -7,7 +7,8 @@ so that every backend can print them, and they count only what they must, becaus
 from collections.abc import Callable
 from functools import cache
 
-from structout.limits import Limits, Meter
+from structout.limits import Limits
+from structout.meter import Meter
 from structout.pattern.parse import parse_whole
 from structout.pattern.plain import as_plain
 from structout.pattern.terms import Term, concat, either, negate, optional, repeat

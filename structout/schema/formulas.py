@@ -6,7 +6,7 @@ formulas are equal sets, so the rewriting of a recursive schema comes back to fo
 
 from typing import Protocol, TypeAlias
 
-from structout.limits import spend
+from structout.meter import spend
 
 Formula: TypeAlias = frozenset[int]
 

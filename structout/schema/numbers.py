@@ -9,9 +9,9 @@ from math import gcd, inf, lcm, nextafter
 from typing import Any
 
 from structout.lazy import lazy
-from structout.limits import spend
+from structout.meter import spend
 from structout.pattern.automaton import follow, shortest
-from structout.pattern.terms import NOTHING, Term, concat, either, literal, optional
+from structout.pattern.terms import EMPTY, NOTHING, Term, concat, either, literal, optional, repeat
 from structout.schema.multiples import Multiples
 from structout.schema.numerals import PRECISION, Grid, Span, decade, span_term
 
@@ -64,6 +64,18 @@ class Number:
     def is_empty(self) -> bool:
         """Whether no text is allowed. It builds no term."""
         return self._texts.is_empty
+
+    def as_constant(self) -> tuple[str, Term] | None:
+        """For one number of a usual size: its digits and the zeros that may follow, which together are `term`."""
+        value = self.low
+        if not value or value != self.high or self.low_open or self.high_open or self.step or self.off_steps:
+            return None
+        if value.denominator == 1 and abs(value.numerator) < 10**PRECISION:
+            return str(value.numerator), EMPTY if self.integer else _trailing_zeros(0)
+        if self.integer or not 1e-4 <= abs(value) < 10**PRECISION or value.denominator > 10**PRECISION:
+            return None
+        digits = repr(float(value))
+        return (digits, _trailing_zeros(len(digits.partition(".")[2]))) if Fraction(digits) == value else None
 
     def allows(self, text: str) -> bool:
         """Whether `text` is a whole allowed number."""
@@ -152,6 +164,13 @@ class _Texts:
 
 
 _texts_of = lru_cache(4096)(_Texts)
+
+
+@lru_cache(_DECIMALS)
+def _trailing_zeros(decimals: int) -> Term:
+    if decimals:
+        return repeat(literal("0"), 0, _DECIMALS - decimals)
+    return optional(concat(literal("."), repeat(literal("0"), 1, _DECIMALS)))
 
 
 def _simplified(number: Number) -> Number:

@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
-from structout.limits import spend
+from structout.meter import spend
 from structout.pattern.charset import CharSet
 from structout.pattern.terms import EMPTY, NOTHING, Term, chars, concat, either, literal, optional, repeat, words
 

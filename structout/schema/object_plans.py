@@ -8,7 +8,7 @@ from math import inf
 from operator import or_
 from typing import NamedTuple
 
-from structout.limits import spend
+from structout.meter import spend
 from structout.pattern.automaton import is_live, matches, never_runs_out, strings
 from structout.pattern.terms import ANY_CHAR, ANYTHING, Both, Repeat, Term, Words, both, negate, words
 from structout.schema.assertions import is_writable

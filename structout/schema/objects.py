@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeVar
 
-from structout.limits import spend
+from structout.meter import spend
 from structout.pattern.automaton import matches
 from structout.pattern.terms import ANYTHING, NOTHING, Term, either
 from structout.schema.formulas import FALSE, TRUE, Formula, Logic, conjoin, failing, implies, lower, simplify, within

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
 from itertools import chain
 
-from structout.limits import spend
+from structout.meter import spend
 from structout.pattern.terms import Words
 from structout.schema.formulas import Formula
 from structout.schema.numbers import Number

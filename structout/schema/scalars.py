@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 
-from structout.limits import spend
+from structout.meter import spend
 from structout.pattern.automaton import is_live, matches
 from structout.pattern.terms import ANY_CHAR, ANYTHING, NOTHING, Term, Words, both, negate, repeat, words
 from structout.schema import formats

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from structout.errors import GrammarError
-from structout.limits import Meter
+from structout.meter import Meter
 from structout.schema.dialects import ALL_KEYWORDS, EVERY_DRAFT, HARMLESS, intended_keyword
 from structout.schema.documents import Documents, MissingDocument, Place, Resource
 from structout.schema.formulas import FALSE, TRUE, Formula

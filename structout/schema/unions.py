@@ -7,7 +7,7 @@ set with a doubt on it, and only matters if it is still there at the end.
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
-from structout.limits import spend
+from structout.meter import spend
 from structout.pattern.terms import Words, either
 from structout.schema.arrays import ALL_ARRAYS, Arrays
 from structout.schema.form import Keyword, Unenforced

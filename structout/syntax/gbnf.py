@@ -3,7 +3,7 @@
 import re
 from typing import ClassVar
 
-from structout.limits import current_meter
+from structout.meter import current_meter
 from structout.pattern.charset import CharSet
 from structout.pattern.terms import ANY_CHAR, EMPTY, Term, chars, literal
 from structout.syntax.expr import Expr

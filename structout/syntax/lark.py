@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from structout.errors import GrammarError
-from structout.limits import current_meter
+from structout.meter import current_meter
 from structout.pattern.automaton import is_live
 from structout.pattern.charset import CharSet
 from structout.pattern.classes import in_any_case

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Set
 from functools import cache
 
 from structout.errors import GrammarError
-from structout.limits import spend
+from structout.meter import spend
 from structout.pattern.terms import ANYTHING, EMPTY, NOTHING, Term, concat, literal, negate
 from structout.syntax.expr import Alternatives, Expr, Loop, Sequence, Special, loop, sequence, walk
 from structout.syntax.rules import any_of, in_order

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from typing import ClassVar
 
 from structout.errors import GrammarError, LimitError
-from structout.limits import current_meter
+from structout.meter import current_meter
 from structout.syntax.expr import Expr, Rule, loop
 from structout.syntax.rules import any_of, in_order
 

@@ -8,11 +8,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from itertools import groupby
-from math import inf
 from typing import NamedTuple
 
 from structout.errors import GrammarError
-from structout.limits import spend
+from structout.graph import components
+from structout.meter import spend
 from structout.pattern import terms
 from structout.pattern.terms import EMPTY, NOTHING, Both, Concat, Either, Not, Repeat, Term
 from structout.syntax.expr import Alternatives, Expr, Loop, Rule, Sequence, alternatives, children, loop, sequence, walk
@@ -55,7 +55,7 @@ def simplify(root: Rule) -> Expr:
     references = {rule: list(_references(rule.body)) for rule in rules}
     uses = Counter(used for referenced in references.values() for used in referenced)
     measure = _Measure()
-    for group in _components(root, references):
+    for group in components([root], references):
         for rule in group:
             rule.body = _without_side_recursion(rule, _substitute(rule.body, inlined))
         for rule, body in _untangled(group, measure).items():
@@ -101,25 +101,6 @@ def _references(body: Expr) -> Iterator[Rule]:
         elif expr not in known:
             known.add(expr)
             pending += children(expr)
-
-
-def _components(root: Rule, references: Mapping[Rule, list[Rule]]) -> Iterator[list[Rule]]:
-    """The groups of rules that lead to each other, each after all that it uses (Tarjan, 1972)."""
-    open_rules, path = [root], [(root, iter(references[root]), 0)]
-    lowest: dict[Rule, float] = {root: 0}
-    while path:
-        rule, unvisited, place = path[-1]
-        if fresh := next((used for used in unvisited if used not in lowest), None):
-            path.append((fresh, iter(references[fresh]), len(open_rules)))
-            lowest[fresh] = len(open_rules)
-            open_rules.append(fresh)
-            continue
-        path.pop()
-        lowest[rule] = min(lowest[used] for used in (rule, *references[rule]))
-        if lowest[rule] == place:
-            group, open_rules[place:] = open_rules[place:], []
-            lowest.update(dict.fromkeys(group, inf))
-            yield group
 
 
 def _substitute(body: Expr, replacements: Mapping[Rule, Expr]) -> Expr:

@@ -1,7 +1,7 @@
 """The JSON Schemas of a spec as expressions."""
 
 from structout.errors import GrammarError
-from structout.limits import spend
+from structout.meter import spend
 from structout.schema.compile import normalize
 from structout.schema.form import Unenforced
 from structout.specs import JsonSchema

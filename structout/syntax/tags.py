@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from structout.errors import GrammarError, LimitError
-from structout.limits import current_meter, spend
+from structout.meter import current_meter, spend
 from structout.pattern.automaton import is_live
 from structout.pattern.parse import parse_whole
 from structout.pattern.terms import (

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import product
 
 from structout.errors import GrammarError
-from structout.limits import spend
+from structout.meter import spend
 from structout.pattern.automaton import matches, never_runs_out
 from structout.pattern.charset import CharSet
 from structout.pattern.parse import parse_whole

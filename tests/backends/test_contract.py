@@ -9,7 +9,8 @@ import pytest
 
 from structout.backends import BACKENDS, load_backend
 from structout.errors import GrammarError, LimitError
-from structout.limits import Limits, Meter
+from structout.limits import Limits
+from structout.meter import Meter
 from structout.pattern.terms import ANYTHING, EMPTY, literal
 from structout.position import start
 from structout.specs import Choice, JsonSchema, Regex, StructuralTag, Tools

@@ -12,7 +12,8 @@ import pytest
 from structout.backends import load_backend
 from structout.backends.regular import RegexPrinter
 from structout.errors import GrammarError, LimitError
-from structout.limits import Limits, Meter
+from structout.limits import Limits
+from structout.meter import Meter
 from structout.pattern.terms import literal
 from structout.tokenizer import Tokenizer, byte_tokenizer
 from tests.support.engines import accepts

@@ -45,7 +45,7 @@ def test_a_row_is_copied_and_cannot_be_changed():
 
 
 def test_rows_with_one_hash_stay_apart(monkeypatch):
-    monkeypatch.setattr("structout.kernels.table.xxh3_64_intdigest", lambda content: 7)
+    monkeypatch.setattr("structout.core.masks.table.xxh3_64_intdigest", lambda content: 7)
     table, rows = MaskTable(64), random_rows(5, 2)
     assert [table.add(row) for row in [*rows, *rows]] == [1, 2, 3, 4, 5] * 2
 

@@ -8,7 +8,8 @@ from itertools import islice, product
 import pytest
 
 from structout.errors import LimitError
-from structout.limits import Limits, Meter
+from structout.limits import Limits
+from structout.meter import Meter
 from structout.pattern import automaton
 from structout.pattern.automaton import derive, follow, is_live, matches, never_runs_out, reachable, shortest, strings
 from structout.pattern.charset import CharSet

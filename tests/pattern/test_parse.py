@@ -4,7 +4,8 @@ import re
 import pytest
 
 from structout.errors import GrammarError, LimitError
-from structout.limits import Limits, Meter
+from structout.limits import Limits
+from structout.meter import Meter
 from structout.pattern.automaton import edges, is_live, matches, shortest
 from structout.pattern.parse import parse_search, parse_whole
 from structout.pattern.terms import ANYTHING, NOTHING, literal, words

@@ -7,7 +7,7 @@ from random import Random
 import pytest
 
 from structout import GrammarError, LimitError, Limits
-from structout.limits import Meter
+from structout.meter import Meter
 from structout.position import start
 from structout.position.glimpse import Glimpses, Prefixes
 from structout.position.sight import sight_of

@@ -4,7 +4,8 @@ import random
 import pytest
 
 from structout import GrammarError, LimitError
-from structout.limits import Limits, Meter
+from structout.limits import Limits
+from structout.meter import Meter
 from structout.position import start
 from structout.position.search import forced
 from structout.schema.compile import normalize

@@ -8,7 +8,7 @@ import pytest
 from structout.errors import GrammarError
 from structout.pattern.terms import words
 from structout.schema.compile import normalize
-from structout.schema.form import Object, String, Tally
+from structout.schema.form import Object, String, ContainsBounds
 from tests.support.forms import allows, check_form, random_member
 from tests.support.schemas import near_misses, random_schema, validator
 
@@ -282,7 +282,7 @@ def test_unique_items_of_a_list_bound_the_array():
 def test_huge_counts_are_only_numbers():
     schema = {"type": "array", "minItems": 10**9, "uniqueItems": True, "contains": INTEGER, "minContains": 10**8}
     [shape] = normalize(schema).root.shapes
-    assert (shape.min_items, shape.tallies) == (10**9, (Tally(10**8, None),))
+    assert (shape.min_items, shape.contains) == (10**9, (ContainsBounds(10**8, None),))
     [shape] = normalize({"type": "object", "minProperties": 1e9, "propertyNames": {"pattern": "^a+$"}}).root.shapes
     assert shape.min_properties == 10**9
     schema = {"type": "object", "patternProperties": {"^a": INTEGER}, "propertyNames": {"maxLength": 10**9}}

@@ -14,7 +14,8 @@ import jsonschema_rs
 import pydantic
 import pytest
 
-from structout.limits import Limits, Meter
+from structout.limits import Limits
+from structout.meter import Meter
 from structout.pattern.automaton import matches
 from structout.schema import formats
 from structout.schema.formats import format_shape, negated

@@ -6,7 +6,8 @@ from random import Random
 import pytest
 
 from structout.errors import GrammarError, LimitError
-from structout.limits import Limits, Meter
+from structout.limits import Limits
+from structout.meter import Meter
 from structout.schema.compile import normalize
 from tests.support.forms import allows, check_form, nodes_of
 from tests.support.schemas import random_schema

@@ -5,7 +5,8 @@ from functools import cache
 import numpy as np
 
 from structout.backends import load_backend
-from structout.limits import Limits, Meter
+from structout.limits import Limits
+from structout.meter import Meter
 from structout.position import special_bytes, start
 from structout.syntax.read import read
 from structout.tokenizer import Tokenizer

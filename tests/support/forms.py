@@ -36,12 +36,12 @@ def _fits_array(shape, items):
         return False
     if shape.unique and len({_identity(item) for item in items}) < len(items):
         return False
-    totals = {(0,) * len(shape.tallies)}
+    totals = {(0,) * len(shape.contains)}
     for i, item in enumerate(items):
         place = shape.prefix[i] if i < len(shape.prefix) else shape.rest
         masks = {way.counts for way in place if allows(way.node, item)}
         totals = {tuple(n + (mask >> bit & 1) for bit, n in enumerate(total)) for total in totals for mask in masks}
-    return any(all(_within(n, *tally) for n, tally in zip(total, shape.tallies, strict=True)) for total in totals)
+    return any(all(_within(n, *tally) for n, tally in zip(total, shape.contains, strict=True)) for total in totals)
 
 
 def _identity(value):
@@ -111,7 +111,7 @@ def _check_shape(shape):
         case Array():
             assert all(shape.prefix) and _within(shape.min_items, 0, shape.max_items)
             assert shape.rest or shape.max_items == len(shape.prefix)
-            assert shape.tallies or all(len(place) <= 1 for place in (*shape.prefix, shape.rest))
+            assert shape.contains or all(len(place) <= 1 for place in (*shape.prefix, shape.rest))
             assert not (shape.unique and shape.max_items in (0, 1))
         case Object():
             assert list(shape.reserved) == sorted({*shape.reserved, *(member.name for member in shape.properties)})

@@ -3,7 +3,8 @@
 import re
 from functools import cache
 
-from structout.limits import Limits, Meter
+from structout.limits import Limits
+from structout.meter import Meter
 from structout.position import special_bytes, start
 from structout.specs import as_spec
 from structout.syntax.read import read

@@ -4,7 +4,8 @@ from itertools import product
 import pytest
 
 from structout.errors import GrammarError, LimitError
-from structout.limits import Limits, Meter
+from structout.limits import Limits
+from structout.meter import Meter
 from structout.pattern.terms import NOTHING, Term, Words, literal
 from structout.syntax.expr import Alternatives, Loop, Rule, Sequence, walk
 from structout.syntax.gbnf import read_gbnf

@@ -1,0 +1,103 @@
+"""One grammar in an engine, as the core sees it."""
+
+import logging
+from contextlib import suppress
+
+import numpy as np
+
+from structout.backends.loading import BACKENDS
+from structout.backends.protocol import BackendChoice, BackendName, Cursor, EngineError, Program
+from structout.backends.routing import compile_program
+from structout.backends.vocabulary import row_words
+from structout.core.masks.rows import Row
+from structout.core.masks.vocabulary import Vocabulary
+from structout.core.positions.values import parents_within
+from structout.errors import GrammarError, LimitError
+from structout.lazy import lazy
+from structout.limits import Limits
+from structout.meter import Meter
+from structout.schema.form import Array, Object
+from structout.syntax.expr import Expr, Json, walk
+
+logger = logging.getLogger(__name__)
+
+_LATE_COMPILE_SECONDS = 10.0
+
+
+class GrammarEngine:
+    """A named engine gets its grammar at once, and may refuse it. Under "auto", none is built until it is needed."""
+
+    def __init__(self, root: Expr, backend: BackendChoice, vocabulary: Vocabulary, limits: Limits) -> None:
+        self._root = root
+        self._vocabulary = vocabulary
+        self._limits = limits
+        self._name: BackendName | None = None
+        self._program: Program | None = None
+        self.named = 0 if backend == "auto" else 1 + BACKENDS.index(backend)
+        if backend != "auto":
+            self._build(backend)
+
+    @property
+    def name(self) -> BackendName:
+        """If no engine takes the grammar, the core computes all masks, and this is the one that was tried first."""
+        if self._name is None:
+            self._name = BACKENDS[0]
+            with suppress(GrammarError, LimitError), Meter(self._limits, _LATE_COMPILE_SECONDS):
+                self._build("auto")
+        return self._name
+
+    @property
+    def nbytes(self) -> int:
+        return self._program.nbytes if self._program else 0
+
+    def _build(self, backend: BackendChoice) -> None:
+        engine, self._program = compile_program(self._root, self._vocabulary.tokenizer, backend)
+        self._name = engine.name
+
+    def can_replace_the_walk(self) -> bool:
+        return not self._forbids_repeats and bool(self.name and self._program and self._program.exact)
+
+    @lazy
+    def _forbids_repeats(self) -> bool:
+        """No grammar can forbid a repeated key or item."""
+        documents = (expr.node for expr in walk(self._root) if isinstance(expr, Json))
+        shapes = (shape for root in documents for node in parents_within(root, True) for shape in node.shapes)
+        return any(s.extras if isinstance(s, Object) else isinstance(s, Array) and s.unique for s in shapes)
+
+    def cursor(self) -> "LaggingCursor":
+        assert self._program is not None
+        return LaggingCursor(self._program, self._vocabulary, None, [])
+
+
+class LaggingCursor:
+    """An engine's cursor that is left behind while masks come from the cache. It has taken `tokens`."""
+
+    def __init__(self, program: Program, vocabulary: Vocabulary, cursor: Cursor | None, tokens: list[int]) -> None:
+        self._program = program
+        self._vocabulary = vocabulary
+        self._cursor = cursor
+        self._tokens = tokens
+
+    def mask_after(self, tokens: list[int]) -> Row | None:
+        cursor, known, self._cursor, self._tokens = self._cursor, self._tokens, None, []
+        # Engines know only the tokenizer's size, and the model may have more logits or fewer.
+        theirs, ours = row_words(self._vocabulary.tokenizer), self._vocabulary.words
+        row = np.zeros(max(theirs, ours), np.int32)
+        try:
+            cursor = cursor or self._program.cursor()
+            shared = len(known)
+            if known != tokens[:shared]:  # The sequence has been rolled back.
+                pairs = enumerate(zip(known, tokens, strict=False))
+                shared = next((at for at, (old, new) in pairs if old != new), len(tokens))
+                cursor.retreat(len(known) - shared)
+            if shared < len(tokens) and cursor.advance(tokens[shared:]) != len(tokens) - shared:
+                raise EngineError("the engine refused a token that the grammar allows")
+            cursor.fill(row[:theirs])
+        except EngineError as error:  # The cursor is of no further use.
+            logger.warning("%s; this mask is computed without the engine", error)
+            return None
+        self._cursor, self._tokens = cursor, tokens
+        return row[:ours]
+
+    def fork(self) -> "LaggingCursor":
+        return LaggingCursor(self._program, self._vocabulary, self._cursor and self._cursor.fork(), self._tokens)

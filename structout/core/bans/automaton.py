@@ -1,0 +1,167 @@
+"""A list of bad words as a table over bytes, filled as it is used.
+
+The text is read twice at once: as it is written, and with its JSON escapes decoded. A word in either is banned, so
+there is no need to know where JSON strings are, and JSON that a model writes of its own accord is covered too.
+"""
+
+import json
+import re
+import threading
+from codecs import utf_8_decode
+from typing import Final, NamedTuple, final
+
+from librt.vecs import append, vec
+from mypy_extensions import i32, i64
+
+from structout.core.bans.words import Reading, WordList, finish_as_letter
+from structout.core.positions.encoding import BACKSLASH, SINGLE_BYTES
+from structout.meter import spend
+
+# The automaton's states are called contexts, to tell them from a grammar's: what matters of the text so far.
+BANNED: Final = 0
+AT_BOUNDARY: Final = 1
+IN_WORD: Final = 2
+"""Inside a word that is on its way to no bad one."""
+BREAK: Final = 0xFF
+"""What stands for a special token and for the end of the text: a boundary that is part of no word."""
+
+_UNKNOWN: Final = -1
+_CONTEXT_BYTES: Final = 1024 + 600
+_HIGH = r"\\u[dD][89abAB][0-9a-fA-F]{2}"
+_ESCAPE = re.compile(rf'{_HIGH}\\u[dD][c-fC-F][0-9a-fA-F]{{2}}|\\u[0-9a-fA-F]{{4}}|\\["\\/bfnrt]')
+_UNFINISHED_ESCAPE = re.compile(rf"(?:{_HIGH})?(?:\\(?:u[0-9a-fA-F]{{0,3}})?)?")
+
+
+class _Meaning(NamedTuple):
+    written: Reading
+    decoded: Reading
+    escape: str = ""
+    """An unfinished escape, which `decoded` has not read."""
+    pending: bytes = b""
+    """An unfinished character, which neither has read."""
+
+
+@final
+class WordAutomaton:
+    """Threads share it."""
+
+    def __init__(self, words: WordList) -> None:
+        self.words = words
+        boundary, inside = Reading(), Reading(True)
+        self._meanings = [_Meaning(boundary, boundary)]  # A filler for `BANNED`, whose row is known.
+        self._contexts: dict[_Meaning, int] = {}
+        self._table = vec[i32]([BANNED] * 256)
+        self._lock = threading.Lock()
+        self._context_of(_Meaning(boundary, boundary))
+        self._context_of(_Meaning(inside, inside))
+
+    def nbytes(self) -> int:
+        return _CONTEXT_BYTES * len(self._meanings) + self.words.nbytes
+
+    def step(self, context: i64, byte: i64) -> i64:
+        after = i64(self._table[context << 8 | byte])
+        return self._fill(context, byte) if after == _UNKNOWN else after
+
+    def feed(self, context: i64, data: bytes) -> i64:
+        for at in range(len(data)):
+            context = self.step(context, data[at])
+        return context
+
+    def may_end(self, context: i64) -> bool:
+        return self.step(context, BREAK) != BANNED
+
+    def clean_length(self, context: i64, data: bytes) -> i64:
+        """How many bytes of `data` come before the one that is banned."""
+        for at in range(i64(len(data))):
+            context = self.step(context, data[at])
+            if context == BANNED:
+                return at
+        return len(data)
+
+    def is_near_a_word(self, context: i64) -> bool:
+        """Whether the text ends with a bad word, or with the start of one."""
+        written, decoded, _, _ = self._meanings[context]
+        return bool(written.complete or written.begun or decoded.complete or decoded.begun)
+
+    def fillers(self, context: i64) -> list[bytes]:
+        """Ever more letters, of which the last leave all bad words behind."""
+        pending, filler = self._meanings[context].pending, self.words.filler
+        rest = (finish_as_letter(pending) if pending else None) or b""
+        return [rest + filler[:length] for length in range(0 if rest else 1, len(filler) + 1)]
+
+    def culprit(self, data: bytes) -> str | None:
+        """The first bad word in a whole text."""
+        text = data[: self.clean_length(AT_BOUNDARY, data) + 1].decode(errors="replace")
+        return self.words.last_in(_ESCAPE.sub(lambda escape: _decode(escape[0]), text)) or self.words.last_in(text)
+
+    def _fill(self, context: i64, byte: i64) -> i64:
+        meaning = self._meanings[context]
+        written, decoded, escape, pending = meaning
+        if not (escape or pending) and (written.begun or decoded.begun):
+            # Most bytes continue no word, and lead where they would if none were begun.
+            telling = bytes([*self.words.next_bytes(written), *self.words.next_bytes(decoded), BACKSLASH])
+            if byte not in telling:
+                unbegun = self._context_of(_Meaning(Reading(*written[:2]), Reading(*decoded[:2])))
+                for other in range(i64(256)):
+                    if other not in telling:
+                        self._set(context, other, self.step(unbegun, other))
+                return self.step(unbegun, byte)
+        spend(4)
+        after = self._after(meaning, byte)
+        return self._set(context, byte, BANNED if after is None else self._context_of(after))
+
+    def _set(self, context: i64, byte: i64, after: i64) -> i64:
+        self._table[context << 8 | byte] = i32(after)
+        return after
+
+    def _context_of(self, meaning: _Meaning) -> i64:
+        with self._lock:
+            context = self._contexts.get(meaning)
+            if context is None:
+                table = self._table
+                for _ in range(256):
+                    table = append(table, _UNKNOWN)
+                self._table = table
+                context = self._contexts[meaning] = len(self._meanings)
+                self._meanings.append(meaning)
+        return context
+
+    def _after(self, meaning: _Meaning, byte: int) -> _Meaning | None:
+        words = self.words
+        written, decoded, escape, pending = meaning
+        pending += SINGLE_BYTES[byte]
+        text, used = utf_8_decode(pending, "surrogateescape", False)
+        pending = pending[used:]
+        unescaped, escape = _unescape(escape + text) if escape or "\\" in text else (text, "")
+        alike = unescaped == text and decoded == written
+        if (as_written := self._read(written, text)) is None:
+            return None
+        as_decoded = as_written if alike else self._read(decoded, unescaped)
+        if as_decoded is None or (escape and as_decoded.complete):
+            return None
+        if pending:
+            if (as_written.complete or as_decoded.complete) and finish_as_letter(pending) is None:
+                return None
+            as_written = words.narrowed(as_written, pending)
+            as_decoded = as_decoded if escape else words.narrowed(as_decoded, pending)
+        return _Meaning(as_written, as_decoded, escape, pending)
+
+    def _read(self, reading: Reading | None, text: str) -> Reading | None:
+        for char in text:
+            reading = None if reading is None else self.words.read(reading, char)
+        return reading
+
+
+def _unescape(text: str) -> tuple[str, str]:
+    """The characters of `text`, and the unfinished escape at its end. A backslash that starts none is itself."""
+    chars = ""
+    while not _UNFINISHED_ESCAPE.fullmatch(text):
+        escape = _ESCAPE.match(text)
+        chars += _decode(escape[0]) if escape else text[0]
+        text = text[escape.end() if escape else 1 :]
+    return chars, text
+
+
+def _decode(escape: str) -> str:
+    char: str = json.loads(f'"{escape}"')
+    return char

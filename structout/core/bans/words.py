@@ -1,0 +1,144 @@
+"""What counts as an occurrence of a bad word."""
+
+import unicodedata
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache, lru_cache
+from typing import Final, NamedTuple
+
+import numpy as np
+import regex
+
+from structout.core.positions.encoding import UTF8, pending_chars, read
+from structout.errors import GrammarError, LimitError
+from structout.limits import Limits
+from structout.meter import spend
+from structout.pattern.automaton import starting_with
+
+_LONGEST_WORD: Final = 256
+_UNSPACED = "Han Hiragana Katakana Bopomofo Hangul Yi Thai Lao Khmer Myanmar Tibetan Javanese Balinese Tai_Tham"
+_KANA_MARKS = "\u3099\u309a\u30fc\uff70\uff9e\uff9f"
+_SCRIPTS = "".join(rf"\p{{Script={script}}}" for script in _UNSPACED.split())
+_LETTER = regex.compile(r"(?V1)[[\p{L}\p{M}\p{N}]--[\p{Variation_Selector}" + _KANA_MARKS + _SCRIPTS + "]]")
+"""What can make a word longer. Where a script has no spaces, or joins particles as Korean does, nothing can."""
+_LAST_CASED = 0x1E943
+
+
+class Reading(NamedTuple):
+    """What matters of a text that holds no bad word so far."""
+
+    in_word: bool = False
+    complete: bool = False
+    """It ends with a bad word, which only a letter can turn into another word."""
+    begun: tuple[str, ...] = ()
+    """Its endings that are the start of a bad word."""
+
+
+class WordList:
+    def __init__(self, words: Sequence[str], limits: Limits) -> None:
+        if len(words) > limits.bad_words:
+            reason = f"there are {len(words):,} bad words, and {limits.bad_words:,} are allowed"
+            raise LimitError(reason, "bad_words", len(words))
+        self._originals = {form: word for word in words for form in _forms(word)}
+        self._sorted = tuple(sorted(self._originals))
+        self._leads: dict[str, frozenset[bytes]] = {}
+        self.nbytes = sum(300 + 8 * len(form) for form in self._sorted)
+        self.filler = b"q" * (1 + max(map(len, regex.findall("q+", " ".join(self._sorted))), default=0))
+        """Letters that are part of no word, so that nothing before them counts."""
+
+    def read(self, reading: Reading, char: str) -> Reading | None:
+        """None if the text holds a bad word with `char`."""
+        char, letter = _classify(char)
+        texts = [text if char == " " == text[-1] else text + char for text in reading.begun]
+        if not (letter and reading.in_word):
+            texts.append(char)
+        complete = not self._originals.keys().isdisjoint(texts)
+        if not letter and (complete or reading.complete):
+            return None
+        return Reading(letter, complete, tuple(filter(self._goes_on, texts)))
+
+    def narrowed(self, reading: Reading, pending: bytes) -> Reading:
+        """Without the words that the unfinished character `pending` cannot continue, so that more states are equal."""
+        if not reading.begun:
+            return reading
+        begun = tuple(text for text in reading.begun if pending in self._leads_after(text))
+        return Reading(reading.in_word, reading.complete, begun)
+
+    def next_bytes(self, reading: Reading) -> list[int]:
+        """The bytes with which a word that is begun may go on."""
+        return [lead[0] for text in reading.begun for lead in self._leads_after(text)]
+
+    def last_in(self, text: str) -> str | None:
+        """The word that ends last in `text`, as the caller wrote it."""
+        text = _folded(text[-4 * _LONGEST_WORD :])
+        found = [(text.rindex(form) + len(form), len(form), form) for form in self._sorted if form in text]
+        return self._originals[max(found)[-1]] if found else None
+
+    def _goes_on(self, text: str) -> bool:
+        index = bisect_right(self._sorted, text)
+        return index < len(self._sorted) and self._sorted[index].startswith(text)
+
+    def _leads_after(self, text: str) -> frozenset[bytes]:
+        if (leads := self._leads.get(text)) is None:
+            chars = {form[len(text)] for form in starting_with(self._sorted, text) if form != text}
+            leads = self._leads[text] = frozenset(_leads(chars | {" "} if text[-1] == " " else chars))
+        return leads
+
+
+@lru_cache(1 << 12)
+def finish_as_letter(pending: bytes) -> bytes | None:
+    """The bytes that make a letter of an unfinished character."""
+    code = 0
+    for byte in pending:
+        code = read(code, byte, UTF8)
+    for first, last in pending_chars(code, UTF8).ranges() if code > 0 else ():
+        if letter := _LETTER.search(_characters(first, last)):
+            return letter[0].encode()[len(pending) :]
+    return None
+
+
+def _forms(word: str) -> set[str]:
+    spend(len(word) // 8 + 1)
+    if len(word) > _LONGEST_WORD:
+        raise GrammarError(f"a bad word has {len(word):,} characters, and {_LONGEST_WORD} are allowed")
+    if not word.strip():
+        raise GrammarError(f"a bad word must not be empty or blank, as {word!r} is")
+    if regex.search(r"\p{Cs}", word):
+        raise GrammarError(f"the bad word {word!r} holds a lone surrogate, which is not text")
+    return set(map(_folded, {word, unicodedata.normalize("NFC", word), unicodedata.normalize("NFD", word)}))
+
+
+def _folded(text: str) -> str:
+    return " ".join("".join(map(_fold, text)).split())
+
+
+def _fold(char: str) -> str:
+    """One character for all cases, and for all whitespace. Full folding would find "ass" in "aß"."""
+    folded = char.casefold()
+    return " " if char.isspace() else folded if len(folded) == 1 else char.lower()[0]
+
+
+@lru_cache(1 << 14)
+def _classify(char: str) -> tuple[str, bool]:
+    char = _fold(char)
+    return char, _LETTER.match(char) is not None
+
+
+def _leads(chars: Iterable[str]) -> Iterator[bytes]:
+    """The starts of the characters that fold to one of `chars`."""
+    for char in chars:
+        for spelling in map(str.encode, char + _unfoldings().get(char, "")):
+            yield from (spelling[:length] for length in range(1, len(spelling) + 1))
+
+
+@cache
+def _unfoldings() -> dict[str, str]:
+    unfoldings: dict[str, str] = defaultdict(str)
+    for char in filter(lambda char: char.casefold() != char or char.isspace(), _characters(0, _LAST_CASED)):
+        unfoldings[_fold(char)] += char
+    return dict(unfoldings)
+
+
+def _characters(first: int, last: int) -> str:
+    return np.arange(first, last + 1, dtype="<u4").tobytes().decode("utf-32-le", "surrogatepass")

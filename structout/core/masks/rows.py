@@ -1,0 +1,88 @@
+"""Sets of tokens, and masks as rows of bits: token `t` is bit `t % 32` of word `t // 32`."""
+
+from itertools import count
+from typing import Final, TypeAlias, final
+
+import numpy as np
+from librt.vecs import vec
+from mypy_extensions import i64, mypyc_attr
+from numpy.typing import NDArray
+
+Row: TypeAlias = NDArray[np.int32]
+
+_MANY: Final = 1024
+_ids: Final = count(1 << 32)
+
+
+@final
+class RowBuilder:
+    """A row that can be changed a bit at a time, or a whole set at a time."""
+
+    def __init__(self, words: i64) -> None:
+        self._octets = bytearray(4 * words)
+        self.row: Row = np.frombuffer(self._octets, np.int32)
+
+    def has(self, token: i64) -> bool:
+        return self._octets[token >> 3] >> (token & 7) & 1 != 0
+
+    def add(self, token: i64) -> None:
+        self._octets[token >> 3] |= 1 << (token & 7)
+
+    def discard(self, token: i64) -> None:
+        self._octets[token >> 3] &= ~(1 << (token & 7))
+
+    def add_all(self, tokens: "TokenSet") -> None:
+        if tokens.row is not None:
+            self.row |= tokens.row
+        for token in tokens.few:
+            self.add(token)
+
+    def discard_all(self, tokens: "TokenSet") -> None:
+        if tokens.row is not None:
+            self.row &= ~tokens.row
+        for token in tokens.few:
+            self.discard(token)
+
+
+@mypyc_attr(acyclic=True)
+class TokenSet:
+    """Either a `few` tokens or a `row` of many. Sets with one `id` are equal, so ids can name a mask."""
+
+    def __init__(self, id: i64, few: vec[i64], row: Row | None = None) -> None:
+        self.id = id
+        self.few = few
+        self.row = row
+
+    def members(self) -> vec[i64]:
+        return self.few if self.row is None else vec[i64](tokens_in(self.row))
+
+    def nbytes(self) -> i64:
+        return 120 + 8 * len(self.few) + (0 if self.row is None else int(self.row.nbytes))
+
+
+def new_id() -> i64:
+    """Smaller ids are kept for the nodes of the vocabulary's trie, and negative ones for single tokens."""
+    return next(_ids)
+
+
+def set_of(tokens: vec[i64], words: i64) -> TokenSet:
+    if len(tokens) <= _MANY:
+        return TokenSet(new_id(), tokens)
+    builder = RowBuilder(words)
+    for token in tokens:
+        builder.add(token)
+    return TokenSet(new_id(), vec[i64](), builder.row.copy())
+
+
+def set_of_one(token: i64) -> TokenSet:
+    return TokenSet(-1 - token, vec[i64]([token]))
+
+
+def tokens_in(row: Row) -> NDArray[np.intp]:
+    """The ids that a row allows, ascending."""
+    return np.flatnonzero(np.unpackbits(row.view(np.uint8), bitorder="little"))
+
+
+def allows(row: Row, token: i64) -> bool:
+    word: i64 = row.item(token >> 5)
+    return word >> (token & 31) & 1 != 0

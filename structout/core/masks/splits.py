@@ -1,0 +1,267 @@
+"""A lexeme splits tokens into those that stay inside it and the leftovers of those that run past its end.
+
+That depends on nothing below the lexeme, so it is worked out once for all grammars.
+"""
+
+from typing import Final, final
+
+from librt.vecs import append, vec
+from mypy_extensions import i64, mypyc_attr
+
+from structout.core.masks.classes import ClassTrie
+from structout.core.masks.rows import TokenSet
+from structout.core.masks.suffixes import SuffixTable, TokenSuffixes
+from structout.core.masks.vocabulary import Vocabulary, filled
+from structout.core.positions.alphabet import Alphabet
+from structout.core.positions.encoding import BYTES, LONGEST_CHAR, QUOTED
+from structout.core.positions.lexemes import NO_LIMIT, Lexeme, Text
+from structout.core.positions.position import mix
+from structout.meter import spend
+from structout.pattern.automaton import restart
+from structout.pattern.terms import ANYTHING, Term
+
+# What a scan has found at a node, other than the number of a lexeme.
+_DEAD: Final = -1
+_UNKNOWN: Final = -2
+_INSIDE_A_CHAR: Final = -3
+_CLOSED: Final = -4
+
+_NEAR: Final = 32
+"""Many tokens reach a bound that is so near, so it is not worth asking whether one does."""
+_AMPLE_ROOM: Final = 256
+_LEXEME_BYTES: Final = 130
+
+
+@final
+@mypyc_attr(acyclic=True)
+class _Scan:
+    """A lexeme, run over a trie of classes. `states` has the outcome at each node."""
+
+    def __init__(self, trie: ClassTrie, start: Lexeme) -> None:
+        self.trie = trie
+        self.lexemes: list[Lexeme] = []
+        self._numbers: dict[int, int] = {}
+        self._width = trie.quote + 1 + len(trie.pendings)
+        self._table = vec[i64]()
+        parent, label, width = trie.parent, trie.label, self._width
+        states = filled(len(parent), _DEAD)
+        states[0] = self._number_of(start)
+        for node in range(i64(1), len(parent)):
+            before = states[parent[node]]
+            if before >= 0:
+                after = self._table[before * width + label[node]]
+                states[node] = self._after(before, label[node]) if after == _UNKNOWN else after
+        self.states = states
+        spend(2 + len(parent) // 256)
+
+    def _after(self, state: i64, label: i64) -> i64:
+        cell, trie, lexeme = state * self._width + label, self.trie, self.lexemes[state]
+        outcome = self._table[cell]
+        if outcome != _UNKNOWN:
+            return outcome
+        outcome = _DEAD
+        if label < trie.quote:
+            after = lexeme.after_char(trie.alphabet.examples[label])
+            if after is not None:
+                outcome = self._number_of(after)
+        elif label == trie.quote:
+            if lexeme.may_close():
+                outcome = _CLOSED
+        else:
+            for number in trie.pending_classes[label - trie.quote - 1]:
+                if self._after(state, number) != _DEAD:
+                    outcome = _INSIDE_A_CHAR
+                    break
+        self._table[cell] = outcome
+        return outcome
+
+    def _number_of(self, lexeme: Lexeme) -> i64:
+        number = self._numbers.get(lexeme.hash)
+        if number is None or not (self.lexemes[number] is lexeme or self.lexemes[number].equals(lexeme)):
+            spend(1 + self._width // 64)
+            number = self._numbers[lexeme.hash] = len(self.lexemes)
+            self.lexemes.append(lexeme)
+            table = self._table
+            for _ in range(self._width):
+                table = append(table, _UNKNOWN)
+            self._table = table
+        return number
+
+    def inside(self) -> vec[i64]:
+        """The nodes at which tokens end that the lexeme takes whole."""
+        nodes, states, tokens = vec[i64](), self.states, self.trie.tokens
+        for node in range(i64(1), len(states)):
+            if states[node] != _DEAD and tokens.has_any(node):
+                nodes = append(nodes, node)
+        return nodes
+
+    def exits(self) -> vec[i64]:
+        """The nodes of the vocabulary's trie at which the lexeme may end, after at least one byte."""
+        nodes, states, exits = vec[i64](), self.states, self.trie.exits
+        for node in range(i64(1), len(states)):
+            state = states[node]
+            if state == _CLOSED or (state >= 0 and exits.has_any(node) and self.lexemes[state].nullable):
+                nodes = append(nodes, node)
+        return exits.gather(nodes)
+
+    def groups(self) -> list[tuple[Lexeme, TokenSet]]:
+        """The tokens that stay inside, by the lexeme that they leave."""
+        trie = self.trie
+        outcomes: dict[int, list[int]] = {}
+        for node in self.inside():
+            state = self.states[node]
+            cell = self.states[trie.parent[node]] * self._width + trie.label[node]
+            outcomes.setdefault(state if state >= 0 else -1 - cell, []).append(node)
+        groups: list[tuple[Lexeme, TokenSet]] = []
+        for outcome, nodes in outcomes.items():
+            before, label = divmod(-1 - outcome, int(self._width))
+            if outcome >= 0:
+                lexeme: Lexeme | None = self.lexemes[outcome]
+            else:
+                lexeme = self.lexemes[before].with_pending(trie.pendings[label - trie.quote - 1])
+            if lexeme is not None:
+                groups.append((lexeme, trie.set_at(vec[i64](nodes))))
+        return groups
+
+
+@final
+@mypyc_attr(acyclic=True)
+class Split:
+    """What `lexeme` makes of `suffixes`. The leftovers of a JSON string have tokens at their root: those that end it."""
+
+    def __init__(self, suffixes: TokenSuffixes, lexeme: Lexeme, needs_leftovers: bool) -> None:
+        self.suffixes = suffixes
+        self.lexeme = lexeme
+        self.needs_leftovers = needs_leftovers
+        self.inside: TokenSet | None = None
+        self.leftovers: TokenSuffixes | None = None
+        self.reached: tuple[Lexeme, ...] = ()
+        """The lexemes that whole characters of tokens lead to."""
+        self.scanned = lexeme
+        """The lexeme whose scan gave `inside`: this one, or one that takes the same tokens and that more share."""
+        self.term: Term | None = None
+        """If `scanned` takes any text: what is sure to be left of this lexeme's term after it."""
+        self.groups: list[tuple[Lexeme, TokenSet]] | None = None
+        self._bound: i64 = -1
+
+    def bound(self) -> i64:
+        """The greatest `bound` of a lexeme that an inside token leaves."""
+        if self._bound < 0:
+            longest: i64 = 0
+            for lexeme in self.reached:
+                longest = max(longest, self._restarted(lexeme).bound())
+            self._bound = longest + (0 if self.lexeme.encoding == BYTES else LONGEST_CHAR)
+        return self._bound
+
+    def _restarted(self, lexeme: Lexeme) -> Lexeme:
+        if self.term is None or not isinstance(lexeme, Text):
+            return lexeme
+        return Text(self.term, lexeme.encoding, lexeme.low, lexeme.high, lexeme.pending)
+
+    def left_after(self, lexeme: Lexeme, longest: i64) -> Lexeme:
+        """What is sure to be left of this lexeme after a token that turns `scanned` into `lexeme`."""
+        ours, left = self.lexeme, self._restarted(lexeme)
+        if isinstance(ours, Text) and isinstance(left, Text) and ours.high != NO_LIMIT and left.high == NO_LIMIT:
+            room = max(self.bound(), min(ours.high - longest, _AMPLE_ROOM))
+            return Text(left.term, left.encoding, left.low, room, left.pending)
+        return left
+
+
+@final
+class SplitTable:
+    """The splits of one vocabulary, and the tries of classes that they are computed on."""
+
+    def __init__(self, vocabulary: Vocabulary, trie_bytes: int) -> None:
+        self.vocabulary = vocabulary
+        self.suffixes = SuffixTable(vocabulary)
+        self._splits: dict[int, Split] = {}
+        self._tries: dict[object, ClassTrie] = {}
+        self._split_bytes: i64 = 0
+        self._most_trie_bytes = trie_bytes
+        self.trie_bytes: i64 = 0
+
+    def nbytes(self) -> i64:
+        """Without the tries of classes, which keep to a bound of their own."""
+        return self._split_bytes + self.suffixes.nbytes
+
+    def split(self, suffixes: TokenSuffixes, lexeme: Lexeme, needs_leftovers: bool) -> Split | None:
+        """None for a lexeme that takes so few tokens that a walk may as well step through them."""
+        key = mix(suffixes.id, lexeme.hash) * 2 + (1 if needs_leftovers else 0)
+        split = self._splits.get(key)
+        if split is not None and split.suffixes is suffixes and (split.lexeme is lexeme or split.lexeme.equals(lexeme)):
+            return split
+        alphabet = lexeme.alphabet()
+        if alphabet is None:
+            return None
+        split = Split(suffixes, lexeme, needs_leftovers)
+        if not (isinstance(lexeme, Text) and self._borrow(split, lexeme, alphabet)):
+            scan = self._scan(suffixes, lexeme, alphabet, False)
+            inside = scan.inside()
+            split.inside = scan.trie.set_at(inside) if len(inside) else None
+            split.leftovers = self._leftovers(scan) if needs_leftovers else None
+            split.reached = tuple(scan.lexemes)
+            self._split_bytes += _LEXEME_BYTES * len(scan.lexemes) + (
+                0 if split.inside is None else split.inside.nbytes()
+            )
+        self._split_bytes += 2 * _LEXEME_BYTES
+        self._splits[key] = split
+        return split
+
+    def _borrow(self, split: Split, text: Text, alphabet: Alphabet) -> bool:
+        """Take the tokens from the split of a simpler lexeme, if there is one that takes the same."""
+        suffixes = split.suffixes
+        if text.high != NO_LIMIT:
+            if text.high <= _NEAR:
+                return False
+            unbounded = Text(text.term, text.encoding, text.low, NO_LIMIT, text.pending)
+            other = self.split(suffixes, unbounded, split.needs_leftovers)
+            if other is None or text.high < self.vocabulary.longest + other.bound():
+                return False
+            split.leftovers, split.term = other.leftovers, other.term
+        else:
+            # No text can spoil a search, so only the tokens that end it need be run through its states.
+            term = None if text.term is ANYTHING else restart(text.term)
+            if term is None or (text.encoding < QUOTED and split.needs_leftovers):
+                return False
+            other = self.split(suffixes, Text(ANYTHING, text.encoding, text.low, NO_LIMIT, text.pending), False)
+            if other is None:
+                return False
+            split.term = term
+            if split.needs_leftovers:
+                split.leftovers = self._leftovers(self._scan(suffixes, text, alphabet, True))
+        split.inside, split.reached, split.scanned = other.inside, other.reached, other.scanned
+        return True
+
+    def groups(self, split: Split) -> list[tuple[Lexeme, TokenSet]]:
+        """The inside tokens, by the lexeme that they are sure to leave."""
+        if split.groups is None:
+            alphabet = split.scanned.alphabet()
+            assert alphabet is not None
+            if split.scanned is split.lexeme:
+                groups = self._scan(split.suffixes, split.lexeme, alphabet, False).groups()
+                self._split_bytes += sum([tokens.nbytes() for _, tokens in groups])
+            else:
+                other = self.split(split.suffixes, split.scanned, False)
+                assert other is not None
+                longest = self.vocabulary.longest
+                groups = [(split.left_after(lexeme, longest), tokens) for lexeme, tokens in self.groups(other)]
+            self._split_bytes += 2 * _LEXEME_BYTES * len(groups)
+            split.groups = groups
+        return split.groups
+
+    def _leftovers(self, scan: _Scan) -> TokenSuffixes | None:
+        nodes = scan.exits()
+        return self.suffixes.union_of(nodes) if len(nodes) else None
+
+    def _scan(self, suffixes: TokenSuffixes, lexeme: Lexeme, alphabet: Alphabet, quotes_only: bool) -> _Scan:
+        key = (suffixes.id, alphabet.key, lexeme.encoding, lexeme.pending, quotes_only)
+        trie = self._tries.pop(key, None)
+        if trie is None:
+            trie = ClassTrie(self.vocabulary, suffixes, alphabet, lexeme.encoding, lexeme.pending, quotes_only)
+        self.trie_bytes += trie.nbytes - trie.charged
+        trie.charged = trie.nbytes
+        while self.trie_bytes > self._most_trie_bytes and self._tries:  # The least recently used go first.
+            oldest = self._tries.pop(next(iter(self._tries)), None)
+            self.trie_bytes -= 0 if oldest is None else oldest.charged
+        self._tries[key] = trie
+        return _Scan(trie, lexeme)

@@ -1,0 +1,74 @@
+"""Each distinct mask, stored once and known by its number."""
+
+import threading
+from typing import Final, TypeAlias
+
+import numpy as np
+from mypy_extensions import mypyc_attr
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
+
+Int32s: TypeAlias = NDArray[np.int32]
+UNCONSTRAINED: Final = 0
+"""The number of the row of a request without a matcher. `apply_bitmask` does not touch the logits of such a row."""
+
+
+@mypyc_attr(native_class=False)  # A device keeps its copy for as long as a weak reference lives.
+class MaskTable:
+    """An append-only store of distinct rows, which threads share. Row 0 allows every id below `vocab_size`.
+
+    `rows` has every row that `add` has numbered so far, and is read-only. Memory costs nothing until it is written,
+    so a generous `capacity` is free; past it, the rows are copied to twice the room.
+    """
+
+    has_unconstrained = True
+
+    def __init__(self, vocab_size: int, capacity: int = 1024) -> None:
+        if vocab_size < 1:
+            raise ValueError(f"vocab_size must be 1 or more, not {vocab_size}")
+        self.vocab_size = vocab_size
+        self.words = -(-vocab_size // 32)
+        self._padding = -1 << vocab_size % 32 if vocab_size % 32 else 0
+        self._store: Int32s = np.empty((max(capacity, 1), self.words), np.int32)
+        self._numbers: dict[int, int] = {}
+        self._lock = threading.Lock()
+        self.rows: Int32s = self._store[:0]
+        self.add(np.full(self.words, -1, np.int32))
+        self._numbers.clear()  # A matcher that allows every token gets a row of its own, which does mask padding.
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def nbytes(self) -> int:
+        return self.rows.nbytes
+
+    def add(self, row: Int32s) -> int:
+        """The number of the row equal to `row`, which is copied in if it is new. Padding bits count as 0."""
+        if row.shape != (self.words,) or row.dtype != np.int32:
+            raise ValueError(f"a row is {self.words} words of int32, not {row.dtype} of shape {row.shape}")
+        if row.item(-1) & self._padding:
+            row = row.copy()
+            row[-1] &= ~self._padding
+        content = row.tobytes()
+        key = xxh3_64_intdigest(content)
+        with self._lock:
+            while (number := self._numbers.get(key)) is not None:
+                if self._store[number].tobytes() == content:
+                    return number
+                key += 1
+            number = self._numbers[key] = self._append(row)
+            return number
+
+    def _append(self, row: Int32s) -> int:
+        number = len(self.rows)
+        if number == len(self._store):
+            # A kernel may be reading the old store, which lives on for as long as it does.
+            store = np.empty((2 * number, self.words), np.int32)
+            store[:number] = self._store
+            self._store = store
+        self._store[number] = row
+        rows = self._store[: number + 1]
+        rows.setflags(write=False)
+        self.rows = rows
+        return number

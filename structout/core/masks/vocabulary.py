@@ -1,0 +1,188 @@
+"""A tokenizer's tokens, in the forms that masks and budgets need."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Final, final
+
+from librt.vecs import append, vec
+from mypy_extensions import i64
+
+from structout.core import warn_if_uncompiled
+from structout.core.positions.encoding import QUOTE
+from structout.core.positions.position import is_common
+from structout.errors import TokenizerError
+from structout.meter import spend
+from structout.tokenizer import Tokenizer
+
+_NOT_PLAIN: Final = re.compile(r'["\\\x00-\x1f\udc80-\udcff]')
+
+
+def filled(count: i64, value: i64) -> vec[i64]:
+    values = vec[i64](capacity=count)
+    for _ in range(count):
+        values = append(values, value)
+    return values
+
+
+@final
+class TokenTrie:
+    """A prefix tree (trie) of every ordinary token, as arrays with an entry for each node, in depth-first order.
+
+    Node 0 is the root, and the nodes under node `n` are those from `n + 1` up to `end[n]`. The tokens that end at
+    node `n` are `tokens[first[n]:first[n + 1]]`.
+    """
+
+    def __init__(self, texts: list[bytes]) -> None:
+        order = sorted([token for token, text in enumerate(texts) if text], key=texts.__getitem__)
+        byte, depth, end, first, has_quote = filled(1, 0), filled(1, 0), filled(1, 0), filled(1, 0), filled(1, 0)
+        path, previous = [0], b""
+        for rank, token in enumerate(order):
+            text = texts[token]
+            shared: i64 = 0
+            while shared < len(previous) and shared < len(text) and text[shared] == previous[shared]:
+                shared += 1
+            while len(path) > shared + 1:
+                end[path.pop()] = len(byte)
+            for at in range(shared, len(text)):
+                path.append(len(byte))
+                byte, depth, end = append(byte, text[at]), append(depth, at + 1), append(end, 0)
+                first, has_quote = append(first, rank), append(has_quote, 0)
+                if text[at] == QUOTE:
+                    for node in path:
+                        has_quote[node] = 1
+            previous = text
+        for node in path:
+            end[node] = len(byte)
+        self.tokens = vec[i64](order)
+        self.byte = byte
+        self.depth = depth
+        self.end = end
+        self.first = append(first, len(order))
+        self.has_quote = has_quote
+        """Whether the byte of a node, or of one under it, is a quote."""
+        # The first two levels have many children each, so those are looked up.
+        self._shallow = filled(257 * 256, 0)
+        top: i64 = 0
+        for node in range(1, len(byte)):
+            if depth[node] == 1:
+                top = byte[node]
+                self._shallow[top] = node
+            elif depth[node] == 2:
+                self._shallow[(top + 1) * 256 + byte[node]] = node
+
+    def child(self, node: i64, byte: i64) -> i64:
+        """0 if there is none."""
+        if self.depth[node] < 2:
+            return self._shallow[byte if node == 0 else (self.byte[node] + 1) * 256 + byte]
+        child, stop = node + 1, self.end[node]
+        while child < stop and self.byte[child] < byte:
+            child = self.end[child]
+        return child if child < stop and self.byte[child] == byte else 0
+
+
+@final
+class Vocabulary:
+    """The tokens of `tokenizer` as a model with `size` logits has them."""
+
+    def __init__(self, tokenizer: Tokenizer, size: int) -> None:
+        warn_if_uncompiled()
+        self.tokenizer = tokenizer
+        self.size: i64 = size
+        self.words: i64 = (size + 31) // 32
+        self.specials = frozenset([token for token in tokenizer.special_tokens if token < size])
+        self.stops = frozenset([token for token in tokenizer.stop_tokens if token < size])
+        self.texts = [*tokenizer.pieces[:size], *[b""] * (size - tokenizer.vocab_size)]
+        """The bytes of each token; none for a special token, or for an id that is never allowed."""
+        for token in self.specials:
+            self.texts[token] = b""
+        self.plain_lengths = bytes([_plain_length(text) for text in self.texts])
+        """The number of characters in a token that a JSON string takes as it is, and 0 for any other."""
+        self.trie = TokenTrie(self.texts)
+        self.longest: i64 = max([len(text) for text in self.texts])
+        self._has_common_bytes = all(self.with_text(bytes([byte])) for byte in range(256) if is_common(byte))
+
+    def with_text(self, text: bytes) -> list[int]:
+        trie, node = self.trie, self._node_of(text)
+        return [int(token) for token in trie.tokens[trie.first[node] : trie.first[node + 1]]] if node else []
+
+    def longer_than(self, text: bytes) -> Iterator[int]:
+        """The tokens that start with `text` and go on."""
+        trie, node = self.trie, self._node_of(text)
+        if node:
+            for rank in range(int(trie.first[node + 1]), int(trie.first[trie.end[node]])):
+                yield int(trie.tokens[rank])
+
+    def _node_of(self, text: bytes) -> i64:
+        node: i64 = 0
+        for at in range(len(text)):
+            node = self.trie.child(node, text[at])
+            if not node:
+                break
+        return node
+
+    def spells_common_bytes(self, avoid: frozenset[int]) -> bool:
+        """Whether each of them is a token that is not to be avoided, so that a text takes no more tokens than bytes."""
+        return self._has_common_bytes and not any(len(self.texts[token]) == 1 for token in avoid)
+
+    def spell(self, text: bytes, avoid: frozenset[int]) -> list[int] | None:
+        """The fewest tokens that make up a text, which may name tokens; None if there are none."""
+        plain, *named = text.split(b"\xff")
+        tokens = self._fewest(plain, avoid)
+        for part in named:
+            number, _, plain = part.partition(b";")
+            more = self._fewest(plain, avoid)
+            if tokens is None or more is None or int(number) in avoid or int(number) >= self.size:
+                return None
+            tokens += [int(number), *more]
+        return tokens
+
+    def _fewest(self, data: bytes, avoid: frozenset[int]) -> list[int] | None:
+        """Dynamic programming from the end: `counts[at]` tokens spell `data[at:]`, and `chosen[at]` is their first."""
+        trie, size = self.trie, len(data)
+        spend(size // 8)
+        counts, chosen = filled(size + 1, -1), filled(size, 0)
+        counts[size] = 0
+        for start in range(size - 1, -1, -1):
+            node, stop = trie.child(0, data[start]), start + 1
+            while node:
+                if counts[stop] >= 0 and (counts[start] < 0 or counts[stop] < counts[start]):
+                    for rank in range(trie.first[node], trie.first[node + 1]):
+                        if trie.tokens[rank] not in avoid:
+                            counts[start], chosen[start] = counts[stop] + 1, trie.tokens[rank]
+                            break
+                node, stop = trie.child(node, data[stop]) if stop < size else 0, stop + 1
+        if counts[0] < 0:
+            return None
+        tokens: list[int] = []
+        at: i64 = 0
+        while at < size:
+            tokens.append(chosen[at])
+            at += len(self.texts[chosen[at]])
+        return tokens
+
+    def cut(self, text: bytes) -> list[int]:
+        """A text as the model's own tokenizer would cut it, where it can; a part that cannot be spelled ends it."""
+        tokens: list[int] = []
+        for index, part in enumerate(text.split(b"\xff")):
+            if index:
+                number, _, part = part.partition(b";")
+                tokens.append(int(number))
+            try:
+                tokens += self.tokenizer.encode_fragment(part.decode()) if part else []
+            except (UnicodeDecodeError, TokenizerError):
+                spelled = self._fewest(part, frozenset())
+                if spelled is None:
+                    break
+                tokens += spelled
+        return tokens
+
+
+@lru_cache(4)
+def vocabulary_of(tokenizer: Tokenizer, size: int) -> Vocabulary:
+    return Vocabulary(tokenizer, size)
+
+
+def _plain_length(piece: bytes) -> int:
+    text = piece.decode(errors="surrogateescape")
+    return 0 if len(text) > 255 or _NOT_PLAIN.search(text) else len(text)

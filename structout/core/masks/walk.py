@@ -1,0 +1,296 @@
+"""The one way to compute a mask: walk the vocabulary's trie through a position's steps.
+
+The walk skips every branch whose byte the position does not take. A lexeme that takes much of the vocabulary is not
+stepped through: its split has the tokens that stay inside it, and the walk goes on below it with their leftovers.
+
+The outcome is a list of sets of tokens. Their ids name the mask, so a mask that any grammar has had is not built again.
+"""
+
+from typing import Final, final
+
+from librt.strings import BytesWriter, write_i64_le
+from librt.vecs import vec
+from mypy_extensions import i64, mypyc_attr
+
+from structout.core.masks.rows import RowBuilder, TokenSet, set_of_one
+from structout.core.masks.splits import Split, SplitTable
+from structout.core.masks.suffixes import TokenSuffixes
+from structout.core.positions.encoding import QUOTED
+from structout.core.positions.lexemes import FINISHED, Lexeme, Literals
+from structout.core.positions.position import (
+    ANY_SYMBOL,
+    NAMES_TOKENS,
+    TOKEN,
+    UNBOUNDED,
+    UNCERTAIN,
+    UNCERTAIN_LENGTH,
+    End,
+    Fork,
+    Frame,
+    Position,
+    Stack,
+    UndecidedError,
+    Watch,
+    mix,
+)
+from structout.meter import spend
+
+# What a walk finds out beyond the allowed tokens.
+TOKENS_ONLY: Final = 0
+WITH_BOUND: Final = 1
+"""`bound`: the greatest bound on the closing after any of them."""
+WITH_TARGETS: Final = 2
+"""`targets`: where each set leads."""
+
+_VISITS_PER_CHARGE: Final = 256
+_FEW_LABELS: Final = 32
+
+
+@final
+@mypyc_attr(acyclic=True)
+class Exceptions:
+    """The tokens that a stand-in does not stand for, and those of the stand-ins that it lies within."""
+
+    def __init__(self, number: i64, outer: "Exceptions | None") -> None:
+        self.number = number
+        self.outer = outer
+        self.sets: list[TokenSet] = []
+
+
+@final
+class Walk:
+    """The tokens that `start` allows are those of each `sets[i]`, less its `exceptions[i]`."""
+
+    def __init__(self, splits: SplitTable, start: Position, mode: i64) -> None:
+        self.sets: list[TokenSet] = []
+        self.exceptions: list[Exceptions | None] = []
+        self.targets: list[Position] = []
+        self.bound: i64 = 0
+        self._splits = splits
+        self._suffixes = splits.suffixes
+        self._start = start
+        self._mode = mode
+        self._doubted: i64 = UNCERTAIN if mode == WITH_TARGETS else UNCERTAIN_LENGTH if mode == WITH_BOUND else 0
+        self._slack: i64 = 0
+        self._all_exceptions: list[Exceptions] = []
+        self._forks: dict[int, Position] | None = None
+        self._visits: i64 = 0
+        # The places that are left to go on from. Tokens may be long, so the walk does not recurse.
+        self._nodes: list[TokenSuffixes] = []
+        self._positions: list[Position] = []
+        self._within: list[Exceptions | None] = []
+
+        self._queue(self._suffixes.root, start, self._named_tokens() if start.flags & NAMES_TOKENS else None)
+        while self._nodes:
+            self._go_on(self._nodes.pop(), self._positions.pop(), self._within.pop())
+        self.bound += self._slack
+
+    def key(self, prefix: i64) -> bytes:
+        """Equal for walks that have found the same sets."""
+        writer = BytesWriter()
+        write_i64_le(writer, prefix)
+        write_i64_le(writer, len(self.sets))
+        for tokens in self.sets:
+            write_i64_le(writer, tokens.id)
+        if self._all_exceptions:
+            for within in self.exceptions:
+                write_i64_le(writer, -1 if within is None else within.number)
+            for exceptions in self._all_exceptions:
+                write_i64_le(writer, -1 if exceptions.outer is None else exceptions.outer.number)
+                write_i64_le(writer, len(exceptions.sets))
+                for tokens in exceptions.sets:
+                    write_i64_le(writer, tokens.id)
+        return writer.getvalue()
+
+    def row(self, chosen: list[int] | None = None) -> RowBuilder:
+        """The tokens of all sets, or of those with the `chosen` indices."""
+        words = self._splits.vocabulary.words
+        whole = RowBuilder(words)
+        parts: dict[Exceptions, RowBuilder] = {}
+        for index in list(range(len(self.sets))) if chosen is None else chosen:
+            within = self.exceptions[index]
+            if within is not None and within not in parts:
+                parts[within] = RowBuilder(words)
+            (whole if within is None else parts[within]).add_all(self.sets[index])
+        spend(len(parts) * 4 + len(self.sets) // 16)
+        for exceptions, part in parts.items():
+            within = exceptions
+            while within is not None:
+                for tokens in within.sets:
+                    part.discard_all(tokens)
+                within = within.outer
+            whole.row |= part.row
+        return whole
+
+    def members(self, index: int) -> TokenSet:
+        """One of the sets, less its exceptions."""
+        return self.sets[index] if self.exceptions[index] is None else TokenSet(0, vec[i64](), self.row([index]).row)
+
+    def _named_tokens(self) -> Exceptions | None:
+        """A token that is taken by its id is not also read as bytes."""
+        exceptions = None
+        for front in self._start.fronts(1 << TOKEN):
+            for token in front.top.next_tokens():
+                after = self._start.step(TOKEN + token) if token < self._splits.vocabulary.size else None
+                if after is not None:
+                    self._allow(set_of_one(token), after, None)
+                    if self._splits.vocabulary.texts[token]:
+                        exceptions = exceptions or self._new_exceptions(None)
+                        exceptions.sets.append(set_of_one(token))
+        return exceptions
+
+    def _allow(self, tokens: TokenSet, target: Position, within: Exceptions | None) -> None:
+        self.sets.append(tokens)
+        self.exceptions.append(within)
+        if self._mode == WITH_BOUND:
+            self.bound = max(self.bound, target.bound())
+        elif self._mode == WITH_TARGETS:
+            self.targets.append(target)
+
+    def _arrive(self, node: TokenSuffixes, position: Position, within: Exceptions | None) -> None:
+        """The bytes that lead to `node` have led to `position`."""
+        if position.flags & self._doubted:
+            self._try_each(node)
+            return
+        if node.has_tokens:
+            self._allow(node, position, within)
+        self._queue(node, position, within)
+
+    def _queue(self, node: TokenSuffixes, position: Position, within: Exceptions | None) -> None:
+        self._visits += 1
+        if self._visits % _VISITS_PER_CHARGE == 0:
+            spend(_VISITS_PER_CHARGE // 4)
+        if len(node.labels) > 0:
+            self._nodes.append(node)
+            self._positions.append(position)
+            self._within.append(within)
+
+    def _go_on(self, node: TokenSuffixes, position: Position, within: Exceptions | None) -> None:
+        """Find the tokens under `node`, whose next byte comes at `position`."""
+        while isinstance(position, Stack) and not position.top.is_group:
+            self._enter(node, position.top, position.below, within)
+            if not position.top.nullable:
+                return
+            position = position.below
+        if not isinstance(position, End) and self._is_first_visit(node, position, within):
+            wanted = ANY_SYMBOL
+            if len(node.labels) < _FEW_LABELS and not isinstance(position, Fork):
+                wanted = sum([1 << label for label in node.labels])
+            for front in position.fronts(wanted):
+                self._enter(node, front.top, front.below, within)
+
+    def _is_first_visit(self, node: TokenSuffixes, position: Position, within: Exceptions | None) -> bool:
+        """In an ambiguous grammar, many ways to cut a token into lexemes meet again."""
+        if self._forks is None:
+            self._forks = {}
+        key = mix(node.id, position.hash) ^ (0 if within is None else within.number + 1) << 42
+        known = self._forks.get(key)
+        self._forks[key] = position
+        return known is None or not known.equals(position)
+
+    def _enter(self, node: TokenSuffixes, top: Frame, below: Position, within: Exceptions | None) -> None:
+        """Find the tokens under `node` whose next byte belongs to `top`."""
+        if top.is_watched:
+            stand_in = top.stand_in(below)
+            if stand_in is not None:
+                self._queue(node, stand_in, self._follow_watches(node, top, below, within))
+                return
+        elif isinstance(top, Lexeme) and not isinstance(top, Literals):
+            split = self._splits.split(node, top, top.encoding >= QUOTED or not isinstance(below, End))
+            if split is not None:
+                self._take_split(split, below, within)
+                return
+        labels, wanted = node.labels, top.next_bytes()
+        if len(labels) <= len(wanted):
+            for place in range(i64(len(labels))):
+                self._step(node, place, top, below, within)
+        else:
+            for at in range(i64(len(wanted))):
+                place = node.place_of(wanted[at])
+                if place >= 0:
+                    self._step(node, place, top, below, within)
+
+    def _step(self, node: TokenSuffixes, place: i64, top: Frame, below: Position, within: Exceptions | None) -> None:
+        try:
+            after = top.step(node.labels[place], below)
+        except UndecidedError:
+            self._try_each(self._suffixes.child(node, place))
+            return
+        if after is not None:
+            self._arrive(self._suffixes.child(node, place), after, within)
+
+    def _take_split(self, split: Split, below: Position, within: Exceptions | None) -> None:
+        if split.inside is not None:
+            if self._mode == WITH_TARGETS:
+                for lexeme, tokens in self._splits.groups(split):
+                    self._allow(tokens, below if lexeme is FINISHED else Stack(lexeme, below), within)
+            else:
+                self._allow(split.inside, below, within)
+                if self._mode == WITH_BOUND:
+                    self.bound = max(self.bound, split.bound() + below.bound())
+        if split.leftovers is not None:
+            if split.lexeme.encoding >= QUOTED:
+                self._arrive(split.leftovers, below, within)
+            else:
+                self._queue(split.leftovers, below, within)
+
+    def _follow_watches(
+        self, node: TokenSuffixes, top: Frame, below: Position, within: Exceptions | None
+    ) -> Exceptions | None:
+        """Step through the few tokens that a watched frame's stand-in may get wrong, and make exceptions of them."""
+        has_slack = self._mode == WITH_BOUND and top.slack() != UNBOUNDED
+        for_closings = self._mode != TOKENS_ONLY and not has_slack
+        if has_slack:
+            self._slack += top.slack()
+        quotes_only = top.is_endless() and not for_closings
+        excepted: list[TokenSet] = []
+        pending: list[tuple[TokenSuffixes, Frame, Watch]] = []
+        if node.has_quote or not quotes_only:
+            pending = [(node, top, watch) for watch in top.watches(for_closings)]
+        while pending:
+            parent, frame, watch = pending.pop()
+            spend(1)
+            wanted = watch.next_bytes()
+            if len(wanted) > _FEW_LABELS:
+                wanted = frame.next_bytes()
+            for at in range(i64(len(wanted))):
+                byte: i64 = wanted[at]
+                place = parent.place_of(byte)
+                longer = None if place < 0 else watch.step(byte)
+                if longer is None:
+                    continue
+                child = self._suffixes.child(parent, place)
+                if quotes_only and not child.has_quote:
+                    continue
+                try:
+                    after = frame.step(byte, below)
+                except UndecidedError:
+                    self._try_each(child)
+                    after = None
+                if isinstance(after, Stack) and after.below is below and after.top.is_watched and longer.goes_on():
+                    pending.append((child, after.top, longer))
+                    if child.has_tokens and for_closings:
+                        excepted.append(child)
+                        self._allow(child, after, within)
+                else:
+                    excepted.append(self._suffixes.subtree(child))
+                    if after is not None:
+                        self._arrive(child, after, within)
+        if not excepted:
+            return within
+        exceptions = self._new_exceptions(within)
+        exceptions.sets = excepted
+        return exceptions
+
+    def _new_exceptions(self, outer: Exceptions | None) -> Exceptions:
+        self._all_exceptions.append(Exceptions(len(self._all_exceptions), outer))
+        return self._all_exceptions[-1]
+
+    def _try_each(self, node: TokenSuffixes) -> None:
+        """Judge tokens by their whole text, where that of a stand-in is not enough."""
+        texts = self._splits.vocabulary.texts
+        for token in self._suffixes.subtree(node).members():
+            spend(2)
+            after = self._start.feed(texts[token])
+            if after is not None:
+                self._allow(set_of_one(token), after, None)

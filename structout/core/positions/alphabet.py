@@ -1,0 +1,64 @@
+"""The classes of characters that a lexeme can tell apart."""
+
+from functools import lru_cache
+from typing import final
+
+from librt.vecs import vec
+from mypy_extensions import i64, mypyc_attr
+
+from structout.pattern.automaton import partition
+from structout.pattern.charset import CharSet
+
+
+@final
+@mypyc_attr(acyclic=True)
+class Alphabet:
+    """Numbers the classes that `sets` divide the characters into. A character that is in no set has the class -1."""
+
+    def __init__(self, sets: frozenset[CharSet]) -> None:
+        used = CharSet.union(sets)
+        classes = [(example, members) for example, members in partition(sets) if example in used]
+        self.examples = [ord(example) for example, _ in classes]
+        flips = {0: -1}
+        for number, (_, members) in enumerate(classes):
+            for low, high in members.ranges():
+                flips[low] = number
+                flips.setdefault(high + 1, -1)
+        starts = sorted(flips)
+        self._starts = vec[i64](starts)
+        self._classes = vec[i64]([flips[start] for start in starts])
+        self.key = repr(sorted(flips.items()))
+        """Equal for equal alphabets."""
+        self._latin = vec[i64]([0] * 256)
+        for char in range(i64(256)):
+            self._latin[char] = self._classes[self._range_of(char)]
+
+    def class_of(self, char: i64) -> i64:
+        return self._latin[char] if char < 256 else self._classes[self._range_of(char)]
+
+    def is_one_class(self, first: i64, last: i64) -> bool:
+        following = self._range_of(first) + 1
+        return following == len(self._starts) or last < self._starts[following]
+
+    def classes_among(self, chars: CharSet) -> list[int]:
+        found: set[int] = set()
+        for at in range(0, len(chars.bounds), 2):
+            for index in range(self._range_of(chars.bounds[at]), self._range_of(chars.bounds[at + 1] - 1) + 1):
+                found.add(self._classes[index])
+        return sorted(found - {-1})
+
+    def _range_of(self, char: i64) -> i64:
+        low: i64 = 0
+        high: i64 = len(self._starts)
+        while high - low > 1:
+            middle = (low + high) >> 1
+            if self._starts[middle] <= char:
+                low = middle
+            else:
+                high = middle
+        return low
+
+
+@lru_cache(256)
+def alphabet_of(sets: frozenset[CharSet]) -> Alphabet:
+    return Alphabet(sets)

@@ -1,0 +1,78 @@
+"""What the frames of an array need to know of its shape."""
+
+from itertools import chain
+from typing import TypeAlias, final
+
+from mypy_extensions import i64, mypyc_attr
+
+from structout.core.positions.layout import Layout
+from structout.core.positions.lexemes import as_count
+from structout.core.positions.object_info import is_endless
+from structout.meter import spend
+from structout.pattern.terms import ANYTHING
+from structout.schema.form import Array, Item, String
+
+Counts: TypeAlias = tuple[int, ...]
+"""How many items have counted towards each `contains`."""
+
+
+@final
+@mypyc_attr(acyclic=True)
+class ArrayInfo:
+    def __init__(self, shape: Array, layout: Layout) -> None:
+        self.shape = shape
+        self.layout = layout
+        self.unique = shape.unique
+        self.min_items = as_count(shape.min_items)
+        self.prefix_length: i64 = len(shape.prefix)
+        self.last_index = max(self.prefix_length, self.min_items)
+        """All places from this one on are alike."""
+        kinds = [kind for item in chain(*shape.prefix, shape.rest) for kind in item.node.shapes] if shape.unique else []
+        self.is_endless = all(isinstance(kind, String) and is_endless(kind) for kind in kinds)
+        self.is_free = len(kinds) == 1 and isinstance(kinds[0], String) and kinds[0].term is ANYTHING
+
+    def at(self, index: i64) -> tuple[Item, ...]:
+        return self.shape.prefix[index] if index < self.prefix_length else self.shape.rest
+
+    def counted(self, counts: Counts, item: Item) -> Counts | None:
+        """The counts after `item`, each kept only as far as a bound depends on it; None if one is over."""
+        after: list[int] = []
+        for index, bounds in enumerate(self.shape.contains):
+            count = counts[index] + (item.counts >> index & 1)
+            if bounds.high is not None and count > bounds.high:
+                return None
+            after.append(min(count, bounds.low) if bounds.high is None else count)
+        return tuple(after)
+
+    def are_enough(self, counts: Counts) -> bool:
+        return all(count >= bounds.low for count, bounds in zip(counts, self.shape.contains, strict=True))
+
+    def fewest(self, index: i64, room: i64, counts: Counts) -> tuple[Item, ...] | None:
+        """The fewest items that satisfy each `contains`, such that the array can then be filled up to `min_items`."""
+        paths: dict[Counts, tuple[Item, ...]] = {counts: ()}
+        visited: set[tuple[int, Counts]] = set()
+        while paths:
+            for counts, path in paths.items():
+                can_fill = index >= self.min_items or (index >= self.prefix_length and self.filler(counts) is not None)
+                if can_fill and self.are_enough(counts):
+                    return path
+            if room == 0:
+                break
+            visited.update([(int(index), counts) for counts in paths])
+            items, index, room = self.at(index), min(index + 1, self.last_index), room - 1 if room > 0 else room
+            spend(sum([4 + len(path) // 64 for path in paths.values()]) * len(items))
+            longer: dict[Counts, tuple[Item, ...]] = {}
+            for counts, path in paths.items():
+                for item in reversed(items):
+                    after = self.counted(counts, item)
+                    if after is not None and (index, after) not in visited:
+                        longer[after] = (*path, item)
+            paths = longer
+        return None
+
+    def filler(self, counts: Counts) -> Item | None:
+        """An item that may be added any number of times."""
+        for item in self.shape.rest:
+            if self.counted(counts, item) == counts:
+                return item
+        return None

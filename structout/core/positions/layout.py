@@ -1,0 +1,32 @@
+"""What the frames of one JSON document share."""
+
+from mypy_extensions import i64
+
+from structout.core.positions.lexemes import Gap, as_count
+from structout.core.positions.position import Frame, Position, Stack
+from structout.schema.form import Node
+
+
+class Layout:
+    """Objects and arrays hold values, and values are objects and arrays. This is the half that containers see."""
+
+    def __init__(self, max_whitespace: int) -> None:
+        self.max_whitespace = max_whitespace
+        self._gap = Gap(as_count(max_whitespace)) if max_whitespace else None
+
+    def value(self, node: Node) -> Frame:
+        """The frame before a value of `node`."""
+        raise NotImplementedError
+
+    def example(self, node: Node) -> bytes | None:
+        """A short value of `node`."""
+        raise NotImplementedError
+
+    def variety(self, node: Node) -> i64:
+        """`node` has at least so many values."""
+        raise NotImplementedError
+
+    def after_gap(self, frame: Frame, below: Position) -> Position:
+        """The position at which whitespace may come, and then `frame`."""
+        gap, stack = self._gap, Stack(frame, below)
+        return stack if gap is None else Stack(gap, stack)

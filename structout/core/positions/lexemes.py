@@ -1,0 +1,381 @@
+"""The frames that hold no other: strings, numbers, literals and whitespace."""
+
+from collections.abc import Iterable, Iterator
+from typing import Final, final
+
+from mypy_extensions import i64, mypyc_attr
+
+from structout.core.positions.alphabet import Alphabet, alphabet_of
+from structout.core.positions.encoding import (
+    ALL_BYTES,
+    BYTES,
+    CLOSING_QUOTE,
+    INVALID,
+    LONGEST_CHAR,
+    PENDING,
+    QUOTED,
+    QUOTED_LAX,
+    UTF8,
+    WHITESPACE,
+    first_bytes,
+    pending_chars,
+    read,
+    representative,
+    spell,
+)
+from structout.core.positions.position import (
+    LONGEST_CLOSING,
+    NAMES_TOKENS,
+    TOKEN,
+    Frame,
+    Position,
+    Stack,
+    mix,
+    shorter,
+    token_text,
+)
+from structout.core.positions.trie import Trie, trie_of
+from structout.pattern.automaton import all_sets, cached, derive, edges, first_sets, is_live, shortest
+from structout.pattern.charset import CharSet
+from structout.pattern.terms import ANYTHING, EMPTY, NOTHING, Term, Words, both, chars, concat
+from structout.schema.form import String
+from structout.schema.numbers import Number
+
+NO_LIMIT: Final = -1
+PLENTY: Final = 1_000_000
+"""There are more characters than this."""
+_NUMERALS: Final = b"0123456789-.e+E"
+_WIDE: Final = 3
+"""A text that can go on with so many characters of one set may take much of the vocabulary."""
+_LARGEST_COUNT: Final = 1 << 60
+
+
+@mypyc_attr(acyclic=True)
+class Lexeme(Frame):
+    """A frame that reads characters, and needs nothing of the frames below it until it ends."""
+
+    def __init__(self, hash: i64, nullable: bool, encoding: i64, pending: i64 = 0) -> None:
+        super().__init__(mix(hash, pending + (pending >> 32) + encoding) if pending else hash + encoding, nullable)
+        self.encoding = encoding
+        self.pending = pending
+
+    def after_char(self, char: i64) -> "Lexeme | None":
+        """`FINISHED` if nothing more can follow. Whatever was pending is part of `char`."""
+        return None
+
+    def with_pending(self, pending: i64) -> "Lexeme | None":
+        return None
+
+    def may_close(self) -> bool:
+        """Whether the quote that ends a JSON string may come."""
+        return False
+
+    def alphabet(self) -> Alphabet | None:
+        """For a lexeme that may take much of the vocabulary: the classes of characters that its rest can tell apart."""
+        return None
+
+    def variety(self) -> i64:
+        """It can end as at least so many different JSON values."""
+        return 1
+
+    def step(self, symbol: i64, below: Position) -> Position | None:
+        code: i64 = read(self.pending, symbol, self.encoding) if symbol < TOKEN else INVALID
+        if code < 0:
+            return below if code == CLOSING_QUOTE and self.may_close() else None
+        after = self.after_char(code) if code < PENDING else self.with_pending(code)
+        return None if after is None else below if after is FINISHED else Stack(after, below)
+
+    def find_closing(self) -> bytes | None:
+        return b""
+
+
+FINISHED: Final = Lexeme(0, True, BYTES)
+
+
+@final
+@mypyc_attr(acyclic=True)
+class Text(Lexeme):
+    """From `low` to `high` more characters of `term`; in a JSON string, the closing quote too."""
+
+    def __init__(self, term: Term, encoding: i64, low: i64 = 0, high: i64 = NO_LIMIT, pending: i64 = 0) -> None:
+        nullable = encoding == UTF8 and not pending and term.nullable
+        super().__init__(mix(mix(id(term), low), high), nullable, encoding, pending)
+        self.term = term
+        self.low = low
+        self.high = high
+
+    def equals(self, other: Frame) -> bool:
+        if not isinstance(other, Text) or self.term is not other.term or self.encoding != other.encoding:
+            return False
+        return self.low == other.low and self.high == other.high and self.pending == other.pending
+
+    def after_char(self, char: i64) -> Lexeme | None:
+        if self.high == 0:
+            return None
+        term, low, high = self.term, max(self.low - 1, 0), self.high - 1 if self.high > 0 else NO_LIMIT
+        if term is not ANYTHING:
+            term = derive(term, chr(char))
+            if term is NOTHING or not is_live(term, low, limit_or_none(high)):
+                return None
+            if term is EMPTY and self.encoding == UTF8:
+                return FINISHED
+        if term is self.term and low == self.low and high == self.high and not self.pending:
+            return self
+        return Text(term, self.encoding, low, high)
+
+    def with_pending(self, pending: i64) -> Lexeme | None:
+        if self.high == 0:
+            return None
+        if self.term is ANYTHING:
+            return Text(ANYTHING, self.encoding, self.low, self.high, representative(pending, self.encoding))
+        for _, target in _edges_after(self.term, pending, self.encoding):
+            if is_live(target, self.low - 1, None if self.high == NO_LIMIT else int(self.high - 1)):
+                return Text(self.term, self.encoding, self.low, self.high, pending)
+        return None
+
+    def may_close(self) -> bool:
+        return not self.low and self.term.nullable
+
+    def next_bytes(self) -> bytes:
+        return ALL_BYTES if self.pending or self.term is ANYTHING else _first_bytes(self.term, self.encoding)
+
+    def alphabet(self) -> Alphabet | None:
+        return _alphabet_if_wide(self.term)
+
+    def variety(self) -> i64:
+        has_room = self.high == NO_LIMIT or self.high > (1 if self.pending else 0)
+        return PLENTY if has_room and self.term is ANYTHING else 1
+
+    def rest(self) -> Term:
+        """The strings of `term` whose first character the pending one may become."""
+        if not self.pending:
+            return self.term
+        return both(self.term, concat(chars(pending_chars(self.pending, self.encoding)), ANYTHING))
+
+    def find_closing(self) -> bytes | None:
+        if self.low > LONGEST_CLOSING or self.term.min_length > LONGEST_CLOSING:
+            return None
+        if self.term is ANYTHING:
+            first = _plainest(pending_chars(self.pending, self.encoding)) if self.pending else ""
+            data: bytes | None = spell(first + "a" * (self.low - len(first)), self.encoding, self.pending)
+        elif self.pending:
+            data = None
+            for members, target in _edges_after(self.term, self.pending, self.encoding):
+                text = shortest(target, max(self.low - 1, 0), None if self.high == NO_LIMIT else int(self.high - 1))
+                if text is not None:
+                    data = shorter(data, spell(_plainest(members) + text, self.encoding, self.pending))
+        else:
+            text = shortest(self.term, self.low, limit_or_none(self.high))
+            data = None if text is None else spell(text, self.encoding)
+        return data + b'"' if data is not None and self.encoding >= QUOTED else data
+
+    def find_bound(self) -> i64:
+        if self.term is ANYTHING and 64 < self.low <= LONGEST_CLOSING:  # It spares writing the text out.
+            return self.low + LONGEST_CHAR
+        return super().find_bound()
+
+    def choices(self) -> Iterator[bytes]:
+        if self.encoding >= QUOTED:
+            yield b'"'
+        if self.high != 0:
+            # One character of each class comes first, and then the others.
+            classes = [iter(members) for members, _ in edges(self.rest())]
+            for members in classes:
+                yield spell(next(members), self.encoding, self.pending)
+            for members in classes:
+                for char in members:
+                    yield spell(char, self.encoding, self.pending)
+
+
+@final
+@mypyc_attr(acyclic=True)
+class Literals(Lexeme):
+    """The rest of one of the texts under a node of a trie; in a JSON string, the closing quote too."""
+
+    def __init__(self, node: Trie, encoding: i64, pending: i64 = 0) -> None:
+        nullable = encoding == UTF8 and not pending and node.is_end
+        super().__init__(mix(mix(id(node.texts), node.low), node.depth), nullable, encoding, pending)
+        self.node = node
+
+    def equals(self, other: Frame) -> bool:
+        if not isinstance(other, Literals):
+            return False
+        return self.node.equals(other.node) and self.encoding == other.encoding and self.pending == other.pending
+
+    def after_char(self, char: i64) -> Lexeme | None:
+        child = self.node.child(char)
+        if child is None:
+            return None
+        is_over = child.is_end and child.count == 1 and self.encoding == UTF8
+        return FINISHED if is_over else Literals(child, self.encoding)
+
+    def with_pending(self, pending: i64) -> Lexeme | None:
+        return Literals(self.node, self.encoding, pending) if self.node.children_after(pending, self.encoding) else None
+
+    def may_close(self) -> bool:
+        return self.node.is_end
+
+    def next_bytes(self) -> bytes:
+        return ALL_BYTES if self.pending else self.node.next_bytes()
+
+    def variety(self) -> i64:
+        return 1 if self.pending else self.node.count
+
+    def find_closing(self) -> bytes | None:
+        best = None if self.pending else spell(self.node.shortest(), self.encoding)
+        if self.pending:
+            for char, child in self.node.children_after(self.pending, self.encoding):
+                best = shorter(best, spell(chr(char) + child.shortest(), self.encoding, self.pending))
+        if best is None or len(best) > LONGEST_CLOSING:
+            return None
+        return best + b'"' if self.encoding >= QUOTED else best
+
+    def choices(self) -> Iterable[bytes]:
+        return choices_under(self.node, self.encoding, self.pending)
+
+
+@final
+@mypyc_attr(acyclic=True)
+class Numeral(Lexeme):
+    """A number that takes arithmetic to judge, of which `text` has been read. Any other is a `Text`."""
+
+    def __init__(self, shape: Number, text: str, ending: str) -> None:
+        super().__init__(mix(hash(shape), hash(text)), not ending, BYTES)
+        self.shape = shape
+        self.text = text
+        self._ending = ending
+
+    def equals(self, other: Frame) -> bool:
+        return isinstance(other, Numeral) and self.text == other.text and self.shape == other.shape
+
+    def after_char(self, char: i64) -> Lexeme | None:
+        if char not in _NUMERALS:
+            return None
+        text = self.text + chr(char)
+        ending = self._ending[1:] if self._ending[:1] == text[-1] else self.shape.closing(text)
+        return None if ending is None else Numeral(self.shape, text, ending)
+
+    def next_bytes(self) -> bytes:
+        return _NUMERALS
+
+    def alphabet(self) -> Alphabet | None:
+        return _EACH_NUMERAL
+
+    def find_closing(self) -> bytes | None:
+        return self._ending.encode()
+
+
+@mypyc_attr(acyclic=True)
+class Gap(Lexeme):
+    """Up to `room` more bytes of `blanks`."""
+
+    def __init__(self, room: i64, blanks: bytes = WHITESPACE) -> None:
+        super().__init__(mix(7, room), True, BYTES)
+        self.room = room
+        self.blanks = blanks
+
+    def equals(self, other: Frame) -> bool:
+        return isinstance(other, Gap) and self.room == other.room and self.blanks == other.blanks
+
+    def after_char(self, char: i64) -> Lexeme | None:
+        if char not in self.blanks:
+            return None
+        return Gap(self.room - 1, self.blanks) if self.room > 1 else FINISHED
+
+    def next_bytes(self) -> bytes:
+        return self.blanks
+
+    def choices(self) -> Iterable[bytes]:
+        return ()
+
+    def alphabet(self) -> Alphabet | None:
+        return alphabet_of(frozenset([CharSet.of(self.blanks.decode())]))
+
+
+@mypyc_attr(acyclic=True)
+class NamedToken(Frame):
+    """One token, by its id."""
+
+    def __init__(self, token: i64) -> None:
+        super().__init__(mix(11, token), False, NAMES_TOKENS)
+        self.token = token
+
+    def equals(self, other: Frame) -> bool:
+        return isinstance(other, NamedToken) and self.token == other.token
+
+    def step(self, symbol: i64, below: Position) -> Position | None:
+        return below if symbol == TOKEN + self.token else None
+
+    def next_tokens(self) -> list[int]:
+        return [self.token]
+
+    def choices(self) -> Iterable[bytes]:
+        return [token_text(self.token)]
+
+    def find_closing(self) -> bytes | None:
+        return token_text(self.token)
+
+
+def plain_text(term: Term) -> Lexeme:
+    return Literals(trie_of(term.texts), UTF8) if isinstance(term, Words) else Text(term, UTF8)
+
+
+def string_value(shape: String) -> Lexeme:
+    """The inside of a JSON string that is a value."""
+    term, low, high = shape.term, shape.min_length, shape.max_length
+    if isinstance(term, Words):
+        texts = term.texts
+        if low or high is not None:
+            texts = tuple([text for text in texts if low <= len(text) and (high is None or len(text) <= high)])
+        return Literals(trie_of(texts), QUOTED)
+    return string_of(shape, QUOTED_LAX if term is ANYTHING else QUOTED)
+
+
+def string_of(shape: String, encoding: i64) -> Text:
+    return Text(shape.term, encoding, as_count(shape.min_length), as_count(shape.max_length))
+
+
+def as_count(bound: int | None) -> i64:
+    """A schema's bound as a machine integer. No text is long enough to tell the difference."""
+    return NO_LIMIT if bound is None else min(bound, _LARGEST_COUNT)
+
+
+def limit_or_none(high: i64) -> int | None:
+    return None if high == NO_LIMIT else int(high)
+
+
+def choices_under(node: Trie, encoding: i64, pending: i64) -> list[bytes]:
+    """The closing quote and the next characters of a trie, in the order that sets of characters have."""
+    ranges = [(char, char) for char, _ in node.children_after(pending, encoding)]
+    return [b'"', *[spell(char, encoding, pending) for char in CharSet.of_ranges(ranges)]]
+
+
+@cached
+def _first_bytes(term: Term, encoding: int) -> bytes:
+    return first_bytes([span for members in first_sets(term) for span in members.ranges()], encoding)
+
+
+@cached
+def _alphabet_if_wide(term: Term) -> Alphabet | None:
+    is_wide = not term.plain or any(len(members) >= _WIDE for members in first_sets(term))
+    return alphabet_of(all_sets(term)) if is_wide else None
+
+
+@cached
+def _edges_after(term: Term, pending: int, encoding: int) -> list[tuple[CharSet, Term]]:
+    """The `edges` of a term, for the characters that a pending one may become."""
+    wanted = pending_chars(pending, encoding)
+    spans = list(wanted.ranges())
+    found: list[tuple[CharSet, Term]] = []
+    for members, target in edges(term):
+        if any(members.overlaps(low, high) for low, high in spans):
+            found.append((members & wanted, target))
+    return found
+
+
+@cached
+def _plainest(members: CharSet) -> str:
+    return next(iter(members))
+
+
+_EACH_NUMERAL: Final = Alphabet(frozenset([CharSet.of(char) for char in _NUMERALS.decode()]))

@@ -1,0 +1,146 @@
+"""What the frames of an object need to know of its shape. A set of properties is a bit mask."""
+
+from collections.abc import Iterator
+from typing import Final, final
+
+from mypy_extensions import i64, mypyc_attr
+
+from structout.core.positions.encoding import QUOTED, spell
+from structout.core.positions.layout import Layout
+from structout.core.positions.lexemes import NO_LIMIT, Text, as_count, limit_or_none, string_of
+from structout.core.positions.position import UNBOUNDED, bound_of, joined
+from structout.core.positions.seen import Seen
+from structout.core.positions.trie import Trie, trie_of
+from structout.meter import spend
+from structout.pattern.automaton import never_runs_out, strings
+from structout.pattern.terms import ANYTHING
+from structout.schema.form import Extra, Node, Object, String
+
+_COUNTED_KEYS: Final = 4096
+
+
+def is_endless(shape: String) -> bool:
+    """Whether a string of this shape, once begun, can always be finished as one that has not been seen."""
+    return shape.max_length is None and (shape.term is ANYTHING or never_runs_out(shape.term))
+
+
+@final
+@mypyc_attr(acyclic=True)
+class ExtraInfo:
+    """One kind of undeclared key."""
+
+    def __init__(self, extra: Extra) -> None:
+        self.extra = extra
+        self.node = extra.node
+        self.meets = extra.meets
+        self.keys = string_of(extra.keys, QUOTED)
+        self.is_endless = is_endless(extra.keys)
+        self.is_free = self.keys.term is ANYTHING
+
+
+@final
+@mypyc_attr(acyclic=True)
+class ObjectInfo:
+    def __init__(self, shape: Object, layout: Layout) -> None:
+        self.shape = shape
+        self.layout = layout
+        self.ordered = shape.ordered
+        self.index: dict[str, int] = {}
+        self.required = 0
+        for place, prop in enumerate(shape.properties):
+            self.index[prop.name] = place
+            if prop.required:
+                self.required |= 1 << place
+        self.names = trie_of(shape.reserved)
+        self.extras = tuple([ExtraInfo(extra) for extra in shape.extras])
+        self.is_endless = all(extra.is_endless for extra in self.extras)
+        self.min_properties = as_count(shape.min_properties)
+        self.max_properties = as_count(shape.max_properties)
+        self.counts = bool(self.min_properties or self.max_properties != NO_LIMIT or shape.demands)
+        """Whether one key can use up the room for another."""
+        self._members: dict[int, bytes | None] = {}
+        self._longest_member: i64 = -1
+        self._spare_keys: i64 = -1
+
+    def node_at(self, place: int) -> Node:
+        return self.shape.properties[place].node
+
+    def properties_under(self, node: Trie) -> int:
+        """Those whose names start with the text of a node of `names`."""
+        if node.bits < 0:
+            bits = 0
+            for at in range(node.low, node.high):
+                place = self.index.get(node.texts[at])
+                if place is not None:
+                    bits |= 1 << place
+            node.bits = bits
+        return node.bits
+
+    def member(self, place: int) -> bytes | None:
+        """A property with a short value."""
+        if place not in self._members:
+            prop = self.shape.properties[place]
+            self._members[place] = self.member_named(prop.name, prop.node)
+        return self._members[place]
+
+    def member_named(self, name: str, node: Node) -> bytes | None:
+        return joined([b'"', spell(name, QUOTED), b'":', self.layout.example(node)])
+
+    def longest_member(self) -> i64:
+        """The greatest `bound` of a `member`."""
+        if self._longest_member < 0:
+            longest: i64 = 0
+            for place in range(len(self.index)):
+                longest = max(longest, bound_of(self.member(place)))
+            self._longest_member = min(longest, UNBOUNDED)
+        return self._longest_member
+
+    def fresh_keys(self, lexeme: Text, text: str, seen: Seen) -> Iterator[str]:
+        """The undeclared keys that start with `text`, go on as `lexeme` allows, and have not been seen."""
+        for rest in strings(lexeme.rest(), lexeme.low, limit_or_none(lexeme.high)):
+            if not (self.names.has(text + rest) or seen.has(text + rest)):
+                yield text + rest
+
+    def spare_keys(self) -> i64:
+        """How many undeclared keys there can be, counted no further than `min_properties` needs."""
+        if self._spare_keys < 0:
+            plain = [extra for extra in self.extras if not extra.meets]
+            found: i64 = 0
+            enough = min(self.min_properties, _COUNTED_KEYS)
+            for extra in plain:
+                if extra.is_endless:
+                    found = enough
+                lexeme = extra.keys
+                for name in strings(lexeme.term, lexeme.low, limit_or_none(lexeme.high)):
+                    if found >= enough:
+                        break
+                    found += 0 if self.names.has(name) else 1
+            self._spare_keys = self.min_properties if found >= enough else found
+        return self._spare_keys
+
+    def meeting(self, demands: int) -> list[ExtraInfo]:
+        """The fewest extras that meet all of `demands`."""
+        paths: dict[int, list[ExtraInfo]] = {demands: []}
+        while 0 not in paths:
+            spend(len(paths) * len(self.extras))
+            paths = {
+                left & ~extra.meets: [*path, extra]
+                for left, path in paths.items()
+                for extra in self.extras
+                if left & extra.meets
+            }
+        return paths[0]
+
+
+def places_in(mask: int) -> list[int]:
+    """The indices of the bits that are set, ascending."""
+    places: list[int] = []
+    data = mask.to_bytes((mask.bit_length() + 7) // 8, "little")
+    for index in range(len(data)):
+        byte: i64 = data[index]
+        place: i64 = 8 * index
+        while byte:
+            if byte & 1:
+                places.append(place)
+            byte, place = byte >> 1, place + 1
+    return places

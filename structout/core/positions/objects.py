@@ -1,0 +1,442 @@
+"""The frames of a JSON object: between its members, inside a key, and before the colon."""
+
+from collections.abc import Iterable, Iterator
+from typing import Final, final
+
+from mypy_extensions import i64, mypyc_attr
+
+from structout.core.positions.encoding import (
+    ALL_BYTES,
+    CLOSING_QUOTE,
+    INVALID,
+    LONGEST_CHAR,
+    PENDING,
+    QUOTE,
+    QUOTED,
+    bytes_read,
+    read,
+    spell,
+    unspell,
+)
+from structout.core.positions.layout import Layout
+from structout.core.positions.lexemes import NO_LIMIT, Text, choices_under
+from structout.core.positions.object_info import ExtraInfo, ObjectInfo, places_in
+from structout.core.positions.position import (
+    END,
+    LONGEST_CLOSING,
+    PRIVATE,
+    TOKEN,
+    UNBOUNDED,
+    UNCERTAIN,
+    UNCERTAIN_LENGTH,
+    Frame,
+    Position,
+    Stack,
+    UndecidedError,
+    Watch,
+    bound_of,
+    either,
+    joined,
+    mix,
+    shorter,
+)
+from structout.core.positions.seen import (
+    FREE_STRING_SLACK,
+    IN_STRING,
+    NO_BYTES,
+    NONE_SEEN,
+    RepeatWatch,
+    Seen,
+    Transcript,
+    lexemes_in,
+    watch_after,
+)
+from structout.core.positions.trie import Trie
+from structout.meter import spend
+from structout.schema.form import Node
+
+# Where a container is between its members or items.
+OPENED: Final = 0
+AFTER_VALUE: Final = 1
+AFTER_COMMA: Final = 2
+
+
+@final
+@mypyc_attr(acyclic=True)
+class InObject(Frame):
+    """An object between its members.
+
+    `remaining` are the properties that may still come, `count` the members so far for as long as a bound depends on
+    it, and `seen` the undeclared keys so far.
+    """
+
+    def __init__(self, info: ObjectInfo, phase: i64, remaining: int, count: i64, demands: int, seen: Seen) -> None:
+        code = mix(mix(id(info), hash(remaining)), count * 4 + phase)
+        super().__init__(code if info.is_endless else mix(code, seen.hash), False, PRIVATE if seen.count else 0)
+        self.info = info
+        self.phase = phase
+        self.remaining = remaining
+        self.count = count
+        self.demands = demands
+        self.seen = seen
+        self._candidates = -1
+
+    def equals(self, other: Frame) -> bool:
+        if not isinstance(other, InObject) or self.info is not other.info or self.phase != other.phase:
+            return False
+        if self.remaining != other.remaining or self.count != other.count or self.demands != other.demands:
+            return False
+        return self.seen is other.seen or self.seen.equals(other.seen)
+
+    def step(self, symbol: i64, below: Position) -> Position | None:
+        if symbol == ord("}"):
+            return below if self.may_close() else None
+        if self.phase != AFTER_VALUE:
+            return self._keys(below) if symbol == QUOTE else None
+        if symbol != ord(","):
+            return None
+        expecting = self.in_phase(AFTER_COMMA)
+        has_key = expecting.candidates() or any(key.is_live() for key in expecting._undeclared_keys())
+        return self.info.layout.after_gap(expecting, below) if has_key else None
+
+    def next_bytes(self) -> bytes:
+        return b"}," if self.phase == AFTER_VALUE else b'}"'
+
+    def may_close(self) -> bool:
+        missing = self.remaining & self.info.required or self.demands or self.count < self.info.min_properties
+        return not missing and self.phase != AFTER_COMMA
+
+    def in_phase(self, phase: i64) -> "InObject":
+        return InObject(self.info, phase, self.remaining, self.count, self.demands, self.seen)
+
+    def _keys(self, below: Position) -> Position | None:
+        """The position after the quote that opens a key."""
+        result: Position | None = Stack(DeclaredKey(self, self.info.names), below) if self.candidates() else None
+        if self._takes_extras():
+            for key in self._undeclared_keys():
+                if key.is_live():
+                    result = either(result, Stack(key, below))
+        return result
+
+    def candidates(self) -> int:
+        """The properties that may come next."""
+        if self._candidates < 0:
+            info, candidates = self.info, self.remaining
+            required = candidates & info.required
+            if required and info.ordered:
+                candidates &= required ^ required - 1
+            if info.counts:
+                for place in places_in(candidates):
+                    if self.after_property(place) is None:
+                        candidates ^= 1 << place
+            self._candidates = candidates
+        return self._candidates
+
+    def _takes_extras(self) -> bool:
+        return len(self.info.extras) > 0 and not (self.info.ordered and self.remaining & self.info.required)
+
+    def extras(self) -> list[ExtraInfo]:
+        """The kinds of undeclared key that may come next."""
+        if not self._takes_extras():
+            return []
+        if not self.info.counts:
+            return list(self.info.extras)
+        return [extra for extra in self.info.extras if self.after_extra(extra, self.seen.plus_unknown()) is not None]
+
+    def _undeclared_keys(self) -> list["UndeclaredKey"]:
+        names = self.info.names
+        return [
+            UndeclaredKey(self, extra, extra.keys, 0, NO_BYTES, RepeatWatch(names, names, IN_STRING))
+            for extra in self.extras()
+        ]
+
+    def after_property(self, place: int) -> "InObject | None":
+        remaining = self.remaining >> place + 1 << place + 1 if self.info.ordered else self.remaining & ~(1 << place)
+        return self._after(remaining, self.demands, self.seen)
+
+    def after_extra(self, extra: ExtraInfo, seen: Seen) -> "InObject | None":
+        return self._after(0 if self.info.ordered else self.remaining, self.demands & ~extra.meets, seen)
+
+    def _after(self, remaining: int, demands: int, seen: Seen) -> "InObject | None":
+        """The object after one more member, if it can then be finished."""
+        info = self.info
+        count: i64 = 0
+        if info.counts:
+            count = self.count + 1
+            fewest = count + (remaining & info.required).bit_count() + (len(info.meeting(demands)) if demands else 0)
+            most = count + remaining.bit_count() + max(info.spare_keys() - seen.count, 0)
+            if most < info.min_properties or (info.max_properties != NO_LIMIT and fewest > info.max_properties):
+                return None
+            if info.max_properties == NO_LIMIT:
+                count = min(count, info.min_properties)
+        return InObject(info, AFTER_VALUE, remaining, count, demands, seen)
+
+    def before_colon(self, node: Node, after: "InObject | None", below: Position) -> Position | None:
+        layout = self.info.layout
+        return None if after is None else layout.after_gap(Colon(layout, node), layout.after_gap(after, below))
+
+    def find_closing(self) -> bytes | None:
+        if self.phase == AFTER_COMMA:
+            best = DeclaredKey(self, self.info.names).closing() if self.candidates() else None
+            for key in self._undeclared_keys():
+                best = shorter(best, key.closing())
+            return joined([b'"', best])
+        if self.may_close():
+            return b"}"
+        if self.info.min_properties - self.count > LONGEST_CLOSING // 4:
+            return None
+        return joined([b"," if self.phase == AFTER_VALUE else b"", joined(self._fewest_members(), b","), b"}"])
+
+    def _fewest_members(self) -> list[bytes | None]:
+        info = self.info
+        chosen = places_in(self.remaining & info.required)
+        if len(chosen) > 16:
+            spend(len(chosen) // 16)
+        if not info.counts:
+            return [info.member(place) for place in chosen]
+        meeting = info.meeting(self.demands)
+        short = info.min_properties - self.count - len(chosen) - len(meeting)
+        if short > 0:
+            members = [(info.member(place), place) for place in places_in(self.remaining & ~info.required)]
+            fillers = sorted([(len(text), place) for text, place in members if text is not None])[:short]
+            chosen, short = sorted(chosen + [place for _, place in fillers]), short - len(fillers)
+        used: set[str] = set()
+        parts = [info.member(place) for place in chosen]
+        for extra in meeting:
+            parts += self._undeclared_members(extra, 1, used) or [None]
+        for extra in info.extras:
+            if short > 0 and not extra.meets and info.layout.example(extra.node) is not None:
+                more = self._undeclared_members(extra, short, used)
+                parts, short = parts + more, short - len(more)
+        return [None] if short > 0 else parts
+
+    def _undeclared_members(self, extra: ExtraInfo, wanted: i64, used: set[str]) -> list[bytes | None]:
+        members: list[bytes | None] = []
+        for name in self.info.fresh_keys(extra.keys, "", self.seen):
+            if name not in used:
+                used.add(name)
+                members.append(self.info.member_named(name, extra.node))
+                if len(members) == wanted:
+                    break
+        return members
+
+    def find_bound(self) -> i64:
+        if self.phase != AFTER_COMMA or self.info.counts:
+            return super().find_bound()
+        if self.candidates():
+            return self.bound_with_any_property()
+        return 1 + min([key.bound() for key in self._undeclared_keys()])
+
+    def bound_with_any_property(self) -> i64:
+        """For an object that `counts` nothing: a bound for one more property, whichever it is, and then the rest."""
+        after = self if self.phase == AFTER_VALUE else self.in_phase(AFTER_VALUE)
+        return self.info.longest_member() + after.bound()
+
+
+def opened_object(info: ObjectInfo) -> InObject:
+    return InObject(info, OPENED, (1 << len(info.index)) - 1, 0, (1 << info.shape.demands) - 1, NONE_SEEN)
+
+
+@final
+@mypyc_attr(acyclic=True)
+class DeclaredKey(Frame):
+    """Inside the name of a property, at `node` of the object's names."""
+
+    def __init__(self, owner: InObject, node: Trie, pending: i64 = 0) -> None:
+        super().__init__(mix(mix(owner.hash, node.low + pending), node.depth), False, owner.flags)
+        self.owner = owner
+        self.node = node
+        self.pending = pending
+
+    def equals(self, other: Frame) -> bool:
+        if not isinstance(other, DeclaredKey) or self.pending != other.pending or not self.node.equals(other.node):
+            return False
+        return self.owner is other.owner or self.owner.equals(other.owner)
+
+    def step(self, symbol: i64, below: Position) -> Position | None:
+        code: i64 = read(self.pending, symbol, QUOTED) if symbol < TOKEN else INVALID
+        owner, node = self.owner, self.node
+        if code >= PENDING:
+            is_live = any(self._is_candidate(child) for _, child in node.children_after(code, QUOTED))
+            return Stack(DeclaredKey(owner, node, code), below) if is_live else None
+        if code >= 0:
+            child = node.child(code)
+            # Below the root, a node with one name has had it checked already.
+            if child is None or not ((node.count == 1 and node.depth > 0) or self._is_candidate(child)):
+                return None
+            return Stack(DeclaredKey(owner, child), below)
+        place = owner.info.index.get(node.texts[node.low]) if code == CLOSING_QUOTE and node.is_end else None
+        if place is None or not owner.candidates() >> place & 1:
+            return None
+        return owner.before_colon(owner.info.node_at(place), owner.after_property(place), below)
+
+    def _is_candidate(self, node: Trie) -> bool:
+        return self.owner.info.properties_under(node) & self.owner.candidates() != 0
+
+    def next_bytes(self) -> bytes:
+        return ALL_BYTES if self.pending else self.node.next_bytes()
+
+    def choices(self) -> Iterable[bytes]:
+        return choices_under(self.node, QUOTED, self.pending)
+
+    def find_closing(self) -> bytes | None:
+        owner, info = self.owner, self.owner.info
+        names = info.properties_under(self.node)
+        if self.pending:
+            names = sum([info.properties_under(child) for _, child in self.node.children_after(self.pending, QUOTED)])
+        best: bytes | None = None
+        for place in places_in(names & owner.candidates()):
+            prop, after = info.shape.properties[place], owner.after_property(place)
+            rest = spell(prop.name[self.node.depth :], QUOTED, self.pending)
+            ending = None if after is None else after.closing()
+            best = shorter(best, joined([rest, b'":', info.layout.example(prop.node), ending]))
+        return best
+
+    def find_bound(self) -> i64:
+        if self.owner.info.counts:
+            return super().find_bound()
+        return LONGEST_CHAR + self.owner.bound_with_any_property()
+
+
+@final
+@mypyc_attr(acyclic=True)
+class UndeclaredKey(Frame):
+    """Inside a key that must be none of the object's names, and none that it has had.
+
+    `lexeme` judges its rest. `reserved` is None once it starts no name.
+    """
+
+    def __init__(
+        self, owner: InObject, extra: ExtraInfo, lexeme: Text, pending: i64, text: Transcript, reserved: Watch | None
+    ) -> None:
+        # The hash leaves out a text that is of no other use, so that a search takes all such texts for one.
+        code = mix(mix(owner.hash, id(extra)), lexeme.hash)
+        if reserved is not None or not extra.is_endless:
+            code = mix(code, hash(text.data()))
+        flags = owner.flags if reserved is not None else PRIVATE
+        if owner.seen.has_unknown:
+            flags |= UNCERTAIN if extra.is_free else UNCERTAIN | UNCERTAIN_LENGTH
+        super().__init__(code, False, flags)
+        self.is_watched = True
+        self.owner = owner
+        self.extra = extra
+        self.lexeme = lexeme
+        self.pending = pending
+        self._text = text
+        self._reserved = reserved
+
+    def equals(self, other: Frame) -> bool:
+        if not isinstance(other, UndeclaredKey) or self.extra is not other.extra or not self._text.equals(other._text):
+            return False
+        return self.owner is other.owner or self.owner.equals(other.owner)
+
+    def step(self, symbol: i64, below: Position) -> Position | None:
+        code: i64 = read(self.pending, symbol, QUOTED) if symbol < TOKEN else INVALID
+        owner = self.owner
+        if code >= 0:
+            lexeme = self.lexeme.after_char(code) if code < PENDING else self.lexeme.with_pending(code)
+            if not isinstance(lexeme, Text):
+                return None
+            reserved = None if self._reserved is None else self._reserved.step(symbol)
+            pending = code if code >= PENDING else 0
+            key = UndeclaredKey(owner, self.extra, lexeme, pending, self._text.plus(symbol), reserved)
+            return Stack(key, below) if key.is_live() else None
+        if code != CLOSING_QUOTE or not self.lexeme.may_close():
+            return None
+        name = self._so_far()
+        if owner.info.names.has(name) or owner.seen.has(name):
+            return None
+        if owner.seen.has_unknown:
+            raise UndecidedError
+        return owner.before_colon(self.extra.node, owner.after_extra(self.extra, owner.seen.plus(name)), below)
+
+    def _so_far(self) -> str:
+        data = self._text.data()
+        return unspell(data[: len(data) - bytes_read(self.pending)])
+
+    def _fresh_keys(self) -> Iterator[str]:
+        lexeme = self.lexeme
+        exact = Text(lexeme.term, QUOTED, lexeme.low, lexeme.high, self.pending)
+        return self.owner.info.fresh_keys(exact, self._so_far(), self.owner.seen)
+
+    def is_live(self) -> bool:
+        seen = self.owner.seen
+        if self.extra.is_endless or self.lexeme.variety() > seen.count + self.owner.info.names.count:
+            return True
+        if self._reserved is None and not seen.count:
+            return True
+        keys = self._fresh_keys()
+        if next(keys, None) is None:
+            return False
+        if seen.has_unknown and next(keys, None) is None:  # Of two, one is not the unknown key.
+            raise UndecidedError
+        return True
+
+    def next_bytes(self) -> bytes:
+        return self.lexeme.next_bytes()
+
+    def choices(self) -> Iterable[bytes]:
+        return self.lexeme.choices()
+
+    def find_closing(self) -> bytes | None:
+        owner, name = self.owner, next(self._fresh_keys(), None)
+        after = None if name is None else owner.after_extra(self.extra, owner.seen.plus(name))
+        if name is None or after is None:
+            return None
+        rest = spell(name[len(self._so_far()) :], QUOTED, self.pending)
+        return joined([rest, b'":', owner.info.layout.example(self.extra.node), after.closing()])
+
+    def find_bound(self) -> i64:
+        stand_in = self._stand_in(END)
+        if stand_in is None or self.slack() == UNBOUNDED:
+            return bound_of(self.closing())
+        return stand_in.bound() + self.slack()
+
+    def watches(self, for_closings: bool) -> list[Watch]:
+        owner = self.owner
+        tries = [owner.seen.lexemes] if owner.seen.count else []
+        after = owner.after_extra(self.extra, owner.seen.plus_unknown()) if for_closings else None
+        if after is not None:  # The keys that a closing would make up must differ from this one too.
+            tries.append(lexemes_in([after.closing(), after.in_phase(AFTER_COMMA).closing()]))
+        watches = [self._reserved, *[watch_after(trie, IN_STRING, self._text.data()) for trie in tries]]
+        return [watch for watch in watches if watch is not None]
+
+    def stand_in(self, below: Position) -> Position | None:
+        return None if self.owner.seen.has_unknown else self._stand_in(below)
+
+    def _stand_in(self, below: Position) -> Position | None:
+        owner = self.owner
+        rest = owner.before_colon(self.extra.node, owner.after_extra(self.extra, owner.seen.plus_unknown()), below)
+        return None if rest is None else Stack(self.lexeme, rest)
+
+    def is_endless(self) -> bool:
+        return self.extra.is_endless
+
+    def slack(self) -> i64:
+        return FREE_STRING_SLACK if self.extra.is_free and len(self.owner.info.extras) == 1 else UNBOUNDED
+
+
+@final
+@mypyc_attr(acyclic=True)
+class Colon(Frame):
+    """The colon after a key, and a value of `node`."""
+
+    def __init__(self, layout: Layout, node: Node) -> None:
+        super().__init__(mix(13, id(node)))
+        self.layout = layout
+        self.node = node
+
+    def equals(self, other: Frame) -> bool:
+        return isinstance(other, Colon) and self.layout is other.layout and self.node is other.node
+
+    def step(self, symbol: i64, below: Position) -> Position | None:
+        return self.layout.after_gap(self.layout.value(self.node), below) if symbol == ord(":") else None
+
+    def next_bytes(self) -> bytes:
+        return b":"
+
+    def find_closing(self) -> bytes | None:
+        return joined([b":", self.layout.example(self.node)])
+
+    def find_bound(self) -> i64:
+        return 1 + self.layout.value(self.node).bound()

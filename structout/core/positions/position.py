@@ -1,0 +1,487 @@
+"""Positions, and what they ask of the frames that they are made of.
+
+A position steps by one *symbol*: a byte, or `TOKEN` plus the id of a token that the grammar names. Where text holds
+such a token, as a closing may, it is written as `token_text(id)`.
+
+Positions and frames are values that form no cycle, so they are hidden from the garbage collector. A text may nest
+deeper than the C stack allows, so nothing here recurses down a stack.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Final, final
+
+from mypy_extensions import i64, mypyc_attr
+
+from structout.core.positions.encoding import ALL_BYTES
+from structout.meter import spend
+
+TOKEN: Final = 256
+ANY_SYMBOL: Final = -1
+"""A set of symbols is an integer, with a bit for each byte and the bit `TOKEN` for all tokens. This has them all."""
+LONGEST_CLOSING: Final = 1 << 20
+"""No closing is longer: `minItems` may be a billion."""
+UNBOUNDED: Final = 1 << 50
+
+# The flags of a frame. A position has those of all its frames.
+PRIVATE: Final = 1
+"""It holds a model's own words, which no other request will share."""
+UNCERTAIN: Final = 2
+"""It is inside a key or an item that must differ from one whose text a walk has skipped."""
+UNCERTAIN_LENGTH: Final = 4
+"""That skipped text may also make its closing much longer."""
+NAMES_TOKENS: Final = 8
+"""It may have `next_tokens`."""
+BEFORE_ANSWER: Final = 16
+"""It belongs to a model's reasoning, of which an engine's grammar knows nothing."""
+
+_HASH_MASK: Final = (1 << 42) - 1
+_COMPARISONS: Final = 4096
+_MERGED_LEVELS: Final = 32
+_UNKNOWN: Final = -1
+_KEPT_CLOSING: Final = 1024
+
+
+class UndecidedError(Exception):
+    """A step depends on text that a walk has skipped."""
+
+
+def mix(seed: i64, value: i64) -> i64:
+    """Combine two hashes."""
+    mixed = ((seed ^ seed >> 21) & _HASH_MASK) * 1_000_003 + (value & _HASH_MASK)
+    return (mixed ^ mixed >> 29) & _HASH_MASK
+
+
+@mypyc_attr(acyclic=True)
+class Watch:
+    """Follows a text for as long as it may still become one of a few that a frame treats apart from the others."""
+
+    def step(self, byte: i64) -> "Watch | None":
+        """None once the text has left them all."""
+        raise NotImplementedError
+
+    def next_bytes(self) -> bytes:
+        return ALL_BYTES
+
+    def goes_on(self) -> bool:
+        """Whether the frame's stand-in still takes all that the frame does, and reads it as the same lexeme."""
+        return True
+
+
+@mypyc_attr(acyclic=True)
+class Frame:
+    """One unfinished thing: a string, an object, a gap. A `nullable` one may end where it is."""
+
+    def __init__(self, hash: i64, nullable: bool = False, flags: i64 = 0) -> None:
+        self.hash = hash
+        self.nullable = nullable
+        self.flags = flags
+        self.is_group = False
+        """Whether it only groups other frames, and so has `open` in the place of `step`."""
+        self.is_watched = False
+        """Whether it has `watches` and `stand_in`."""
+        self._closing: bytes | None = None
+        self._length: i64 = _UNKNOWN
+        self._bound: i64 = _UNKNOWN
+
+    def equals(self, other: "Frame") -> bool:
+        return self is other
+
+    def step(self, symbol: i64, below: "Position") -> "Position | None":
+        """The position after a symbol that belongs to this frame. None if no text of the grammar goes on so."""
+        return None
+
+    def next_bytes(self) -> bytes:
+        """At least the bytes that `step` takes, each once."""
+        return b""
+
+    def next_tokens(self) -> list[int]:
+        """At least the tokens that `step` takes by their id."""
+        return []
+
+    def choices(self) -> Iterable[bytes]:
+        """The ways to go on by a character, in their usual spelling and with no optional whitespace.
+
+        Some of them may turn out not to be allowed.
+        """
+        return [bytes([byte]) for byte in self.next_bytes()]
+
+    def open(self, below: "Position", wanted: int) -> list["Stack"]:
+        """For a group: the stacks, with no group on top, that one of the `wanted` symbols may begin."""
+        raise NotImplementedError
+
+    def watches(self, for_closings: bool) -> list[Watch]:
+        """The texts after which `stand_in` would allow other tokens or, `for_closings`, finish in another way."""
+        raise NotImplementedError
+
+    def stand_in(self, below: "Position") -> "Position | None":
+        """A position that need not read every byte, and that is right for all texts that leave the `watches`."""
+        raise NotImplementedError
+
+    def is_endless(self) -> bool:
+        """For a watched frame: whether the texts of its watches differ from the others only once a quote ends them."""
+        return False
+
+    def slack(self) -> i64:
+        """For a watched frame: by how many bytes its closings can be longer than those of `stand_in`."""
+        return UNBOUNDED
+
+    def closing(self) -> bytes | None:
+        """A short text that ends the frame; None if that would be longer than `LONGEST_CLOSING`."""
+        text = self._closing
+        if text is None and self._length != UNBOUNDED:
+            text = self.find_closing()
+            self._length = UNBOUNDED if text is None else len(text)
+            if self._length <= _KEPT_CLOSING:
+                self._closing = text
+        return text
+
+    def length(self) -> i64:
+        if self._length == _UNKNOWN:
+            self.closing()
+        return self._length
+
+    def bound(self) -> i64:
+        """So many tokens are enough for the closing, if each common byte is a token. Budgets ask this of every walk."""
+        if self._bound == _UNKNOWN:
+            self._bound = min(self.find_bound(), UNBOUNDED)
+        return self._bound
+
+    def find_closing(self) -> bytes | None:
+        raise NotImplementedError
+
+    def find_bound(self) -> i64:
+        return bound_of(self.closing())
+
+
+@mypyc_attr(acyclic=True)
+class Position:
+    """Where a text stands. It holds only what can still affect the future, and it is never a dead end."""
+
+    def __init__(self, hash: i64, can_end: bool, flags: i64, depth: i64) -> None:
+        self.hash = hash
+        self.can_end = can_end
+        self.flags = flags
+        self.depth = depth
+        self._length: i64 = _UNKNOWN
+        self._bound: i64 = _UNKNOWN
+
+    def step(self, symbol: i64) -> "Position | None":
+        """The position after a symbol, or None if no text of the grammar goes on so."""
+        fronts = self.fronts(1 << min(int(symbol), TOKEN))
+        return union([front.top.step(symbol, front.below) for front in fronts])
+
+    def feed(self, data: bytes) -> "Position | None":
+        position = self
+        for index in range(len(data)):
+            after = position.step(data[index])
+            if after is None:
+                return None
+            position = after
+        return position
+
+    def feed_text(self, text: bytes) -> "Position | None":
+        """As `feed`, for a text that may name tokens."""
+        position: Position | None = self
+        for symbol in symbols_of(text):
+            if position is not None:
+                position = position.step(symbol)
+        return position
+
+    def fronts(self, wanted: int = ANY_SYMBOL) -> list["Stack"]:
+        """The stacks whose top the next symbol may belong to."""
+        found: list[Stack] = []
+        pending = [self]
+        visited: set[Position] = set()
+        while pending:
+            position = pending.pop()
+            if position in visited:
+                continue
+            visited.add(position)
+            if isinstance(position, Fork):
+                pending += position.branches
+            elif isinstance(position, Stack):
+                if position.top.is_group:
+                    found += position.top.open(position.below, wanted)
+                else:
+                    found.append(position)
+                if position.top.nullable:
+                    pending.append(position.below)
+        if len(visited) > 8:
+            spend(len(visited) // 4)
+        return found
+
+    def next_bytes(self) -> bytes:
+        """At least the bytes that `step` takes, each once."""
+        return bytes(sorted(set(b"".join([front.top.next_bytes() for front in self.fronts()]))))
+
+    def choices(self) -> Iterator[tuple[bytes, "Position"]]:
+        """The allowed ones of the frames' choices, each with where it leads."""
+        tried: set[bytes] = set()
+        for front in self.fronts():
+            for choice in front.top.choices():
+                if choice not in tried:
+                    tried.add(choice)
+                    after = self.feed_text(choice)
+                    if after is not None:
+                        yield choice, after
+
+    def closing(self) -> bytes | None:
+        """A short text that finishes the whole; None if that would be longer than `LONGEST_CLOSING`."""
+        if self._measured(True) > LONGEST_CLOSING:
+            return None
+        parts: list[bytes] = []
+        position = self
+        while True:
+            if isinstance(position, Stack):
+                parts.append(position.top.closing() or b"")
+                position = position.below
+            elif isinstance(position, Fork):
+                position = position.nearest_to_the_end()
+            else:
+                return b"".join(parts)
+
+    def bound(self) -> i64:
+        """The sum of its frames' `bound`, along the reading that has the least."""
+        return self._bound if self._bound != _UNKNOWN else self._measured(False)
+
+    def _measured(self, exact: bool) -> i64:
+        """The length of the closing, or its bound. Each position is measured once, after those that it is made from."""
+        pending = [self]
+        while pending:
+            position, waiting = pending[-1], len(pending)
+            size = position._size(exact)
+            if size == _UNKNOWN and isinstance(position, Stack):
+                size = position.below._size(exact)
+                if size == _UNKNOWN:
+                    pending.append(position.below)
+                else:
+                    size = min(size + (position.top.length() if exact else position.top.bound()), UNBOUNDED)
+            elif size == _UNKNOWN and isinstance(position, Fork):
+                size = UNBOUNDED
+                for branch in position.branches:
+                    size = min(size, branch._size(exact))
+                    if branch._size(exact) == _UNKNOWN:
+                        pending.append(branch)
+            if len(pending) == waiting:
+                pending.pop()
+                if exact:
+                    position._length = size
+                else:
+                    position._bound = size
+        return self._size(exact)
+
+    def _size(self, exact: bool) -> i64:
+        return self._length if exact else self._bound
+
+    def equals(self, other: "Position") -> bool:
+        """It may give up and say False, which only costs a miss in a cache."""
+        if self is other or self.hash != other.hash:
+            return self is other
+        ours, theirs = self, other
+        postponed: list[Position] | None = None
+        for _ in range(_COMPARISONS):
+            if ours is theirs:
+                if not postponed:
+                    return True
+                ours, theirs = postponed.pop(), postponed.pop()
+            elif isinstance(ours, Stack) and isinstance(theirs, Stack):
+                if not (ours.top is theirs.top or ours.top.equals(theirs.top)):
+                    return False
+                ours, theirs = ours.below, theirs.below
+            elif isinstance(ours, Fork) and isinstance(theirs, Fork) and len(ours.branches) == len(theirs.branches):
+                postponed = postponed or []
+                for pair in zip(ours.branches, theirs.branches, strict=True):
+                    postponed.extend(pair)
+                ours = theirs
+            else:
+                return False
+        return False
+
+    def rebased(self, base: "Position") -> "Position":
+        """The same frames, with `base` in the place of the end."""
+        moved: dict[Position, Position] = {}
+        pending = [self]
+        while pending:
+            position = pending[-1]
+            parts = position.branches if isinstance(position, Fork) else []
+            if isinstance(position, Stack):
+                parts = [position.below]
+            if missing := [part for part in parts if part not in moved]:
+                pending += missing
+            elif isinstance(position, Stack):
+                moved[pending.pop()] = Stack(position.top, moved[position.below])
+            else:
+                moved[pending.pop()] = fork([moved[part] for part in parts]) if parts else base
+        spend(len(moved) // 4)
+        return moved[self]
+
+
+@final
+@mypyc_attr(acyclic=True)
+class End(Position):
+    """The bottom of every stack. It keeps `owner` alive for as long as any position of the grammar is."""
+
+    def __init__(self, owner: object = None) -> None:
+        super().__init__(0, True, 0, 0)
+        self._length = 0
+        self._bound = 0
+        self._owner = owner
+
+    def step(self, symbol: i64) -> Position | None:
+        return None
+
+
+END: Final = End()
+
+
+@final
+@mypyc_attr(acyclic=True)
+class Stack(Position):
+    def __init__(self, top: Frame, below: Position) -> None:
+        depth = below.depth + 1
+        super().__init__(mix(below.hash, top.hash), top.nullable and below.can_end, top.flags | below.flags, depth)
+        self.top = top
+        self.below = below
+        # Freeing a stack frees the one below it, by recursion in C. Python bounds that only where it passes a tuple.
+        self._last_reference: object = None if depth % 8 else (below,)
+
+    def step(self, symbol: i64) -> Position | None:
+        position: Position = self
+        result: Position | None = None
+        while isinstance(position, Stack) and not position.top.is_group:
+            result = either(result, position.top.step(symbol, position.below))
+            if not position.top.nullable:
+                return result
+            position = position.below
+        return result if isinstance(position, End) else either(result, Position.step(position, symbol))
+
+    def next_bytes(self) -> bytes:
+        return Position.next_bytes(self) if self.top.nullable or self.top.is_group else self.top.next_bytes()
+
+
+@final
+@mypyc_attr(acyclic=True)
+class Fork(Position):
+    """Several readings of the text so far. None of them is a fork."""
+
+    def __init__(self, branches: list[Position]) -> None:
+        hash: i64 = 1
+        flags: i64 = 0
+        can_end = False
+        for branch in branches:
+            hash, flags, can_end = mix(hash, branch.hash), flags | branch.flags, can_end or branch.can_end
+        super().__init__(hash, can_end, flags, 0)
+        self.branches = branches
+
+    def step(self, symbol: i64) -> Position | None:
+        results: list[Position | None] = []
+        for branch in self.branches:
+            if not isinstance(branch, Stack) or branch.top.nullable or branch.top.is_group:
+                return Position.step(self, symbol)  # The readings may meet again below, and are then followed once.
+            results.append(branch.top.step(symbol, branch.below))
+        return union(results)
+
+    def nearest_to_the_end(self) -> Position:
+        return next(branch for branch in self.branches if branch._length == self._length)
+
+
+def either(first: Position | None, second: Position | None) -> Position | None:
+    return second if first is None else first if second is None else fork([first, second])
+
+
+def union(positions: list[Position | None]) -> Position | None:
+    if len(positions) <= 2:
+        return either(positions[0], positions[1]) if len(positions) == 2 else positions[0] if positions else None
+    live = [position for position in positions if position is not None]
+    return fork(live) if live else None
+
+
+def fork(positions: list[Position], level: i64 = 0) -> Position:
+    """Any of the positions. Stacks with the same top share it, or each level of nesting could double their number."""
+    if len(positions) == 1:
+        return positions[0]
+    first, second = positions[0], positions[1]
+    if len(positions) == 2 and isinstance(first, Stack) and isinstance(second, Stack):
+        if first.top.hash != second.top.hash:
+            return Fork([first, second])
+        if first.equals(second):
+            return first
+    by_top: dict[int, list[Position]] = {}
+    count = 0
+    for position in positions:
+        for branch in position.branches if isinstance(position, Fork) else [position]:
+            key, count = branch.top.hash if isinstance(branch, Stack) else -1, count + 1
+            while (alike := by_top.get(key)) is not None and not _have_one_top(alike[0], branch):
+                key += 1
+            if alike is None:
+                by_top[key] = [branch]
+            elif branch is not alike[-1]:
+                alike.append(branch)
+    spend(1 + count // 2)
+    branches: list[Position] = []
+    for alike in by_top.values():
+        sample = alike[0]
+        if len(alike) == 1 or not isinstance(sample, Stack):
+            branches.append(sample)
+        elif level < _MERGED_LEVELS:
+            belows = [stack.below for stack in alike if isinstance(stack, Stack)]
+            branches.append(Stack(sample.top, fork(belows, level + 1)))
+        else:
+            branches += dict.fromkeys(alike)
+    return branches[0] if len(branches) == 1 else Fork(branches)
+
+
+def _have_one_top(first: Position, second: Position) -> bool:
+    if isinstance(first, Stack) and isinstance(second, Stack):
+        return first.top is second.top or first.top.equals(second.top)
+    return first is second
+
+
+def token_text(token: int) -> bytes:
+    """How a text names a token. It is not UTF-8, so no other text spells it."""
+    return b"\xff%d;" % token
+
+
+def symbols_of(text: bytes) -> list[int]:
+    plain, *named = text.split(b"\xff")
+    symbols = list(plain)
+    for part in named:
+        number, _, plain = part.partition(b";")
+        symbols.append(TOKEN + int(number))
+        symbols += plain
+    return symbols
+
+
+def is_common(byte: i64) -> bool:
+    """Whether nearly every vocabulary has a token for the byte. Some lack control characters and unused planes."""
+    return 0x20 <= byte < 0x7F or 0x80 <= byte < 0xC0 or 0xC2 <= byte <= 0xF0 or byte == 9 or byte == 10 or byte == 13
+
+
+def bound_of(text: bytes | None) -> i64:
+    """The number of symbols in a text, if each of its bytes is common."""
+    if text is None:
+        return UNBOUNDED
+    if 0xFF in text:
+        symbols = symbols_of(text)
+        return len(symbols) if all(symbol >= TOKEN or is_common(symbol) for symbol in symbols) else UNBOUNDED
+    for index in range(len(text)):
+        if not is_common(text[index]):
+            return UNBOUNDED
+    return len(text)
+
+
+def joined(parts: list[bytes | None], separator: bytes = b"") -> bytes | None:
+    """The parts as one closing; None if one is None, or if they are too long."""
+    size = 0
+    for part in parts:
+        if part is None or (size := size + len(part) + len(separator)) > LONGEST_CLOSING:
+            return None
+    if size > _KEPT_CLOSING:
+        spend(size // 256)
+    return separator.join(parts)  # type: ignore[arg-type]
+
+
+def shorter(first: bytes | None, second: bytes | None) -> bytes | None:
+    if first is None or second is None:
+        return second if first is None else first
+    return first if len(first) < len(second) or (len(first) == len(second) and first <= second) else second

@@ -1,0 +1,238 @@
+"""The keys or items that a container has had, when two of them are the same, and which texts may become one."""
+
+import json
+import re
+from math import inf, nextafter
+from typing import Any, Final, final
+
+from mypy_extensions import i64, mypyc_attr
+
+from structout.core.positions.encoding import (
+    ALL_BYTES,
+    BACKSLASH,
+    CLOSING_QUOTE,
+    PENDING,
+    QUOTE,
+    QUOTED_LAX,
+    SINGLE_BYTES,
+    read,
+    unspell,
+)
+from structout.core.positions.position import Watch, mix
+from structout.core.positions.trie import Trie, trie_of
+
+_NOT_A_STRING: Final = chr(0xD800)  # No string that we let through holds a lone surrogate.
+_DIGITS: Final = 15
+"""Numbers that differ within so many significant digits are different doubles, or are neighbours."""
+_TINY: Final = 1e-300
+_CHUNK: Final = 64
+NO_TEXTS: Final = trie_of(())
+FREE_STRING_SLACK: Final = 32
+"""A free string gets round all that are taken with two more characters, of up to six bytes each. So does one that a
+closing makes up, should it have to get round this one."""
+
+
+@final
+@mypyc_attr(acyclic=True)
+class Transcript:
+    """The bytes of an unfinished key or item. Each longer one shares all but its last few with this one."""
+
+    def __init__(self, earlier: object, recent: bytes) -> None:
+        self._earlier = earlier
+        self._recent = recent
+
+    def plus(self, byte: i64) -> "Transcript":
+        if len(self._recent) < _CHUNK:
+            return Transcript(self._earlier, self._recent + SINGLE_BYTES[byte])
+        return Transcript((self._earlier, self._recent), SINGLE_BYTES[byte])
+
+    def data(self) -> bytes:
+        link: Any = self._earlier
+        if link is None:
+            return self._recent
+        chunks = [self._recent]
+        while link is not None:
+            link, chunk = link
+            chunks.append(chunk)
+        return b"".join(chunks[::-1])
+
+    def equals(self, other: "Transcript") -> bool:
+        return self._recent == other._recent and (self._earlier is other._earlier or self.data() == other.data())
+
+
+NO_BYTES: Final = Transcript(None, b"")
+
+
+@final
+@mypyc_attr(acyclic=True)
+class Seen:
+    """An immutable set of values, by their `identity`. `lexemes` has the strings and numbers that they are made of.
+
+    A walk of the vocabulary skips the text of a value that is surely new. The set then `has_unknown`, and counts it.
+    """
+
+    def __init__(self, values: Trie, lexemes: Trie, count: i64, hash: i64, has_unknown: bool) -> None:
+        self.values = values
+        self.lexemes = lexemes
+        self.count = count
+        self.hash = hash
+        self.has_unknown = has_unknown
+
+    def has(self, value: str) -> bool:
+        return self.count > 0 and self.values.has(value)
+
+    def plus(self, value: str) -> "Seen":
+        values = self.values.plus(value)
+        if self.lexemes is self.values and not value.startswith(_NOT_A_STRING):
+            lexemes = values
+        else:
+            lexemes = with_lexemes(self.lexemes, json.loads(value[1:]) if value.startswith(_NOT_A_STRING) else value)
+        return Seen(values, lexemes, self.count + 1, mix(self.hash, hash(value)), self.has_unknown)
+
+    def plus_unknown(self) -> "Seen":
+        return Seen(self.values, self.lexemes, self.count + 1, self.hash + 1, True)
+
+    def equals(self, other: "Seen") -> bool:
+        """Whether the two have the same values."""
+        if self.count != other.count or self.has_unknown != other.has_unknown or self.hash != other.hash:
+            return False
+        ours, theirs = self.values, other.values
+        return ours is theirs or _texts(ours) == _texts(theirs)
+
+
+NONE_SEEN: Final = Seen(NO_TEXTS, NO_TEXTS, 0, 0, False)
+
+
+def _texts(root: Trie) -> list[str]:
+    found: list[str] = []
+    pending = [("", root)]
+    while pending:
+        prefix, node = pending.pop()
+        if node.texts:
+            found += node.texts[node.low : node.high]
+        else:
+            found += [prefix] if node.is_end else []
+            pending += [(prefix + chr(char), child) for char, child in node.children().items()]
+    return sorted(found)
+
+
+def identity(text: bytes) -> str:
+    """What all spellings of a JSON value share; for a string, the string itself.
+
+    Numbers are compared as doubles, as JavaScript does: two that differ only beyond that count as a repeat.
+    """
+    if text[0] == QUOTE:
+        return unspell(text[1:-1])
+    if text[0] <= ord("9"):
+        return _NOT_A_STRING + repr(_double(text.decode()))
+    return _NOT_A_STRING + _ENCODER.encode(_DECODER.decode(text.decode()))
+
+
+def _double(text: str) -> float:
+    value = float(text)
+    return value if value else 0.0  # -0.0 is 0.0 too.
+
+
+_DECODER: Final = json.JSONDecoder(parse_int=_double, parse_float=_double)
+_ENCODER: Final = json.JSONEncoder(sort_keys=True, check_circular=False)
+
+
+def with_lexemes(lexemes: Trie, value: object) -> Trie:
+    """`lexemes` and the keys, strings and numbers of a value. A number stands as the digits that may round to it."""
+    pending = [value]
+    while pending:
+        part = pending.pop()
+        if isinstance(part, str):
+            lexemes = lexemes.plus(part)
+        elif isinstance(part, dict):
+            pending += [*part, *part.values()]
+        elif isinstance(part, list):
+            pending += part
+        elif isinstance(part, float) and 0 < abs(part) < _TINY:  # It has few digits, so any may round to it.
+            lexemes = lexemes.plus(_NOT_A_STRING)
+        elif isinstance(part, float):
+            for neighbour in (nextafter(abs(part), 0), nextafter(abs(part), inf)) if part else (0.0,):
+                lexemes = lexemes.plus(_NOT_A_STRING + format(neighbour, ".25e").replace(".", "")[:_DIGITS])
+    return lexemes
+
+
+# Where a `RepeatWatch` is.
+BETWEEN: Final = 0
+IN_STRING: Final = 1
+_BEFORE_DIGITS: Final = 2
+_IN_DIGITS: Final = 3
+_PAST_DIGITS: Final = 4
+
+
+@final
+@mypyc_attr(acyclic=True)
+class RepeatWatch(Watch):
+    """Follows JSON text until it has a string or a number that is not in `lexemes`, and so must be a new value."""
+
+    def __init__(self, lexemes: Trie, node: Trie, place: i64, pending: i64 = 0) -> None:
+        self._lexemes = lexemes
+        self.node = node
+        self._place = place
+        self._pending = pending
+
+    def step(self, byte: i64) -> Watch | None:
+        if self._place == IN_STRING:
+            return self._step_in_string(byte)
+        if self._place != BETWEEN and (byte | 0x20 == ord("e") or byte == ord("+")):
+            return RepeatWatch(self._lexemes, self.node, _PAST_DIGITS)
+        if ord("0") <= byte <= ord("9") or byte == ord("-") or byte == ord("."):
+            return self._step_in_number(byte)
+        if byte != QUOTE and self._place == BETWEEN:
+            return self
+        return RepeatWatch(self._lexemes, self._lexemes, IN_STRING if byte == QUOTE else BETWEEN)
+
+    def _step_in_string(self, byte: i64) -> Watch | None:
+        code, node = read(self._pending, byte, QUOTED_LAX), self.node
+        if code < 0:
+            is_whole = code == CLOSING_QUOTE and node.is_end
+            return RepeatWatch(self._lexemes, self._lexemes, BETWEEN) if is_whole else None
+        if code >= PENDING:
+            return RepeatWatch(self._lexemes, node, IN_STRING, code) if node.children_after(code, QUOTED_LAX) else None
+        child = node.child(code)
+        return None if child is None else RepeatWatch(self._lexemes, child, IN_STRING)
+
+    def _step_in_number(self, byte: i64) -> Watch | None:
+        node: Trie | None = self._lexemes.child(0xD800) if self._place == BETWEEN else self.node
+        if node is None:
+            return None
+        if self._place == _PAST_DIGITS or node.is_end:
+            return RepeatWatch(self._lexemes, node, _PAST_DIGITS)
+        if byte < ord("0") or (byte == ord("0") and self._place != _IN_DIGITS):
+            return RepeatWatch(self._lexemes, node, max(self._place, _BEFORE_DIGITS))
+        node = node.child(byte)
+        return None if node is None else RepeatWatch(self._lexemes, node, _IN_DIGITS)
+
+    def next_bytes(self) -> bytes:
+        if self._place != IN_STRING or self._pending:
+            return ALL_BYTES
+        usual = self.node.next_bytes()
+        return usual if BACKSLASH in usual else usual + b"\\"
+
+    def goes_on(self) -> bool:
+        return self._place != BETWEEN
+
+
+def watch_after(lexemes: Trie, place: i64, text: bytes) -> Watch | None:
+    watch: Watch | None = RepeatWatch(lexemes, lexemes, place)
+    for index in range(len(text)):
+        if watch is None:
+            break
+        watch = watch.step(text[index])
+    return watch
+
+
+def lexemes_in(closings: list[bytes | None]) -> Trie:
+    """The strings and numbers in pieces of JSON, none of which starts inside one."""
+    lexemes = NO_TEXTS
+    for closing in closings:
+        for text in _LEXEME.findall(closing or b""):
+            lexemes = with_lexemes(lexemes, unspell(text[1:-1]) if text[0] == QUOTE else float(text))
+    return lexemes
+
+
+_LEXEME: Final = re.compile(rb'"(?:[^"\\]|\\.)*"|-?\d[-+.\deE]*')

@@ -1,0 +1,217 @@
+"""The states of one grammar: its positions at the ends of tokens, with what is known of each. Requests share them."""
+
+from collections.abc import Callable
+from itertools import count
+from typing import Final, final
+
+from mypy_extensions import i64, mypyc_attr
+
+from structout.core.engine import Engine
+from structout.core.masks.cache import NO_MASK, CacheGeneration, CacheOwner, MaskCache
+from structout.core.masks.rows import Row, RowBuilder
+from structout.core.masks.walk import TOKENS_ONLY, WITH_BOUND, WITH_TARGETS, Walk
+from structout.core.positions.lexemes import Text
+from structout.core.positions.position import (
+    BEFORE_ANSWER,
+    END,
+    NAMES_TOKENS,
+    PRIVATE,
+    TOKEN,
+    UNBOUNDED,
+    Fork,
+    Position,
+    Stack,
+)
+from structout.core.reasoning import count_down
+from structout.core.token_costs import TokenCosts
+from structout.errors import GrammarError, LimitError
+from structout.meter import Meter
+from structout.pattern.terms import ANYTHING
+
+UNKNOWN_NEED: Final = 1 << 60
+_STATE_BYTES: Final = 600
+_BRANCH_BYTES: Final = 300
+_ENTRY_BYTES: Final = 100
+_PATIENCE: Final = 100_000
+"""After so many steps of one walk, an engine is likely to be faster."""
+_ids: Final = count(1)
+
+
+@final
+@mypyc_attr(acyclic=True)
+class State:
+    """A warm step reads `mask` and `need`, and looks up `id` with the token."""
+
+    def __init__(self, position: Position) -> None:
+        self.position = position
+        self.is_shared = position.flags & PRIVATE == 0
+        self.id: i64 = next(_ids) if self.is_shared else 0
+        self.mask: i64 = NO_MASK
+        self.need: i64 = UNKNOWN_NEED
+        """A budget of so many tokens leaves the mask as it is."""
+        top = position.top if isinstance(position, Stack) else None
+        self.counts_chars = isinstance(top, Text) and top.term is ANYTHING and not (top.pending or top.nullable)
+        """Whether all tokens of plain characters and one length lead to one state."""
+
+
+@final
+class StateSpace(CacheOwner):
+    """The known states of one grammar for one set of stop tokens, and the masks of each."""
+
+    def __init__(self, cache: MaskCache, stops: frozenset[int], engine: Engine | None) -> None:
+        super().__init__()
+        self.cache = cache
+        self.vocabulary = cache.vocabulary
+        self.stops = stops
+        self.engine = engine
+        self.costs = TokenCosts(cache.vocabulary, stops)
+        self.finished = State(END)
+        """After the stop token. Its mask offers stop tokens, because a row that allows nothing turns logits into NaN."""
+        self.finished.need = 0
+        self._named_engine: i64 = 0 if engine is None else engine.named
+        self._prefers_engine = False
+        self.key: i64 = cache.number_of(stops) << 3 | self._named_engine << 1
+        lengths = self.vocabulary.plain_lengths
+        # A stop token that is plain characters too must not be taken for others of its length.
+        self._lengths = bytes(len(lengths)) if any(lengths[token] for token in stops) else lengths
+        self._states: dict[int, State] = {}
+        self._edges: dict[int, State] = {}
+        self._narrowed: dict[tuple[int, int], int] = {}
+
+    def forget(self) -> None:
+        self._states, self._edges, self._narrowed = {}, {}, {}
+        self.costs.forget()
+
+    def state_at(self, position: Position) -> State:
+        if position.flags & PRIVATE:
+            return State(position)
+        state = self._states.get(position.hash)
+        if state is None or not state.position.equals(position):
+            state = self._states[position.hash] = State(position)
+            branches = len(position.branches) if isinstance(position, Fork) else 0
+            self.cache.charge(self, _STATE_BYTES + _BRANCH_BYTES * branches)
+        return state
+
+    def known_successor(self, state: State, token: i64) -> State | None:
+        """`token` is within the vocabulary."""
+        return self._edges.get(self._edge(state, token))
+
+    def _edge(self, state: State, token: i64) -> i64:
+        length: i64 = self._lengths[token] if state.counts_chars else 0
+        return state.id * (self.vocabulary.size + 256) + (length if length else 256 + token)
+
+    def successor(self, state: State, token: i64) -> State | None:
+        """The state after a token, or None if the grammar does not allow it."""
+        after = self.known_successor(state, token)
+        if after is not None or state is self.finished:
+            return after
+        if token in self.stops:
+            after = self.finished if state.position.can_end else None
+        else:
+            with Meter(self.cache.limits):
+                position = self._take(state.position, token)
+                if position is not None:
+                    after = state if position.equals(state.position) else self.state_at(position)
+        if after is not None and after.is_shared and state.is_shared:
+            self._edges[self._edge(state, token)] = after
+            self.cache.charge(self, _ENTRY_BYTES)
+        return after
+
+    def _take(self, position: Position, token: i64) -> Position | None:
+        text = self.vocabulary.texts[token]
+        is_named = position.flags & NAMES_TOKENS or (not text and token in self.vocabulary.specials)
+        after = position.step(TOKEN + token) if is_named else None
+        if after is None and text:
+            after = position.feed(text)
+        return count_down(after) if after is not None and after.flags & BEFORE_ANSWER else after
+
+    def mask(self, state: State, generation: CacheGeneration, ask: Callable[[], Row | None], with_need: bool) -> i64:
+        """The grammar's own mask. `ask` gives the engine's, for a sequence that has led to this state."""
+        if generation.has(state.mask):
+            return state.mask
+        in_answer = state.position.flags & BEFORE_ANSWER == 0 and state is not self.finished
+        with_need = with_need and state.need == UNKNOWN_NEED
+        walk = self._walk_unless_slower(state) if in_answer and not with_need else None
+        if walk is None and in_answer and not with_need and (row := ask()) is not None:
+            builder = RowBuilder(self.vocabulary.words)
+            builder.row[:] = row
+            self.cache.masks_from_engine += 1
+            mask = generation.add(self.with_stops(builder, state.position.can_end))
+        else:
+            walk = walk or (self._measure(state) if with_need else self._walk(state, TOKENS_ONLY))
+            key = walk.key(self.key + (1 if state.position.can_end else 0))
+            mask = generation.by_key.get(key, NO_MASK)
+            if mask == NO_MASK:
+                builder = walk.row()
+                row = ask() if self._named_engine and in_answer else None
+                if row is None:
+                    self.cache.masks_from_core += 1
+                else:
+                    builder.row &= row
+                    self.cache.masks_from_engine += 1
+                mask = generation.add(self.with_stops(builder, state.position.can_end), key)
+        if mask == generation.empty:
+            raise GrammarError("no token of the vocabulary can continue this text")
+        state.mask = mask
+        return mask
+
+    def _walk(self, state: State, mode: i64) -> Walk:
+        with Meter(self.cache.limits):
+            return Walk(self.cache.splits, state.position, mode)
+
+    def _walk_unless_slower(self, state: State) -> Walk | None:
+        """None if the engine should compute this mask alone, as it then does all of this grammar's."""
+        if self._prefers_engine:
+            return None
+        meter = Meter(self.cache.limits)
+        meter.work = min(meter.work, _PATIENCE)
+        try:
+            with meter:
+                return Walk(self.cache.splits, state.position, TOKENS_ONLY)
+        except LimitError as error:
+            if error.limit != "work":
+                raise
+        self._prefers_engine = self.engine is not None and self.engine.can_replace_the_walk()
+        return None if self._prefers_engine else self._walk(state, TOKENS_ONLY)
+
+    def with_stops(self, builder: RowBuilder, can_stop: bool) -> Row:
+        """A stop token is no text, and is allowed just when the text is complete."""
+        for token in self.stops:
+            if can_stop:
+                builder.add(token)
+            else:
+                builder.discard(token)
+        return builder.row
+
+    def need(self, state: State) -> i64:
+        if state.need == UNKNOWN_NEED:
+            self._measure(state)
+        return state.need
+
+    def _measure(self, state: State) -> Walk:
+        walk = self._walk(state, WITH_BOUND)
+        # The token itself and the stop token come on top.
+        state.need = walk.bound + 2 if self.costs.bytes_are_tokens and walk.bound < UNBOUNDED else UNKNOWN_NEED - 1
+        self.cache.charge(self, 2 * min(walk.bound, 1024) if state.is_shared else 1)  # Its frames keep their closings.
+        return walk
+
+    def narrowed(self, state: State, mask: i64, left: i64, generation: CacheGeneration) -> i64:
+        """Of the state's `mask`, the tokens after which the text can be finished within `left` tokens in all."""
+        known = self._narrowed.get((state.id, left), NO_MASK)
+        if generation.has(known):
+            return known
+        before = self.costs.nbytes
+        with Meter(self.cache.limits):
+            walk = Walk(self.cache.splits, state.position, WITH_TARGETS)
+            costs = [self.costs.at_most(target, left - 2) for target in walk.targets]
+            chosen = [index for index, cost in enumerate(costs) if cost <= left - 2]
+            if len(chosen) == len(costs):
+                state.need = min(state.need, max([-1, *costs]) + 2)
+            else:
+                builder = walk.row(chosen)
+                builder.row &= generation.read(mask)
+                mask = generation.add(self.with_stops(builder, state.position.can_end))
+                if state.is_shared:
+                    self._narrowed[state.id, left] = mask
+        self.cache.charge(self, 2 * _ENTRY_BYTES + max(self.costs.nbytes - before, 0))
+        return mask

@@ -1,0 +1,112 @@
+"""From a request's options to the sequence that it starts as."""
+
+from typing import TypeVar
+
+from structout.core.bans.lists import BadWordLists
+from structout.core.engine import Engine
+from structout.core.masks.cache import MaskCache
+from structout.core.masks.vocabulary import Vocabulary
+from structout.core.positions.position import END, Position, Stack
+from structout.core.reasoning import AnyText, ReasoningScript, Thought, ThoughtMarkers
+from structout.core.sequence import TokenSequence
+from structout.core.states import StateSpace
+from structout.errors import GrammarError, TokenizerError
+from structout.limits import Limits
+from structout.meter import Meter
+from structout.options import Options, Reasoning
+
+_K = TypeVar("_K")
+_V = TypeVar("_V")
+_KEPT = 16
+
+
+class SharedCaches:
+    """What all grammars of one compiler share."""
+
+    def __init__(self, vocabulary: Vocabulary, limits: Limits) -> None:
+        self.masks = MaskCache(vocabulary, limits)
+        self.bad_words = BadWordLists(self.masks)
+        self._markers: dict[object, ThoughtMarkers] = {}
+
+    def markers(self, reasoning: Reasoning) -> ThoughtMarkers:
+        key = (reasoning.start, reasoning.end)
+        if (markers := self._markers.get(key)) is None:
+            markers = _keep(self._markers, key, ThoughtMarkers(reasoning.start, reasoning.end, self.masks.vocabulary))
+            # A long marker has many kinds of byte to tell apart, which is too slow for a step.
+            splits = self.masks.splits
+            splits.split(splits.suffixes.root, Thought(markers, 0), True)
+        return markers
+
+    def clear(self) -> None:
+        self.bad_words.clear()
+        self._markers.clear()
+        self.masks.clear()
+
+
+class SequenceFactory:
+    """Starts the sequences of one grammar, and keeps what requests with like options can share."""
+
+    def __init__(
+        self, caches: SharedCaches, start: Position, named_tokens: frozenset[int], engine: Engine | None
+    ) -> None:
+        self._caches = caches
+        self._start = start
+        self._named_tokens = named_tokens
+        self._engine = engine
+        self._spaces: dict[frozenset[int] | None, StateSpace] = {}
+        self._prepared: dict[object, None] = {}
+
+    @staticmethod
+    def without_a_grammar(caches: SharedCaches) -> "SequenceFactory":
+        return SequenceFactory(caches, Stack(AnyText(caches.masks.vocabulary.specials), END), frozenset(), None)
+
+    def is_prepared(self, options: Options) -> bool:
+        """Whether a sequence with these options starts at once, because one like it has before."""
+        return _kind(options) in self._prepared
+
+    def start(self, options: Options) -> TokenSequence:
+        caches, reasoning = self._caches, options.reasoning
+        if (space := self._spaces.get(options.stop_tokens)) is None:
+            space = StateSpace(caches.masks, self._stops(options.stop_tokens), self._engine)
+            space = _keep(self._spaces, options.stop_tokens, space)
+        with Meter(caches.masks.limits):
+            script = None
+            if reasoning:
+                markers = caches.markers(reasoning)
+                script = ReasoningScript(markers, self._start, reasoning.opened, reasoning.budget, space.stops)
+            words = caches.bad_words.get(options.bad_words) if options.bad_words else None
+            sequence = TokenSequence(space, space.state_at(script.start if script else self._start), script, words)
+            sequence.begin(options.max_tokens)
+        _keep(self._prepared, _kind(options), None)
+        return sequence
+
+    def _stops(self, requested: frozenset[int] | None) -> frozenset[int]:
+        vocabulary = self._caches.masks.vocabulary
+        if requested is None:
+            stops = vocabulary.stops
+        elif strays := [token for token in requested if not 0 <= token < vocabulary.size]:
+            raise TokenizerError(f"stop token {strays[0]} is outside a vocabulary of {vocabulary.size} tokens")
+        elif written := requested & self._named_tokens:
+            raise GrammarError(f"token {min(written)} is a marker that the grammar writes; leave it out of stop_tokens")
+        else:
+            stops = requested
+        if not stops:
+            raise TokenizerError("there is no stop token, so no text could end; pass stop_tokens=[...]")
+        return stops
+
+    def forget(self) -> None:
+        for space in list(self._spaces.values()):
+            self._caches.masks.release(space)
+
+
+def _kind(options: Options) -> object:
+    reasoning = options.reasoning
+    markers = reasoning and (reasoning.start, reasoning.end)
+    return options.stop_tokens, hash(options.bad_words), options.max_tokens is None, markers
+
+
+def _keep(kept: dict[_K, _V], key: _K, value: _V) -> _V:
+    """Clients choose the keys, so there is a bound; it is rarely met, so any order of eviction will do."""
+    if len(kept) >= _KEPT and key not in kept:
+        kept.clear()
+    return kept.setdefault(key, value)

@@ -1,0 +1,114 @@
+"""One sequence under one grammar."""
+
+from collections.abc import Iterable
+from operator import index
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from structout.core.jump_forward import forced_tokens
+from structout.core.masks.rows import tokens_in
+from structout.core.sequence import TokenSequence
+from structout.errors import StructoutError
+from structout.tokenizer.detokenizer import as_list
+
+
+class Matcher:
+    """Follows one sequence of tokens. Get one from `Grammar.matcher` or `StructuredOutputManager.grammar_init`.
+
+    One thread at a time may use it; its forks are independent of it.
+    """
+
+    __slots__ = ("__weakref__", "_grammar", "_sequence")
+
+    def __init__(self, sequence: TokenSequence, grammar: object = None) -> None:
+        self._sequence = sequence
+        self._grammar = grammar
+
+    @property
+    def grammar(self) -> Any:
+        """Its `Grammar`; None if the request has only options, such as bad words."""
+        return self._grammar
+
+    @property
+    def tokens(self) -> tuple[int, ...]:
+        """The tokens accepted so far."""
+        return tuple(self._sequence.tokens)
+
+    @property
+    def can_stop(self) -> bool:
+        """Whether the text is complete: a stop token is allowed, or has been accepted."""
+        return self._sequence.can_stop()
+
+    @property
+    def finished(self) -> bool:
+        """Whether a stop token has been accepted."""
+        return self._sequence.is_finished()
+
+    @property
+    def error(self) -> StructoutError | None:
+        """Why the matcher has failed. It then accepts nothing, and its mask offers only stop tokens."""
+        return self._sequence.error
+
+    @property
+    def shaped_by_budget(self) -> bool:
+        """Whether `max_tokens` has narrowed a mask, so that the model may have wanted to say more."""
+        return self._sequence.is_shaped()
+
+    def bitmask(self) -> NDArray[np.int32]:
+        """The tokens allowed next: token `t` is bit `t % 32` of word `t // 32`."""
+        generation = self._sequence.space.cache.trim()
+        return generation.read(self._sequence.mask(generation)).copy()
+
+    def allowed_tokens(self) -> list[int]:
+        """The ids that `bitmask` allows, ascending."""
+        tokens: list[int] = tokens_in(self.bitmask()).tolist()
+        return tokens
+
+    def accept(self, tokens: int | Iterable[int]) -> bool:
+        """Take all of the tokens, or none."""
+        listed = as_list(tokens)
+        taken = self._sequence.take(listed)
+        if taken < len(listed):
+            self._sequence.undo(taken)
+        return taken == len(listed) and self.error is None
+
+    def validate(self, tokens: int | Iterable[int]) -> int:
+        """How many of the tokens, from the first on, would be accepted."""
+        taken = self._sequence.take(as_list(tokens))
+        self._sequence.undo(taken)
+        return taken
+
+    def rollback(self, n: int = 1) -> None:
+        """Undo the last `n` tokens. An error stays."""
+        if not 0 <= (n := index(n)) <= len(self._sequence.tokens):
+            raise ValueError(f"cannot roll back {n} tokens: {len(self._sequence.tokens)} have been accepted")
+        self._sequence.undo(n)
+
+    def fork(self) -> "Matcher":
+        return Matcher(self._sequence.fork(), self._grammar)
+
+    __copy__ = fork
+
+    def __deepcopy__(self, memo: object) -> "Matcher":
+        return self.fork()
+
+    def __reduce__(self) -> Any:
+        raise TypeError("a Matcher does not pickle; send its grammar and its tokens")
+
+    def forced_tokens(self) -> list[int]:
+        """The tokens of the text that must come next, cut as the model's tokenizer would. They are not accepted yet.
+
+        A tail that could share a token with what follows it is left for the model to write.
+        """
+        return forced_tokens(self._sequence)
+
+    def _repr_html_(self) -> str:
+        from structout.inspection.views import matcher_html
+
+        return matcher_html(self._sequence, self.allowed_tokens())
+
+    def __repr__(self) -> str:
+        status = "failed" if self.error else "finished" if self.finished else "can stop" if self.can_stop else "open"
+        return f"<Matcher after {len(self._sequence.tokens)} tokens: {status}>"

@@ -1,0 +1,91 @@
+"""The meter that holds a compile, a mask or a token to its limit on work and to its deadline."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from time import monotonic
+from typing import Final, final
+
+from structout.errors import LimitError
+from structout.limits import Limits
+
+_STEPS_BETWEEN_CHECKS: Final = 64
+
+
+@final
+class Meter:
+    """Counts the work of one job and stops it at its limit or its deadline.
+
+    Nothing can interrupt a thread from outside, so every loop that a spec can make long calls `spend`. A meter that
+    runs inside another has its own limit on work, and keeps to the other's deadline too.
+    """
+
+    def __init__(self, limits: Limits, timeout: float | None = None, pause: Callable[[], None] | None = None) -> None:
+        self.limits = limits
+        self.work = limits.work
+        self._timeout = timeout
+        self._deadline = None if timeout is None else monotonic() + timeout
+        self._pause = pause
+        self._outer: Meter | None = None
+        self._entries = 0
+        self._spent = 0
+        self._next_check = _STEPS_BETWEEN_CHECKS
+
+    def spend(self, steps: int) -> None:
+        self._spent += steps
+        if self._spent >= self._next_check:
+            self._next_check = self._spent + _STEPS_BETWEEN_CHECKS
+            self.check()
+
+    def check(self) -> None:
+        """Raise if the job is out of work or time; otherwise let more urgent threads run."""
+        if self._spent > self.work:
+            raise LimitError(f"the spec takes more than {self.work:,} steps of work; simplify it", "work")
+        if self._deadline is not None and monotonic() > self._deadline:
+            raise LimitError(f"the spec did not compile within {self._timeout:g} s", "compile_timeout")
+        if self._pause is not None:
+            self._pause()
+        if self._outer is not None:
+            self._outer.check()
+
+    @contextmanager
+    def stopped_clock(self) -> Iterator[None]:
+        """Leave out of the time-out what is not the spec's fault, such as loading an engine."""
+        started = monotonic()
+        try:
+            yield
+        finally:
+            if self._deadline is not None:
+                self._deadline += monotonic() - started
+
+    def __enter__(self) -> "Meter":
+        """From here on, this thread's `spend` calls are charged to this meter."""
+        if not self._entries:
+            self._outer = _running.get()
+            _running.set(self)
+        self._entries += 1
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        self._entries -= 1
+        if not self._entries:
+            _running.set(self._outer)
+            self._outer = None
+        if kind is RecursionError:
+            raise LimitError("the spec is nested too deeply", "depth") from None
+
+
+_running: Final[ContextVar[Meter | None]] = ContextVar("meter", default=None)
+_DEFAULT_LIMITS: Final = Limits()
+
+
+def spend(steps: int = 1) -> None:
+    """Charge the running job, if there is one."""
+    meter = _running.get()
+    if meter is not None:
+        meter.spend(steps)
+
+
+def current_meter() -> Meter:
+    """The meter of the running job; outside of one, a new meter with the default limits."""
+    return _running.get() or Meter(_DEFAULT_LIMITS)

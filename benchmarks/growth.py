@@ -43,23 +43,6 @@ def long_outputs(manager: structout.StructuredOutputManager) -> dict[str, Figure
     return results
 
 
-def wide_schemas(manager: structout.StructuredOutputManager) -> dict[str, Figures]:
-    def milliseconds(size: int, required: bool, salt: int) -> float:
-        schema = record(**{f"field_{salt}_{n}": [TEXT, INTEGER][n % 2] for n in range(size)})
-        schema["required"] *= required
-        started = perf_counter()
-        manager.grammar_init(schema).result().bitmask()
-        return (perf_counter() - started) * 1e3
-
-    return {
-        f"{size:,} properties": {
-            f"structout, {kind}": np.median([milliseconds(size, kind == "required", salt) for salt in range(5)])
-            for kind in ("required", "optional")
-        }
-        for size in (10, 100, 1000, 10_000)
-    }
-
-
 def many_requests(ours: Structout) -> dict[str, Figures]:
     server, results = Server(ours, answers(list(SCHEMAS), seed=7), 256), {}
     for requests in (10_000, 50_000, 100_000):
@@ -95,8 +78,6 @@ def while_compiling(ours: Structout) -> dict[str, Figures]:
     for _ in range(4):
         compile_another()
     results["compiling"] = latencies()
-    ours.manager._traffic.give_way = lambda: None
-    results["compiling, if it did not give way"] = latencies()
     done.set()
     return results
 
@@ -107,7 +88,6 @@ def main() -> None:
     gc.freeze()  # as vLLM and SGLang do once they have started
     show("Memory, MiB", many_requests(ours))
     show("A long output, µs a token", long_outputs(ours.manager))
-    show("Compile and first mask, ms", wide_schemas(ours.manager))
     show("A step of 256 rows, µs", while_compiling(ours))
     ours.manager.close()
 

@@ -13,7 +13,7 @@ import xgrammar
 from rich.console import Console
 from rich.table import Table
 
-from structout.kernels import BatchMask, MaskTable, apply_bitmask
+from structout import Matcher, StructuredOutputManager, apply_bitmask
 from tests.support.tokenizers import llama3
 
 SCHEMA = {
@@ -39,34 +39,31 @@ ANSWER = {
 }
 
 
-def real_masks() -> tuple[MaskTable, list[int]]:
-    """xgrammar's mask at each position of an answer, with the Llama 3 vocabulary."""
-    tokenizer = llama3()
-    vocabulary = [tokenizer.token_bytes(token) for token in range(tokenizer.vocab_size)]
-    info = xgrammar.TokenizerInfo(vocabulary, stop_token_ids=list(tokenizer.stop_tokens))
-    matcher = xgrammar.GrammarMatcher(xgrammar.GrammarCompiler(info).compile_json_schema(json.dumps(SCHEMA)))
-    table, numbers = MaskTable(tokenizer.vocab_size), []
-    row = xgrammar.allocate_token_bitmask(1, tokenizer.vocab_size)
-    for token in tokenizer.encode(json.dumps(ANSWER)):
-        matcher.fill_next_token_bitmask(row)
-        numbers.append(table.add(row[0].numpy()))
-        if not matcher.accept_token(token):
-            raise RuntimeError("xgrammar rejected the answer")
-    return table, numbers
+def real_positions(manager: StructuredOutputManager) -> list[Matcher]:
+    """A matcher at each position of an answer."""
+    matcher, positions = manager.grammar_init(SCHEMA).result(), []
+    for token in llama3().encode(json.dumps(ANSWER)):
+        positions.append(matcher.fork())
+        if not matcher.accept(token):
+            raise RuntimeError("the answer was refused")
+    return positions
 
 
-def measure(table: MaskTable, positions: list[int], batch: int, dtype: torch.dtype, device: str) -> dict[str, float]:
+def measure(
+    manager: StructuredOutputManager, positions: list[Matcher], batch: int, dtype: torch.dtype, device: str
+) -> dict[str, float]:
     """Each contender's microseconds a row. On a GPU they include the upload and the wait for the result."""
     rng = random.Random(0)
     draws = [rng.choices(positions, k=batch) for _ in range(max(15, 256 // batch))]
-    logits = torch.randn(batch, table.vocab_size).to(device, dtype)
+    logits = torch.randn(batch, llama3().vocab_size).to(device, dtype)
     wait = torch.cuda.synchronize if device == "cuda" else lambda: None
 
-    def contenders(numbers: list[int]) -> dict[str, Callable[[], object]]:
-        words = torch.from_numpy(BatchMask(table, numbers).numpy())
+    def contenders(matchers: list[Matcher]) -> dict[str, Callable[[], object]]:
+        mask = manager.grammar_bitmask(matchers)
+        words = torch.from_numpy(mask.numpy())
         words = words.pin_memory() if device == "cuda" else words
         return {
-            "structout": lambda: apply_bitmask(logits, BatchMask(table, numbers)),
+            "structout": lambda: apply_bitmask(logits, mask),
             "xgrammar": lambda: xgrammar.apply_token_bitmask_inplace(logits, words.to(device, non_blocking=True)),
             "fill": partial(logits.fill_, -torch.inf),
         }
@@ -80,8 +77,8 @@ def measure(table: MaskTable, positions: list[int], batch: int, dtype: torch.dty
         raise RuntimeError("the kernels disagree")
 
     times: dict[str, list[float]] = {name: [] for name in warm_up}
-    for numbers in draws:
-        for name, run in rng.sample(list(contenders(numbers).items()), len(times)):
+    for matchers in draws:
+        for name, run in rng.sample(list(contenders(matchers).items()), len(times)):
             logits.zero_()  # each finds the logits as a model leaves them: just written
             wait()
             started = time.perf_counter()
@@ -94,18 +91,19 @@ def measure(table: MaskTable, positions: list[int], batch: int, dtype: torch.dty
 
 
 def main() -> None:
-    table, positions = real_masks()
+    manager = StructuredOutputManager(llama3(), synchronous=True)
+    positions = real_positions(manager)
     runs = [("cpu", 1), ("cpu", 64)]
     runs += [("cuda", batch) for batch in (1, 8, 64, 256, 1024) if torch.cuda.is_available()]
     report = Table("device", "dtype", "rows", "structout", "xgrammar", "fill_", "xgrammar / ours", "ours / fill_")
-    report.title = f"Applying masks to {table.vocab_size:,} logits: µs a row, one thread"
+    report.title = f"Applying masks to {llama3().vocab_size:,} logits: µs a row, one thread"
     report.caption = None if torch.cuda.is_available() else "There is no GPU, so the Triton kernel was not measured."
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
         for device, batch in runs:
             for dtype in (torch.float32, torch.bfloat16):
-                ours, theirs, fill = measure(table, positions, batch, dtype, device).values()
+                ours, theirs, fill = measure(manager, positions, batch, dtype, device).values()
                 figures = [
                     f"{ours:.1f}",
                     f"{theirs:.1f}",

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from collections.abc import Iterator
 from datetime import date, timedelta
 from functools import cache
@@ -54,9 +55,31 @@ WITHOUT_MAX_LENGTH = [name for name in SCHEMAS if name != "summary"]
 
 
 @cache
+def english() -> list[str]:
+    """The lower-case words that are one token after a space, the most common first."""
+    words = (piece[1:] for piece in llama3().pieces if piece.startswith(b" "))
+    return [word.decode() for word in words if word.isalpha() and word.islower()]
+
+
+@cache
+def bad_words() -> list[str]:
+    """Words that are tokens are the hard case: they share their starts with the most other tokens."""
+    needed = _words_in(json.dumps(SCHEMAS))  # With a key or a constant banned, a schema would have no answer.
+    return random.Random(0).sample([word for word in english() if word not in needed], 1000)
+
+
+def _words_in(text: str) -> set[str]:
+    """A ban ignores case, and holds for the text both as it is written and with its escapes decoded."""
+    return set(re.findall("[a-z0-9]+", (text + " " + text.replace("\\n", " ")).lower()))
+
+
+@cache
 def _words() -> list[str]:
-    words = (piece[1:] for piece in llama3().pieces[:60_000] if piece.startswith(b" "))
-    return [word.decode() for word in words if word.isalpha()] + ["café", "naïve", 'a "quote"', "two\nlines", "東京"]
+    """They are drawn from the same tokens as the bad words, so most of them start like one."""
+    banned = set(bad_words())
+    words = (piece[1:].decode() for piece in llama3().pieces[:60_000] if piece[:1] == b" " and piece[1:].isalpha())
+    awkward = ["café", "naïve", 'a "quote"', "two\nlines", "東京"]
+    return [word for word in words if word.lower() not in banned] + awkward
 
 
 def value_of(schema: dict[str, Any], rng: random.Random) -> Any:
@@ -82,9 +105,10 @@ def value_of(schema: dict[str, Any], rng: random.Random) -> Any:
 
 
 def answers(names: list[str], seed: int) -> Iterator[tuple[str, list[int]]]:
-    """Without end: a schema's name, and the tokens of an answer to it, with a stop token."""
-    rng, tokenizer = random.Random(seed), llama3()
+    """Without end: a schema's name, and the tokens of an answer to it, with a stop token. None holds a bad word."""
+    rng, tokenizer, banned = random.Random(seed), llama3(), set(bad_words())
     while True:
         name = rng.choice(names)
         text = json.dumps(value_of(SCHEMAS[name], rng), ensure_ascii=False, indent=rng.choice([None, None, 2]))
-        yield name, [*tokenizer.encode(text), min(tokenizer.stop_tokens)]
+        if banned.isdisjoint(_words_in(text)):  # A product's code, or a word that maxLength has cut, may be one.
+            yield name, [*tokenizer.encode(text), min(tokenizer.stop_tokens)]

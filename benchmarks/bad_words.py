@@ -1,4 +1,4 @@
-"""What bad words cost on Llama 3's 128k tokens: compiling a list, and a step beside one without bad words.
+"""What a new list of bad words costs on Llama 3: its compile, and its first batch. `step` has the warm figure.
 
 Run it from the repository's root: python -m benchmarks.bad_words
 """
@@ -11,15 +11,11 @@ from time import process_time
 from typing import Any
 
 import structout
+from benchmarks.workload import TEXT, bad_words, english, record
 from tests.support.tokenizers import llama3
 
 _ROWS = 64
-_SCHEMA = {
-    "type": "object",
-    "properties": {"title": {"type": "string"}, "body": {"type": "string"}},
-    "required": ["title", "body"],
-    "additionalProperties": False,
-}
+_SCHEMA = record(title=TEXT, body=TEXT)
 
 
 def _seconds(work: Callable[[], object]) -> float:
@@ -44,12 +40,9 @@ def _step_microseconds(manager: structout.StructuredOutputManager, answers: list
 
 def main() -> None:
     tokenizer, rng = llama3(), random.Random(0)
-    # Words that are tokens are the hard case: they share their starts with the most other tokens.
-    pieces = (piece for piece in tokenizer.pieces if piece[:1] == b" " and piece[1:].isalpha() and piece.islower())
-    english = [piece[1:].decode() for piece in pieces]
-    words = rng.sample(english, 1000)
+    words = bad_words()
     han = ["".join(chr(rng.randrange(0x4E00, 0x9FA5)) for _ in range(2)) for _ in range(1000)]
-    clean = sorted(set(english[:5000]) - set(words))
+    clean = sorted(set(english()[:5000]) - set(words))
 
     def answers() -> list[list[int]]:
         texts = ({key: " ".join(rng.choices(clean, k=50)) for key in ("title", "body")} for _ in range(_ROWS))
@@ -57,33 +50,33 @@ def main() -> None:
 
     with structout.StructuredOutputManager(tokenizer) as manager:
 
-        def first_mask(bad_words: list[str]) -> None:
-            manager.grammar_init(None, bad_words=bad_words).result().bitmask()
+        def first_mask(listed: list[str]) -> None:
+            manager.grammar_init(None, bad_words=listed).result().bitmask()
 
         manager.grammar_init(_SCHEMA).result().bitmask()
         print(f"{'From a list to its first mask':<44}{'ms':>10}")
-        for name, bad_words in {
+        for name, listed in {
             "1,000 English words, the vocabulary's first": words,
-            "1,000 other English words": rng.sample(english, 1000),
+            "1,000 other English words": rng.sample(english(), 1000),
             "1,000 Chinese words": han,
-            "10,000 English words": rng.sample(english, 10_000),
+            "10,000 English words": rng.sample(english(), 10_000),
             "1 word": ["Tokyo"],
             "1,000 words that are known": words,
         }.items():
-            print(f"{name:<44}{1e3 * _seconds(partial(first_mask, bad_words)):>10.1f}")
+            print(f"{name:<44}{1e3 * _seconds(partial(first_mask, listed)):>10.1f}")
 
-        print(f"\n{f'A step, in µs a row of {_ROWS}':<44}{'cold':>10}{'new text':>10}{'warm':>10}")
-        requests: dict[str, dict[str, Any]] = {
-            "a schema": {"spec": _SCHEMA},
-            "a schema and 1 word": {"spec": _SCHEMA, "bad_words": ["Tokyo"]},
-            "a schema and 1,000 words": {"spec": _SCHEMA, "bad_words": words},
-            "a schema, 1,000 words and max_tokens": {"spec": _SCHEMA, "bad_words": words, "max_tokens": 1000},
-            "1,000 words alone": {"spec": None, "bad_words": words},
-        }
-        for name, request in requests.items():
-            first, second = answers(), answers()
-            times = (_step_microseconds(manager, batch, **request) for batch in (first, second, second))
-            print(f"{name:<44}" + "".join(f"{time:>10.2f}" for time in times))
+    print(f"\n{f'The first batch of {_ROWS}':<44}{'µs a row':>10}")
+    requests: dict[str, dict[str, Any]] = {
+        "a schema": {"spec": _SCHEMA},
+        "a schema and 1 word": {"spec": _SCHEMA, "bad_words": ["Tokyo"]},
+        "a schema and 1,000 words": {"spec": _SCHEMA, "bad_words": words},
+        "a schema, 1,000 words and max_tokens": {"spec": _SCHEMA, "bad_words": words, "max_tokens": 1000},
+        "1,000 words alone": {"spec": None, "bad_words": words},
+    }
+    for name, request in requests.items():
+        with structout.StructuredOutputManager(tokenizer) as manager:  # A new one, which knows no mask yet.
+            manager.warm_up()
+            print(f"{name:<44}{_step_microseconds(manager, answers(), **request):>10.2f}")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 """The warm step, beside the engines' batch calls: `python -m benchmarks.step`."""
 
+import argparse
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
 from itertools import islice
 from time import perf_counter
@@ -10,10 +11,12 @@ import torch
 
 from benchmarks.peers import Contender, Structout, engines
 from benchmarks.report import Figures, show
-from benchmarks.workload import SCHEMAS, WITHOUT_MAX_LENGTH, answers
+from benchmarks.workload import SCHEMAS, WITHOUT_MAX_LENGTH, answers, bad_words
 from tests.support.tokenizers import llama3
 
 ANSWERS = 2000
+TARGETS = {"plain": 60, "max_tokens": 40, "bad_words": 10}
+"""How many times as long the faster engine should take, for each kind of request."""
 _TURN = 8
 
 
@@ -48,9 +51,9 @@ class Server:
         return seconds
 
 
-def warm(contender: Contender, names: list[str]) -> None:
+def warm(contender: Contender, names: list[str], count: int = ANSWERS) -> None:
     server = Server(contender, answers(names, seed=1), 256)
-    while server.started < ANSWERS:
+    while server.started < count:
         server.step()
 
 
@@ -70,26 +73,43 @@ def race(contenders: list[Contender], names: list[str], batch: int, count: int, 
     return {server.contender.name: server.seconds / server.rows * 1e6 for server in servers}
 
 
-def main() -> dict[str, Figures]:
+def main(
+    kinds: Sequence[str] = tuple(TARGETS), count: int = ANSWERS, apply: bool = True, alone: bool = False
+) -> dict[str, Figures]:
     tokenizer = llama3()
     torch.set_num_threads(1)
-    contenders = [Structout(tokenizer), *engines(tokenizer)]
-    extras: list[Contender] = [Structout(tokenizer, "structout, max_tokens=4096", max_tokens=4096)]
-    if find_spec("vllm"):
+    options = {"plain": {}, "max_tokens": {"max_tokens": 4096}, "bad_words": {"bad_words": bad_words()}}
+    ours = [Structout(tokenizer, f"structout, {kind}", **options[kind]) for kind in kinds]
+    peers = [] if alone else engines(tokenizer)
+    hosts: list[Contender] = []
+    if not alone and find_spec("vllm"):
         from benchmarks.vllm_peer import VllmManager
 
-        extras.append(VllmManager(tokenizer))
-    for contender in contenders + extras:
-        warm(contender, list(SCHEMAS))
-    results = {
-        "batch 256": race(contenders + extras, list(SCHEMAS), 256, ANSWERS, apply=False),
-        "batch 256, no maxLength": race(contenders + extras, WITHOUT_MAX_LENGTH, 256, ANSWERS, apply=False),
-    }
-    for batch, count in ((1, 100), (32, 200), (1024, 100)):
-        results[f"batch {batch:,} with apply"] = race(contenders, WITHOUT_MAX_LENGTH, batch, count, apply=True)
-    show("Warm step, µs a row", results)
+        hosts.append(VllmManager(tokenizer))
+    for contender in ours + peers + hosts:
+        warm(contender, list(SCHEMAS), count)
+
+    # The engines have neither a budget nor bad words, so each kind of request is set against their plain step.
+    figures = race(ours + peers + hosts, list(SCHEMAS), 256, count, apply=False)
+    theirs = {peer.name: figures[peer.name] for peer in peers + hosts}
+    results = {f"batch 256, {kind}": {"structout": figures[f"structout, {kind}"], **theirs} for kind in kinds}
+    show("Warm step, µs a row", results, targets=[TARGETS[kind] for kind in kinds])
+    if apply:
+        applied = {
+            f"batch {batch:,} with apply": race(ours[:1] + peers, WITHOUT_MAX_LENGTH, batch, count // part, apply=True)
+            for batch, part in ((1, 20), (32, 10), (1024, 20))
+        }
+        show("Warm step, µs a row", applied)
+        results |= applied
     return results
 
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kinds", nargs="+", choices=TARGETS, default=list(TARGETS), help="the kinds of request")
+    parser.add_argument(
+        "--answers", dest="count", type=int, default=ANSWERS, metavar="N", help="warm with N, and time N others"
+    )
+    parser.add_argument("--no-apply", dest="apply", action="store_false", help="skip the slow rows that apply masks")
+    parser.add_argument("--alone", action="store_true", help="leave out the engines, for profiling")
+    main(**vars(parser.parse_args()))

@@ -25,6 +25,11 @@ def maskbench(folder: Path, every: int = 1) -> Iterator[Case]:
         yield _case(path.stem, json.loads(path.read_bytes()))
 
 
+def stride(folder: Path, count: int) -> int:
+    """The `every` that spreads at least `count` schemas over all of MaskBench, whose files are sorted by source."""
+    return max(len(list(folder.glob("*.json"))) // count, 1)
+
+
 def official_suite(folder: Path, every: int = 1) -> Iterator[Case]:
     """One draft's folder of json-schema-org/JSON-Schema-Test-Suite."""
     draft = {"draft4": "draft-04", "draft7": "draft-07"}.get(folder.name)
@@ -39,6 +44,11 @@ def _case(name: str, group: dict[str, Any]) -> Case:
     tests = group.get("tests", [])
     valid, invalid = ([test["data"] for test in tests if test["valid"] is wanted] for wanted in (True, False))
     return Case(name, group["schema"], valid, invalid)
+
+
+def text_of(instance: Any) -> str:
+    """A lone surrogate cannot be encoded, so it is written as its JSON escape."""
+    return json.dumps(instance, ensure_ascii=False).encode(errors="backslashreplace").decode()
 
 
 def progress(items: Sequence[_T], title: str) -> Iterable[_T]:

@@ -2,56 +2,71 @@
 
 python -m benchmarks.exactness corpus FOLDER    each instance's tokens against the masks
 python -m benchmarks.exactness suite FOLDER     the same, for a draft of the official test suite
-python -m benchmarks.exactness cache FOLDER     each mask against the engine's, with an empty cache
+python -m benchmarks.exactness engines FOLDER   each mask of the valid instances against the one under llguidance
 python -m benchmarks.exactness walks FOLDER     a random model's texts against an independent validator
 python -m benchmarks.exactness budget FOLDER    the same, for a model that never wants to stop, under max_tokens
-python -m benchmarks.exactness printed FOLDER   whether the engine gets an exact grammar or a wider one
+python -m benchmarks.exactness printed FOLDER   what each named backend takes or refuses
+
+A verdict in capitals is a fault, and makes the exit status 1.
 """
 
 import argparse
-import json
 import random
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 
 import structout
-from benchmarks.corpora import Case, maskbench, official_suite
-from structout.matching.budget import Hurried
-from structout.position.glimpse import Glimpses
-from tests.support.models import RandomModel, allows
+from benchmarks.corpora import Case, maskbench, official_suite, text_of
+from benchmarks.log import Log
+from tests.support.models import RandomModel, allowed, allows
 from tests.support.tokenizers import llama3
 from tests.support.validation import why_invalid
 
 Outcome = tuple[str, str]
 """A verdict, and its cause."""
 
+_BACKENDS = ("llguidance", "xgrammar", "outlines")
+
 
 class Judge:
-    def __init__(self, backend: str) -> None:
+    def __init__(self, backend: str, log: Log, uncached: bool = False) -> None:
         self.tokenizer = llama3()
         self.stop = min(self.tokenizer.stop_tokens)
+        self.backend, self.log = backend, log
         self.manager = structout.StructuredOutputManager(self.tokenizer, backend=backend, synchronous=True)
-        self.forgetful = structout.StructuredOutputManager(
-            self.tokenizer, backend=backend, synchronous=True, limits=structout.Limits(mask_cache_bytes=0)
+        # A manager of its own, so that it cannot be handed the very masks that it is to judge.
+        limits = structout.Limits(mask_cache_bytes=0) if uncached else None
+        self.reference = structout.StructuredOutputManager(
+            self.tokenizer, backend="llguidance", synchronous=True, limits=limits
         )
         self.model = RandomModel(self.tokenizer)
 
+    def outcomes(self, measure: str, case: Case) -> Iterator[Outcome]:
+        self.log.clear()
+        try:
+            yield from getattr(self, measure)(case)
+        except (structout.LimitError, structout.GrammarError) as error:
+            yield "refused", _cause(error)
+        except RuntimeError as error:
+            yield "FAULT", str(error)
+        for message in self.log.faults():
+            yield "LOGGED FAULT", _without_particulars(message)
+
     def tokens(self, instance: object) -> list[int]:
-        text = json.dumps(instance, ensure_ascii=False).encode(errors="backslashreplace").decode()
-        return [*self.tokenizer.encode_fragment(text), self.stop]
+        return [*self.tokenizer.encode_fragment(text_of(instance)), self.stop]
 
     def lets_through(self, spec: structout.JsonSchema, instance: object) -> bool:
         matcher = self.manager.grammar_init(spec).result()
         for token in self.tokens(instance):
-            allowed = allows(matcher.bitmask(), token)
-            if matcher.error or matcher.accept(token) != allowed:
+            is_allowed = allows(matcher.bitmask(), token)
+            if matcher.error or matcher.accept(token) != is_allowed:
                 raise RuntimeError(matcher.error or "the mask and accept disagree")
-            if not allowed:
+            if not is_allowed:
                 return False
         return True
 
@@ -75,15 +90,33 @@ class Judge:
                 raise
             yield "rightly refused", ""
 
-    def cache(self, case: Case) -> Iterator[Outcome]:
-        for instance in case.valid + case.invalid:
-            cached, fresh = (manager.grammar_init(case.schema).result() for manager in (self.manager, self.forgetful))
+    def engines(self, case: Case) -> Iterator[Outcome]:
+        for instance in case.valid:
+            ours = self.manager.grammar_init(case.schema).result()
+            try:
+                theirs = self.reference.grammar_init(case.schema).result()
+            except (structout.LimitError, structout.GrammarError) as error:
+                yield "llguidance refuses", _cause(error)
+                return
             for token in self.tokens(instance):
-                with patch.object(Glimpses, "of", lambda *_: None):  # so that the engine computes every mask
-                    expected = fresh.bitmask()
-                yield "equal masks" if np.array_equal(cached.bitmask(), expected) else "DIFFERENT MASKS", ""
-                if not (cached.accept(token) and fresh.accept(token)):
+                mask, expected = ours.bitmask(), theirs.bitmask()
+                if error := ours.error or theirs.error:
+                    raise RuntimeError(error)
+                if not np.array_equal(mask, expected):
+                    yield "DIFFERENT MASKS", self._difference(ours, mask, expected)
+                    return
+                yield "equal masks", ""
+                if not allows(mask, token):  # The instance's keys are in another order than the schema's.
                     break
+                if not (ours.accept(token) and theirs.accept(token)):
+                    raise RuntimeError("the mask and accept disagree")
+
+    def _difference(self, matcher: structout.Matcher, mask: np.ndarray, expected: np.ndarray) -> str:
+        text = b"".join(map(self.tokenizer.token_bytes, matcher.tokens))
+        extra, missing = (
+            [self.tokenizer.pieces[token] for token in allowed(row)[:3]] for row in (mask & ~expected, expected & ~mask)
+        )
+        return f"after {text[-40:]!r}, extra {extra}, missing {missing}"
 
     def walks(self, case: Case) -> Iterator[Outcome]:
         for seed in range(3):
@@ -101,10 +134,17 @@ class Judge:
         yield self._verdict(case, matcher, unfinished="OVER BUDGET")
 
     def printed(self, case: Case) -> Iterator[Outcome]:
-        grammar = self.manager.grammar_init(case.schema).result().grammar
-        yield "exact" if grammar._starts._program.exact else "wide", ""
+        for backend in _BACKENDS if self.backend == "auto" else [self.backend]:
+            try:
+                matcher = self.manager.grammar_init(case.schema, backend=backend).result()
+            except (structout.LimitError, structout.GrammarError) as error:
+                yield f"{backend} refuses", _cause(error)
+                continue
+            matcher.bitmask()  # An engine may leave its compile, and so its complaint, until the first mask.
+            yield ("FAULT", f"{backend}: {matcher.error}") if matcher.error else (f"{backend} takes", "")
 
     def _verdict(self, case: Case, matcher: structout.Matcher, unfinished: str) -> Outcome:
+        hurried = "led to its end by the time limit" if self.log.take_hurried() else ""
         if matcher.error:
             return "DEAD END", str(matcher.error)
         if not matcher.finished:
@@ -113,31 +153,36 @@ class Judge:
             reason = why_invalid(case.schema, b"".join(map(self.tokenizer.token_bytes, matcher.tokens[:-1])))
         except LookupError:
             return "finished, but the validator refuses the schema", ""
-        hurried = "led to its end by the time limit" if isinstance(matcher._state, Hurried) else ""
         return ("INVALID", reason) if reason else ("valid", hurried)
 
 
-def main() -> None:
+def _cause(error: structout.LimitError | structout.GrammarError) -> str:
+    return f"limit: {error.limit}" if isinstance(error, structout.LimitError) else _without_particulars(error.reason)
+
+
+def _without_particulars(message: str) -> str:
+    """Without its quotations and numbers, so that causes of one kind are counted together."""
+    return re.sub(r"""(["']).*?\1|\d+""", "_", message)[:90]
+
+
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("measure", choices=["corpus", "suite", "cache", "walks", "budget", "printed"])
+    parser.add_argument("measure", choices=["corpus", "suite", "engines", "walks", "budget", "printed"])
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--backend", default="auto")
+    parser.add_argument("--backend", choices=["auto", *_BACKENDS], default="auto", help="printed takes auto as all")
     parser.add_argument("--every", type=int, default=1, metavar="N", help="take every Nth schema")
+    parser.add_argument("--uncached", action="store_true", help="for engines: keep none of llguidance's masks")
     arguments = parser.parse_args()
 
-    judge = Judge(arguments.backend)
+    cases = (official_suite if arguments.measure == "suite" else maskbench)(arguments.folder, arguments.every)
     names: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for case in (official_suite if arguments.measure == "suite" else maskbench)(arguments.folder, arguments.every):
-        try:
-            for verdict, cause in getattr(judge, arguments.measure)(case):
+    with Log() as log:
+        judge = Judge(arguments.backend, log, arguments.uncached)
+        for case in cases:
+            for verdict, cause in judge.outcomes(arguments.measure, case):
                 names[verdict][cause].append(case.name)
-        except structout.LimitError as error:
-            names["refused"][f"limit: {error.limit}"].append(case.name)
-        except structout.GrammarError as error:
-            names["refused"][re.sub(r"""(["']).*?\1|\d+""", "_", error.reason)[:90]].append(case.name)
-        except RuntimeError as error:
-            names["FAULT"][str(error)].append(case.name)
     report(names)
+    return int(any(verdict.isupper() for verdict in names))
 
 
 def report(names: dict[str, dict[str, list[str]]]) -> None:
@@ -145,9 +190,9 @@ def report(names: dict[str, dict[str, list[str]]]) -> None:
     for verdict in sorted(counts, key=counts.get, reverse=True):
         print(f"{counts[verdict]:>9,}  {counts[verdict] / sum(counts.values()):6.1%}  {verdict}")
         for cause, cases in sorted(names[verdict].items(), key=lambda item: -len(item[1])):
-            if cause or not re.match("pass|valid$|equal|rightly|exact|wide", verdict):
+            if cause or not re.match("pass|valid$|equal|rightly|.* takes$", verdict):
                 print(f"{len(cases):>19,}  {cause} ({', '.join(list(dict.fromkeys(cases))[:12])})")
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

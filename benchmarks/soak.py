@@ -2,6 +2,7 @@
 
 Every future must resolve, every finished output must be valid, and resident memory must level off.
 Run it with `python -m benchmarks.soak`; the exit status is 1 if one of those does not hold.
+`--requests 20000` makes a shorter run.
 """
 
 import argparse
@@ -30,14 +31,25 @@ MB = 1 << 20
 BATCH = 16
 LONGEST_ANSWER = 96
 PATIENCE_SECONDS = 300
-SAMPLES = 10
+SAMPLES = 20
 UNCOUNTED_BYTES = 128 * MB
 """What the process may grow by beside the two caches: automata that all managers share, and the allocator's slack."""
+CREEP_SHARE = 0.1
+"""The share of the caches' bounds by which the second half of a run may raise the peak of resident memory.
+
+It cannot be zero: the allocator's arenas, one for each thread, go on fragmenting a little. With the default bounds it
+is 6.4 MB, which a full run exceeds if it leaks 140 bytes a request or 1.4 kB a schema.
+"""
+_CACHES = ("grammar_cache_bytes", "mask_cache_bytes")
 
 
 class Sample(NamedTuple):
+    """A cache that is emptied when it is full makes memory rise and fall, so the peaks so far are what is compared."""
+
     requests: int
     grown: int
+    peak: int
+    caches_peak: float
     stats: dict[str, float]
 
 
@@ -87,16 +99,19 @@ class Soak:
         task = progress.add_task("requests", total=self._requests)
         manager.warm_up()
         samples, baseline = self._report.samples, process.memory_info().rss
+        peak = caches_peak = 0
         with progress, ThreadPoolExecutor(threads) as pool, manager:  # The manager closes while the clients work.
             clients = [pool.submit(self._client, random.Random(seed)) for seed in range(threads)]
             while len(samples) < SAMPLES and not wait(clients, 0.02, "FIRST_COMPLETED").done:
-                stats = manager.stats()
+                stats, grown = manager.stats(), process.memory_info().rss - baseline
+                peak, caches_peak = max(peak, grown), max(caches_peak, sum(stats[name] for name in _CACHES))
                 progress.update(task, completed=stats["requests"])
                 if stats["requests"] >= self._requests * (len(samples) + 1) / SAMPLES:
-                    samples.append(Sample(int(stats["requests"]), process.memory_info().rss - baseline, stats))
+                    samples.append(Sample(int(stats["requests"]), grown, peak, caches_peak, stats))
         for client in clients:
             client.result()
-        self._judge_memory()
+        if peak > (bound := _bounds(self._limits) + UNCOUNTED_BYTES):
+            self._report.faults.append(f"resident memory grew by {peak // MB} MB, and {bound // MB} MB are allowed")
         return self._report
 
     def _client(self, rng: random.Random) -> None:
@@ -162,24 +177,34 @@ class Soak:
             self._report.outcomes[outcome] += 1
             self._report.faults.extend([fault] if fault else [])
 
-    def _judge_memory(self) -> None:
-        _, samples, faults = self._report
-        bound = self._limits.grammar_cache_bytes + self._limits.mask_cache_bytes + UNCOUNTED_BYTES
-        if (peak := max(sample.grown for sample in samples)) > bound:
-            faults.append(f"resident memory grew by {peak // MB} MB, and {bound // MB} MB are allowed")
+
+def _bounds(limits: Limits) -> int:
+    return limits.grammar_cache_bytes + limits.mask_cache_bytes
+
+
+def levels_off(samples: Sequence[Sample], limits: Limits) -> tuple[bool, str]:
+    """A verdict and its grounds. Caches that are still filling in the second half are not a leak: they have bounds."""
+    half, last = samples[len(samples) // 2 - 1], samples[-1]
+    grown, filled = last.peak - half.peak, last.caches_peak - half.caches_peak
+    allowed = CREEP_SHARE * _bounds(limits)
+    grounds = (
+        f"from request {half.requests:,} to {last.requests:,}, the peak of resident memory rose by {grown / MB:.1f} MB "
+        f"and that of the caches by {filled / MB:.1f} MB; the difference may be {allowed / MB:.1f} MB"
+    )
+    if not (half.stats["grammar_cache_evictions"] and half.stats["mask_cache_evictions"]):
+        grounds += ". A cache had evicted nothing by half-way: smaller bounds or more requests would prove more"
+    return grown - filled <= allowed, grounds
 
 
 def show(report: Report) -> None:
-    sizes, counts = (
-        ("grammar_cache_bytes", "mask_cache_bytes"),
-        ("compiles", "grammar_cache_evictions", "mask_cache_evictions"),
-    )
+    counts = ("compiles", "grammar_cache_evictions", "mask_cache_evictions")
     table = Table(
-        "requests", "resident growth, MB", "grammars, MB", "masks, MB", "compiles", "grammars evicted", "mask evictions"
+        *("requests", "resident growth, MB", "its peak", "grammars, MB", "masks, MB"),
+        *("compiles", "grammars evicted", "mask evictions"),
     )
-    for requests, grown, stats in report.samples:
-        figures = [requests, grown / MB, *(stats[name] / MB for name in sizes), *(stats[name] for name in counts)]
-        table.add_row(*(f"{figure:,.0f}" for figure in figures))
+    for requests, grown, peak, _, stats in report.samples:
+        sizes = (f"{size / MB:,.1f}" for size in (grown, peak, *(stats[name] for name in _CACHES)))
+        table.add_row(f"{requests:,}", *sizes, *(f"{stats[name]:,.0f}" for name in counts))
     Console(width=130).print(table)
     print(", ".join(f"{number:,} {outcome}" for outcome, number in report.outcomes.most_common()))
     print(*report.faults[:20] or ["no faults"], sep="\n")
@@ -188,16 +213,20 @@ def show(report: Report) -> None:
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--requests", type=int, default=100_000)
-    parser.add_argument("--schemas", type=int, default=10_000)
+    parser.add_argument("--schemas", type=int, help="by default, one for every ten requests")
     parser.add_argument("--threads", type=int, default=16)
-    parser.add_argument("--grammar-cache-mb", type=int, default=128)
-    parser.add_argument("--mask-cache-mb", type=int, default=64)
+    # The caches are small so that they fill early, and the second half of a run shows the steady state.
+    parser.add_argument("--grammar-cache-mb", type=int, default=32)
+    parser.add_argument("--mask-cache-mb", type=int, default=32)
     parser.add_argument("--backend", default="auto")
     options = parser.parse_args(arguments)
     limits = Limits(grammar_cache_bytes=options.grammar_cache_mb * MB, mask_cache_bytes=options.mask_cache_mb * MB)
-    report = Soak(options.requests, options.schemas, limits, options.backend).run(options.threads)
+    schemas = options.schemas or options.requests // 10
+    report = Soak(options.requests, schemas, limits, options.backend).run(options.threads)
     show(report)
-    return 1 if report.faults else 0
+    is_level, grounds = levels_off(report.samples, limits)
+    print(f"memory {'levels off' if is_level else 'DOES NOT LEVEL OFF'}: {grounds}")
+    return 0 if is_level and not report.faults else 1
 
 
 if __name__ == "__main__":

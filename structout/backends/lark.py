@@ -203,7 +203,7 @@ class LarkPrinter(Printer):
         if not reserved:
             return self._use(allowed)
         names = _quoted(words(reserved))
-        return self._use(_define(f"{allowed.name}&~{names.name}", allowed, names, needs_search=keys != FREE_STRING))
+        return self._use(_define(f"{allowed.name}&~{names.name}", allowed, names))
 
     def _string(self, shape: String, free_char: _Terminal) -> _Terminal:
         term, (low, high) = shape.term, binding_lengths(shape)

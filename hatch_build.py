@@ -1,0 +1,198 @@
+"""Compiles the core with mypyc: into a wheel as hatchling's build hook, or beside its sources for `scripts/build`.
+
+The tests import this file too, so the build requirements are imported only where they are used.
+"""
+
+import ast
+import hashlib
+import os
+import shutil
+import sys
+import sysconfig
+import tempfile
+import time
+import tomllib
+from pathlib import Path
+
+# What is compiled, but for the `__init__.py` files.
+COMPILED = ["structout/meter.py", "structout/core/**/*.py"]
+# mypyc puts the code of them all in structout/_core__mypyc.*.so, and a small loader beside each source.
+GROUP = "structout._core"
+
+# Libraries that are not named here are untyped to mypyc. Following torch alone would add two minutes.
+MYPY_CONFIG = """
+[mypy]
+follow_imports = skip
+ignore_missing_imports = True
+check_untyped_defs = True
+
+[mypy-numpy.*,xxhash.*]
+follow_imports = silent
+
+[mypy-structout.*]
+follow_imports = silent
+ignore_missing_imports = False
+"""
+
+ROOT = Path(__file__).parent
+SUFFIX = sysconfig.get_config_var("EXT_SUFFIX")
+STAMP = ROOT / "build" / f"stamp{SUFFIX}.txt"
+OPT_LEVEL = os.environ.get("STRUCTOUT_OPT_LEVEL", "2")
+
+
+def requirements():
+    return tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["build-system"]["requires"]
+
+
+def sources():
+    return sorted({path for pattern in COMPILED for path in ROOT.glob(pattern) if path.name != "__init__.py"})
+
+
+def binaries():
+    """The extension modules in the tree, which Python imports in preference to their sources."""
+    return sorted(ROOT.glob(f"structout/**/*{SUFFIX}"))
+
+
+def imports(path):
+    """The files of this tree that a module takes its imported names from."""
+    for node in ast.walk(ast.parse(path.read_bytes(), path)):
+        if isinstance(node, ast.Import):
+            names = [ROOT.joinpath(*alias.name.split(".")) for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            base = (path.parents[node.level - 1] if node.level else ROOT).joinpath(*(node.module or "").split("."))
+            names = [base / alias.name for alias in node.names]
+        else:
+            continue
+        for name in names:
+            # A name is a module itself, or is defined in the module above it.
+            files = [file for module in (name, name.parent) for file in (module / "__init__.py", Path(f"{module}.py"))]
+            yield from [file for file in files if file.is_relative_to(ROOT) and file.is_file()][:1]
+
+
+def inputs():
+    """The compiled sources, and all that they import from the package: its types and constants shape the C code."""
+    found, waiting = set(), sources()
+    while waiting:
+        if (path := waiting.pop()) not in found:
+            found.add(path)
+            waiting += imports(path)
+    return sorted(found)
+
+
+def digest(*parts):
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+
+
+def recipe():
+    return digest(Path(__file__).read_bytes(), requirements(), OPT_LEVEL, os.environ.get("CFLAGS"), SUFFIX)
+
+
+def fingerprint():
+    return digest(recipe(), [(path.relative_to(ROOT).as_posix(), path.read_bytes()) for path in inputs()])
+
+
+def stamp(built_from):
+    return "\n".join([built_from, *(path.relative_to(ROOT).as_posix() for path in binaries())])
+
+
+def is_current():
+    """Whether the tree has a whole build of the sources as they are now."""
+    return STAMP.exists() and STAMP.read_text() == stamp(fingerprint())
+
+
+def build_extensions(extensions, folder):
+    from setuptools import Distribution
+
+    command = Distribution({"ext_modules": extensions}).get_command_obj("build_ext")
+    command.build_lib, command.build_temp = str(folder / "lib"), str(folder / "objects")
+    command.parallel = os.cpu_count()
+    command.ensure_finalized()
+    command.run()
+    return {Path(path).relative_to(folder / "lib"): Path(path) for path in command.get_outputs()}
+
+
+def can_compile(flags):
+    """Whether an empty extension builds with these flags. It needs a compiler, a linker and Python's headers."""
+    from setuptools import Extension, errors
+
+    with tempfile.TemporaryDirectory() as folder:
+        source = Path(folder, "probe.c")
+        source.write_text("#include <Python.h>\nPyMODINIT_FUNC PyInit_probe(void) { return NULL; }\n")
+        probe = Extension("probe", [str(source)], extra_compile_args=flags, extra_link_args=flags)
+        try:
+            build_extensions([probe], Path(folder))
+        except (errors.CCompilerError, errors.BaseError):
+            return False
+    return True
+
+
+def compile_core(folder):
+    """Map each binary's place in the tree to its file in `folder`. There are none if no C compiler works.
+
+    Only the probe may fail quietly: an error in our own code must stop the build.
+    """
+    if not can_compile([]):
+        return {}
+    from mypyc.build import mypycify
+
+    print("Compiling the core.", file=sys.stderr)
+    config = folder / "mypy.ini"
+    config.write_text(MYPY_CONFIG)
+    paths = [os.path.relpath(path) for path in sources()]
+    extensions = mypycify(
+        [f"--config-file={config}", f"--cache-dir={folder / 'cache'}", *paths],
+        opt_level=OPT_LEVEL,
+        debug_level="0",
+        group_name=GROUP,
+        target_dir=str(folder / "c"),
+    )
+    library = extensions[0]
+    # A newer compiler's warning about generated code is no reason to refuse an install.
+    library.extra_compile_args[:] = [flag for flag in library.extra_compile_args if flag != "-Werror"]
+    # The first lets calls within the library be direct or inlined. The second spreads its one C file over all cores.
+    for flag in ["-fvisibility=hidden", "-flto=auto"]:
+        if can_compile([flag]):
+            library.extra_compile_args = [*library.extra_compile_args, flag]
+            library.extra_link_args.append(flag)
+    return build_extensions(extensions, folder)
+
+
+def build_in_place():
+    if is_current():
+        return
+    started = time.monotonic()
+    built_from = fingerprint()  # taken first, so that an edit during the build leaves it stale
+    # The folder is kept, so C that comes out the same is not compiled again. setuptools would miss a change of flags.
+    folder = ROOT / "build" / recipe()
+    folder.mkdir(parents=True, exist_ok=True)
+    built = compile_core(folder)
+    STAMP.unlink(missing_ok=True)
+    for path in binaries():
+        path.unlink()  # Writing over a library would crash a process that has it loaded.
+    for place, path in built.items():
+        shutil.copy(path, ROOT / place)
+    if built:
+        STAMP.write_text(stamp(built_from))
+        print(f"Compiled at -O{OPT_LEVEL} in {time.monotonic() - started:.0f} s.", file=sys.stderr)
+
+
+def get_build_hook():
+    from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+    class CompileCore(BuildHookInterface):
+        def initialize(self, version, build_data):
+            if version == "editable":
+                build_in_place()
+                return
+            self.scratch = tempfile.TemporaryDirectory()  # lasts until the wheel is written
+            if built := compile_core(Path(self.scratch.name)):
+                build_data.update(pure_python=False, infer_tag=True)
+                build_data["force_include"].update({str(path): place.as_posix() for place, path in built.items()})
+            else:
+                self.app.display_warning("No C compiler works here, so structout's core is left uncompiled.")
+
+    return CompileCore
+
+
+if __name__ == "__main__":
+    build_in_place()

@@ -6,6 +6,7 @@ The tests import this file too, so the build requirements are imported only wher
 import ast
 import hashlib
 import os
+import re
 import shutil
 import sys
 import sysconfig
@@ -15,7 +16,11 @@ import tomllib
 from pathlib import Path
 
 # What is compiled, but for the `__init__.py` files.
-COMPILED = ["structout/meter.py", "structout/core/**/*.py"]
+COMPILED = [
+    "structout/meter.py",
+    *(f"structout/pattern/{name}.py" for name in ("automaton", "charset", "terms")),
+    "structout/core/**/*.py",
+]
 # mypyc puts the code of them all in structout/_core__mypyc.*.so, and a small loader beside each source.
 GROUP = "structout._core"
 
@@ -126,6 +131,20 @@ def can_compile(flags):
     return True
 
 
+def mend_deallocators(path):
+    """mypyc 2.5 frees an `acyclic` object through CPython's trashcan, which is only for objects that the collector knows.
+
+    At a depth of 50, the trashcan writes to a header that such an object lacks, and so corrupts the heap.
+    """
+    def mend(function):
+        is_collected = "PyObject_GC_UnTrack" in function[0]
+        return function[0] if is_collected else re.sub(r" +CPy_TRASHCAN_(BEGIN|END)\(.*\n", "", function[0])
+
+    source = path.read_text()
+    if (mended := re.sub(r"^\w+_dealloc\(.*?^\}", mend, source, flags=re.MULTILINE | re.DOTALL)) != source:
+        path.write_text(mended)
+
+
 def compile_core(folder):
     """Map each binary's place in the tree to its file in `folder`. There are none if no C compiler works.
 
@@ -147,6 +166,8 @@ def compile_core(folder):
         target_dir=str(folder / "c"),
     )
     library = extensions[0]
+    for path in (folder / "c").rglob("__native*.c"):
+        mend_deallocators(path)
     # A newer compiler's warning about generated code is no reason to refuse an install.
     library.extra_compile_args[:] = [flag for flag in library.extra_compile_args if flag != "-Werror"]
     # The first lets calls within the library be direct or inlined. The second spreads its one C file over all cores.

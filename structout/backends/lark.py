@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from structout.backends.effort import TooLarge
 from structout.backends.greed import lexemes_to_split
-from structout.backends.printer import FREE_STRING, Marks, Printer, binding_lengths
+from structout.backends.printer import Marks, Printer, binding_lengths
 from structout.backends.regexes import MAX_COUNT, check_parts, per_term, quantifier, regex, spelled_regex, spelled_text
 from structout.backends.spelling import spelled
 from structout.core.positions.encoding import is_verbatim

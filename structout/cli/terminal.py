@@ -83,6 +83,7 @@ def library_notes() -> Iterator[None]:
     logger.addHandler(handler)
     try:
         with warnings.catch_warnings(action=None if sys.warnoptions else "ignore"):
+            warnings.filterwarnings("default", "structout's core is not compiled")
             yield
     finally:
         logger.removeHandler(handler)

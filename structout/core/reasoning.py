@@ -18,6 +18,7 @@ from structout.core.positions.position import (
     END,
     NAMES_TOKENS,
     TOKEN,
+    UNBOUNDED,
     Frame,
     Position,
     Stack,
@@ -60,6 +61,7 @@ class ThoughtMarkers:
         for at in range(1, len(self.end)):
             self._borders.append(self.matched_after(self._borders[at], self.end[at]))
         self._forced: dict[int, int] = {}
+        self._closings: dict[int, bytes | None] = {}
         if not vocabulary.spell(self.naming_tokens(self.end), frozenset()):
             raise GrammarError("the vocabulary cannot spell the marker that ends reasoning")
 
@@ -79,6 +81,12 @@ class ThoughtMarkers:
             return text
         names = b"|".join([re.escape(name) for name in sorted(tokens, key=len, reverse=True)])
         return re.sub(names, lambda name: token_text(tokens[name[0]]), text)
+
+    def closing(self, matched: int) -> bytes | None:
+        if matched not in self._closings:
+            tokens = self.rest_of_end(matched)
+            self._closings[matched] = None if tokens is None else b"".join([token_text(token) for token in tokens])
+        return self._closings[matched]
 
     def rest_of_end(self, matched: int) -> list[int] | None:
         """The tokens with which the end marker is finished when it has to be."""
@@ -140,8 +148,11 @@ class Thought(Lexeme):
         return Stack(Thought(self.markers, 0), below)
 
     def find_closing(self) -> bytes | None:
-        tokens = self.markers.rest_of_end(self.matched)
-        return None if tokens is None else b"".join([token_text(token) for token in tokens])
+        return self.markers.closing(self.matched)
+
+    def find_bound(self) -> i64:
+        text = self.markers.closing(self.matched)
+        return UNBOUNDED if text is None else text.count(b";")
 
 
 @final

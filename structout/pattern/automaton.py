@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from heapq import heappop, heappush
-from itertools import count, cycle, islice, pairwise, takewhile
+from itertools import count, cycle, islice, pairwise
 from math import inf
-from typing import Any, TypeVar, cast
+from typing import Any, Final, TypeVar, cast
 
 from structout.meter import current_meter, spend
 from structout.pattern.charset import ALL_CHARS, CharSet, plainness
@@ -26,15 +26,17 @@ from structout.pattern.terms import (
     both,
     concat,
     either,
+    exceeds,
     negate,
     repeat,
     words,
 )
 
-_CACHED = 1 << 15
-_CACHED_BYTES = 32 << 20
-_PUMP_FROM = 256
-_FEW_SEARCHES = 3
+_CACHED: Final = 1 << 15
+_CACHED_BYTES: Final = 32 << 20
+_PUMP_FROM: Final = 256
+_FEW_SEARCHES: Final = 3
+_ENDLESS: Final = 1 << 61
 _F = TypeVar("_F", bound=Callable[..., Any])
 _caches: list[Any] = []
 _cached_bytes = 0
@@ -77,8 +79,10 @@ def matches(term: Term, text: str) -> bool:
 
 def starting_with(texts: tuple[str, ...], prefix: str) -> Iterator[str]:
     """Those of the sorted `texts` that start with `prefix`."""
-    later = map(texts.__getitem__, range(bisect_left(texts, prefix), len(texts)))
-    return takewhile(lambda text: text.startswith(prefix), later)
+    for index in range(bisect_left(texts, prefix), len(texts)):
+        if not texts[index].startswith(prefix):
+            break
+        yield texts[index]
 
 
 def _follow_words(term: Words, prefix: str) -> Term:
@@ -90,7 +94,7 @@ def _follow_words(term: Words, prefix: str) -> Term:
 @cached
 def derive(term: Term, char: str) -> Term:
     spend(2)
-    # No comprehensions: their frames would take the deepest regex that the limits allow past the recursion limit.
+    # No comprehensions: uncompiled, their frames would take the deepest legal regex past the recursion limit.
     match term:
         case Chars(members):
             return EMPTY if char in members else NOTHING
@@ -145,7 +149,7 @@ def _widest(options: list[Term]) -> Term:
         spend(len(group) * (2 + len(shape)))
         # If one option covers all the others, it is this one.
         widest = max(group, key=lambda option: [(-low, high) for low, high in _counts(option)])
-        kept += (option for option in group if option is widest or not _covers(widest, option))
+        kept += [option for option in group if option is widest or not _covers(widest, option)]
     return either(*kept)
 
 
@@ -153,8 +157,11 @@ def _parts(term: Term) -> tuple[Term, ...]:
     return term.parts if isinstance(term, Concat) else (term,)
 
 
-def _counts(term: Term) -> Iterator[tuple[int, float]]:
-    return ((part.low, part.high or inf) if isinstance(part, Repeat) else (1, 1) for part in _parts(term))
+def _counts(term: Term) -> list[tuple[int, int]]:
+    return [
+        (part.low, min(part.high or _ENDLESS, _ENDLESS)) if isinstance(part, Repeat) else (1, 1)
+        for part in _parts(term)
+    ]
 
 
 def _covers(wide: Term, narrow: Term) -> bool:
@@ -253,7 +260,7 @@ def partition(sets: frozenset[CharSet]) -> tuple[tuple[str, CharSet], ...]:
     for low, end in pairwise(sorted(flips)):
         inside ^= flips[low]
         classes[inside].append((low, end - 1))
-    named = [(next(iter(members)), members) for members in map(CharSet.of_ranges, classes.values()) if members]
+    named = [(members.plainest(), members) for members in map(CharSet.of_ranges, classes.values()) if members]
     return tuple(sorted(named, key=lambda pair: plainness(pair[0])))
 
 
@@ -268,14 +275,18 @@ def edges(term: Term) -> tuple[tuple[CharSet, Term], ...]:
             targets[target].append(members)
     spend(3 * len(targets))
     _charge(sum(150 + 8 * len(members.bounds) for sets in targets.values() for members in sets))
-    return tuple((CharSet.union(sets) if sets[1:] else sets[0], target) for target, sets in targets.items())
+    return tuple([(CharSet.union(sets) if sets[1:] else sets[0], target) for target, sets in targets.items()])
+
+
+def _is_within(term: Term, high: int) -> bool:
+    return term.max_length != inf and int(term.max_length) <= high
 
 
 def is_live(term: Term, low: int = 0, high: int | None = None) -> bool:
     """Whether the term has a string whose length is from `low` to `high`."""
-    if term is NOTHING or low > term.max_length or (high is not None and max(low, term.min_length) > high):
+    if term is NOTHING or exceeds(low, term.max_length) or (high is not None and max(low, term.min_length) > high):
         return False
-    if term.plain and (term is ANYTHING or low <= term.min_length or high is None or term.max_length <= high):
+    if term.plain and (term is ANYTHING or low <= term.min_length or high is None or _is_within(term, high)):
         return True
     if (term.nullable and low <= 0) or (high is None and _is_many_searches(term)):
         return True
@@ -329,7 +340,6 @@ def _one_by_one(term: Both) -> str:
 
 def _search(term: Term, low: int, high: int | None) -> str | None:
     meter = current_meter()
-    ceiling = inf if high is None else high
     order = count()
     # Ties go to the longer path, so that the search walks straight to an end where it can.
     queue = [(max(low, term.min_length), 0, next(order), term, "")]
@@ -337,7 +347,7 @@ def _search(term: Term, low: int, high: int | None) -> str | None:
     while queue:
         estimate, _, _, state, text = heappop(queue)
         missing = max(low - len(text), 0)
-        if estimate > ceiling:
+        if high is not None and estimate > high:
             break
         if state is ANYTHING or (state.nullable and not missing):
             meter.spend(missing // 16)
@@ -345,13 +355,13 @@ def _search(term: Term, low: int, high: int | None) -> str | None:
         if state.plain and missing <= state.min_length and state is not NOTHING:
             meter.spend(state.min_length // 16)
             return text + _shortest_plain(state)
-        if visited.get((state, missing), inf) <= len(text):
+        if visited.get((state, missing), _ENDLESS) <= len(text):
             continue
         visited[state, missing] = len(text)
         for members, target in edges(state):
             meter.spend(4 + len(text) // 256)
-            if (length := len(text) + 1) + target.max_length >= low:
-                entry = (max(low, length + target.min_length), -length, next(order), target, text + next(iter(members)))
+            if not exceeds(low - (length := len(text) + 1), target.max_length):
+                entry = (max(low, length + target.min_length), -length, next(order), target, text + members.plainest())
                 heappush(queue, entry)
     return None
 
@@ -377,7 +387,7 @@ def _shortest_plain(term: Term) -> str:
             return known.get(term, "")
         match term:
             case Chars(members):
-                texts = [next(iter(members))]
+                texts = [members.plainest()]
             case Words():
                 texts = [text for text in term.texts if len(text) == term.min_length]
             case Concat(parts):
@@ -401,7 +411,8 @@ def strings(term: Term, low: int = 0, high: int | None = None) -> Iterator[str]:
         length = len(text) + 1
         for members, target in edges(state):
             if is_live(target, low - length, None if high is None else high - length):
-                yield from ((text + char, target) for char in members)
+                for char in members:
+                    yield text + char, target
 
     # Breadth first among the prefixes, each finished in the shortest way: every step then ends in a string.
     found: set[str] = set()

@@ -2,27 +2,42 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from functools import lru_cache
-from itertools import chain
+from typing import Final, final
+
+from mypy_extensions import mypyc_attr
 
 from structout.meter import spend
 
 _SURROGATES = range(0xD800, 0xE000)
 # The order in which a set offers its members, so that made-up text is short in UTF-8 and easy to read.
-_PREFERRED = ((0x61, 0x7A), (0x30, 0x39), (0x41, 0x5A), (0x23, 0x2F), (0x3A, 0x40), (0x5B, 0x5B), (0x5D, 0x60))
-_PREFERRED_LAST = ((0x7B, 0x7E), (0x20, 0x21), (0x22, 0x22), (0x5C, 0x5C), (0xA1, 0x10FFFF), (0, 0x1F), (0x7F, 0xA0))
+_PREFERRED: Final[list[tuple[int, int]]] = [
+    *((0x61, 0x7A), (0x30, 0x39), (0x41, 0x5A), (0x23, 0x2F), (0x3A, 0x40), (0x5B, 0x5B), (0x5D, 0x60)),
+    *((0x7B, 0x7E), (0x20, 0x21), (0x22, 0x22), (0x5C, 0x5C), (0xA1, 0x10FFFF), (0, 0x1F), (0x7F, 0xA0)),
+]
 
 
-@dataclass(frozen=True, slots=True)
+@final
+@mypyc_attr(acyclic=True)
 class CharSet:
     """`bounds` are the code points at which membership flips, ascending. No set holds a surrogate."""
 
-    bounds: tuple[int, ...] = ()
+    def __init__(self, bounds: tuple[int, ...] = ()) -> None:
+        self.bounds: Final = bounds
+        self._hash: Final = hash(bounds)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, CharSet) and self.bounds == other.bounds
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __repr__(self) -> str:
+        return f"CharSet({self.bounds})"
 
     @staticmethod
     def of(text: str) -> "CharSet":
-        return CharSet.of_ranges((ord(char), ord(char)) for char in text)
+        return CharSet.of_ranges([(ord(char), ord(char)) for char in text])
 
     @staticmethod
     def of_ranges(ranges: Iterable[tuple[int, int]]) -> "CharSet":
@@ -46,9 +61,9 @@ class CharSet:
         spend(len(ranges) // 2)
         return CharSet.of_ranges(ranges)
 
-    def ranges(self) -> Iterator[tuple[int, int]]:
+    def ranges(self) -> list[tuple[int, int]]:
         """The inclusive ranges, ascending."""
-        return ((low, end - 1) for low, end in zip(self.bounds[::2], self.bounds[1::2], strict=True))
+        return [(self.bounds[at], self.bounds[at + 1] - 1) for at in range(0, len(self.bounds), 2)]
 
     def overlaps(self, low: int, high: int) -> bool:
         index = bisect_right(self.bounds, low)
@@ -59,10 +74,18 @@ class CharSet:
 
     def __iter__(self) -> Iterator[str]:
         """The members, the plainest first."""
-        for first, last in chain(_PREFERRED, _PREFERRED_LAST):
+        for first, last in _PREFERRED:
             if self.overlaps(first, last):
                 for low, high in self.ranges():
                     yield from map(chr, range(max(low, first), min(high, last) + 1))
+
+    def plainest(self) -> str:
+        """The first member that it offers."""
+        for first, last in _PREFERRED:
+            index = bisect_right(self.bounds, first)
+            if index % 2 == 1 or (index < len(self.bounds) and self.bounds[index] <= last):
+                return chr(first if index % 2 else self.bounds[index])
+        raise ValueError("the set is empty")
 
     def __len__(self) -> int:
         return sum(self.bounds[1::2]) - sum(self.bounds[::2])
@@ -83,11 +106,10 @@ class CharSet:
         return (self | other) ^ other
 
 
-ALL_CHARS = CharSet.of_ranges([(0, 0x10FFFF)])
+ALL_CHARS: Final = CharSet.of_ranges([(0, 0x10FFFF)])
 
 
 @lru_cache(1024)
 def plainness(char: str) -> int:
     """A sort key that puts characters in the order in which sets offer them."""
-    ranks = enumerate(chain(_PREFERRED, _PREFERRED_LAST))
-    return next(rank for rank, (low, high) in ranks if low <= ord(char) <= high) << 21 | ord(char)
+    return next(rank for rank, (low, high) in enumerate(_PREFERRED) if low <= ord(char) <= high) << 21 | ord(char)

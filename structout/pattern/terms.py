@@ -7,15 +7,20 @@ this file, which simplify enough that a term has finitely many derivatives (Brzo
 from collections.abc import Iterable
 from itertools import count
 from math import inf
-from operator import attrgetter
 from sys import maxsize
-from typing import Any, TypeVar
+from typing import Any, Final, final
 from weakref import WeakValueDictionary
+
+from mypy_extensions import mypyc_attr
 
 from structout.meter import spend
 from structout.pattern.charset import ALL_CHARS, CharSet
 
+_serials: Final = count()
+_EXACT: Final = 2.0**53
 
+
+@mypyc_attr(acyclic=True, weakrefs=True)
 class Term:
     """A set of strings.
 
@@ -23,113 +28,127 @@ class Term:
     which means free of `Both` and `Not`; a plain term other than `NOTHING` is never empty.
     """
 
-    __slots__ = ("__weakref__", "max_length", "min_length", "nullable", "plain", "serial")
-    nullable: bool
-    plain: bool
-    min_length: int
-    max_length: float
-    serial: int
+    def __init__(self, nullable: bool, plain: bool, min_length: int, max_length: float) -> None:
+        self.nullable = nullable
+        self.plain = plain
+        self.min_length = min_length
+        self.max_length = max_length
+        self.serial: int = next(_serials)
 
 
+@final
+@mypyc_attr(acyclic=True)
 class Chars(Term):
     """One character of a set."""
 
-    __slots__ = __match_args__ = ("members",)
+    __match_args__: Final = ("members",)
 
     def __init__(self, members: CharSet) -> None:
+        super().__init__(False, True, 1, 1.0)
         self.members = members
-        self.nullable, self.plain, self.min_length, self.max_length = False, True, 1, 1
 
 
+@final
+@mypyc_attr(acyclic=True)
 class Words(Term):
     """One of some literal strings, which are sorted."""
 
-    __slots__ = __match_args__ = ("texts",)
+    __match_args__: Final = ("texts",)
 
     def __init__(self, texts: tuple[str, ...]) -> None:
+        lengths = [len(text) for text in texts] or [0]
+        super().__init__(len(texts) > 0 and not texts[0], True, min(lengths), float(max(lengths)))
         self.texts = texts
-        self.nullable, self.plain = texts[:1] == ("",), True
-        self.min_length, self.max_length = min(map(len, texts), default=0), max(map(len, texts), default=0)
 
 
+@final
+@mypyc_attr(acyclic=True)
 class Concat(Term):
-    __slots__ = __match_args__ = ("parts",)
+    __match_args__: Final = ("parts",)
 
     def __init__(self, parts: tuple[Term, ...]) -> None:
+        shortest, longest = sum(part.min_length for part in parts), 0.0
+        for part in parts:
+            longest += part.max_length
+        super().__init__(all(part.nullable for part in parts), all(part.plain for part in parts), shortest, longest)
         self.parts = parts
-        self.nullable, self.plain = all(map(_nullable, parts)), all(map(_plain, parts))
-        self.min_length, self.max_length = sum(map(_min_length, parts)), sum(map(_max_length, parts))
 
 
+@final
+@mypyc_attr(acyclic=True)
 class Either(Term):
-    __slots__ = __match_args__ = ("options",)
+    __match_args__: Final = ("options",)
 
     def __init__(self, options: tuple[Term, ...]) -> None:
+        shortest, longest = min(one.min_length for one in options), max(one.max_length for one in options)
+        super().__init__(any(one.nullable for one in options), all(one.plain for one in options), shortest, longest)
         self.options = options
-        self.nullable, self.plain = any(map(_nullable, options)), all(map(_plain, options))
-        self.min_length, self.max_length = min(map(_min_length, options)), max(map(_max_length, options))
 
 
+@final
+@mypyc_attr(acyclic=True)
 class Repeat(Term):
     """`body`, from `low` to `high` times; `high` is None if there is no bound."""
 
-    __slots__ = __match_args__ = ("body", "low", "high")
+    __match_args__: Final = ("body", "low", "high")
 
     def __init__(self, body: Term, low: int, high: int | None) -> None:
-        self.body, self.low, self.high = body, low, high
-        self.nullable, self.plain = low == 0, body.plain
-        self.min_length = low * body.min_length
-        # No text is as long as `maxsize`, and larger ints overflow where they meet `inf`.
-        self.max_length = inf if high is None or high > maxsize / (body.max_length or 1) else high * body.max_length
+        # No text is as long as `maxsize`, and larger ints overflow where they meet a float.
+        longest = inf if high is None or high > maxsize else float(high) * body.max_length
+        super().__init__(low == 0, body.plain, low * body.min_length, longest if longest < _EXACT else inf)
+        self.body = body
+        self.low = low
+        self.high = high
 
 
+@final
+@mypyc_attr(acyclic=True)
 class Both(Term):
     """The strings that all of `parts` have."""
 
-    __slots__ = __match_args__ = ("parts",)
+    __match_args__: Final = ("parts",)
 
     def __init__(self, parts: tuple[Term, ...]) -> None:
+        shortest, longest = max(part.min_length for part in parts), min(part.max_length for part in parts)
+        super().__init__(all(part.nullable for part in parts), False, shortest, longest)
         self.parts = parts
-        self.nullable, self.plain = all(map(_nullable, parts)), False
-        self.min_length, self.max_length = max(map(_min_length, parts)), min(map(_max_length, parts))
 
 
+@final
+@mypyc_attr(acyclic=True)
 class Not(Term):
     """The strings that `body` does not have."""
 
-    __slots__ = __match_args__ = ("body",)
+    __match_args__: Final = ("body",)
 
     def __init__(self, body: Term) -> None:
+        super().__init__(not body.nullable, False, int(body.nullable), inf)
         self.body = body
-        self.nullable, self.plain, self.min_length, self.max_length = not body.nullable, False, int(body.nullable), inf
 
 
-_nullable, _plain, _serial = attrgetter("nullable"), attrgetter("plain"), attrgetter("serial")
-_min_length, _max_length = attrgetter("min_length"), attrgetter("max_length")
-
-_T = TypeVar("_T", bound=Term)
-_interned: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
-_serials = count()
+_interned: Final[WeakValueDictionary[tuple[Any, ...], Term]] = WeakValueDictionary()
 
 
-def _intern(kind: type[_T], *fields: Any) -> _T:
+def _intern(kind: Any, *fields: Any) -> Term:
     # There is no lock, so that a fork cannot inherit a held one. A race makes a twin, which only costs a cache miss.
     key = (kind, *fields)
-    term: _T | None = _interned.get(key)
+    term = _interned.get(key)
     if term is None:
         spend(3)
-        term = kind(*fields)
-        term.serial = next(_serials)
-        _interned[key] = term
+        term = _interned[key] = kind(*fields)
     return term
 
 
-NOTHING: Term = _intern(Words, ())
+def _serial(term: Term) -> int:
+    return term.serial
+
+
+NOTHING: Final = _intern(Words, ())
 """No string at all."""
-EMPTY: Term = _intern(Words, ("",))
+EMPTY: Final = _intern(Words, ("",))
 """The empty string alone."""
-ANY_CHAR: Term = _intern(Chars, ALL_CHARS)
-ANYTHING: Term = _intern(Repeat, ANY_CHAR, 0, None)
+ANY_CHAR: Final = _intern(Chars, ALL_CHARS)
+ANYTHING: Final = _intern(Repeat, ANY_CHAR, 0, None)
 
 
 def chars(members: CharSet) -> Term:
@@ -175,13 +194,18 @@ def _absorb_into_anything(parts: list[Term]) -> list[Term]:
 
 
 def either(*options: Term) -> Term:
-    flat = {term for option in options for term in (option.options if isinstance(option, Either) else (option,))}
+    flat: set[Term] = set()
+    for option in options:
+        if isinstance(option, Either):
+            flat.update(option.options)
+        else:
+            flat.add(option)
     flat.discard(NOTHING)
     if ANYTHING in flat:
         return ANYTHING
     if len(lists := [term for term in flat if isinstance(term, Words)]) > 1:
         spend(sum(len(term.texts) for term in lists) // 4)
-        flat = flat.difference(lists) | {words(text for term in lists for text in term.texts)}
+        flat = flat.difference(lists) | {words([text for term in lists for text in term.texts])}
     if len(flat) < 2:
         return flat.pop() if flat else NOTHING
     spend(len(flat))
@@ -216,7 +240,12 @@ def optional(body: Term) -> Term:
 
 
 def both(*parts: Term) -> Term:
-    flat = {term for part in parts for term in (part.parts if isinstance(part, Both) else (part,))}
+    flat: set[Term] = set()
+    for part in parts:
+        if isinstance(part, Both):
+            flat.update(part.parts)
+        else:
+            flat.add(part)
     spend(len(flat))
     flat.discard(ANYTHING)
     if NOTHING in flat or any(isinstance(term, Not) and term.body in flat for term in flat):
@@ -224,10 +253,15 @@ def both(*parts: Term) -> Term:
     if len(flat) < 2:
         return flat.pop() if flat else ANYTHING
     if EMPTY in flat:
-        return EMPTY if all(map(_nullable, flat)) else NOTHING
-    if max(map(_min_length, flat)) > min(map(_max_length, flat)):
+        return EMPTY if all(term.nullable for term in flat) else NOTHING
+    if exceeds(max(term.min_length for term in flat), min(term.max_length for term in flat)):
         return NOTHING
     return _intern(Both, tuple(sorted(flat, key=_serial)))
+
+
+def exceeds(length: int, max_length: float) -> bool:
+    """`length > max_length`, for a length that may be too large for a float."""
+    return max_length != inf and length > int(max_length)
 
 
 def negate(body: Term) -> Term:

@@ -135,18 +135,18 @@ class BadWordFilter(CacheOwner):
             elif left == NO_BUDGET or left == ANY_BUDGET or space.costs.at_most(target, left - 2) <= left - 2:
                 unsafe.append(index)
         builder, texts = walk.row(safe), self._vocabulary.texts
-        tokens, target_numbers, first_bytes = vec[i64](), vec[i64](), vec[i64]()
+        tokens, target_numbers, doubtful = vec[i64](), vec[i64](), Buckets()
         for index in unsafe:
             for token in walk.members(index).members():
                 if not builder.has(token):
                     text = texts[token]
+                    doubtful.add(text[0] if len(text) else BREAK, len(tokens))
                     tokens, target_numbers = append(tokens, token), append(target_numbers, index)
-                    first_bytes = append(first_bytes, text[0] if len(text) else BREAK)
         for token in tokens:
             builder.add(token)
         spend(len(tokens) // 32)
         builder.row &= generation.read(mask)
-        doubtful = Buckets(vec[i64](range(len(tokens))), first_bytes, 256)
+        doubtful.sort(256)
         screening = Screening(state, left, generation.add(space.with_stops(builder, False)), need, doubtful)
         screening.tokens, screening.target_numbers, screening.targets = tokens, target_numbers, tuple(targets)
         return screening

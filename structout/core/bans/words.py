@@ -19,7 +19,7 @@ from structout.pattern.automaton import starting_with
 _LONGEST_WORD: Final = 256
 _UNSPACED = "Han Hiragana Katakana Bopomofo Hangul Yi Thai Lao Khmer Myanmar Tibetan Javanese Balinese Tai_Tham"
 _KANA_MARKS = "\u3099\u309a\u30fc\uff70\uff9e\uff9f"
-_SCRIPTS = "".join(rf"\p{{Script={script}}}" for script in _UNSPACED.split())
+_SCRIPTS = "".join([rf"\p{{Script={script}}}" for script in _UNSPACED.split()])
 _LETTER = regex.compile(r"(?V1)[[\p{L}\p{M}\p{N}]--[\p{Variation_Selector}" + _KANA_MARKS + _SCRIPTS + "]]")
 """What can make a word longer. Where a script has no spaces, or joins particles as Korean does, nothing can."""
 _LAST_CASED = 0x1E943

@@ -2,19 +2,21 @@
 
 `[a-z]+` treats all letters alike, and a string with a length all characters. With each character replaced by its class,
 the vocabulary's trie shrinks from hundreds of thousands of nodes to a few hundred, and every state of every lexeme with
-that alphabet can be run over the small one.
+that alphabet can be run over the small one. An alphabet that tells letters apart would leave it large, so for such a one
+the tokens are merged by the state of one lexeme that they lead to.
 """
 
 from typing import Final, final
 
-from librt.vecs import append, vec
+from librt.vecs import append, extend, vec
 from mypy_extensions import i64, mypyc_attr
 
-from structout.core.masks.rows import TokenSet, set_of
-from structout.core.masks.suffixes import TokenSuffixes
-from structout.core.masks.vocabulary import Vocabulary, filled
+from structout.core.masks.automaton import DEAD, LexemeAutomaton
+from structout.core.masks.rows import TokenSet
+from structout.core.masks.vocabulary import TokenTrie, Vocabulary, filled
 from structout.core.positions.alphabet import Alphabet
 from structout.core.positions.encoding import (
+    BACKSLASH,
     CLOSING_QUOTE,
     PENDING,
     QUOTED,
@@ -24,130 +26,161 @@ from structout.core.positions.encoding import (
     read,
     takes_any_continuation,
 )
+from structout.core.positions.lexemes import Lexeme
 from structout.meter import spend
 
 _NODES_PER_STEP: Final = 64
+_NODES_PER_CHARGE: Final = 8192
 _SMALL: Final = 4096
-_UNKNOWN: Final = -2
+_UNKNOWN: Final = -3
 
 
 @final
 @mypyc_attr(acyclic=True)
 class ClassTrie:
-    """A trie of `suffixes`, read as characters of an `encoding` after a `pending` one, and then as their classes.
+    """What lies under the nodes `starts` of `source`, read as characters in the encoding of `lexeme`, and then as their classes.
 
     Each node has a `parent`, which comes before it, and a `label`: a class, `quote`, or more than that for tokens that
-    end inside a character. With `quotes_only`, it leaves out the tokens that cannot end a JSON string.
+    end inside a character. With an automaton to `merge` by, it has one node for each of that one's states, and is of
+    no use to another. With `quotes_only`, it leaves out the tokens that cannot end a JSON string.
     """
 
     def __init__(
         self,
         vocabulary: Vocabulary,
-        suffixes: TokenSuffixes,
+        source: TokenTrie,
+        starts: vec[i64],
+        lexeme: Lexeme,
         alphabet: Alphabet,
-        encoding: i64,
-        pending: i64,
+        merge: LexemeAutomaton | None,
         quotes_only: bool,
+        needs_exits: bool,
     ) -> None:
-        self.alphabet = alphabet
         self.quote: i64 = len(alphabet.examples)
-        self.parent = filled(1, 0)
-        self.label = filled(1, 0)
+        self.parent = vec[i64]()
+        self.label = vec[i64]()
         self.pendings: list[int] = []
         """For each label past `quote`: one of the unfinished characters that have it."""
         self.pending_classes: list[list[int]] = []
         """And the classes that those may turn out to have."""
+        self.tokens = Buckets()
+        """The nodes of `source` whose tokens end at each node, other than with the closing quote."""
+        self.exits = Buckets()
+        """The nodes of `source` at which tokens go on, should the lexeme end at each node."""
+        self.nbytes: i64 = 0
+        self.charged: i64 = 0
+        """How much of `nbytes` its table has counted."""
+        self._source = source
+        self._alphabet = alphabet
         self._words = vocabulary.words
-        self._encoding = encoding
-        self._first_child = filled(1, 0)
-        self._next_sibling = filled(1, 0)
-        self._uniform_labels = filled(4 * self.quote, _UNKNOWN)
-        self._other_labels: dict[int, int] = {}
+        self._encoding = lexeme.encoding
+        self._merge = merge
         self._sets: dict[bytes, TokenSet] = {}
+        # These are needed only while it is built.
+        self._children = vec[i64]()
+        self._unknown_row = filled(self.quote + 1, _UNKNOWN)
+        self._states = vec[i64]()
+        self._nodes: dict[int, int] = {}
+        self._pending_labels: dict[int, int] = {}
 
-        trie = vocabulary.trie
-        tokens, token_owners, exits, exit_owners = vec[i64](), vec[i64](), vec[i64](), vec[i64]()
+        self._new_node(0, 0, 0)
+        self._read(vocabulary.longest, starts, lexeme.pending, quotes_only, needs_exits)
+        self._children, self._states, self._nodes, self._pending_labels = vec[i64](), vec[i64](), {}, {}
+        self.tokens.sort(len(self.label))
+        self.exits.sort(len(self.label))
+        sizes = len(self.tokens.values) + len(self.exits.values) + 6 * len(self.label)
+        self.nbytes = 1500 + 8 * sizes + 200 * len(self.pendings)
+
+    def _read(self, longest: i64, starts: vec[i64], pending: i64, quotes_only: bool, needs_exits: bool) -> None:
+        trie, alphabet, encoding, quote = self._source, self._alphabet, self._encoding, self.quote
+        bytes_, depths, ends, firsts, latin = trie.byte, trie.depth, trie.end, trie.first, alphabet.latin
         # By the depth under a start: the node of this trie after the whole characters so far, and what is pending.
-        owners, pendings = filled(vocabulary.longest + 1, 0), vec[i64]([pending] * (vocabulary.longest + 1))
+        owners, pendings = filled(longest + 1, 0), filled(longest + 1, pending)
+        ends_anywhere = encoding < QUOTED and needs_exits
         visited: i64 = 0
-        for start in suffixes.nodes:
-            node, stop, base = start + 1, trie.end[start], trie.depth[start]
+        for start in starts:
+            node, stop, base = start + 1, ends[start], depths[start]
             while node < stop:
                 visited += 1
-                depth, end = trie.depth[node] - base, trie.end[node]
-                code = read(pendings[depth - 1], trie.byte[node], encoding)
-                label: i64 = -1
-                if not quotes_only or trie.has_quote[node]:
-                    label = self._label_of(code)
-                if label < 0:
-                    node = end
+                if visited % _NODES_PER_CHARGE == 0:
+                    spend(_NODES_PER_CHARGE // _NODES_PER_STEP)
+                if quotes_only and not trie.has_quote[node]:
+                    node = ends[node]
                     continue
-                first, last = trie.first[node], trie.first[node + 1]
-                owner = owners[depth - 1]
-                if label > self.quote:
+                depth, code = depths[node] - base, bytes_[node]
+                owner, has_tokens = owners[depth - 1], firsts[node] < firsts[node + 1]
+                if pendings[depth - 1] or not (BACKSLASH < code < 0x80):
+                    code = read(pendings[depth - 1], code, encoding)
+                child: i64 = DEAD
+                if 0 <= code < PENDING:
+                    label = latin[code] if code < 256 else alphabet.class_of(code)
+                    if label >= 0:
+                        child = self._children[owner * (quote + 1) + label]
+                    if child == _UNKNOWN:
+                        child = self._child(owner, label)
+                    owners[depth], pendings[depth] = child, 0
+                    if ends_anywhere and child >= 0 and ends[node] > node + 1:
+                        self.exits.add(child, node)
+                elif code >= PENDING:
                     owners[depth], pendings[depth] = owner, code
-                if label <= self.quote or first < last:
-                    owner = self._child(owner, label)
-                if label < self.quote:
-                    owners[depth], pendings[depth] = owner, 0
-                if label == self.quote or (label < self.quote and encoding < QUOTED and end > node + 1):
-                    exits, exit_owners = append(exits, node), append(exit_owners, owner)
-                if label != self.quote:
-                    for rank in range(first, last):
-                        tokens, token_owners = append(tokens, trie.tokens[rank]), append(token_owners, owner)
-                node = end if label == self.quote else node + 1
-        self._first_child, self._next_sibling = vec[i64](), vec[i64]()
-        self.tokens = Buckets(tokens, token_owners, len(self.label))
-        """The tokens that end at each node, other than with the closing quote."""
-        self.exits = Buckets(exits, exit_owners, len(self.label))
-        """The nodes of the vocabulary's trie at which tokens go on, should the lexeme end at each node."""
-        self.nbytes: i64 = 1000 + 8 * (len(tokens) + len(exits)) + 32 * len(self.label) + 200 * len(self.pendings)
-        self.charged: i64 = 0
-        """How much of that its table has counted."""
-        spend(2 + visited // _NODES_PER_STEP)
+                    child = self._pending_child(owner, code) if has_tokens else owner
+                elif code == CLOSING_QUOTE and needs_exits and (closed := self._child(owner, quote)) >= 0:
+                    self.exits.add(closed, node)
+                if child >= 0 and has_tokens:
+                    self.tokens.add(child, node)
+                node = ends[node] if child < 0 else node + 1
+        spend(2 + visited % _NODES_PER_CHARGE // _NODES_PER_STEP)
 
     def _child(self, parent: i64, label: i64) -> i64:
-        child = self._first_child[parent]
-        while child and self.label[child] != label:
-            child = self._next_sibling[child]
-        if not child:
-            child = len(self.label)
-            self.parent = append(self.parent, parent)
-            self.label = append(self.label, label)
-            self._next_sibling = append(self._next_sibling, self._first_child[parent])
-            self._first_child = append(self._first_child, 0)
-            self._first_child[parent] = child
+        cell = parent * (self.quote + 1) + label
+        child = self._children[cell]
+        if child == _UNKNOWN:
+            if self._merge is None:
+                child = self._new_node(parent, label, 0)
+            elif (state := self._merge.after(self._states[parent], label)) == DEAD:
+                child = DEAD
+            elif state in self._nodes:
+                child = self._nodes[state]
+            else:
+                child = self._nodes[state] = self._new_node(parent, label, state)
+            self._children[cell] = child
         return child
 
-    def _label_of(self, code: i64) -> i64:
-        """For what `read` has given; -1 if no lexeme with this alphabet takes it."""
-        if code < PENDING:
-            return self.alphabet.class_of(code) if code >= 0 else self.quote if code == CLOSING_QUOTE else -1
-        first, missing = first_char(code) if takes_any_continuation(code) else 0, bytes_missing(code)
-        if first and self.alphabet.is_one_class(first, first + (1 << 6 * missing) - 1):
-            number = self.alphabet.class_of(first)
-            if number >= 0 and self._uniform_labels[4 * number + missing] == _UNKNOWN:
-                self._uniform_labels[4 * number + missing] = self._new_label(code, [number])
-            return -1 if number < 0 else self._uniform_labels[4 * number + missing]
-        label = self._other_labels.get(code)
-        if label is None:
-            classes = self.alphabet.classes_among(pending_chars(code, self._encoding))
-            label = self._other_labels[code] = self._new_label(code, classes) if classes else -1
-        return label
+    def _pending_child(self, parent: i64, pending: i64) -> i64:
+        label = self._pending_label(pending)
+        if label < 0:
+            return DEAD
+        key = -(parent << 24 | label) - 8  # It is none of the automaton's states.
+        if key not in self._nodes:
+            self._nodes[key] = self._new_node(parent, label, 0)
+        return self._nodes[key]
 
-    def _new_label(self, pending: i64, classes: list[int]) -> i64:
-        self.pendings.append(pending)
-        self.pending_classes.append(classes)
-        return self.quote + len(self.pendings)
+    def _new_node(self, parent: i64, label: i64, state: i64) -> i64:
+        self._children, self._states = extend(self._children, self._unknown_row), append(self._states, state)
+        self.parent, self.label = append(self.parent, parent), append(self.label, label)
+        return len(self.label) - 1
+
+    def _pending_label(self, pending: i64) -> i64:
+        """Unfinished characters share one if they can only become one class, and the same bytes finish them."""
+        alphabet, kind = self._alphabet, pending
+        if takes_any_continuation(pending):
+            first, missing = first_char(pending), bytes_missing(pending)
+            if alphabet.is_one_class(first, first + (i64(1) << 6 * missing) - 1):
+                kind = 4 * alphabet.class_of(first) + missing
+        if kind >= 0 and kind not in self._pending_labels:
+            classes = alphabet.classes_among(pending_chars(pending, self._encoding))
+            self._pending_labels[kind] = self.quote + len(self.pendings) + 1 if classes else -1
+            if classes:
+                self.pendings.append(pending)
+                self.pending_classes.append(classes)
+        return self._pending_labels.get(kind, -1)
 
     def set_at(self, nodes: vec[i64]) -> TokenSet:
         """The tokens that end at some nodes. Many states take the same, and then get the same object."""
         key = bytes(memoryview(nodes)) if len(nodes) <= _SMALL else None
         tokens = None if key is None else self._sets.get(key)
         if tokens is None:
-            members = self.tokens.gather(nodes)
-            spend(len(members) // (4 * _NODES_PER_STEP))
-            tokens = set_of(members, self._words)
+            tokens = self._source.tokens_at(self.tokens.gather(nodes), self._words)
             if key is not None:
                 self._sets[key] = tokens
                 self.nbytes += len(key) + tokens.nbytes()
@@ -157,28 +190,39 @@ class ClassTrie:
 @final
 @mypyc_attr(acyclic=True)
 class Buckets:
-    """Numbers, sorted into `count` buckets by their `owners`."""
+    """Numbers, each in a numbered bucket. Add them all, and then `sort`."""
 
-    def __init__(self, values: vec[i64], owners: vec[i64], count: i64) -> None:
-        starts = filled(count + 2, 0)
-        for owner in owners:
-            starts[owner + 2] += 1
+    def __init__(self) -> None:
+        self.values = vec[i64]()
+        self.starts = vec[i64]()
+        """Where each bucket begins among `values`."""
+
+    def add(self, bucket: i64, value: i64) -> None:
+        self.values = append(self.values, bucket << 32 | value)
+
+    def sort(self, count: i64) -> None:
+        starts, ordered = filled(count + 2, 0), filled(len(self.values), 0)
+        for entry in self.values:
+            starts[(entry >> 32) + 2] += 1
         for bucket in range(count):
             starts[bucket + 2] += starts[bucket + 1]
-        ordered = filled(len(values), 0)
-        for index in range(len(values)):
-            slot = owners[index] + 1
-            ordered[starts[slot]] = values[index]
+        for entry in self.values:
+            slot = (entry >> 32) + 1
+            ordered[starts[slot]] = entry & 0xFFFFFFFF
             starts[slot] += 1
-        self.starts = starts
-        self.values = ordered
+        self.starts, self.values = starts, ordered
 
     def has_any(self, bucket: i64) -> bool:
         return self.starts[bucket] < self.starts[bucket + 1]
 
     def gather(self, buckets: vec[i64]) -> vec[i64]:
-        found, starts, values = vec[i64](), self.starts, self.values
+        starts, values = self.starts, self.values
+        size: i64 = 0
+        for bucket in buckets:
+            size += starts[bucket + 1] - starts[bucket]
+        found, size = filled(size, 0), 0
         for bucket in buckets:
             for index in range(starts[bucket], starts[bucket + 1]):
-                found = append(found, values[index])
+                found[size] = values[index]
+                size += 1
         return found

@@ -5,7 +5,7 @@ from typing import Final, TypeAlias, final
 
 import numpy as np
 from librt.vecs import vec
-from mypy_extensions import i64, mypyc_attr
+from mypy_extensions import i64, mypyc_attr, u8
 from numpy.typing import NDArray
 
 Row: TypeAlias = NDArray[np.int32]
@@ -23,13 +23,16 @@ class RowBuilder:
         self.row: Row = np.frombuffer(self._octets, np.int32)
 
     def has(self, token: i64) -> bool:
-        return self._octets[token >> 3] >> (token & 7) & 1 != 0
+        octet: i64 = self._octets[token >> 3]
+        return octet >> (token & 7) & 1 != 0
 
     def add(self, token: i64) -> None:
-        self._octets[token >> 3] |= 1 << (token & 7)
+        octet: i64 = self._octets[token >> 3]
+        self._octets[token >> 3] = int(octet | 1 << (token & 7))
 
     def discard(self, token: i64) -> None:
-        self._octets[token >> 3] &= ~(1 << (token & 7))
+        octet: i64 = self._octets[token >> 3]
+        self._octets[token >> 3] = int(octet & ~(1 << (token & 7)))
 
     def add_all(self, tokens: "TokenSet") -> None:
         if tokens.row is not None:
@@ -68,10 +71,10 @@ def new_id() -> i64:
 def set_of(tokens: vec[i64], words: i64) -> TokenSet:
     if len(tokens) <= _MANY:
         return TokenSet(new_id(), tokens)
-    builder = RowBuilder(words)
+    octets = vec[u8]([0] * (4 * words))
     for token in tokens:
-        builder.add(token)
-    return TokenSet(new_id(), vec[i64](), builder.row.copy())
+        octets[token >> 3] |= u8(1 << (token & 7))
+    return TokenSet(new_id(), vec[i64](), np.frombuffer(bytes(octets), np.int32))
 
 
 def set_of_one(token: i64) -> TokenSet:

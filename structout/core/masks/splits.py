@@ -8,6 +8,7 @@ from typing import Final, final
 from librt.vecs import append, vec
 from mypy_extensions import i64, mypyc_attr
 
+from structout.core.masks.automaton import CLOSED, DEAD, LexemeAutomaton
 from structout.core.masks.classes import ClassTrie
 from structout.core.masks.rows import TokenSet
 from structout.core.masks.suffixes import SuffixTable, TokenSuffixes
@@ -20,12 +21,7 @@ from structout.meter import spend
 from structout.pattern.automaton import restart
 from structout.pattern.terms import ANYTHING, Term
 
-# What a scan has found at a node, other than the number of a lexeme.
-_DEAD: Final = -1
-_UNKNOWN: Final = -2
 _INSIDE_A_CHAR: Final = -3
-_CLOSED: Final = -4
-
 _NEAR: Final = 32
 """Many tokens reach a bound that is so near, so it is not worth asking whether one does."""
 _AMPLE_ROOM: Final = 256
@@ -37,61 +33,29 @@ _LEXEME_BYTES: Final = 130
 class _Scan:
     """A lexeme, run over a trie of classes. `states` has the outcome at each node."""
 
-    def __init__(self, trie: ClassTrie, start: Lexeme) -> None:
+    def __init__(self, trie: ClassTrie, automaton: LexemeAutomaton) -> None:
         self.trie = trie
-        self.lexemes: list[Lexeme] = []
-        self._numbers: dict[int, int] = {}
-        self._width = trie.quote + 1 + len(trie.pendings)
-        self._table = vec[i64]()
-        parent, label, width = trie.parent, trie.label, self._width
-        states = filled(len(parent), _DEAD)
-        states[0] = self._number_of(start)
+        self.lexemes = automaton.lexemes
+        parent, labels = trie.parent, trie.label
+        states = filled(len(parent), DEAD)
+        states[0] = 0
         for node in range(i64(1), len(parent)):
-            before = states[parent[node]]
-            if before >= 0:
-                after = self._table[before * width + label[node]]
-                states[node] = self._after(before, label[node]) if after == _UNKNOWN else after
+            before, label = states[parent[node]], labels[node]
+            if before >= 0 and label <= trie.quote:
+                states[node] = automaton.after(before, label)
+            elif before >= 0:
+                for number in trie.pending_classes[label - trie.quote - 1]:
+                    if automaton.after(before, number) != DEAD:
+                        states[node] = _INSIDE_A_CHAR
+                        break
         self.states = states
         spend(2 + len(parent) // 256)
-
-    def _after(self, state: i64, label: i64) -> i64:
-        cell, trie, lexeme = state * self._width + label, self.trie, self.lexemes[state]
-        outcome = self._table[cell]
-        if outcome != _UNKNOWN:
-            return outcome
-        outcome = _DEAD
-        if label < trie.quote:
-            after = lexeme.after_char(trie.alphabet.examples[label])
-            if after is not None:
-                outcome = self._number_of(after)
-        elif label == trie.quote:
-            if lexeme.may_close():
-                outcome = _CLOSED
-        else:
-            for number in trie.pending_classes[label - trie.quote - 1]:
-                if self._after(state, number) != _DEAD:
-                    outcome = _INSIDE_A_CHAR
-                    break
-        self._table[cell] = outcome
-        return outcome
-
-    def _number_of(self, lexeme: Lexeme) -> i64:
-        number = self._numbers.get(lexeme.hash)
-        if number is None or not (self.lexemes[number] is lexeme or self.lexemes[number].equals(lexeme)):
-            spend(1 + self._width // 64)
-            number = self._numbers[lexeme.hash] = len(self.lexemes)
-            self.lexemes.append(lexeme)
-            table = self._table
-            for _ in range(self._width):
-                table = append(table, _UNKNOWN)
-            self._table = table
-        return number
 
     def inside(self) -> vec[i64]:
         """The nodes at which tokens end that the lexeme takes whole."""
         nodes, states, tokens = vec[i64](), self.states, self.trie.tokens
         for node in range(i64(1), len(states)):
-            if states[node] != _DEAD and tokens.has_any(node):
+            if states[node] != DEAD and tokens.has_any(node):
                 nodes = append(nodes, node)
         return nodes
 
@@ -100,7 +64,7 @@ class _Scan:
         nodes, states, exits = vec[i64](), self.states, self.trie.exits
         for node in range(i64(1), len(states)):
             state = states[node]
-            if state == _CLOSED or (state >= 0 and exits.has_any(node) and self.lexemes[state].nullable):
+            if state == CLOSED or (state >= 0 and exits.has_any(node) and self.lexemes[state].nullable):
                 nodes = append(nodes, node)
         return exits.gather(nodes)
 
@@ -110,11 +74,11 @@ class _Scan:
         outcomes: dict[int, list[int]] = {}
         for node in self.inside():
             state = self.states[node]
-            cell = self.states[trie.parent[node]] * self._width + trie.label[node]
+            cell = self.states[trie.parent[node]] << 24 | trie.label[node]
             outcomes.setdefault(state if state >= 0 else -1 - cell, []).append(node)
         groups: list[tuple[Lexeme, TokenSet]] = []
         for outcome, nodes in outcomes.items():
-            before, label = divmod(-1 - outcome, int(self._width))
+            before, label = divmod(-1 - outcome, 1 << 24)
             if outcome >= 0:
                 lexeme: Lexeme | None = self.lexemes[outcome]
             else:
@@ -195,10 +159,14 @@ class SplitTable:
             return None
         split = Split(suffixes, lexeme, needs_leftovers)
         if not (isinstance(lexeme, Text) and self._borrow(split, lexeme, alphabet)):
-            scan = self._scan(suffixes, lexeme, alphabet, False)
+            automaton = LexemeAutomaton(lexeme, alphabet)
+            scan = self._scan(split, automaton, False)
             inside = scan.inside()
             split.inside = scan.trie.set_at(inside) if len(inside) else None
-            split.leftovers = self._leftovers(scan) if needs_leftovers else None
+            if needs_leftovers:
+                split.leftovers = self._leftovers(
+                    self._scan(split, automaton, True) if self._by_shape(split, alphabet) else scan
+                )
             split.reached = tuple(scan.lexemes)
             self._split_bytes += _LEXEME_BYTES * len(scan.lexemes) + (
                 0 if split.inside is None else split.inside.nbytes()
@@ -223,12 +191,14 @@ class SplitTable:
             term = None if text.term is ANYTHING else restart(text.term)
             if term is None or (text.encoding < QUOTED and split.needs_leftovers):
                 return False
-            other = self.split(suffixes, Text(ANYTHING, text.encoding, text.low, NO_LIMIT, text.pending), False)
+            other = self.split(
+                suffixes, Text(ANYTHING, text.encoding, text.low, NO_LIMIT, text.pending), text.encoding >= QUOTED
+            )
             if other is None:
                 return False
             split.term = term
             if split.needs_leftovers:
-                split.leftovers = self._leftovers(self._scan(suffixes, text, alphabet, True))
+                split.leftovers = self._leftovers(self._scan(split, LexemeAutomaton(text, alphabet), True))
         split.inside, split.reached, split.scanned = other.inside, other.reached, other.scanned
         return True
 
@@ -238,10 +208,10 @@ class SplitTable:
             alphabet = split.scanned.alphabet()
             assert alphabet is not None
             if split.scanned is split.lexeme:
-                groups = self._scan(split.suffixes, split.lexeme, alphabet, False).groups()
+                groups = self._scan(split, LexemeAutomaton(split.lexeme, alphabet), False).groups()
                 self._split_bytes += sum([tokens.nbytes() for _, tokens in groups])
             else:
-                other = self.split(split.suffixes, split.scanned, False)
+                other = self.split(split.suffixes, split.scanned, split.needs_leftovers)
                 assert other is not None
                 longest = self.vocabulary.longest
                 groups = [(split.left_after(lexeme, longest), tokens) for lexeme, tokens in self.groups(other)]
@@ -253,15 +223,29 @@ class SplitTable:
         nodes = scan.exits()
         return self.suffixes.union_of(nodes) if len(nodes) else None
 
-    def _scan(self, suffixes: TokenSuffixes, lexeme: Lexeme, alphabet: Alphabet, quotes_only: bool) -> _Scan:
-        key = (suffixes.id, alphabet.key, lexeme.encoding, lexeme.pending, quotes_only)
-        trie = self._tries.pop(key, None)
-        if trie is None:
-            trie = ClassTrie(self.vocabulary, suffixes, alphabet, lexeme.encoding, lexeme.pending, quotes_only)
+    def _by_shape(self, split: Split, alphabet: Alphabet) -> bool:
+        """Whether the small trie of shapes will do for the inside tokens. It has no use for leftovers."""
+        lexeme = split.lexeme
+        if split.suffixes is not self.suffixes.root or lexeme.pending or lexeme.encoding == BYTES:
+            return False
+        return alphabet.ignores_letters and (lexeme.encoding >= QUOTED or not split.needs_leftovers)
+
+    def _scan(self, split: Split, automaton: LexemeAutomaton, quotes_only: bool) -> _Scan:
+        vocabulary, lexeme, alphabet, starts = self.vocabulary, split.lexeme, automaton.alphabet, split.suffixes.nodes
+        by_shape = not quotes_only and self._by_shape(split, alphabet)
+        source, exits = vocabulary.shapes if by_shape else vocabulary.trie, split.needs_leftovers and not by_shape
+        if not alphabet.is_coarse:
+            return _Scan(
+                ClassTrie(vocabulary, source, starts, lexeme, alphabet, automaton, quotes_only, exits), automaton
+            )
+        key = (split.suffixes.id, alphabet.key, lexeme.encoding, lexeme.pending, quotes_only, exits, by_shape)
+        known = self._tries.pop(key, None)
+        trie = known or ClassTrie(vocabulary, source, starts, lexeme, alphabet, None, quotes_only, exits)
         self.trie_bytes += trie.nbytes - trie.charged
         trie.charged = trie.nbytes
         while self.trie_bytes > self._most_trie_bytes and self._tries:  # The least recently used go first.
             oldest = self._tries.pop(next(iter(self._tries)), None)
-            self.trie_bytes -= 0 if oldest is None else oldest.charged
+            if oldest is not None:
+                self.trie_bytes -= oldest.charged
         self._tries[key] = trie
-        return _Scan(trie, lexeme)
+        return _Scan(trie, automaton)

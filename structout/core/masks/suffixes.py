@@ -1,6 +1,5 @@
 """What tokens have left of their bytes on reaching some place in a walk."""
 
-from threading import Lock
 from typing import final
 
 from librt.vecs import append, vec
@@ -22,7 +21,7 @@ class TokenSuffixes(TokenSet):
     def __init__(self, id: i64, nodes: vec[i64], vocabulary: Vocabulary) -> None:
         trie = vocabulary.trie
         tokens = vec[i64]()
-        present = bytearray(256)
+        labels = vec[u8]()
         has_quote = False
         for node in nodes:
             for rank in range(trie.first[node], trie.first[node + 1]):
@@ -30,20 +29,14 @@ class TokenSuffixes(TokenSet):
             child, stop = node + 1, trie.end[node]
             has_quote = has_quote or trie.has_quote[node] != 0
             while child < stop:
-                present[trie.byte[child]] = 1
-                child = trie.end[child]
-        own = set_of(tokens, vocabulary.words)
-        super().__init__(id, own.few, own.row)
+                labels, child = append(labels, u8(trie.byte[child])), trie.end[child]
+        super().__init__(id, tokens)
         self.has_tokens = len(tokens) > 0
         self.has_quote = has_quote
         self.nodes = nodes
-        labels = vec[u8]()
-        for byte in range(i64(256)):
-            if present[byte]:
-                labels = append(labels, u8(byte))
-        self.labels = bytes(labels)
+        self.labels = bytes(labels) if len(nodes) == 1 else bytes(sorted(set(bytes(labels))))
         """The bytes that lead to a child, ascending."""
-        self.children = filled(len(labels), -1)
+        self.children = filled(len(self.labels), -1)
         """For each label, the child's number in the table; -1 until it is made."""
         self.subtree: TokenSet | None = None
 
@@ -60,7 +53,9 @@ class TokenSuffixes(TokenSet):
                 low = middle + 1
             else:
                 high = middle
-        return low if low < len(labels) and labels[low] == byte else -1
+        if low < len(labels) and labels[low] == byte:
+            return low
+        return -1
 
 
 @final
@@ -71,8 +66,7 @@ class SuffixTable:
         self.vocabulary = vocabulary
         self.nbytes: i64 = 0
         self._all: list[TokenSuffixes] = []
-        self._numbers: dict[bytes, int] = {}
-        self._lock = Lock()
+        self._numbers: dict[object, int] = {}
         self.root = self.union_of(filled(1, 0))
 
     def union_of(self, nodes: vec[i64]) -> TokenSuffixes:
@@ -87,7 +81,8 @@ class SuffixTable:
                 child = trie.child(node, parent.labels[place])
                 if child:
                     nodes = append(nodes, child)
-            spend(len(parent.nodes) // 64)
+            if len(parent.nodes) > 64:
+                spend(len(parent.nodes) // 32)
             number = self._number_of(nodes)
             parent.children[place] = number
         return self._all[number]
@@ -104,13 +99,15 @@ class SuffixTable:
         return suffixes.subtree
 
     def _number_of(self, nodes: vec[i64]) -> i64:
-        key = bytes(memoryview(nodes))
+        is_one = len(nodes) == 1
+        key: object = int(nodes[0]) if is_one else bytes(memoryview(nodes))
         number = self._numbers.get(key)
         if number is None:
-            spend(1 + len(nodes) // 32)
-            suffixes = TokenSuffixes(nodes[0] if len(nodes) == 1 else new_id(), nodes, self.vocabulary)
-            self.nbytes += 300 + suffixes.nbytes() + 2 * len(key) + 9 * len(suffixes.labels)
-            with self._lock:
-                number = self._numbers[key] = len(self._all)
-                self._all.append(suffixes)
+            suffixes = TokenSuffixes(nodes[0] if is_one else new_id(), nodes, self.vocabulary)
+            self.nbytes += 300 + suffixes.nbytes() + 16 * len(nodes) + 9 * len(suffixes.labels)
+            self._all.append(suffixes)
+            number = len(self._all) - 1
+            while self._all[number] is not suffixes:  # Another thread has added one too.
+                number -= 1
+            self._numbers[key] = number
         return number

@@ -3,12 +3,15 @@
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from string import ascii_letters
 from typing import Final, final
 
 from librt.vecs import append, vec
 from mypy_extensions import i64
 
 from structout.core import warn_if_uncompiled
+from structout.core.masks.rows import TokenSet, set_of
+from structout.core.positions.alphabet import LETTERS
 from structout.core.positions.encoding import QUOTE
 from structout.core.positions.position import is_common
 from structout.errors import TokenizerError
@@ -16,13 +19,14 @@ from structout.meter import spend
 from structout.tokenizer import Tokenizer
 
 _NOT_PLAIN: Final = re.compile(r'["\\\x00-\x1f\udc80-\udcff]')
+_ASCII_LETTERS: Final = bytes.maketrans(ascii_letters.encode(), b"a" * 26 + b"A" * 26)
+_OTHER_LETTERS: Final = re.compile(
+    "[" + "".join([f"{chr(low)}-{chr(high)}" for low, high in LETTERS[2].ranges()]) + "]"
+)
 
 
 def filled(count: i64, value: i64) -> vec[i64]:
-    values = vec[i64](capacity=count)
-    for _ in range(count):
-        values = append(values, value)
-    return values
+    return vec[i64]([value] * count)
 
 
 @final
@@ -71,14 +75,30 @@ class TokenTrie:
             elif depth[node] == 2:
                 self._shallow[(top + 1) * 256 + byte[node]] = node
 
+    def tokens_at(self, nodes: vec[i64], words: i64) -> TokenSet:
+        """The tokens that end at some nodes."""
+        first, tokens = self.first, self.tokens
+        size: i64 = 0
+        for node in nodes:
+            size += first[node + 1] - first[node]
+        found, size = filled(size, 0), 0
+        for node in nodes:
+            for rank in range(first[node], first[node + 1]):
+                found[size] = tokens[rank]
+                size += 1
+        spend(size // 256)
+        return set_of(found, words)
+
     def child(self, node: i64, byte: i64) -> i64:
         """0 if there is none."""
         if self.depth[node] < 2:
-            return self._shallow[byte if node == 0 else (self.byte[node] + 1) * 256 + byte]
+            return self._shallow[(self.byte[node] + self.depth[node]) * 256 + byte]
         child, stop = node + 1, self.end[node]
         while child < stop and self.byte[child] < byte:
             child = self.end[child]
-        return child if child < stop and self.byte[child] == byte else 0
+        if child < stop and self.byte[child] == byte:
+            return child
+        return 0
 
 
 @final
@@ -99,6 +119,8 @@ class Vocabulary:
         self.plain_lengths = bytes([_plain_length(text) for text in self.texts])
         """The number of characters in a token that a JSON string takes as it is, and 0 for any other."""
         self.trie = TokenTrie(self.texts)
+        self.shapes = TokenTrie([_shape_of(text) for text in self.texts])
+        """The same tokens, with one letter in the place of all that most patterns treat alike. It is far smaller."""
         self.longest: i64 = max([len(text) for text in self.texts])
         self._has_common_bytes = all(self.with_text(bytes([byte])) for byte in range(256) if is_common(byte))
 
@@ -181,6 +203,15 @@ class Vocabulary:
 @lru_cache(4)
 def vocabulary_of(tokenizer: Tokenizer, size: int) -> Vocabulary:
     return Vocabulary(tokenizer, size)
+
+
+def _shape_of(text: bytes) -> bytes:
+    """See `Alphabet.ignores_letters`. The letters of an escape stand for other characters, so they stay."""
+    if b"\\" in text:
+        return text
+    if not text.isascii():
+        text = _OTHER_LETTERS.sub("é", text.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+    return text.translate(_ASCII_LETTERS)
 
 
 def _plain_length(piece: bytes) -> int:

@@ -16,7 +16,7 @@ from structout.core.masks.rows import RowBuilder, TokenSet, set_of_one
 from structout.core.masks.splits import Split, SplitTable
 from structout.core.masks.suffixes import TokenSuffixes
 from structout.core.positions.encoding import QUOTED
-from structout.core.positions.lexemes import FINISHED, Lexeme, Literals
+from structout.core.positions.lexemes import FINISHED, Lexeme
 from structout.core.positions.position import (
     ANY_SYMBOL,
     NAMES_TOKENS,
@@ -107,7 +107,8 @@ class Walk:
         words = self._splits.vocabulary.words
         whole = RowBuilder(words)
         parts: dict[Exceptions, RowBuilder] = {}
-        for index in list(range(len(self.sets))) if chosen is None else chosen:
+        for at in range(len(self.sets) if chosen is None else len(chosen)):
+            index = at if chosen is None else chosen[at]
             within = self.exceptions[index]
             if within is not None and within not in parts:
                 parts[within] = RowBuilder(words)
@@ -157,13 +158,16 @@ class Walk:
         self._queue(node, position, within)
 
     def _queue(self, node: TokenSuffixes, position: Position, within: Exceptions | None) -> None:
-        self._visits += 1
-        if self._visits % _VISITS_PER_CHARGE == 0:
-            spend(_VISITS_PER_CHARGE // 4)
+        self._count_visit()
         if len(node.labels) > 0:
             self._nodes.append(node)
             self._positions.append(position)
             self._within.append(within)
+
+    def _count_visit(self) -> None:
+        self._visits += 1
+        if self._visits % _VISITS_PER_CHARGE == 0:
+            spend(_VISITS_PER_CHARGE // 4)
 
     def _go_on(self, node: TokenSuffixes, position: Position, within: Exceptions | None) -> None:
         """Find the tokens under `node`, whose next byte comes at `position`."""
@@ -195,7 +199,7 @@ class Walk:
             if stand_in is not None:
                 self._queue(node, stand_in, self._follow_watches(node, top, below, within))
                 return
-        elif isinstance(top, Lexeme) and not isinstance(top, Literals):
+        elif isinstance(top, Lexeme) and top.may_be_wide:
             split = self._splits.split(node, top, top.encoding >= QUOTED or not isinstance(below, End))
             if split is not None:
                 self._take_split(split, below, within)
@@ -249,10 +253,10 @@ class Walk:
             pending = [(node, top, watch) for watch in top.watches(for_closings)]
         while pending:
             parent, frame, watch = pending.pop()
-            spend(1)
+            self._count_visit()
             wanted = watch.next_bytes()
             if len(wanted) > _FEW_LABELS:
-                wanted = frame.next_bytes()
+                wanted = parent.labels if len(parent.labels) <= _FEW_LABELS else frame.next_bytes()
             for at in range(i64(len(wanted))):
                 byte: i64 = wanted[at]
                 place = parent.place_of(byte)
@@ -268,7 +272,8 @@ class Walk:
                     self._try_each(child)
                     after = None
                 if isinstance(after, Stack) and after.below is below and after.top.is_watched and longer.goes_on():
-                    pending.append((child, after.top, longer))
+                    if len(child.labels) > 0:
+                        pending.append((child, after.top, longer))
                     if child.has_tokens and for_closings:
                         excepted.append(child)
                         self._allow(child, after, within)

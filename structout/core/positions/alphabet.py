@@ -1,13 +1,22 @@
 """The classes of characters that a lexeme can tell apart."""
 
 from functools import lru_cache
-from typing import final
+from string import ascii_lowercase, ascii_uppercase
+from typing import Final, final
 
 from librt.vecs import vec
 from mypy_extensions import i64, mypyc_attr
 
 from structout.pattern.automaton import partition
 from structout.pattern.charset import CharSet
+
+LETTERS: Final = [
+    CharSet.of(ascii_lowercase),
+    CharSet.of(ascii_uppercase),
+    CharSet.of_ranges([(0xC0, 0x167F), (0x1681, 0x1FFF), (0x3001, 0xD7FF)]),  # Most scripts, and no whitespace.
+]
+_FEW_KINDS_OF_LETTER: Final = 2
+_FEW_CLASSES: Final = 16
 
 
 @final
@@ -29,23 +38,32 @@ class Alphabet:
         self._classes = vec[i64]([flips[start] for start in starts])
         self.key = repr(sorted(flips.items()))
         """Equal for equal alphabets."""
-        self._latin = vec[i64]([0] * 256)
+        kinds = [len(self._kinds_among(letters)) for letters in LETTERS]
+        self.ignores_letters = max(kinds) == 1
+        """Whether it treats alike all members of each of `LETTERS`."""
+        self.is_coarse = kinds[0] <= _FEW_KINDS_OF_LETTER and len(classes) <= _FEW_CLASSES
+        """Whether most words of one length look alike in it."""
+        self.latin = vec[i64]([0] * 256)
+        """The classes of the first 256 characters."""
         for char in range(i64(256)):
-            self._latin[char] = self._classes[self._range_of(char)]
+            self.latin[char] = self._classes[self._range_of(char)]
 
     def class_of(self, char: i64) -> i64:
-        return self._latin[char] if char < 256 else self._classes[self._range_of(char)]
+        return self.latin[char] if char < 256 else self._classes[self._range_of(char)]
 
     def is_one_class(self, first: i64, last: i64) -> bool:
         following = self._range_of(first) + 1
         return following == len(self._starts) or last < self._starts[following]
 
     def classes_among(self, chars: CharSet) -> list[int]:
+        return sorted(self._kinds_among(chars) - {-1})
+
+    def _kinds_among(self, chars: CharSet) -> set[int]:
         found: set[int] = set()
         for at in range(0, len(chars.bounds), 2):
             for index in range(self._range_of(chars.bounds[at]), self._range_of(chars.bounds[at + 1] - 1) + 1):
                 found.add(self._classes[index])
-        return sorted(found - {-1})
+        return found
 
     def _range_of(self, char: i64) -> i64:
         low: i64 = 0

@@ -5,12 +5,16 @@ from typing import TypeAlias, final
 
 from mypy_extensions import i64, mypyc_attr
 
+from structout.core.positions.encoding import LONGEST_CHAR, QUOTED, spell
 from structout.core.positions.layout import Layout
-from structout.core.positions.lexemes import as_count
+from structout.core.positions.lexemes import NO_LIMIT, as_count
 from structout.core.positions.object_info import is_endless
+from structout.core.positions.position import UNBOUNDED, bound_of
+from structout.core.positions.seen import FREE_STRING_SLACK
 from structout.meter import spend
-from structout.pattern.terms import ANYTHING
-from structout.schema.form import Array, Item, String
+from structout.pattern.terms import ANYTHING, Words
+from structout.schema.form import Array, Item, Keyword, Shape, String
+from structout.schema.numbers import Number
 
 Counts: TypeAlias = tuple[int, ...]
 """How many items have counted towards each `contains`."""
@@ -29,7 +33,16 @@ class ArrayInfo:
         """All places from this one on are alike."""
         kinds = [kind for item in chain(*shape.prefix, shape.rest) for kind in item.node.shapes] if shape.unique else []
         self.is_endless = all(isinstance(kind, String) and is_endless(kind) for kind in kinds)
-        self.is_free = len(kinds) == 1 and isinstance(kinds[0], String) and kinds[0].term is ANYTHING
+        only = kinds[0] if len(kinds) == 1 else None
+        self.free_length: i64 = NO_LIMIT
+        """For strings that have no pattern: how long they may be."""
+        if isinstance(only, String) and only.term is ANYTHING:
+            self.free_length = UNBOUNDED if only.max_length is None else as_count(only.max_length)
+        # Getting round a repeat changes the item at hand, and one that a closing makes up.
+        longest = max([_longest_text(kind) for kind in kinds] or [0])
+        self.slack: i64 = FREE_STRING_SLACK if self.free_length != NO_LIMIT else min(2 * longest, UNBOUNDED)
+        if shape.prefix or shape.contains:
+            self.slack = UNBOUNDED
 
     def at(self, index: i64) -> tuple[Item, ...]:
         return self.shape.prefix[index] if index < self.prefix_length else self.shape.rest
@@ -76,3 +89,15 @@ class ArrayInfo:
             if self.counted(counts, item) == counts:
                 return item
         return None
+
+
+def _longest_text(shape: Shape) -> int:
+    """The most bytes in a value that a closing writes, where that is few and easily told."""
+    if isinstance(shape, Keyword):
+        return len(shape.text)
+    if isinstance(shape, Number):
+        constant = shape.as_constant()
+        return len(constant[0]) + int(constant[1].max_length) if constant else int(shape.term.max_length)
+    if isinstance(shape, String) and isinstance(shape.term, Words):
+        return max([bound_of(spell(text, QUOTED)) for text in shape.term.texts]) + LONGEST_CHAR
+    return UNBOUNDED

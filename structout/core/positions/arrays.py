@@ -30,7 +30,6 @@ from structout.core.positions.position import (
 from structout.core.positions.search import closings, has_one_ending, seeking
 from structout.core.positions.seen import (
     BETWEEN,
-    FREE_STRING_SLACK,
     NO_BYTES,
     NONE_SEEN,
     RepeatWatch,
@@ -47,6 +46,7 @@ from structout.schema.form import Node
 
 _DEEPEST_UNIQUE: Final = 128
 """An item holds the position within it, so stepping and comparing recurse once for each array of unique items."""
+_FEW_TRIES: Final = 12
 _VALUE_STARTS: Final = b']"[{0123456789-tfn'
 
 
@@ -205,7 +205,7 @@ class UniqueItem(Frame):
         code = mix(item.hash, after.hash)
         flags = PRIVATE | item.flags
         if after.seen.has_unknown:
-            flags |= UNCERTAIN if after.info.is_free else UNCERTAIN | UNCERTAIN_LENGTH
+            flags |= UNCERTAIN if after.info.slack != UNBOUNDED else UNCERTAIN | UNCERTAIN_LENGTH
         super().__init__(code if watch is None else mix(code, hash(text.data())), False, flags)
         self.is_watched = True
         self.item = item
@@ -262,7 +262,7 @@ class UniqueItem(Frame):
         if isinstance(item, Stack) and isinstance(item.top, Lexeme) and item.top.variety() > seen.count:
             return True
         if not seen.has_unknown:
-            return self._fresh_ending() is not None
+            return self._ending is not None or self._can_leave_the_watch() or self._fresh_ending() is not None
         first: str | None = None
         text = self.text.data()
         for ending in closings(item):  # Of two, one is not the unknown item.
@@ -273,6 +273,15 @@ class UniqueItem(Frame):
                 first = value
         if first is not None:
             raise UndecidedError
+        return False
+
+    def _can_leave_the_watch(self) -> bool:
+        watch, item = self._watch, self.item
+        if watch is not None and isinstance(item, Stack):
+            tries = item.top.next_bytes()
+            for at in range(min(len(tries), _FEW_TRIES)):
+                if watch.step(tries[at]) is None and item.top.step(tries[at], item.below) is not None:
+                    return True
         return False
 
     def _fresh_ending(self) -> bytes | None:
@@ -320,10 +329,11 @@ class UniqueItem(Frame):
         return self.item.rebased(after.info.layout.after_gap(rest, below))
 
     def is_endless(self) -> bool:
-        return self.after.info.is_endless
+        # A free string runs out of endings only at its full length.
+        return self.after.info.is_endless or self.after.seen.longest < self.after.info.free_length
 
     def slack(self) -> i64:
-        return FREE_STRING_SLACK if self.after.info.is_free else UNBOUNDED
+        return self.after.info.slack
 
 
 def _nesting_in(item: Position) -> i64:

@@ -49,11 +49,13 @@ def read(pending: i64, byte: i64, encoding: i64) -> i64:
     if encoding == BYTES:
         return byte
     if byte >= 0x80:
+        if not 0xC2 <= byte <= 0xF4:
+            return INVALID
         size: i64 = 2 if byte < 0xE0 else 3 if byte < 0xF0 else 4
-        return size << _SIZE_SHIFT | PENDING | (byte & 0x7F >> size) if 0xC2 <= byte <= 0xF4 else INVALID
-    if encoding == UTF8:
+        return size << _SIZE_SHIFT | PENDING | (byte & 0x7F >> size)
+    if encoding == UTF8 or (byte >= 0x20 and byte != QUOTE and byte != BACKSLASH):
         return byte
-    return CLOSING_QUOTE if byte == QUOTE else PENDING if byte == BACKSLASH else byte if byte >= 0x20 else INVALID
+    return CLOSING_QUOTE if byte == QUOTE else PENDING if byte == BACKSLASH else INVALID
 
 
 def bytes_read(pending: i64) -> i64:

@@ -47,6 +47,7 @@ PLENTY: Final = 1_000_000
 _NUMERALS: Final = b"0123456789-.e+E"
 _WIDE: Final = 3
 """A text that can go on with so many characters of one set may take much of the vocabulary."""
+_MANY_LITERALS: Final = 256
 _LARGEST_COUNT: Final = 1 << 60
 
 
@@ -56,6 +57,8 @@ class Lexeme(Frame):
 
     def __init__(self, hash: i64, nullable: bool, encoding: i64, pending: i64 = 0) -> None:
         super().__init__(mix(hash, pending + (pending >> 32) + encoding) if pending else hash + encoding, nullable)
+        self.may_be_wide = True
+        """Whether it may have an `alphabet`."""
         self.encoding = encoding
         self.pending = pending
 
@@ -156,14 +159,14 @@ class Text(Lexeme):
         if self.low > LONGEST_CLOSING or self.term.min_length > LONGEST_CLOSING:
             return None
         if self.term is ANYTHING:
-            first = _plainest(pending_chars(self.pending, self.encoding)) if self.pending else ""
+            first = pending_chars(self.pending, self.encoding).plainest() if self.pending else ""
             data: bytes | None = spell(first + "a" * (self.low - len(first)), self.encoding, self.pending)
         elif self.pending:
             data = None
             for members, target in _edges_after(self.term, self.pending, self.encoding):
                 text = shortest(target, max(self.low - 1, 0), None if self.high == NO_LIMIT else int(self.high - 1))
                 if text is not None:
-                    data = shorter(data, spell(_plainest(members) + text, self.encoding, self.pending))
+                    data = shorter(data, spell(members.plainest() + text, self.encoding, self.pending))
         else:
             text = shortest(self.term, self.low, limit_or_none(self.high))
             data = None if text is None else spell(text, self.encoding)
@@ -195,6 +198,7 @@ class Literals(Lexeme):
     def __init__(self, node: Trie, encoding: i64, pending: i64 = 0) -> None:
         nullable = encoding == UTF8 and not pending and node.is_end
         super().__init__(mix(mix(id(node.texts), node.low), node.depth), nullable, encoding, pending)
+        self.may_be_wide = node.count >= _MANY_LITERALS
         self.node = node
 
     def equals(self, other: Frame) -> bool:
@@ -217,6 +221,10 @@ class Literals(Lexeme):
 
     def next_bytes(self) -> bytes:
         return ALL_BYTES if self.pending else self.node.next_bytes()
+
+    def alphabet(self) -> Alphabet | None:
+        chars = set("".join(self.node.texts[self.node.low : self.node.high]))
+        return alphabet_of(frozenset([CharSet.of(char) for char in chars])) if len(chars) <= 128 else None
 
     def variety(self) -> i64:
         return 1 if self.pending else self.node.count
@@ -365,17 +373,12 @@ def _alphabet_if_wide(term: Term) -> Alphabet | None:
 def _edges_after(term: Term, pending: int, encoding: int) -> list[tuple[CharSet, Term]]:
     """The `edges` of a term, for the characters that a pending one may become."""
     wanted = pending_chars(pending, encoding)
-    spans = list(wanted.ranges())
+    spans = wanted.ranges()
     found: list[tuple[CharSet, Term]] = []
     for members, target in edges(term):
         if any(members.overlaps(low, high) for low, high in spans):
             found.append((members & wanted, target))
     return found
-
-
-@cached
-def _plainest(members: CharSet) -> str:
-    return next(iter(members))
 
 
 _EACH_NUMERAL: Final = Alphabet(frozenset([CharSet.of(char) for char in _NUMERALS.decode()]))

@@ -71,10 +71,11 @@ class Seen:
     A walk of the vocabulary skips the text of a value that is surely new. The set then `has_unknown`, and counts it.
     """
 
-    def __init__(self, values: Trie, lexemes: Trie, count: i64, hash: i64, has_unknown: bool) -> None:
+    def __init__(self, values: Trie, lexemes: Trie, count: i64, longest: i64, hash: i64, has_unknown: bool) -> None:
         self.values = values
         self.lexemes = lexemes
         self.count = count
+        self.longest = longest
         self.hash = hash
         self.has_unknown = has_unknown
 
@@ -87,10 +88,17 @@ class Seen:
             lexemes = values
         else:
             lexemes = with_lexemes(self.lexemes, json.loads(value[1:]) if value.startswith(_NOT_A_STRING) else value)
-        return Seen(values, lexemes, self.count + 1, mix(self.hash, hash(value)), self.has_unknown)
+        return Seen(
+            values,
+            lexemes,
+            self.count + 1,
+            max(self.longest, len(value)),
+            mix(self.hash, hash(value)),
+            self.has_unknown,
+        )
 
     def plus_unknown(self) -> "Seen":
-        return Seen(self.values, self.lexemes, self.count + 1, self.hash + 1, True)
+        return Seen(self.values, self.lexemes, self.count + 1, self.longest, self.hash + 1, True)
 
     def equals(self, other: "Seen") -> bool:
         """Whether the two have the same values."""
@@ -100,7 +108,7 @@ class Seen:
         return ours is theirs or _texts(ours) == _texts(theirs)
 
 
-NONE_SEEN: Final = Seen(NO_TEXTS, NO_TEXTS, 0, 0, False)
+NONE_SEEN: Final = Seen(NO_TEXTS, NO_TEXTS, 0, 0, 0, False)
 
 
 def _texts(root: Trie) -> list[str]:

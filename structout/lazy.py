@@ -1,7 +1,7 @@
 """An attribute that is computed when it is first read."""
 
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 _T = TypeVar("_T")
 
@@ -17,5 +17,7 @@ class lazy(Generic[_T]):
         self._build = build
 
     def __get__(self, instance: Any, owner: object = None) -> _T:
+        if instance is None:  # `inspect` and `mock` look at the class.
+            return cast(_T, self)
         value: _T = vars(instance).setdefault(self._build.__name__, self._build(instance))
         return value

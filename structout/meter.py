@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
+from threading import local
 from time import monotonic
 from typing import Final, final
+
+from mypy_extensions import mypyc_attr
 
 from structout.errors import LimitError
 from structout.limits import Limits
@@ -13,6 +15,7 @@ _STEPS_BETWEEN_CHECKS: Final = 64
 
 
 @final
+@mypyc_attr(acyclic=True)
 class Meter:
     """Counts the work of one job and stops it at its limit or its deadline.
 
@@ -27,6 +30,7 @@ class Meter:
         self._deadline = None if timeout is None else monotonic() + timeout
         self._pause = pause
         self._outer: Meter | None = None
+        self._thread: _Thread | None = None
         self._entries = 0
         self._spent = 0
         self._next_check = _STEPS_BETWEEN_CHECKS
@@ -61,31 +65,46 @@ class Meter:
     def __enter__(self) -> "Meter":
         """From here on, this thread's `spend` calls are charged to this meter."""
         if not self._entries:
-            self._outer = _running.get()
-            _running.set(self)
+            self._thread = thread = _this_thread()
+            self._outer, thread.meter = thread.meter, self
         self._entries += 1
         return self
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         self._entries -= 1
-        if not self._entries:
-            _running.set(self._outer)
-            self._outer = None
+        if not self._entries and self._thread is not None:
+            self._thread.meter, self._outer = self._outer, None
         if kind is RecursionError:
             raise LimitError("the spec is nested too deeply", "depth") from None
 
 
-_running: Final[ContextVar[Meter | None]] = ContextVar("meter", default=None)
+@final
+@mypyc_attr(acyclic=True)
+class _Thread:
+    """The meter that a thread is running. Every token starts one, and this is quicker to set than a thread-local."""
+
+    def __init__(self) -> None:
+        self.meter: Meter | None = None
+
+
+def _this_thread() -> _Thread:
+    thread: _Thread | None = getattr(_threads, "this", None)
+    if thread is None:
+        thread = _threads.this = _Thread()
+    return thread
+
+
+_threads: Final = local()
 _DEFAULT_LIMITS: Final = Limits()
 
 
 def spend(steps: int = 1) -> None:
     """Charge the running job, if there is one."""
-    meter = _running.get()
+    meter = _this_thread().meter
     if meter is not None:
         meter.spend(steps)
 
 
 def current_meter() -> Meter:
     """The meter of the running job; outside of one, a new meter with the default limits."""
-    return _running.get() or Meter(_DEFAULT_LIMITS)
+    return _this_thread().meter or Meter(_DEFAULT_LIMITS)

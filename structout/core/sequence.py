@@ -289,7 +289,7 @@ class TokenSequence:
     def take(self, tokens: list[int]) -> int:
         """Take tokens up to the first that is not allowed, and say how many."""
         for taken, token in enumerate(tokens):
-            if not (0 <= token < self.space.vocabulary.size and self.step(token)):
+            if not (0 <= token < 1 << 31 and self.step(token)):
                 return taken
         return len(tokens)
 

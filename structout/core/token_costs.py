@@ -9,6 +9,7 @@ from structout.core.positions.position import UNBOUNDED, Position
 from structout.meter import spend
 
 _BLOCK: Final = 256
+_LONGEST_KEPT: Final = 4096
 _ENTRY_BYTES: Final = 150
 
 
@@ -21,10 +22,11 @@ class TokenCosts:
         """Whether the `bound` of a position holds."""
         self.nbytes: i64 = 0
         self._pieces: dict[bytes, int] = {}
+        self._rests: dict[bytes, int] = {}
         self._long: dict[int, tuple[Position, int]] = {}
 
     def forget(self) -> None:
-        self._pieces, self._long, self.nbytes = {}, {}, 0
+        self._pieces, self._rests, self._long, self.nbytes = {}, {}, {}, 0
 
     def at_most(self, position: Position, enough: i64) -> i64:
         """The tokens in which the position can be finished. It looks no closer than it takes to get under `enough`."""
@@ -44,24 +46,26 @@ class TokenCosts:
         """Neighbouring positions have closings that differ in a key or two, so the text is counted piece by piece."""
         if text is None:
             return UNBOUNDED
-        spend(1 + len(text) // 64)
-        total: i64 = 0
-        start, names_tokens = 0, 0xFF in text
-        while start < len(text):
-            # Hardly any token runs from the quote that opens a key into its name.
-            stop = text.find(b',"', start) + 2
-            while stop > 1 and stop < len(text) and not _starts_a_word(text[stop]):
-                stop = text.find(b',"', stop) + 2
-            if stop < 2:
-                stop = len(text)
-            while start < stop:
-                end = stop if names_tokens else start + (stop - start - 1) % _BLOCK + 1
-                total, start = total + self._of_piece(text[start:end]), end
-                if total >= UNBOUNDED:
-                    return UNBOUNDED
-        return total
+        first = _end_of_piece(text, 0)
+        rest = text[first:]
+        cost = self._rests.get(rest) if len(rest) <= _LONGEST_KEPT else None
+        if cost is None:
+            spend(1 + len(rest) // 64)
+            total: i64 = 0
+            start = first
+            while start < len(text) and total < UNBOUNDED:
+                stop = _end_of_piece(text, start)
+                total, start = total + self._of_piece(text[start:stop]), stop
+            cost = total
+            if len(rest) <= _LONGEST_KEPT:
+                self._rests[rest] = cost
+                self.nbytes += _ENTRY_BYTES + len(rest)
+        return min(self._of_piece(text[:first]) + cost, UNBOUNDED)
 
     def _of_piece(self, piece: bytes) -> i64:
+        if len(piece) > _BLOCK and 0xFF not in piece:  # Blocks are cut from the end, where closings agree.
+            blocks = [piece[max(stop - _BLOCK, 0) : stop] for stop in range(len(piece), 0, -_BLOCK)]
+            return min(sum([int(self._of_piece(block)) for block in blocks]), UNBOUNDED)
         cost = self._pieces.get(piece)
         if cost is None:
             tokens = self.spell(piece)
@@ -74,5 +78,9 @@ class TokenCosts:
         return None if text is None else self._vocabulary.spell(text, self._stops)
 
 
-def _starts_a_word(byte: i64) -> bool:
-    return ord("a") <= byte | 0x20 <= ord("z")
+def _end_of_piece(text: bytes, start: int) -> int:
+    """Hardly any token runs from the quote that opens a key into its name."""
+    stop = text.find(b',"', start) + 2
+    while 1 < stop < len(text) and not ord("a") <= text[stop] | 0x20 <= ord("z"):
+        stop = text.find(b',"', stop) + 2
+    return len(text) if stop < 2 else stop

@@ -22,7 +22,7 @@ _UNSATISFIABLE = "no value satisfies the schema"
 
 def _common() -> tuple[dict[Formula, list[Plan]], dict[Formula, Node]]:
     """Nearly every schema has plain scalars, and any value under its undeclared keys, so all schemas share those."""
-    anything = Node()
+    anything = Node(is_common=True)
     containers = Object(extras=(Extra(String(), anything),)), Array(rest=(Item(anything),))
     scalars: dict[str, list[Scalar]] = {
         "string": [String()],
@@ -33,7 +33,7 @@ def _common() -> tuple[dict[Formula, list[Plan]], dict[Formula, Node]]:
     }
     anything.shapes = (*containers, *scalars["string"], *scalars["number"], *scalars["boolean"], NULL)
     plans: dict[Formula, list[Plan]] = {PLAIN_TYPES[name]: [*shapes] for name, shapes in scalars.items()}
-    nodes = {PLAIN_TYPES[name]: Node(tuple(shapes)) for name, shapes in scalars.items()}
+    nodes = {PLAIN_TYPES[name]: Node(tuple(shapes), is_common=True) for name, shapes in scalars.items()}
     # Plans are only kept to count distinct values, and strings alone are more than enough.
     return plans | {TRUE: [String()]}, nodes | {TRUE: anything}
 

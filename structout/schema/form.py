@@ -18,6 +18,8 @@ class Node:
     """A value of any of `shapes`, which may overlap. Nodes form cycles where the schema is recursive."""
 
     shapes: tuple["Shape", ...] = field(default=(), repr=False)
+    is_common: bool = False
+    """Whether all schemas share it, as they do a plain string."""
 
 
 @dataclass(frozen=True, slots=True)

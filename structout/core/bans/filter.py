@@ -96,7 +96,7 @@ class BadWordFilter(CacheOwner):
         return self.automaton.feed(context, text) if len(text) else self.automaton.step(context, BREAK)
 
     def no_way_out(self, position: Position, context: i64) -> GrammarError:
-        word = self.search.culprit(position, context)
+        word = CompletionSearch(self.automaton, self._vocabulary).culprit(position, context)
         culprit = "a bad word" if word is None else f"the bad word {word!r}"
         return GrammarError(f"the grammar leaves no way around {culprit}")
 

@@ -15,6 +15,7 @@ from structout.core.masks.vocabulary import Vocabulary
 from structout.core.positions.encoding import BYTES, SINGLE_BYTES
 from structout.core.positions.lexemes import Lexeme
 from structout.core.positions.position import BEFORE_ANSWER, TOKEN, Position, Stack, mix, symbols_of
+from structout.core.positions.seen import assuming_distinct
 from structout.core.reasoning import count_down
 from structout.meter import spend
 
@@ -99,6 +100,11 @@ class CompletionSearch:
         closing, least = root.closing or b"", self._shortfall(root, whole)
         if not least:
             return closing, root.closing is not None or not whole
+        with assuming_distinct():
+            return self._search_around(root, least, whole)
+
+    def _search_around(self, root: _Attempt, least: i64, whole: bool) -> tuple[bytes, bool]:
+        closing = root.closing or b""
         patience = allowance = _PATIENCE + _PATIENCE_PER_BYTE * min(len(closing), _HORIZON)
         best, visited = root, {root.key}
         open_ends = [(root, self._moves(root))]

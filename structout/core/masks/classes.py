@@ -13,7 +13,7 @@ from mypy_extensions import i64, mypyc_attr
 
 from structout.core.masks.automaton import DEAD, LexemeAutomaton
 from structout.core.masks.rows import TokenSet
-from structout.core.masks.vocabulary import TokenTrie, Vocabulary, filled
+from structout.core.masks.vocabulary import WITH_SUBTREE, TokenTrie, Vocabulary, filled
 from structout.core.positions.alphabet import Alphabet
 from structout.core.positions.encoding import (
     BACKSLASH,
@@ -80,6 +80,7 @@ class ClassTrie:
         self._children = vec[i64]()
         self._unknown_row = filled(self.quote + 1, _UNKNOWN)
         self._states = vec[i64]()
+        self._loops = vec[i64]()
         self._nodes: dict[int, int] = {}
         self._pending_labels: dict[int, int] = {}
 
@@ -88,7 +89,7 @@ class ClassTrie:
         self._children, self._states, self._nodes, self._pending_labels = vec[i64](), vec[i64](), {}, {}
         self.tokens.sort(len(self.label))
         self.exits.sort(len(self.label))
-        sizes = len(self.tokens.values) + len(self.exits.values) + 6 * len(self.label)
+        sizes = len(self.tokens.values) + len(self.exits.values) + 8 * len(self.label)
         self.nbytes = 1500 + 8 * sizes + 200 * len(self.pendings)
 
     def _read(self, longest: i64, starts: vec[i64], pending: i64, quotes_only: bool, needs_exits: bool) -> None:
@@ -97,6 +98,7 @@ class ClassTrie:
         # By the depth under a start: the node of this trie after the whole characters so far, and what is pending.
         owners, pendings = filled(longest + 1, 0), filled(longest + 1, pending)
         ends_anywhere = encoding < QUOTED and needs_exits
+        may_skip = self._merge is not None
         visited: i64 = 0
         for start in starts:
             node, stop, base = start + 1, ends[start], depths[start]
@@ -119,8 +121,12 @@ class ClassTrie:
                     if child == _UNKNOWN:
                         child = self._child(owner, label)
                     owners[depth], pendings[depth] = child, 0
-                    if ends_anywhere and child >= 0 and ends[node] > node + 1:
-                        self.exits.add(child, node)
+                    if child >= 0 and ends[node] > node + 1:
+                        if ends_anywhere:
+                            self.exits.add(child, node)
+                        elif may_skip and trie.only_letters_below[node] and self._loops_on_letters(child):
+                            self.tokens.add(child, node + WITH_SUBTREE)
+                            child = DEAD
                 elif code >= PENDING:
                     owners[depth], pendings[depth] = owner, code
                     child = self._pending_child(owner, code) if has_tokens else owner
@@ -130,6 +136,14 @@ class ClassTrie:
                     self.tokens.add(child, node)
                 node = ends[node] if child < 0 else node + 1
         spend(2 + visited % _NODES_PER_CHARGE // _NODES_PER_STEP)
+
+    def _loops_on_letters(self, node: i64) -> bool:
+        """Then the tokens of a word's whole subtree end in one state."""
+        if self._loops[node] == _UNKNOWN:
+            labels = self._alphabet.letter_classes
+            loops = all(label >= 0 and self._child(node, label) == node for label in labels)
+            self._loops[node] = 1 if loops else 0
+        return self._loops[node] == 1
 
     def _child(self, parent: i64, label: i64) -> i64:
         cell = parent * (self.quote + 1) + label
@@ -157,6 +171,7 @@ class ClassTrie:
 
     def _new_node(self, parent: i64, label: i64, state: i64) -> i64:
         self._children, self._states = extend(self._children, self._unknown_row), append(self._states, state)
+        self._loops = append(self._loops, _UNKNOWN)
         self.parent, self.label = append(self.parent, parent), append(self.label, label)
         return len(self.label) - 1
 

@@ -16,7 +16,7 @@ from structout.core.masks.vocabulary import Vocabulary, filled
 from structout.core.positions.alphabet import Alphabet
 from structout.core.positions.encoding import BYTES, LONGEST_CHAR, QUOTED
 from structout.core.positions.lexemes import NO_LIMIT, Lexeme, Text
-from structout.core.positions.position import mix
+from structout.core.positions.position import Frame, mix
 from structout.meter import spend
 from structout.pattern.automaton import restart
 from structout.pattern.terms import ANYTHING, Term
@@ -132,6 +132,21 @@ class Split:
 
 
 @final
+@mypyc_attr(acyclic=True)
+class FrameSplit:
+    """The split of a frame that is no lexeme, such as the one before any JSON value. A walk finds it."""
+
+    def __init__(self, suffixes: TokenSuffixes, frame: Frame) -> None:
+        self.suffixes = suffixes
+        self.frame = frame
+        self.is_known = False
+        """False if the fate of some token depends on more than the frame."""
+        self.inside: TokenSet | None = None
+        self.leftovers: TokenSuffixes | None = None
+        self.bound: i64 = 0
+
+
+@final
 class SplitTable:
     """The splits of one vocabulary, and the tries of classes that they are computed on."""
 
@@ -139,14 +154,15 @@ class SplitTable:
         self.vocabulary = vocabulary
         self.suffixes = SuffixTable(vocabulary)
         self._splits: dict[int, Split] = {}
+        self.of_common_frames: dict[int, FrameSplit] = {}
         self._tries: dict[object, ClassTrie] = {}
-        self._split_bytes: i64 = 0
+        self.split_bytes: i64 = 0
         self._most_trie_bytes = trie_bytes
         self.trie_bytes: i64 = 0
 
     def nbytes(self) -> i64:
         """Without the tries of classes, which keep to a bound of their own."""
-        return self._split_bytes + self.suffixes.nbytes
+        return self.split_bytes + self.suffixes.nbytes
 
     def split(self, suffixes: TokenSuffixes, lexeme: Lexeme, needs_leftovers: bool) -> Split | None:
         """None for a lexeme that takes so few tokens that a walk may as well step through them."""
@@ -154,6 +170,8 @@ class SplitTable:
         split = self._splits.get(key)
         if split is not None and split.suffixes is suffixes and (split.lexeme is lexeme or split.lexeme.equals(lexeme)):
             return split
+        if isinstance(lexeme, Text) and (simpler := lexeme.without_counts()) is not lexeme:
+            return self.split(suffixes, simpler, needs_leftovers)
         alphabet = lexeme.alphabet()
         if alphabet is None:
             return None
@@ -168,10 +186,10 @@ class SplitTable:
                     self._scan(split, automaton, True) if self._by_shape(split, alphabet) else scan
                 )
             split.reached = tuple(scan.lexemes)
-            self._split_bytes += _LEXEME_BYTES * len(scan.lexemes) + (
+            self.split_bytes += _LEXEME_BYTES * len(scan.lexemes) + (
                 0 if split.inside is None else split.inside.nbytes()
             )
-        self._split_bytes += 2 * _LEXEME_BYTES
+        self.split_bytes += 2 * _LEXEME_BYTES
         self._splits[key] = split
         return split
 
@@ -209,13 +227,13 @@ class SplitTable:
             assert alphabet is not None
             if split.scanned is split.lexeme:
                 groups = self._scan(split, LexemeAutomaton(split.lexeme, alphabet), False).groups()
-                self._split_bytes += sum([tokens.nbytes() for _, tokens in groups])
+                self.split_bytes += sum([tokens.nbytes() for _, tokens in groups])
             else:
                 other = self.split(split.suffixes, split.scanned, split.needs_leftovers)
                 assert other is not None
                 longest = self.vocabulary.longest
                 groups = [(split.left_after(lexeme, longest), tokens) for lexeme, tokens in self.groups(other)]
-            self._split_bytes += 2 * _LEXEME_BYTES * len(groups)
+            self.split_bytes += 2 * _LEXEME_BYTES * len(groups)
             split.groups = groups
         return split.groups
 

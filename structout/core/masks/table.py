@@ -1,7 +1,7 @@
 """Each distinct mask, stored once and known by its number."""
 
 import threading
-from typing import Final, TypeAlias
+from typing import Final, TypeAlias, final
 
 import numpy as np
 from mypy_extensions import mypyc_attr
@@ -13,7 +13,8 @@ UNCONSTRAINED: Final = 0
 """The number of the row of a request without a matcher. `apply_bitmask` does not touch the logits of such a row."""
 
 
-@mypyc_attr(native_class=False)  # A device keeps its copy for as long as a weak reference lives.
+@final
+@mypyc_attr(weakrefs=True)  # A device keeps its copy for as long as a weak reference lives.
 class MaskTable:
     """An append-only store of distinct rows, which threads share. Row 0 allows every id below `vocab_size`.
 
@@ -21,23 +22,33 @@ class MaskTable:
     so a generous `capacity` is free; past it, the rows are copied to twice the room.
     """
 
-    has_unconstrained = True
-
     def __init__(self, vocab_size: int, capacity: int = 1024) -> None:
         if vocab_size < 1:
             raise ValueError(f"vocab_size must be 1 or more, not {vocab_size}")
+        self.has_unconstrained = True
         self.vocab_size = vocab_size
         self.words = -(-vocab_size // 32)
         self._padding = -1 << vocab_size % 32 if vocab_size % 32 else 0
         self._store: Int32s = np.empty((max(capacity, 1), self.words), np.int32)
         self._numbers: dict[int, int] = {}
         self._lock = threading.Lock()
-        self.rows: Int32s = self._store[:0]
+        self._rows = self._store[:0]
+        self._count = 0
         self.add(np.full(self.words, -1, np.int32))
         self._numbers.clear()  # A matcher that allows every token gets a row of its own, which does mask padding.
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return self._count
+
+    @property
+    def rows(self) -> Int32s:
+        rows = self._rows
+        if len(rows) != self._count:
+            count = self._count  # Another thread may add a row, but writes it before it counts it.
+            rows = self._store[:count]
+            rows.setflags(write=False)
+            self._rows = rows
+        return rows
 
     @property
     def nbytes(self) -> int:
@@ -51,7 +62,7 @@ class MaskTable:
             row = row.copy()
             row[-1] &= ~self._padding
         content = row.tobytes()
-        key = xxh3_64_intdigest(content)
+        key = xxh3_64_intdigest(content) >> 3
         with self._lock:
             while (number := self._numbers.get(key)) is not None:
                 if self._store[number].tobytes() == content:
@@ -61,14 +72,12 @@ class MaskTable:
             return number
 
     def _append(self, row: Int32s) -> int:
-        number = len(self.rows)
+        number = self._count
         if number == len(self._store):
             # A kernel may be reading the old store, which lives on for as long as it does.
             store = np.empty((2 * number, self.words), np.int32)
             store[:number] = self._store
             self._store = store
         self._store[number] = row
-        rows = self._store[: number + 1]
-        rows.setflags(write=False)
-        self.rows = rows
+        self._count = number + 1
         return number

@@ -18,6 +18,7 @@ from structout.errors import TokenizerError
 from structout.meter import spend
 from structout.tokenizer import Tokenizer
 
+WITH_SUBTREE: Final = 1 << 31
 _NOT_PLAIN: Final = re.compile(r'["\\\x00-\x1f\udc80-\udcff]')
 _ASCII_LETTERS: Final = bytes.maketrans(ascii_letters.encode(), b"a" * 26 + b"A" * 26)
 _OTHER_LETTERS: Final = re.compile(
@@ -63,6 +64,14 @@ class TokenTrie:
         self.depth = depth
         self.end = end
         self.first = append(first, len(order))
+        self.only_letters_below = filled(len(byte), 1)
+        """Whether all bytes under a node are from a to z."""
+        for node in range(len(byte) - 1, 0, -1):
+            child = node + 1
+            while child < end[node] and self.only_letters_below[node]:
+                if not (self.only_letters_below[child] and ord("a") <= byte[child] <= ord("z")):
+                    self.only_letters_below[node] = 0
+                child = end[child]
         self.has_quote = has_quote
         """Whether the byte of a node, or of one under it, is a quote."""
         # The first two levels have many children each, so those are looked up.
@@ -76,18 +85,21 @@ class TokenTrie:
                 self._shallow[(top + 1) * 256 + byte[node]] = node
 
     def tokens_at(self, nodes: vec[i64], words: i64) -> TokenSet:
-        """The tokens that end at some nodes."""
+        """The tokens that end at some nodes or, where `WITH_SUBTREE` is added to one, under it too."""
         first, tokens = self.first, self.tokens
         size: i64 = 0
         for node in nodes:
-            size += first[node + 1] - first[node]
+            size += first[self._past(node)] - first[node & ~WITH_SUBTREE]
         found, size = filled(size, 0), 0
         for node in nodes:
-            for rank in range(first[node], first[node + 1]):
+            for rank in range(first[node & ~WITH_SUBTREE], first[self._past(node)]):
                 found[size] = tokens[rank]
                 size += 1
         spend(size // 256)
         return set_of(found, words)
+
+    def _past(self, node: i64) -> i64:
+        return self.end[node - WITH_SUBTREE] if node & WITH_SUBTREE else node + 1
 
     def child(self, node: i64, byte: i64) -> i64:
         """0 if there is none."""

@@ -9,16 +9,17 @@ The outcome is a list of sets of tokens. Their ids name the mask, so a mask that
 from typing import Final, final
 
 from librt.strings import BytesWriter, write_i64_le
-from librt.vecs import vec
+from librt.vecs import extend, vec
 from mypy_extensions import i64, mypyc_attr
 
-from structout.core.masks.rows import RowBuilder, TokenSet, set_of_one
-from structout.core.masks.splits import Split, SplitTable
+from structout.core.masks.rows import RowBuilder, TokenSet, set_of, set_of_one, tokens_in
+from structout.core.masks.splits import FrameSplit, Split, SplitTable
 from structout.core.masks.suffixes import TokenSuffixes
 from structout.core.positions.encoding import QUOTED
-from structout.core.positions.lexemes import FINISHED, Lexeme
+from structout.core.positions.lexemes import FINISHED, Gap, Lexeme
 from structout.core.positions.position import (
     ANY_SYMBOL,
+    END,
     NAMES_TOKENS,
     TOKEN,
     UNBOUNDED,
@@ -29,10 +30,10 @@ from structout.core.positions.position import (
     Frame,
     Position,
     Stack,
-    UndecidedError,
     Watch,
     mix,
 )
+from structout.core.positions.seen import UndecidedError
 from structout.meter import spend
 
 # What a walk finds out beyond the allowed tokens.
@@ -44,6 +45,9 @@ WITH_TARGETS: Final = 2
 
 _VISITS_PER_CHARGE: Final = 256
 _FEW_LABELS: Final = 32
+_DEEPEST: Final = 24
+_NO_TARGETS: Final[list[Position]] = []
+_PAST_THE_FRAME: Final = End()
 
 
 @final
@@ -59,30 +63,35 @@ class Exceptions:
 
 @final
 class Walk:
-    """The tokens that `start` allows are those of each `sets[i]`, less its `exceptions[i]`."""
+    """The tokens that `start` allows are the `members` of each of its `sets`."""
 
-    def __init__(self, splits: SplitTable, start: Position, mode: i64) -> None:
+    def __init__(self, splits: SplitTable, start: Position, mode: i64, suffixes: TokenSuffixes | None = None) -> None:
         self.sets: list[TokenSet] = []
-        self.exceptions: list[Exceptions | None] = []
-        self.targets: list[Position] = []
+        self.targets: list[Position] = [] if mode == WITH_TARGETS else _NO_TARGETS
         self.bound: i64 = 0
         self._splits = splits
         self._suffixes = splits.suffixes
         self._start = start
         self._mode = mode
         self._doubted: i64 = UNCERTAIN if mode == WITH_TARGETS else UNCERTAIN_LENGTH if mode == WITH_BOUND else 0
+        self._takes_common = mode != WITH_TARGETS and suffixes is None
         self._slack: i64 = 0
-        self._all_exceptions: list[Exceptions] = []
-        self._forks: dict[int, Position] | None = None
         self._visits: i64 = 0
-        # The places that are left to go on from. Tokens may be long, so the walk does not recurse.
-        self._nodes: list[TokenSuffixes] = []
-        self._positions: list[Position] = []
-        self._within: list[Exceptions | None] = []
+        self._depth: i64 = 0
+        # Most walks need none of these.
+        self._exceptions: dict[int, Exceptions] | None = None
+        self._all_exceptions: list[Exceptions] | None = None
+        self._forks: dict[int, Position] | None = None
+        self._postponed: list[tuple[TokenSuffixes, Position, Exceptions | None]] | None = None
+        # For a walk through one frame: the nodes at which it ends, and whether the frame alone decides that.
+        self._exits = vec[i64]()
+        self._is_context_free = True
 
-        self._queue(self._suffixes.root, start, self._named_tokens() if start.flags & NAMES_TOKENS else None)
-        while self._nodes:
-            self._go_on(self._nodes.pop(), self._positions.pop(), self._within.pop())
+        self._go_on(
+            suffixes or self._suffixes.root, start, self._named_tokens() if start.flags & NAMES_TOKENS else None
+        )
+        while self._postponed:
+            self._go_on(*self._postponed.pop())
         self.bound += self._slack
 
     def key(self, prefix: i64) -> bytes:
@@ -92,9 +101,10 @@ class Walk:
         write_i64_le(writer, len(self.sets))
         for tokens in self.sets:
             write_i64_le(writer, tokens.id)
-        if self._all_exceptions:
-            for within in self.exceptions:
-                write_i64_le(writer, -1 if within is None else within.number)
+        if self._exceptions is not None and self._all_exceptions is not None:
+            write_i64_le(writer, len(self._exceptions))
+            for index, within in self._exceptions.items():
+                write_i64_le(writer, within.number << 32 | index)
             for exceptions in self._all_exceptions:
                 write_i64_le(writer, -1 if exceptions.outer is None else exceptions.outer.number)
                 write_i64_le(writer, len(exceptions.sets))
@@ -109,7 +119,7 @@ class Walk:
         parts: dict[Exceptions, RowBuilder] = {}
         for at in range(len(self.sets) if chosen is None else len(chosen)):
             index = at if chosen is None else chosen[at]
-            within = self.exceptions[index]
+            within = None if self._exceptions is None else self._exceptions.get(index)
             if within is not None and within not in parts:
                 parts[within] = RowBuilder(words)
             (whole if within is None else parts[within]).add_all(self.sets[index])
@@ -125,7 +135,9 @@ class Walk:
 
     def members(self, index: int) -> TokenSet:
         """One of the sets, less its exceptions."""
-        return self.sets[index] if self.exceptions[index] is None else TokenSet(0, vec[i64](), self.row([index]).row)
+        if self._exceptions is None or index not in self._exceptions:
+            return self.sets[index]
+        return TokenSet(0, vec[i64](), self.row([index]).row)
 
     def _named_tokens(self) -> Exceptions | None:
         """A token that is taken by its id is not also read as bytes."""
@@ -141,8 +153,11 @@ class Walk:
         return exceptions
 
     def _allow(self, tokens: TokenSet, target: Position, within: Exceptions | None) -> None:
+        if within is not None:
+            if self._exceptions is None:
+                self._exceptions = {}
+            self._exceptions[len(self.sets)] = within
         self.sets.append(tokens)
-        self.exceptions.append(within)
         if self._mode == WITH_BOUND:
             self.bound = max(self.bound, target.bound())
         elif self._mode == WITH_TARGETS:
@@ -155,14 +170,7 @@ class Walk:
             return
         if node.has_tokens:
             self._allow(node, position, within)
-        self._queue(node, position, within)
-
-    def _queue(self, node: TokenSuffixes, position: Position, within: Exceptions | None) -> None:
-        self._count_visit()
-        if len(node.labels) > 0:
-            self._nodes.append(node)
-            self._positions.append(position)
-            self._within.append(within)
+        self._go_on(node, position, within)
 
     def _count_visit(self) -> None:
         self._visits += 1
@@ -171,17 +179,36 @@ class Walk:
 
     def _go_on(self, node: TokenSuffixes, position: Position, within: Exceptions | None) -> None:
         """Find the tokens under `node`, whose next byte comes at `position`."""
+        self._count_visit()
+        if len(node.labels) == 0:
+            return
+        if self._depth == _DEEPEST:  # Tokens may be long, and the C stack is short.
+            self._postponed = self._postponed or []
+            self._postponed.append((node, position, within))
+            return
+        self._depth += 1
         while isinstance(position, Stack) and not position.top.is_group:
-            self._enter(node, position.top, position.below, within)
-            if not position.top.nullable:
-                return
-            position = position.below
-        if not isinstance(position, End) and self._is_first_visit(node, position, within):
+            if node.labels[0] <= ord(" ") or not isinstance(position.top, Gap):
+                self._enter(node, position.top, position.below, within)
+            position = position.below if position.top.nullable else END
+        if isinstance(position, Fork) and self._is_plain(position):
+            for branch in position.branches:
+                self._go_on(node, branch, within)
+        elif position is _PAST_THE_FRAME:
+            self._exits = extend(self._exits, node.nodes)
+            self._is_context_free = self._is_context_free and within is None
+        elif not isinstance(position, End) and self._is_first_visit(node, position, within):
             wanted = ANY_SYMBOL
             if len(node.labels) < _FEW_LABELS and not isinstance(position, Fork):
                 wanted = sum([1 << label for label in node.labels])
+            self._is_context_free = False
             for front in position.fronts(wanted):
                 self._enter(node, front.top, front.below, within)
+        self._depth -= 1
+
+    def _is_plain(self, fork: Fork) -> bool:
+        """Whether its readings cannot meet again before they take a byte."""
+        return all(isinstance(one, Stack) and not (one.top.nullable or one.top.is_group) for one in fork.branches)
 
     def _is_first_visit(self, node: TokenSuffixes, position: Position, within: Exceptions | None) -> bool:
         """In an ambiguous grammar, many ways to cut a token into lexemes meet again."""
@@ -197,15 +224,22 @@ class Walk:
         if top.is_watched:
             stand_in = top.stand_in(below)
             if stand_in is not None:
-                self._queue(node, stand_in, self._follow_watches(node, top, below, within))
+                self._go_on(node, stand_in, self._follow_watches(node, top, below, within))
                 return
         elif isinstance(top, Lexeme) and top.may_be_wide:
-            split = self._splits.split(node, top, top.encoding >= QUOTED or not isinstance(below, End))
+            split = self._splits.split(
+                node, top, top.encoding >= QUOTED or below is _PAST_THE_FRAME or not isinstance(below, End)
+            )
             if split is not None:
                 self._take_split(split, below, within)
                 return
-        labels, wanted = node.labels, top.next_bytes()
-        if len(labels) <= len(wanted):
+        elif top.is_common and self._takes_common and self._take_common(node, top, below, within):
+            return
+        if top.has_delegates:
+            for stack in top.delegates(below):
+                self._enter(node, stack.top, stack.below, within)
+        labels, wanted = node.labels, top.own_bytes()
+        if len(labels) <= len(wanted) and not top.has_delegates:
             for place in range(i64(len(labels))):
                 self._step(node, place, top, below, within)
         else:
@@ -236,7 +270,28 @@ class Walk:
             if split.lexeme.encoding >= QUOTED:
                 self._arrive(split.leftovers, below, within)
             else:
-                self._queue(split.leftovers, below, within)
+                self._go_on(split.leftovers, below, within)
+
+    def _take_common(self, node: TokenSuffixes, top: Frame, below: Position, within: Exceptions | None) -> bool:
+        """A frame that many grammars have gets a split as a lexeme does, by a walk through it alone."""
+        key = mix(node.id, top.hash)
+        split = self._splits.of_common_frames.get(key)
+        if split is None or split.suffixes is not node or not split.frame.equals(top):
+            walk, split = Walk(self._splits, Stack(top, _PAST_THE_FRAME), WITH_BOUND, node), FrameSplit(node, top)
+            split.is_known, split.bound = walk._is_context_free, walk.bound
+            if walk.sets:
+                split.inside = set_of(vec[i64](tokens_in(walk.row().row)), self._splits.vocabulary.words)
+            if len(walk._exits):
+                split.leftovers = self._suffixes.union_of(vec[i64](sorted(set(walk._exits))))
+            self._splits.of_common_frames[key] = split
+            self._splits.split_bytes += 1000 + (0 if split.inside is None else split.inside.nbytes())
+        if split.is_known and split.inside is not None:
+            self._allow(split.inside, below, within)
+            if self._mode == WITH_BOUND:
+                self.bound = max(self.bound, split.bound + below.bound())
+        if split.is_known and split.leftovers is not None:
+            self._go_on(split.leftovers, below, within)
+        return split.is_known
 
     def _follow_watches(
         self, node: TokenSuffixes, top: Frame, below: Position, within: Exceptions | None
@@ -247,10 +302,10 @@ class Walk:
         if has_slack:
             self._slack += top.slack()
         quotes_only = top.is_endless() and not for_closings
+        if quotes_only and not node.has_quote:
+            return within
         excepted: list[TokenSet] = []
-        pending: list[tuple[TokenSuffixes, Frame, Watch]] = []
-        if node.has_quote or not quotes_only:
-            pending = [(node, top, watch) for watch in top.watches(for_closings)]
+        pending: list[tuple[TokenSuffixes, Frame, Watch]] = [(node, top, watch) for watch in top.watches(for_closings)]
         while pending:
             parent, frame, watch = pending.pop()
             self._count_visit()
@@ -288,12 +343,13 @@ class Walk:
         return exceptions
 
     def _new_exceptions(self, outer: Exceptions | None) -> Exceptions:
+        self._all_exceptions = self._all_exceptions or []
         self._all_exceptions.append(Exceptions(len(self._all_exceptions), outer))
         return self._all_exceptions[-1]
 
     def _try_each(self, node: TokenSuffixes) -> None:
         """Judge tokens by their whole text, where that of a stand-in is not enough."""
-        texts = self._splits.vocabulary.texts
+        texts, self._is_context_free = self._splits.vocabulary.texts, False
         for token in self._suffixes.subtree(node).members():
             spend(2)
             after = self._start.feed(texts[token])

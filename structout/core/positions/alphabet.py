@@ -1,13 +1,12 @@
 """The classes of characters that a lexeme can tell apart."""
 
-from functools import lru_cache
 from string import ascii_lowercase, ascii_uppercase
 from typing import Final, final
 
 from librt.vecs import vec
 from mypy_extensions import i64, mypyc_attr
 
-from structout.pattern.automaton import partition
+from structout.pattern.automaton import cached, partition
 from structout.pattern.charset import CharSet
 
 LETTERS: Final = [
@@ -39,6 +38,7 @@ class Alphabet:
         self.key = repr(sorted(flips.items()))
         """Equal for equal alphabets."""
         kinds = [len(self._kinds_among(letters)) for letters in LETTERS]
+        self.letter_classes = sorted(self._kinds_among(LETTERS[0]))
         self.ignores_letters = max(kinds) == 1
         """Whether it treats alike all members of each of `LETTERS`."""
         self.is_coarse = kinds[0] <= _FEW_KINDS_OF_LETTER and len(classes) <= _FEW_CLASSES
@@ -77,6 +77,6 @@ class Alphabet:
         return low
 
 
-@lru_cache(256)
+@cached
 def alphabet_of(sets: frozenset[CharSet]) -> Alphabet:
     return Alphabet(sets)

@@ -34,6 +34,7 @@ class ArrayInfo:
         kinds = [kind for item in chain(*shape.prefix, shape.rest) for kind in item.node.shapes] if shape.unique else []
         self.is_endless = all(isinstance(kind, String) and is_endless(kind) for kind in kinds)
         only = kinds[0] if len(kinds) == 1 else None
+        self.is_enum = isinstance(only, String) and isinstance(only.term, Words)
         self.free_length: i64 = NO_LIMIT
         """For strings that have no pattern: how long they may be."""
         if isinstance(only, String) and only.term is ANYTHING:

@@ -7,7 +7,7 @@ from mypy_extensions import i64, mypyc_attr
 
 from structout.core.positions.array_info import ArrayInfo, Counts
 from structout.core.positions.encoding import WHITESPACE
-from structout.core.positions.lexemes import Gap, Lexeme, as_count
+from structout.core.positions.lexemes import Gap, Lexeme, Literals, as_count
 from structout.core.positions.objects import AFTER_COMMA, AFTER_VALUE, OPENED
 from structout.core.positions.position import (
     END,
@@ -20,7 +20,6 @@ from structout.core.positions.position import (
     Frame,
     Position,
     Stack,
-    UndecidedError,
     Watch,
     either,
     joined,
@@ -35,6 +34,7 @@ from structout.core.positions.seen import (
     RepeatWatch,
     Seen,
     Transcript,
+    check_decided,
     identity,
     lexemes_in,
     watch_after,
@@ -60,6 +60,7 @@ class InArray(Frame):
         if counts:
             code = mix(code, hash(counts))
         super().__init__(code if info.is_endless else mix(code, seen.hash), False, PRIVATE if seen.count else 0)
+        self.has_delegates = phase != AFTER_VALUE
         self.info = info
         self.phase = phase
         self.index = index
@@ -77,21 +78,28 @@ class InArray(Frame):
         return self.seen is other.seen or self.seen.equals(other.seen)
 
     def step(self, symbol: i64, below: Position) -> Position | None:
-        info, layout = self.info, self.info.layout
         if symbol == ord("]"):
             return below if self.may_close() else None
         if self.phase == AFTER_VALUE:
-            if symbol != ord(",") or not any(self._has_value(node, after) for node, after in self.next_items()):
-                return None
-            return layout.after_gap(self.after_comma(), below)
+            return (
+                self.info.layout.after_gap(self.after_comma(), below)
+                if symbol == ord(",") and self._has_more()
+                else None
+            )
         result: Position | None = None
         if symbol < TOKEN and symbol in _VALUE_STARTS:
-            for node, after in self.next_items():
-                if info.unique:
-                    result = either(result, self._unique_item(node, after).step(symbol, below))
-                else:
-                    result = either(result, layout.value(node).step(symbol, layout.after_gap(after, below)))
+            for stack in self.delegates(below):
+                result = either(result, stack.top.step(symbol, stack.below))
         return result
+
+    def delegates(self, below: Position) -> list[Stack]:
+        layout = self.info.layout
+        if self.info.unique:
+            return [Stack(self._unique_item(node, after), below) for node, after in self.next_items()]
+        return [Stack(layout.value(node), layout.after_gap(after, below)) for node, after in self.next_items()]
+
+    def own_bytes(self) -> bytes:
+        return b"]," if self.phase == AFTER_VALUE else b"]"
 
     def next_bytes(self) -> bytes:
         if self.phase == AFTER_VALUE:
@@ -118,10 +126,15 @@ class InArray(Frame):
                 ways.append((item.node, InArray(info, AFTER_VALUE, index, room, counts, self.seen)))
         return ways
 
-    def _has_value(self, node: Node, after: "InArray") -> bool:
-        if not self.info.unique or self.info.layout.variety(node) > self.seen.count:
-            return True
-        return self._unique_item(node, after).is_live()
+    def _has_more(self) -> bool:
+        if not (self.counts or self.info.unique):
+            return self.room != 0
+        for node, after in self.next_items():
+            if not self.info.unique or self.info.layout.variety(node) > self.seen.count:
+                return True
+            if self._unique_item(node, after).is_live():
+                return True
+        return False
 
     def _unique_item(self, node: Node, after: "InArray") -> "UniqueItem":
         lexemes = self.seen.lexemes
@@ -168,6 +181,9 @@ class InArray(Frame):
                 return [None]
             values[identity(text)] = text
         return list(values.values())
+
+    def find_bound(self) -> i64:
+        return 1 if self.may_close() else super().find_bound()
 
     def made_up(self) -> Trie:
         """The strings and numbers that its closing writes."""
@@ -251,7 +267,7 @@ class UniqueItem(Frame):
             if after.seen.has(value):
                 return None
             if after.seen.has_unknown:
-                raise UndecidedError
+                check_decided()
             self._finished = after.changed(AFTER_VALUE, after.seen.plus(value))
         return after.info.layout.after_gap(self._finished, below)
 
@@ -261,6 +277,8 @@ class UniqueItem(Frame):
             return True
         if isinstance(item, Stack) and isinstance(item.top, Lexeme) and item.top.variety() > seen.count:
             return True
+        if isinstance(item, Stack) and isinstance(item.top, Literals) and self._has_only_taken_words(item.top):
+            return False
         if not seen.has_unknown:
             return self._ending is not None or self._can_leave_the_watch() or self._fresh_ending() is not None
         first: str | None = None
@@ -272,8 +290,15 @@ class UniqueItem(Frame):
                     return True
                 first = value
         if first is not None:
-            raise UndecidedError
-        return False
+            check_decided()
+        return first is not None
+
+    def _has_only_taken_words(self, words: Literals) -> bool:
+        """For an item that is a word of an enum, the two tries tell that by their counts."""
+        watch = self._watch
+        if not (self.after.info.is_enum and isinstance(watch, RepeatWatch)) or words.pending:
+            return False
+        return watch.node.count >= words.node.count
 
     def _can_leave_the_watch(self) -> bool:
         watch, item = self._watch, self.item

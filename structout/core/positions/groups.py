@@ -38,7 +38,7 @@ class Group(Frame):
         while ranks:
             group = by_rank[heappop(ranks)]
             base = fork(belows.pop(group))
-            spend(1 + len(group.starts) // 8)
+            spend(2 + len(group.starts) // 2)
             for frame, second, third in group.starts:
                 if not self._family.first_of(frame) & wanted:
                     continue

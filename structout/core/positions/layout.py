@@ -14,6 +14,9 @@ class Layout:
         self.max_whitespace = max_whitespace
         self._gap = Gap(as_count(max_whitespace)) if max_whitespace else None
 
+    def is_like(self, other: "Layout") -> bool:
+        return self.max_whitespace == other.max_whitespace
+
     def value(self, node: Node) -> Frame:
         """The frame before a value of `node`."""
         raise NotImplementedError

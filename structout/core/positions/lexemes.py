@@ -37,7 +37,7 @@ from structout.core.positions.position import (
 from structout.core.positions.trie import Trie, trie_of
 from structout.pattern.automaton import all_sets, cached, derive, edges, first_sets, is_live, shortest
 from structout.pattern.charset import CharSet
-from structout.pattern.terms import ANYTHING, EMPTY, NOTHING, Term, Words, both, chars, concat
+from structout.pattern.terms import ANYTHING, EMPTY, NOTHING, Chars, Repeat, Term, Words, both, chars, concat, repeat
 from structout.schema.form import String
 from structout.schema.numbers import Number
 
@@ -101,7 +101,7 @@ class Text(Lexeme):
     """From `low` to `high` more characters of `term`; in a JSON string, the closing quote too."""
 
     def __init__(self, term: Term, encoding: i64, low: i64 = 0, high: i64 = NO_LIMIT, pending: i64 = 0) -> None:
-        nullable = encoding == UTF8 and not pending and term.nullable
+        nullable = encoding == UTF8 and not pending and not low and term.nullable
         super().__init__(mix(mix(id(term), low), high), nullable, encoding, pending)
         self.term = term
         self.low = low
@@ -148,6 +148,16 @@ class Text(Lexeme):
     def variety(self) -> i64:
         has_room = self.high == NO_LIMIT or self.high > (1 if self.pending else 0)
         return PLENTY if has_room and self.term is ANYTHING else 1
+
+    def without_counts(self) -> "Text":
+        """The same text, with the counts of a term such as `[a-z]{1,64}` as its lengths. Far ones share their splits."""
+        term = self.term
+        if not (isinstance(term, Repeat) and isinstance(term.body, Chars)) or (term.low == 0 and term.high is None):
+            return self
+        high = as_count(term.high)
+        if self.high != NO_LIMIT and (high == NO_LIMIT or self.high < high):
+            high = self.high
+        return Text(repeat(term.body), self.encoding, max(self.low, as_count(term.low)), high, self.pending)
 
     def rest(self) -> Term:
         """The strings of `term` whose first character the pending one may become."""

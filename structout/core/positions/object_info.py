@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Final, final
 
+from librt.vecs import vec
 from mypy_extensions import i64, mypyc_attr
 
 from structout.core.positions.encoding import QUOTED, spell
@@ -59,6 +60,8 @@ class ObjectInfo:
         self.counts = bool(self.min_properties or self.max_properties != NO_LIMIT or shape.demands)
         """Whether one key can use up the room for another."""
         self._members: dict[int, bytes | None] = {}
+        self._member_bounds = vec[i64]([-1] * len(self.index))
+        self._suffix_bounds = vec[i64]()
         self._longest_member: i64 = -1
         self._spare_keys: i64 = -1
 
@@ -91,9 +94,34 @@ class ObjectInfo:
         if self._longest_member < 0:
             longest: i64 = 0
             for place in range(len(self.index)):
-                longest = max(longest, bound_of(self.member(place)))
-            self._longest_member = min(longest, UNBOUNDED)
+                longest = max(longest, self._member_bound(place))
+            self._longest_member = longest
         return self._longest_member
+
+    def members_bound(self, properties: int) -> i64:
+        """The sum of the `bound` of some members, each with one more byte."""
+        if self.ordered:  # They are all the required ones from some place on.
+            return self._bounds_from((properties & -properties).bit_length() - 1)
+        total: i64 = 0
+        for place in places_in(properties):
+            total = min(total + self._member_bound(place) + 1, UNBOUNDED)
+        return total
+
+    def _bounds_from(self, first: int) -> i64:
+        if not len(self._suffix_bounds):
+            sums = vec[i64]([0] * (len(self.index) + 1))
+            for place in range(len(self.index) - 1, -1, -1):
+                sums[place] = sums[place + 1]
+                if self.shape.properties[place].required:
+                    sums[place] = min(sums[place] + self._member_bound(place) + 1, UNBOUNDED)
+            self._suffix_bounds = sums
+        return self._suffix_bounds[first]
+
+    def _member_bound(self, place: int) -> i64:
+        if self._member_bounds[place] < 0:
+            prop = self.shape.properties[place]
+            self._member_bounds[place] = bound_of(spell(prop.name, QUOTED)) + 3 + self.layout.value(prop.node).bound()
+        return self._member_bounds[place]
 
     def fresh_keys(self, lexeme: Text, text: str, seen: Seen) -> Iterator[str]:
         """The undeclared keys that start with `text`, go on as `lexeme` allows, and have not been seen."""

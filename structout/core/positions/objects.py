@@ -32,7 +32,6 @@ from structout.core.positions.position import (
     Frame,
     Position,
     Stack,
-    UndecidedError,
     Watch,
     bound_of,
     either,
@@ -42,12 +41,13 @@ from structout.core.positions.position import (
 )
 from structout.core.positions.seen import (
     FREE_STRING_SLACK,
-    IN_STRING,
+    IN_KEY,
     NO_BYTES,
     NONE_SEEN,
     RepeatWatch,
     Seen,
     Transcript,
+    check_decided,
     lexemes_in,
     watch_after,
 )
@@ -80,6 +80,8 @@ class InObject(Frame):
         self.demands = demands
         self.seen = seen
         self._candidates = -1
+        self._bound_with_any: i64 = -1
+        self._afters: dict[int, InObject | None] | None = None
 
     def equals(self, other: Frame) -> bool:
         if not isinstance(other, InObject) or self.info is not other.info or self.phase != other.phase:
@@ -146,13 +148,22 @@ class InObject(Frame):
     def _undeclared_keys(self) -> list["UndeclaredKey"]:
         names = self.info.names
         return [
-            UndeclaredKey(self, extra, extra.keys, 0, NO_BYTES, RepeatWatch(names, names, IN_STRING))
+            UndeclaredKey(self, extra, extra.keys, 0, NO_BYTES, RepeatWatch(names, names, IN_KEY))
             for extra in self.extras()
         ]
 
     def after_property(self, place: int) -> "InObject | None":
         remaining = self.remaining >> place + 1 << place + 1 if self.info.ordered else self.remaining & ~(1 << place)
         return self._after(remaining, self.demands, self.seen)
+
+    def closing_after(self, place: int) -> bytes | None:
+        """Each start of a name asks for this, for every property that it may become."""
+        if self._afters is None:
+            self._afters = {}
+        if place not in self._afters:
+            self._afters[place] = self.after_property(place)
+        after = self._afters[place]
+        return None if after is None else after.closing()
 
     def after_extra(self, extra: ExtraInfo, seen: Seen) -> "InObject | None":
         return self._after(0 if self.info.ordered else self.remaining, self.demands & ~extra.meets, seen)
@@ -221,16 +232,21 @@ class InObject(Frame):
         return members
 
     def find_bound(self) -> i64:
-        if self.phase != AFTER_COMMA or self.info.counts:
+        if self.may_close():
+            return 1
+        if self.info.counts:
             return super().find_bound()
+        if self.phase != AFTER_COMMA:  # Each member comes with a comma or the closing brace.
+            return self.info.members_bound(self.remaining & self.info.required) + 1
         if self.candidates():
             return self.bound_with_any_property()
         return 1 + min([key.bound() for key in self._undeclared_keys()])
 
     def bound_with_any_property(self) -> i64:
         """For an object that `counts` nothing: a bound for one more property, whichever it is, and then the rest."""
-        after = self if self.phase == AFTER_VALUE else self.in_phase(AFTER_VALUE)
-        return self.info.longest_member() + after.bound()
+        if self._bound_with_any < 0:
+            self._bound_with_any = self.info.longest_member() + self.in_phase(AFTER_VALUE).bound()
+        return self._bound_with_any
 
 
 def opened_object(info: ObjectInfo) -> InObject:
@@ -286,9 +302,8 @@ class DeclaredKey(Frame):
             names = sum([info.properties_under(child) for _, child in self.node.children_after(self.pending, QUOTED)])
         best: bytes | None = None
         for place in places_in(names & owner.candidates()):
-            prop, after = info.shape.properties[place], owner.after_property(place)
+            prop, ending = info.shape.properties[place], owner.closing_after(place)
             rest = spell(prop.name[self.node.depth :], QUOTED, self.pending)
-            ending = None if after is None else after.closing()
             best = shorter(best, joined([rest, b'":', info.layout.example(prop.node), ending]))
         return best
 
@@ -347,7 +362,7 @@ class UndeclaredKey(Frame):
         if owner.info.names.has(name) or owner.seen.has(name):
             return None
         if owner.seen.has_unknown:
-            raise UndecidedError
+            check_decided()
         return owner.before_colon(self.extra.node, owner.after_extra(self.extra, owner.seen.plus(name)), below)
 
     def _so_far(self) -> str:
@@ -369,7 +384,7 @@ class UndeclaredKey(Frame):
         if next(keys, None) is None:
             return False
         if seen.has_unknown and next(keys, None) is None:  # Of two, one is not the unknown key.
-            raise UndecidedError
+            check_decided()
         return True
 
     def next_bytes(self) -> bytes:
@@ -394,11 +409,13 @@ class UndeclaredKey(Frame):
 
     def watches(self, for_closings: bool) -> list[Watch]:
         owner = self.owner
+        if not (for_closings or owner.seen.count):
+            return [] if self._reserved is None else [self._reserved]
         tries = [owner.seen.lexemes] if owner.seen.count else []
         after = owner.after_extra(self.extra, owner.seen.plus_unknown()) if for_closings else None
         if after is not None:  # The keys that a closing would make up must differ from this one too.
             tries.append(lexemes_in([after.closing(), after.in_phase(AFTER_COMMA).closing()]))
-        watches = [self._reserved, *[watch_after(trie, IN_STRING, self._text.data()) for trie in tries]]
+        watches = [self._reserved, *[watch_after(trie, IN_KEY, self._text.data()) for trie in tries]]
         return [watch for watch in watches if watch is not None]
 
     def stand_in(self, below: Position) -> Position | None:
@@ -422,12 +439,13 @@ class Colon(Frame):
     """The colon after a key, and a value of `node`."""
 
     def __init__(self, layout: Layout, node: Node) -> None:
-        super().__init__(mix(13, id(node)))
+        super().__init__(mix(id(node), 13))
+        self.is_common = node.is_common
         self.layout = layout
         self.node = node
 
     def equals(self, other: Frame) -> bool:
-        return isinstance(other, Colon) and self.layout is other.layout and self.node is other.node
+        return isinstance(other, Colon) and self.layout.is_like(other.layout) and self.node is other.node
 
     def step(self, symbol: i64, below: Position) -> Position | None:
         return self.layout.after_gap(self.layout.value(self.node), below) if symbol == ord(":") else None

@@ -37,12 +37,10 @@ BEFORE_ANSWER: Final = 16
 _HASH_MASK: Final = (1 << 42) - 1
 _COMPARISONS: Final = 4096
 _MERGED_LEVELS: Final = 32
+_FRESH_FRAMES: Final = 8
+_SHORT_TEXT: Final = 16
 _UNKNOWN: Final = -1
 _KEPT_CLOSING: Final = 1024
-
-
-class UndecidedError(Exception):
-    """A step depends on text that a walk has skipped."""
 
 
 def mix(seed: i64, value: i64) -> i64:
@@ -79,6 +77,9 @@ class Frame:
         """Whether it only groups other frames, and so has `open` in the place of `step`."""
         self.is_watched = False
         """Whether it has `watches` and `stand_in`."""
+        self.is_common = False
+        """Whether many grammars have one that equals it."""
+        self.has_delegates = False
         self._closing: bytes | None = None
         self._length: i64 = _UNKNOWN
         self._bound: i64 = _UNKNOWN
@@ -108,6 +109,13 @@ class Frame:
     def open(self, below: "Position", wanted: int) -> list["Stack"]:
         """For a group: the stacks, with no group on top, that one of the `wanted` symbols may begin."""
         raise NotImplementedError
+
+    def delegates(self, below: "Position") -> list["Stack"]:
+        """The stacks that `step` hands all bytes to that are not its `own_bytes`. A walk may have splits for those."""
+        raise NotImplementedError
+
+    def own_bytes(self) -> bytes:
+        return self.next_bytes()
 
     def watches(self, for_closings: bool) -> list[Watch]:
         """The texts after which `stand_in` would allow other tokens or, `for_closings`, finish in another way."""
@@ -171,13 +179,7 @@ class Position:
         return union([front.top.step(symbol, front.below) for front in fronts])
 
     def feed(self, data: bytes) -> "Position | None":
-        position = self
-        for index in range(len(data)):
-            after = position.step(data[index])
-            if after is None:
-                return None
-            position = after
-        return position
+        return _feed(self, data)
 
     def feed_text(self, text: bytes) -> "Position | None":
         """As `feed`, for a text that may name tokens."""
@@ -207,7 +209,7 @@ class Position:
                 if position.top.nullable:
                     pending.append(position.below)
         if len(visited) > 8:
-            spend(len(visited) // 4)
+            spend(len(visited) // 2)
         return found
 
     def next_bytes(self) -> bytes:
@@ -242,7 +244,18 @@ class Position:
 
     def bound(self) -> i64:
         """The sum of its frames' `bound`, along the reading that has the least."""
-        return self._bound if self._bound != _UNKNOWN else self._measured(False)
+        if self._bound != _UNKNOWN:
+            return self._bound
+        total: i64 = 0
+        position = self
+        for _ in range(_FRESH_FRAMES):  # As a rule, only the top few frames are new.
+            if not isinstance(position, Stack):
+                break
+            total, position = total + position.top.bound(), position.below
+            if position._bound != _UNKNOWN:
+                self._bound = min(total + position._bound, UNBOUNDED)
+                return self._bound
+        return self._measured(False)
 
     def _measured(self, exact: bool) -> i64:
         """The length of the closing, or its bound. Each position is measured once, after those that it is made from."""
@@ -289,6 +302,7 @@ class Position:
                     return False
                 ours, theirs = ours.below, theirs.below
             elif isinstance(ours, Fork) and isinstance(theirs, Fork) and len(ours.branches) == len(theirs.branches):
+                spend(1 + len(ours.branches) // 4)
                 postponed = postponed or []
                 for pair in zip(ours.branches, theirs.branches, strict=True):
                     postponed.extend(pair)
@@ -381,8 +395,22 @@ class Fork(Position):
             results.append(branch.top.step(symbol, branch.below))
         return union(results)
 
+    def feed(self, data: bytes) -> Position | None:
+        if len(self.branches) == 2 and len(data) <= _SHORT_TEXT:  # It spares a fork after each byte.
+            return either(_feed(self.branches[0], data), _feed(self.branches[1], data))
+        return _feed(self, data)
+
     def nearest_to_the_end(self) -> Position:
         return next(branch for branch in self.branches if branch._length == self._length)
+
+
+def _feed(position: Position, data: bytes) -> Position | None:
+    for index in range(len(data)):
+        after = position.step(data[index])
+        if after is None:
+            return None
+        position = after
+    return position
 
 
 def either(first: Position | None, second: Position | None) -> Position | None:
@@ -396,7 +424,7 @@ def union(positions: list[Position | None]) -> Position | None:
     return fork(live) if live else None
 
 
-def fork(positions: list[Position], level: i64 = 0) -> Position:
+def fork(positions: list[Position]) -> Position:
     """Any of the positions. Stacks with the same top share it, or each level of nesting could double their number."""
     if len(positions) == 1:
         return positions[0]
@@ -406,6 +434,11 @@ def fork(positions: list[Position], level: i64 = 0) -> Position:
             return Fork([first, second])
         if first.equals(second):
             return first
+    return _merge(positions, 0, {})
+
+
+def _merge(positions: list[Position], level: i64, merged: dict[tuple[Position, ...], Position]) -> Position:
+    """The stacks below several tops are often the same ones, so `merged` has what has come of those."""
     by_top: dict[int, list[Position]] = {}
     count = 0
     for position in positions:
@@ -417,15 +450,17 @@ def fork(positions: list[Position], level: i64 = 0) -> Position:
                 by_top[key] = [branch]
             elif branch is not alike[-1]:
                 alike.append(branch)
-    spend(1 + count // 2)
+    spend(2 + count)
     branches: list[Position] = []
     for alike in by_top.values():
         sample = alike[0]
         if len(alike) == 1 or not isinstance(sample, Stack):
             branches.append(sample)
         elif level < _MERGED_LEVELS:
-            belows = [stack.below for stack in alike if isinstance(stack, Stack)]
-            branches.append(Stack(sample.top, fork(belows, level + 1)))
+            belows = tuple(dict.fromkeys([stack.below for stack in alike if isinstance(stack, Stack)]))
+            if belows not in merged:
+                merged[belows] = belows[0] if len(belows) == 1 else _merge(list(belows), level + 1, merged)
+            branches.append(sample if merged[belows] is sample.below else Stack(sample.top, merged[belows]))
         else:
             branches += dict.fromkeys(alike)
     return branches[0] if len(branches) == 1 else Fork(branches)

@@ -2,6 +2,9 @@
 
 import json
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from math import inf, nextafter
 from typing import Any, Final, final
 
@@ -26,10 +29,31 @@ _DIGITS: Final = 15
 """Numbers that differ within so many significant digits are different doubles, or are neighbours."""
 _TINY: Final = 1e-300
 _CHUNK: Final = 64
+_assumes_distinct: Final = ContextVar("assumes_distinct", default=False)
 NO_TEXTS: Final = trie_of(())
 FREE_STRING_SLACK: Final = 32
 """A free string gets round all that are taken with two more characters, of up to six bytes each. So does one that a
 closing makes up, should it have to get round this one."""
+
+
+class UndecidedError(Exception):
+    """A step depends on text that a walk has skipped."""
+
+
+def check_decided() -> None:
+    """Call this where a value would be a repeat if it were the unknown one."""
+    if not _assumes_distinct.get():
+        raise UndecidedError
+
+
+@contextmanager
+def assuming_distinct() -> Iterator[None]:
+    """For a search that only asks whether there is a way to finish: if one value is taken, another will do."""
+    entry = _assumes_distinct.set(True)
+    try:
+        yield
+    finally:
+        _assumes_distinct.reset(entry)
 
 
 @final
@@ -166,10 +190,12 @@ def with_lexemes(lexemes: Trie, value: object) -> Trie:
 
 # Where a `RepeatWatch` is.
 BETWEEN: Final = 0
-IN_STRING: Final = 1
-_BEFORE_DIGITS: Final = 2
-_IN_DIGITS: Final = 3
-_PAST_DIGITS: Final = 4
+IN_KEY: Final = 1
+"""In a string that has no needless escape."""
+_IN_STRING: Final = 2
+_BEFORE_DIGITS: Final = 3
+_IN_DIGITS: Final = 4
+_PAST_DIGITS: Final = 5
 
 
 @final
@@ -184,7 +210,7 @@ class RepeatWatch(Watch):
         self._pending = pending
 
     def step(self, byte: i64) -> Watch | None:
-        if self._place == IN_STRING:
+        if self._place == IN_KEY or self._place == _IN_STRING:
             return self._step_in_string(byte)
         if self._place != BETWEEN and (byte | 0x20 == ord("e") or byte == ord("+")):
             return RepeatWatch(self._lexemes, self.node, _PAST_DIGITS)
@@ -192,7 +218,7 @@ class RepeatWatch(Watch):
             return self._step_in_number(byte)
         if byte != QUOTE and self._place == BETWEEN:
             return self
-        return RepeatWatch(self._lexemes, self._lexemes, IN_STRING if byte == QUOTE else BETWEEN)
+        return RepeatWatch(self._lexemes, self._lexemes, _IN_STRING if byte == QUOTE else BETWEEN)
 
     def _step_in_string(self, byte: i64) -> Watch | None:
         code, node = read(self._pending, byte, QUOTED_LAX), self.node
@@ -200,9 +226,10 @@ class RepeatWatch(Watch):
             is_whole = code == CLOSING_QUOTE and node.is_end
             return RepeatWatch(self._lexemes, self._lexemes, BETWEEN) if is_whole else None
         if code >= PENDING:
-            return RepeatWatch(self._lexemes, node, IN_STRING, code) if node.children_after(code, QUOTED_LAX) else None
+            may_match = code == PENDING or len(node.children_after(code, QUOTED_LAX)) > 0
+            return RepeatWatch(self._lexemes, node, self._place, code) if may_match else None
         child = node.child(code)
-        return None if child is None else RepeatWatch(self._lexemes, child, IN_STRING)
+        return None if child is None else RepeatWatch(self._lexemes, child, self._place)
 
     def _step_in_number(self, byte: i64) -> Watch | None:
         node: Trie | None = self._lexemes.child(0xD800) if self._place == BETWEEN else self.node
@@ -216,10 +243,10 @@ class RepeatWatch(Watch):
         return None if node is None else RepeatWatch(self._lexemes, node, _IN_DIGITS)
 
     def next_bytes(self) -> bytes:
-        if self._place != IN_STRING or self._pending:
+        if (self._place != IN_KEY and self._place != _IN_STRING) or self._pending:
             return ALL_BYTES
         usual = self.node.next_bytes()
-        return usual if BACKSLASH in usual else usual + b"\\"
+        return usual if self._place == IN_KEY or BACKSLASH in usual else usual + b"\\"
 
     def goes_on(self) -> bool:
         return self._place != BETWEEN

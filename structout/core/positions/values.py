@@ -13,7 +13,7 @@ from structout.core.positions.layout import Layout
 from structout.core.positions.lexemes import Lexeme, Literals, Numeral, Text, string_value
 from structout.core.positions.object_info import ObjectInfo
 from structout.core.positions.objects import opened_object
-from structout.core.positions.position import Frame, Position, Stack, either, joined, shorter, union
+from structout.core.positions.position import Frame, Position, Stack, either, joined, mix, shorter, union
 from structout.core.positions.trie import trie_of
 from structout.meter import spend
 from structout.pattern.terms import EMPTY, Term
@@ -42,14 +42,20 @@ class _Beginning:
 @final
 @mypyc_attr(acyclic=True)
 class Value(Frame):
-    """Before a value of `node`. There is one of these for each node, so identity compares them."""
+    """Before a value of `node`."""
 
     def __init__(self, layout: Layout, node: Node) -> None:
-        super().__init__(id(self) >> 4)
+        super().__init__(mix(id(node), hash(layout.max_whitespace)))
+        self.is_common = node.is_common
+        self.has_delegates = True
         self.layout = layout
         self.node = node
         self._beginnings: tuple[_Beginning, ...] | None = None
         self._next_bytes: bytes | None = None
+        self._openers: bytes | None = None
+
+    def equals(self, other: Frame) -> bool:
+        return isinstance(other, Value) and self.node is other.node and self.layout.is_like(other.layout)
 
     def beginnings(self) -> tuple[_Beginning, ...]:
         if self._beginnings is None:
@@ -76,6 +82,18 @@ class Value(Frame):
         if self._next_bytes is None:
             self._next_bytes = b"".join(dict.fromkeys([_starts_of(shape) for shape in self.node.shapes]))
         return self._next_bytes
+
+    def delegates(self, below: Position) -> list[Stack]:
+        return [
+            Stack(one.frame, below if one.tail is None else Stack(one.tail, below))
+            for one in self.beginnings()
+            if one.opener == _BARE
+        ]
+
+    def own_bytes(self) -> bytes:
+        if self._openers is None:
+            self._openers = bytes(dict.fromkeys([int(one.opener) for one in self.beginnings() if one.opener != _BARE]))
+        return self._openers
 
     def choices(self) -> Iterator[bytes]:
         for beginning in self.beginnings():

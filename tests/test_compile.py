@@ -81,11 +81,22 @@ def test_a_likely_typo_is_warned_of():
     assert "required" in grammar.warnings[0]
 
 
-def test_an_open_object_inside_a_recursive_grammar_is_refused():
-    rules = 'start: "(" start ")" | item\nitem: %json '
-    with pytest.raises(structout.GrammarError, match="repeated keys"):
-        structout.compile(structout.Lark(rules + '{"type": "object", "additionalProperties": {"const": 1}}'))
-    assert structout.compile(structout.Lark(rules + '{"enum": [1, 2]}')).matches("((2))")
+@pytest.mark.parametrize("backend", ["auto", "llguidance", "xgrammar"])
+@pytest.mark.parametrize(
+    ("schema", "good", "bad"),
+    [
+        ({"type": "object", "additionalProperties": {"const": 1}}, '{"a":1,"b":1}', '{"a":1,"a":1}'),
+        ({"type": "array", "items": {"enum": [1, 2]}, "uniqueItems": True}, "[1,2]", "[1,1]"),
+        ({"enum": [1, 2]}, "2", "3"),
+    ],
+)
+def test_repeats_are_forbidden_inside_a_recursive_grammar(schema, good, bad, backend):
+    spec = structout.Lark('start: "(" start ")" | item\nitem: %json ' + json.dumps(schema))
+    grammar = structout.compile(spec, backend=backend)
+    for text, verdict in (f"(({good}))", True), (f"(({bad}))", False):
+        matcher = grammar.matcher()
+        assert all(byte in matcher.allowed_tokens() and matcher.accept(byte) for byte in text.encode()) == verdict
+        assert grammar.matches(text) == verdict
 
 
 @pytest.mark.parametrize("error", [structout.GrammarError("no", "/a"), structout.LimitError("no", "work", 3)])

@@ -25,7 +25,7 @@ def masks_let_through(grammar, text):
     return all(allows(matcher.bitmask(), token) and matcher.accept(token) for token in tokens)
 
 
-@pytest.mark.parametrize("backend", ["llguidance", "xgrammar", "outlines"])
+@pytest.mark.parametrize("backend", ["auto", "llguidance", "xgrammar", "outlines"])
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
 def test_reported_case(case, backend):
     grammar = structout.compile(KINDS[case["kind"]](case["spec"]), awkward(), backend=backend)

@@ -4,20 +4,19 @@ import json
 import random
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
 
 from structout.backends import BACKENDS, load_backend
+from structout.core.positions.recognizer import Recognizer
 from structout.errors import GrammarError, LimitError
 from structout.limits import Limits
 from structout.meter import Meter
 from structout.pattern.terms import ANYTHING, EMPTY, literal
-from structout.position import start
 from structout.specs import Choice, JsonSchema, Regex, StructuralTag, Tools
 from structout.syntax.expr import Special, loop, sequence
 from structout.tokenizer import Tokenizer
 from tests.support import tokenizers
-from tests.support.engines import accepts, allowed, awkward_tokenizer, compiled, follow, tokens_of, wander
+from tests.support.engines import accepts, allowed, awkward_tokenizer, compiled, follow, wander
 from tests.support.schemas import random_schema
 
 pytestmark = pytest.mark.parametrize("backend", BACKENDS)
@@ -210,15 +209,6 @@ def test_retreat_and_fork_agree_with_a_fresh_cursor(backend):
             assert cursor.advance(tokens[-1:]) == 1
 
 
-def test_fill_many(backend):
-    cursors = [compiled(backend, Regex(pattern), TOKENIZER)[1].cursor() for pattern in ("a+", "[0-9]", "")]
-    rows = np.full((3, -(-TOKENIZER.vocab_size // 32)), -1, np.int32)
-    assert load_backend(backend, TOKENIZER).fill_many(cursors, rows) == [None] * 3
-    assert [tokens_of(row) for row in rows] == [allowed(cursor, TOKENIZER) for cursor in cursors]
-    assert tokens_of(rows[1]) == set(b"0123456789")
-    assert load_backend(backend, TOKENIZER).fill_many([], rows[:0]) == []
-
-
 @pytest.mark.parametrize("size", [31, 32, 33])
 def test_a_vocabulary_of_any_size_that_lacks_bytes(backend, size):
     tokenizer = Tokenizer([bytes([0x41 + n]) for n in range(size)])
@@ -240,7 +230,7 @@ def test_real_vocabularies(backend, vocabulary):
     tokenizer = vocabulary()
     root, program = compiled(backend, JsonSchema(record("a"), max_whitespace=1), tokenizer)
     tokens = iter(tokenizer.encode_fragment(json.dumps({"a": 1, "ab": "日本"}, ensure_ascii=False)))
-    cursor, position = program.cursor(), start(root)
+    cursor, position = program.cursor(), Recognizer(root).start
     ordinary = [
         token for token, piece in enumerate(tokenizer.pieces) if piece and token not in tokenizer.special_tokens
     ]
@@ -275,7 +265,8 @@ def test_huge_grammars_work_or_are_refused_in_silence(backend, spec, capfd):
     except GrammarError as error:
         assert backend in error.reason
     else:
-        assert allowed(program.cursor(), TOKENIZER) >= {byte for byte in range(128) if start(root).feed(bytes([byte]))}
+        start = Recognizer(root).start
+        assert allowed(program.cursor(), TOKENIZER) >= {byte for byte in range(128) if start.step(byte)}
     assert capfd.readouterr() == ("", "")
 
 

@@ -11,7 +11,6 @@ import torch
 import structout
 from structout import Choice, LimitError, Matcher, Regex, TokenizerError
 from structout.backends.protocol import EngineError
-from structout.matching.budget import Budgeted
 from tests.support.models import allowed
 from tests.support.pretrained import auto_tokenizer, smollm_model, tiny_bart, tiny_llama, tiny_t5
 from tests.support.tokenizers import GPT2, T5, llama3, smollm

@@ -1,13 +1,20 @@
 """Holding an engine's masks against the position, which is exact and shares no code with the printers."""
 
+import json
+import re
+from contextlib import suppress
 from functools import cache
 
 import numpy as np
 
 from structout.backends import load_backend
+from structout.core.positions.position import TOKEN
+from structout.core.positions.recognizer import Recognizer
+from structout.core.positions.values import parents_within
 from structout.limits import Limits
 from structout.meter import Meter
-from structout.position import special_bytes, start
+from structout.schema.form import Array, Object, String
+from structout.syntax.expr import Json, walk
 from structout.syntax.read import read
 from structout.tokenizer import Tokenizer
 
@@ -53,33 +60,68 @@ def accepts(program, data):
     return cursor.advance(list(data)) == len(data) and cursor.can_end()
 
 
-@cache
-def _fed(tokenizer):
-    """What a position is fed for each token."""
-    pieces = enumerate(tokenizer.pieces)
-    special = {token: special_bytes(token) for token in tokenizer.special_tokens}
-    return {token: piece for token, piece in pieces if piece and 0xFF not in piece} | special
+def forbids_repeats(root):
+    """Whether there are undeclared keys or unique items, whose repeats no engine's grammar can forbid."""
+    return any(shape.extras if isinstance(shape, Object) else shape.unique for shape in _containers(root))
+
+
+def _containers(root):
+    nodes = [node for expr in walk(root) if isinstance(expr, Json) for node in parents_within(expr.node, True)]
+    return [shape for node in nodes for shape in node.shapes if isinstance(shape, Object | Array)]
+
+
+def _can_run_out(root):
+    """Whether a repeat can be certain before a key's closing quote, so that `_repeats_a_key` does not see it."""
+    return any(
+        any(extra.keys != String() for extra in shape.extras) if isinstance(shape, Object) else shape.unique
+        for shape in _containers(root)
+    )
+
+
+def _repeats_a_key(text):
+    """For the start of a JSON text."""
+    open_keys, last = [], None
+    for lexeme in re.findall(rb'"(?:[^"\\]|\\.)*"|".*|[][{},:]', text, re.DOTALL):
+        if lexeme in (b"{", b"["):
+            open_keys.append(set() if lexeme == b"{" else None)
+        elif lexeme in (b"}", b"]"):
+            del open_keys[-1:]
+        elif last in (b"{", b",") and open_keys and open_keys[-1] is not None:
+            with suppress(ValueError):  # The key is unfinished.
+                if (key := json.loads(lexeme)) in open_keys[-1]:
+                    return True
+                open_keys[-1].add(key)
+        last = lexeme
+    return False
+
+
+def _after(position, token, tokenizer):
+    if token in tokenizer.special_tokens:
+        return position.step(TOKEN + token)
+    return position.feed(piece) if (piece := tokenizer.pieces[token]) else None
 
 
 def follow(program, root, tokenizer, choose):
     """Compare at each step of the text that `choose(tokens that may come)` makes, until it returns None."""
-    fed, cursor, position, text = _fed(tokenizer), program.cursor(), start(root), b""
+    cursor, position, text, pieces = program.cursor(), Recognizer(root).start, b"", tokenizer.pieces
+    can_run_out = _can_run_out(root)
     while True:
-        expected = {token for token, data in fed.items() if position.feed(data)}
+        expected = {token for token in range(len(pieces)) if _after(position, token, tokenizer)}
         mask = allowed(cursor, tokenizer)
-        assert mask >= expected, (text, "lost", [fed[token] for token in expected - mask][:8])
+        assert mask >= expected, (text, "lost", [pieces[token] for token in expected - mask][:8])
         assert cursor.can_end() >= position.can_end, (text, "cannot end")
-        assert mask <= fed.keys()
+        assert all(pieces[token] and 0xFF not in pieces[token] for token in mask)
         if program.exact:
             # No grammar knows which keys and items would be repeats.
-            forgetful = position.blurred() if position.hazard else position
-            extra = [fed[token] for token in mask - expected if not forgetful.feed(fed[token])]
+            extra = [pieces[token] for token in mask - expected if not _repeats_a_key(text + pieces[token])]
+            if can_run_out:
+                extra = [piece for piece in extra if b"," not in text + piece]
             assert not extra, (text, "let through", extra[:8])
             assert cursor.can_end() == position.can_end, (text, "may end")
         if not expected or (token := choose(sorted(expected))) is None:
             return text
-        assert cursor.advance([token]) == 1, (text, fed[token])
-        position, text = position.feed(fed[token]), text + fed[token]
+        assert cursor.advance([token]) == 1, (text, pieces[token])
+        position, text = _after(position, token, tokenizer), text + pieces[token]
 
 
 def wander(program, root, tokenizer, rng, steps=40):

@@ -3,9 +3,10 @@
 import re
 from functools import cache
 
+from structout.core.positions.position import TOKEN
+from structout.core.positions.recognizer import Recognizer
 from structout.limits import Limits
 from structout.meter import Meter
-from structout.position import special_bytes, start
 from structout.specs import as_spec
 from structout.syntax.read import read
 from structout.tokenizer import Tokenizer
@@ -36,12 +37,12 @@ def tokens_of(text, tokenizer):
 def language(spec, tokenizer=None):
     """A function that says whether the spec allows a text, in which `«name»` stands for a special token."""
     tokenizer = tokenizer or vocabulary()
-    first = start(syntax_of(spec, tokenizer).root)
+    first = Recognizer(syntax_of(spec, tokenizer).root).start
 
     def allows(text):
         position = first
         for token in tokens_of(text, tokenizer):
-            position = position.feed(bytes([token]) if token < 256 else special_bytes(token))
+            position = position.step(token if token < 256 else TOKEN + token)
             if position is None:
                 return False
         return position.can_end

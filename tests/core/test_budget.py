@@ -38,7 +38,7 @@ def reluctant_answer(grammar, max_tokens, seed):
     return matcher, grammar.tokenizer.decode(matcher.tokens[:-1])
 
 
-@pytest.mark.parametrize("backend", ["llguidance", "xgrammar", "outlines"])
+@pytest.mark.parametrize("backend", ["auto", "llguidance", "xgrammar", "outlines"])
 @pytest.mark.parametrize("spare", [0, 1, 30])
 def test_a_model_that_never_wants_to_stop_finishes_in_time(backend, spare):
     grammar = structout.compile(STORY, awkward(), backend=backend)
@@ -146,9 +146,15 @@ def test_a_rollback_gives_the_budget_back():
     assert not matcher.shaped_by_budget
 
 
+@pytest.mark.parametrize("max_tokens", [3, 4, 11])
+def test_a_recursive_grammar_opens_only_what_it_can_close(max_tokens):
+    matcher = structout.compile(Ebnf('root ::= "(" root? ")"')).matcher(max_tokens=max_tokens)
+    depth = (max_tokens - 1) // 2
+    assert matcher.validate(b"(" * 20) == depth
+    assert matcher.accept([*b"(" * depth, *b")" * depth, 256])
+
+
 def test_what_cannot_be_promised_is_refused():
-    with pytest.raises(GrammarError, match="recursive rules"):
-        structout.compile(Ebnf('root ::= "(" root? ")"')).matcher(max_tokens=100)
     with pytest.raises(LimitError, match="too long"):
         structout.compile({"type": "array", "minItems": 10**9}).matcher(max_tokens=100)
 

@@ -13,7 +13,7 @@ from tests.support.awkward import awkward
 from tests.support.models import allowed, allows
 from tests.support.tokenizers import llama3, mistral, smollm
 
-BACKENDS = ["llguidance", "xgrammar", "outlines"]
+BACKENDS = ["auto", "llguidance", "xgrammar", "outlines"]
 STOP = 256
 NESTED = Ebnf('root ::= "(" root* ")"')
 PERSON = {
@@ -24,7 +24,7 @@ PERSON = {
 }
 
 
-@pytest.fixture(params=[Regex(r"\((\(\))*\)"), NESTED], ids=["named", "parsed"])
+@pytest.fixture(params=[Regex(r"\((\(\))*\)"), NESTED], ids=["regular", "recursive"])
 def matcher(request):
     return structout.compile(request.param).matcher()
 
@@ -136,7 +136,7 @@ def test_a_text_that_the_vocabulary_cannot_spell_fails_visibly():
     assert matcher.error
 
 
-def test_a_mask_is_computed_without_an_engine_that_fails(monkeypatch, caplog):
+def test_a_mask_is_computed_without_an_engine_that_fails(monkeypatch, logged_faults):
     def fail(self, row):
         raise EngineError("the engine reached a limit")
 
@@ -144,7 +144,7 @@ def test_a_mask_is_computed_without_an_engine_that_fails(monkeypatch, caplog):
     with StructuredOutputManager(awkward(), backend="llguidance") as manager:
         matcher = manager.grammar_init(Choice(["é"])).result()
         assert [awkward().pieces[token] for token in allowed(matcher.bitmask())] == [b"\xc3", "é".encode()]
-    assert "the engine reached a limit" in caplog.text
+    assert logged_faults.take() == ["the engine reached a limit; this mask is computed without the engine"]
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

@@ -269,6 +269,7 @@ def test_a_character_that_can_only_end_the_word_is_not_begun():
         closed(["secret", "b"], secret={"type": "string"}, b={"const": "to Tokyo"}),
         Choice(["Tokyo", "TOKYO"]),
         Regex("[a-z]* Tokyo"),
+        Ebnf('root ::= "(" root ")" | "[ Tokyo"'),
     ],
 )
 def test_a_grammar_with_no_way_out_is_refused_at_the_start(spec):
@@ -314,7 +315,7 @@ def test_free_text_ends_clean_within_its_budget():
 NESTED = Ebnf('root ::= "(" root ")" | "Tokyo" | "Toledo" | "ass" | "assume"')
 
 
-@pytest.mark.parametrize("backend", ["xgrammar", "llguidance"])
+@pytest.mark.parametrize("backend", ["auto", "xgrammar", "llguidance"])
 @pytest.mark.parametrize("reasoning", [None, Reasoning(budget=4)])
 def test_a_recursive_grammar_is_steered(backend, reasoning):
     for seed in range(6):
@@ -323,12 +324,10 @@ def test_a_recursive_grammar_is_steered(backend, reasoning):
         assert text.rpartition("</think>")[2].strip().strip("()") in ("Toledo", "assume")
 
 
-def test_a_recursive_grammar_with_no_way_out_fails_visibly_and_alone():
-    doomed, healthy = start(Ebnf('root ::= "(" root ")" | "[ Tokyo"'), ["Tokyo"]), start(NESTED, ["Tokyo"])
-    assert doomed.accept(b"[ ")
-    assert manager_of("bytes").grammar_bitmask([doomed, healthy]).failed == (0,)
-    assert isinstance(doomed.error, GrammarError)
-    assert "'Tokyo'" in str(doomed.error)
+def test_a_recursive_grammar_does_not_enter_a_branch_with_no_way_out():
+    matcher = start(Ebnf('root ::= "(" root ")" | "[" root " Tokyo" | "a"'), ["Tokyo"])
+    assert matcher.accept(b"((")
+    assert allowed(matcher.bitmask()) == list(b"(a")
 
 
 def test_tool_calls_are_steered():
@@ -372,7 +371,7 @@ def test_eviction_and_threads_change_no_answer():
         return rebel_of("bytes").write(matcher, random.Random(seed))
 
     expected = [answers(manager_of("bytes"), seed) for seed in range(6)]
-    limits = Limits(mask_cache_bytes=150_000)
+    limits = Limits(mask_cache_bytes=15_000)
     with structout.StructuredOutputManager(byte_tokenizer(), limits=limits) as small, ThreadPoolExecutor(3) as pool:
         assert list(pool.map(lambda seed: answers(small, seed), range(6))) == expected
         assert small.stats()["mask_cache_evictions"] > 0
@@ -380,13 +379,13 @@ def test_eviction_and_threads_change_no_answer():
 
 def test_a_list_is_compiled_once_and_the_cache_is_bounded():
     grammar = structout.compile(JsonSchema(TEXT), limits=Limits(mask_cache_bytes=1 << 20))
-    screens = grammar._cache.screens
-    first = screens.get(("Tokyo",))
-    assert screens.get(("Tokyo",)) is first
+    lists = grammar._factory._caches.bad_words
+    first = lists.get(("Tokyo",))
+    assert lists.get(("Tokyo",)) is first
     for number in range(40):
         grammar.matcher(bad_words=[f"word{number}"])
-    assert sum(screen.nbytes for screen in screens._screens.values()) <= 1 << 19
-    assert screens.get(("Tokyo",)) is not first
+    assert lists.nbytes() <= 1 << 19
+    assert lists.get(("Tokyo",)) is not first
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,7 @@ JUDGES = {
 CASES = [
     (kind, backend)
     for kind in JUDGES
-    for backend in ("llguidance", "xgrammar", "outlines")
+    for backend in ("auto", "llguidance", "xgrammar", "outlines")
     if (kind, backend) != ("nested", "outlines")
 ]
 
@@ -73,7 +73,7 @@ def random_options(rng, kind):
         options["reasoning"] = Reasoning(opened=rng.random() < 0.6, budget=rng.choice([0, 2, 5]))
     if rng.random() < 0.5:
         options["bad_words"] = ["ink", "a"]
-    if rng.random() < 0.6 and kind != "nested":
+    if rng.random() < 0.6:
         options["max_tokens"] = 75 if kind == "tools" else 26
     return options
 

@@ -14,7 +14,7 @@ from tests.support.models import RandomModel, allowed
 from tests.support.schemas import near_misses, random_schema
 from tests.support.validation import why_invalid
 
-BACKENDS = ["llguidance", "xgrammar", "outlines"]
+BACKENDS = ["auto", "llguidance", "xgrammar", "outlines"]
 TEXT = {"type": "string"}
 SCHEMAS = {
     "anything": True,
@@ -53,7 +53,7 @@ def walk_and_compare(matcher, rng, steps, every=1):
 @pytest.mark.parametrize("name", SCHEMAS)
 def test_schemas_that_no_grammar_can_say(name, backend):
     grammar = structout.compile(SCHEMAS[name], awkward(), backend=backend)
-    for seed in range(4 if backend == "llguidance" else 1):
+    for seed in range(3 if backend == "auto" else 1):
         matcher = walk_and_compare(grammar.matcher(), random.Random(seed), steps=25)
         assert not matcher.finished or why_invalid(SCHEMAS[name], text_of(matcher)) is None
 
@@ -75,7 +75,7 @@ def test_regular_specs(spec, backend):
         walk_and_compare(grammar.matcher(), random.Random(seed), steps=6)
 
 
-@pytest.mark.parametrize("backend", BACKENDS[:2])
+@pytest.mark.parametrize("backend", BACKENDS[:3])
 def test_a_recursive_grammar(backend):
     grammar = structout.compile(Ebnf('root ::= "[" (root ("," root)*)? "]" | "a"'), awkward(), backend=backend)
     for seed in range(3):
@@ -107,7 +107,7 @@ def test_every_backend_gives_the_validators_verdict():
     with StructuredOutputManager(tokenizer, synchronous=True, limits=Limits(work=200_000)) as manager:
         for index, (rng, schema, _) in enumerate(compiled_random_schemas(range(1000, 1060), manager)):
             spec, values = JsonSchema(schema, key_order="any"), list(near_misses(rng, schema, 8))
-            for backend in BACKENDS if index % 6 == 0 else BACKENDS[:2]:  # outlines starts a process for each
+            for backend in BACKENDS if index % 6 == 0 else BACKENDS[:3]:  # outlines starts a process for each
                 for value, valid in values:
                     matcher = manager.grammar_init(spec, backend=backend).result()
                     tokens = [*tokenizer.encode_fragment(json.dumps(value)), min(tokenizer.stop_tokens)]
@@ -149,7 +149,7 @@ def test_cached_masks_equal_uncached_ones_under_rollback_fork_eviction_and_threa
     assert (stats["mask_cache_evictions"] > 0) == (cache_bytes < 1 << 26)
 
 
-def test_a_second_answer_asks_the_engine_nothing():
+def test_a_second_answer_computes_no_mask():
     schema = {"properties": {"name": {**TEXT, "maxLength": 500}, "tags": {"items": TEXT}}, "type": "object"}
     with StructuredOutputManager(awkward(), synchronous=True) as manager:
 

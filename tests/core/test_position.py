@@ -4,18 +4,19 @@ import random
 import pytest
 
 from structout import GrammarError, LimitError
+from structout.core.positions.position import Stack
+from structout.core.positions.recognizer import Recognizer
+from structout.core.positions.search import forced
 from structout.limits import Limits
 from structout.meter import Meter
-from structout.position import start
-from structout.position.search import forced
 from structout.schema.compile import normalize
 from structout.syntax.expr import Json
 from tests.support.schemas import near_misses, random_schema
 from tests.support.validation import why_invalid
 
 
-def at(schema, text="", *, ordered=True, whitespace=8, reach=16):
-    position = start(Json(normalize(schema, ordered=ordered).root, whitespace), reach)
+def at(schema, text="", *, ordered=True, whitespace=8):
+    position = Recognizer(Json(normalize(schema, ordered=ordered).root, whitespace)).start
     return feed(position, text)
 
 
@@ -118,21 +119,15 @@ def test_a_repeat_rules_out_only_the_reading_that_forbids_it():
 def test_finished_values_and_free_text_are_forgotten():
     schema = {"properties": {"name": {"type": "string"}, "tags": {"items": {"type": "string"}}}}
     root = at(schema)
-    assert feed(root, '{"name":"Ada","tags":["x') is feed(root, '{ "name": "Alan Turing", "tags": ["a", "b", "c')
-    assert feed(root, '{"name":"') is not feed(root, '{"tags":["')
-
-
-def test_blurring_drops_memory_and_far_bounds_but_keeps_near_ones():
-    root = at({"additionalProperties": {"type": "string", "maxLength": 40}})
-    assert feed(root, '{"a":"x').blurred() is feed(root, '{"b":"", "c":"yyy').blurred()
-    assert feed(root, '{"a":"' + "x" * 30).blurred() is not feed(root, '{"a":"' + "x" * 31).blurred()
+    assert feed(root, '{"name":"Ada","tags":["x').equals(feed(root, '{ "name": "Alan Turing", "tags": ["a", "b", "c'))
+    assert not feed(root, '{"name":"').equals(feed(root, '{"tags":["'))
 
 
 def test_depth_costs_neither_recursion_nor_a_doubling_of_readings():
     lists = [{"items": {"$ref": "#"}, "type": "array", "maxItems": size} for size in (2, 3)]
     position = at({"anyOf": lists}, "[" * 3000)
-    assert len(position.branches) == 1
-    assert position.blurred().closing() == b"]" * 3000
+    assert isinstance(position, Stack)
+    assert position.closing() == b"]" * 3000
 
 
 def test_a_closing_that_would_be_huge_is_not_built():

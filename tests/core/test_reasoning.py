@@ -22,7 +22,7 @@ def passes(grammar, text, reasoning):
     return True
 
 
-@pytest.mark.parametrize("backend", ["llguidance", "xgrammar", "outlines"])
+@pytest.mark.parametrize("backend", ["auto", "llguidance", "xgrammar", "outlines"])
 @pytest.mark.parametrize("tokenizer", TOKENIZERS)
 def test_thought_is_free_and_the_answer_is_not(tokenizer, backend, caplog):
     grammar = structout.compile(ANSWER, TOKENIZERS[tokenizer](), backend=backend)

@@ -8,7 +8,7 @@ import pytest
 from structout.errors import GrammarError
 from structout.pattern.terms import words
 from structout.schema.compile import normalize
-from structout.schema.form import Object, String, ContainsBounds
+from structout.schema.form import ContainsBounds, Object, String
 from tests.support.forms import allows, check_form, random_member
 from tests.support.schemas import near_misses, random_schema, validator
 

@@ -12,7 +12,7 @@ import jsonschema_rs
 import pytest
 
 from structout.pattern.automaton import edges, follow, matches, reachable, shortest
-from structout.pattern.terms import NOTHING
+from structout.pattern.terms import NOTHING, concat, literal
 from structout.schema.numbers import Number, exact
 
 ALPHABET = "0123456789.-+eE"
@@ -290,3 +290,24 @@ def test_exact_reads_a_float_as_it_was_written():
     assert exact(0.1) == Fraction(1, 10)
     assert exact(1e23) == 10**23
     assert exact(2**64 + 1) == 2**64 + 1
+
+
+@pytest.mark.parametrize("integer", [False, True])
+def test_a_constant_has_the_texts_of_its_term(integer):
+    rng, constants = random.Random(0), 0
+    values = [*BOUNDS, 1e-4, 10**15 - 1, 0.1 + 0.2, 123456789.012345, 99999999999999.9, 0.000123456789012345]
+    values += [round(rng.uniform(0, 10 ** rng.randrange(15)), rng.randrange(8)) for _ in range(60)]
+    for value in (exact(value) * sign for value in values for sign in (1, -1)):
+        shape = Number(value, value, integer=integer)
+        if (constant := shape.as_constant()) is None:
+            continue
+        # Two terms have the same texts if no text leads to a pair of which only one may end.
+        pending, seen = [("", concat(literal(constant[0]), constant[1]), shape.term)], set()
+        for text, ours, theirs in pending:
+            assert ours.nullable == theirs.nullable == shape.allows(text), (value, text)
+            for char in ALPHABET:
+                if (pair := (follow(ours, char), follow(theirs, char))) not in seen:
+                    seen.add(pair)
+                    pending.append((text + char, *pair))
+        constants += 1
+    assert constants > 30

@@ -1,0 +1,105 @@
+"""What a request makes us keep is counted against a limit, and goes with its grammar or its manager."""
+
+import gc
+import random
+import tracemalloc
+import weakref
+
+import pytest
+
+from structout import Ebnf, JsonSchema, Lark, Limits, Reasoning, Regex, StructuredOutputManager
+from structout.tokenizer import byte_tokenizer
+from tests.support.models import RandomModel
+
+TEXT = {"type": "string"}
+
+
+@pytest.fixture
+def traced():
+    """A function that gives the bytes that are held."""
+
+    def held():
+        while gc.collect():  # What a finalizer lets go of is found by the next collection.
+            pass
+        return tracemalloc.get_traced_memory()[0]
+
+    gc.freeze()  # Collections need not visit what other tests have left.
+    tracemalloc.start()
+    yield held
+    tracemalloc.stop()
+    gc.unfreeze()
+
+
+@pytest.mark.parametrize("options", [{}, {"bad_words": ["ab"]}], ids=["budget", "bad words too"])
+@pytest.mark.parametrize("spare", [5, 100_000], ids=["tight", "ample"])
+def test_a_long_minimum_keeps_little_and_nothing_after_close(traced, spare, options):
+    # The table of masks reserves its whole share at once, so a small limit keeps that from hiding the rest.
+    limits, before = Limits(mask_cache_bytes=4 << 20), traced()
+    with StructuredOutputManager(byte_tokenizer(), synchronous=True, limits=limits) as manager:
+        matcher = manager.grammar_init({**TEXT, "minLength": 100_000}, max_tokens=100_003 + spare, **options).result()
+        for token in b'"' + b"x" * 300:
+            assert not manager.grammar_bitmask([matcher]).failed, matcher.error
+            assert matcher.accept(token)
+        assert manager.stats()["mask_cache_bytes"] <= limits.mask_cache_bytes
+        assert traced() - before < 2 * limits.mask_cache_bytes
+        del matcher
+    assert traced() - before < 500_000
+
+
+def named(number):
+    return {f"{name}{number}": TEXT for name in "abc"}
+
+
+SPECS = {
+    "record": lambda number: {"type": "object", "properties": named(number), "required": list(named(number))},
+    "any order": lambda number: JsonSchema({"type": "object", "properties": named(number)}, key_order="any"),
+    "tree": lambda number: {
+        "type": "object",
+        "properties": {f"k{number}": {"type": "array", "items": {"$ref": "#"}, "minItems": 1}},
+        "additionalProperties": False,
+    },
+    "unique": lambda number: {
+        "type": "array",
+        "items": {"anyOf": [{"enum": list(named(number))}, {"$ref": "#"}]},
+        "uniqueItems": True,
+    },
+    "regex": lambda number: Regex(f"([a-z]{{1,3}}-{number})+"),
+    "grammar": lambda number: Ebnf(f'root ::= root "+" root | "(" root ")" | "n{number}"'),
+    "json in a grammar": lambda number: Lark(
+        f'start: "(" start ")" | item\nitem: %json {{"type": "object", "required": ["k{number}"]}}'
+    ),
+}
+OPTIONS = [{}, {"max_tokens": 40}, {"bad_words": ["zz"], "max_tokens": 60}, {"reasoning": Reasoning(budget=2)}]
+
+
+@pytest.mark.parametrize("name", SPECS)
+def test_dropped_grammars_leave_nothing(traced, name):
+    """The collector does not see the core's frames, so a cycle among them would stay for ever."""
+    model = RandomModel(byte_tokenizer())
+
+    def serve(numbers):
+        with StructuredOutputManager(byte_tokenizer(), synchronous=True) as manager:
+            for number in numbers:
+                matcher = manager.grammar_init(SPECS[name](number), **OPTIONS[number % 4]).result()
+                assert model.write(matcher, random.Random(number % 8), limit=15).error is None
+            return weakref.ref(matcher.grammar)
+
+    serve(range(100, 108))
+    before = traced()
+    grammar = serve(range(108, 124))
+    after = traced()
+    assert grammar() is None
+    assert after - before < 16 * 500
+
+
+def test_an_open_manager_levels_off(traced):
+    limits = Limits(grammar_cache_bytes=50_000, mask_cache_bytes=400_000)
+    model, sizes = RandomModel(byte_tokenizer()), []
+    with StructuredOutputManager(byte_tokenizer(), synchronous=True, limits=limits) as manager:
+        for number in range(180):
+            matcher = manager.grammar_init(SPECS["record"](number), max_tokens=50).result()
+            model.write(matcher, random.Random(0), limit=20)
+            if number % 60 == 59:
+                sizes.append(traced())
+        assert manager.stats()["grammar_cache_evictions"] > 100
+    assert sizes[-1] - sizes[0] < limits.mask_cache_bytes

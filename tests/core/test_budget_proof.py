@@ -69,7 +69,7 @@ def answer(manager, tokenizer, spec, model, rng, spare=0, max_tokens=None, **opt
             break
     text = b"".join(pieces[token] for token in matcher.tokens)
     assert matcher.finished, (spec, options, max_tokens, pieces[256:], text, matcher.error)
-    return text.removesuffix(b"<end>").decode()
+    return text.removesuffix(b"<end>").decode(errors="replace")
 
 
 @pytest.mark.parametrize("model", MODELS)

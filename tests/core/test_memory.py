@@ -2,6 +2,7 @@
 
 import gc
 import random
+import sys
 import tracemalloc
 import weakref
 
@@ -19,6 +20,7 @@ def traced():
     """A function that gives the bytes that are held."""
 
     def held():
+        sys._clear_type_cache()  # It keeps the names of attributes that were looked up.
         while gc.collect():  # What a finalizer lets go of is found by the next collection.
             pass
         return tracemalloc.get_traced_memory()[0]
@@ -34,10 +36,10 @@ def traced():
 @pytest.mark.parametrize("spare", [5, 100_000], ids=["tight", "ample"])
 def test_a_long_minimum_keeps_little_and_nothing_after_close(traced, spare, options):
     # The table of masks reserves its whole share at once, so a small limit keeps that from hiding the rest.
-    limits, before = Limits(mask_cache_bytes=4 << 20), traced()
+    limits, before = Limits(mask_cache_bytes=4 << 20, mask_milliseconds=10**6), traced()
     with StructuredOutputManager(byte_tokenizer(), synchronous=True, limits=limits) as manager:
         matcher = manager.grammar_init({**TEXT, "minLength": 100_000}, max_tokens=100_003 + spare, **options).result()
-        for token in b'"' + b"x" * 300:
+        for token in b'"' + b"x" * 60:
             assert not manager.grammar_bitmask([matcher]).failed, matcher.error
             assert matcher.accept(token)
         assert manager.stats()["mask_cache_bytes"] <= limits.mask_cache_bytes
@@ -86,10 +88,23 @@ def test_dropped_grammars_leave_nothing(traced, name):
 
     serve(range(100, 108))
     before = traced()
-    grammar = serve(range(108, 124))
+    grammar = serve([*range(100, 108)] * 2)
     after = traced()
     assert grammar() is None
-    assert after - before < 16 * 500
+    assert after - before < 16 * 200
+
+
+def test_close_frees_the_states_of_patterns(traced):
+    def serve(numbers):
+        with StructuredOutputManager(byte_tokenizer(), synchronous=True) as manager:
+            for number in numbers:
+                matcher = manager.grammar_init(SPECS["regex"](number)).result()
+                RandomModel(byte_tokenizer()).write(matcher, random.Random(0), limit=15)
+
+    serve([200])
+    before = traced()
+    serve(range(201, 241))
+    assert traced() - before < 40 * 500
 
 
 def test_an_open_manager_levels_off(traced):

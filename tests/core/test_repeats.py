@@ -123,7 +123,8 @@ def test_a_mask_leads_to_just_the_texts_of_a_finite_language(manager, name, word
                 endings = sorted((rest[len(piece) :] for rest in rests if rest.startswith(piece)), key=len)
                 left = max_tokens - len(matcher.tokens) - 2
                 assert any(fewest_tokens(ending, pieces) <= left for ending in endings), (text_of(matcher), piece)
-            assert matcher.accept(token := rng.choice(sorted(mask)))
+            token = rng.choice(sorted(mask))
+            assert matcher.accept(token)
             piece = tokenizer.pieces[token]
             rests = [rest[len(piece) :] for rest in rests if rest.startswith(piece)]
 
@@ -179,7 +180,7 @@ def test_a_mask_has_the_tokens_that_pass_byte_by_byte_and_can_be_finished_validl
 @pytest.mark.parametrize(("words", "spare"), [([], 0), ([], 9), (WORDS, None), (WORDS, 0), (WORDS, 9)], ids=str)
 @pytest.mark.parametrize("name", ENDLESS)
 def test_what_a_narrowed_mask_offers_ends_valid_clean_and_in_time(manager, name, words, spare):
-    tokenizer, (schema, text) = awkward(), ENDLESS[name]
+    schema, text = ENDLESS[name]
     words = words[1:] if name == "records" else words
     spec, rng = JsonSchema(schema, max_whitespace=1), random.Random(name)
     max_tokens = None if spare is None else needed(manager, spec, bad_words=words) + spare

@@ -3,7 +3,6 @@
 import gc
 import json
 import os
-import random
 import subprocess
 import sys
 import threading
@@ -38,16 +37,19 @@ OUTPUTS = {
     "keys that extend one another": lambda: (True, json.dumps({"a" * size: 0 for size in range(400)}), False),
     "many keys": lambda: (True, json.dumps(dict.fromkeys(keys(DEPTH // 2), 0)), False),
 }
+ONION = "[" * 120 + "0" + "]" * 120
+FULL = {"type": "array", "minItems": 1}
+CHAIN = '{"a":' * 1000 + "0" + "}" * 1000
 SCHEMAS = {
-    "arrays": lambda: (nested(120, lambda inner, _: {"items": inner, "type": "array", "minItems": 1}, INTEGER), "[" * 120 + "0" + "]" * 120, False),
-    "unique arrays": lambda: (nested(120, lambda inner, _: {**UNIQUE, "items": inner, "minItems": 1}, INTEGER), "[" * 120 + "0" + "]" * 120, True),
+    "arrays": lambda: (nested(120, lambda inner, _: FULL | {"items": inner}, INTEGER), ONION, False),
+    "unique arrays": lambda: (nested(120, lambda inner, _: FULL | UNIQUE | {"items": inner}, INTEGER), ONION, True),
     "too many arrays": lambda: (nested(DEPTH, lambda inner, _: {"items": inner}, True), "0", True),
-    "references": lambda: (defs(1000, lambda ref: record("a", ref, required=["a"]), INTEGER), '{"a":' * 1000 + "0" + "}" * 1000, True),
+    "references": lambda: (defs(1000, lambda ref: record("a", ref, required=["a"]), INTEGER), CHAIN, True),
     "a long constant": lambda: ({"enum": ["a" * DEPTH * 3, "b"]}, json.dumps("a" * DEPTH * 3), False),
-    "constants that extend one another": lambda: ({"enum": ["a" * size for size in range(1500)]}, json.dumps("a" * 1499), False),
+    "constants in a chain": lambda: ({"enum": ["a" * size for size in range(1500)]}, json.dumps("a" * 1499), False),
     "groups": lambda: (Regex("(" * 100 + "a" + ")*b" * 100), "a" + "b" * 100, True),
     "rules": lambda: (Ebnf(rules(3000, lambda rule: f'"(" {rule} | root ")"', '"a"')), "(" * 3000 + "a", True),
-}  # fmt: skip
+}
 CASES = {"outputs": OUTPUTS, "schemas": SCHEMAS}
 
 
@@ -59,7 +61,7 @@ def follow(spec, text, **options):
         future, data = manager.grammar_init(spec, **options), text.encode()
         if error := future.exception():
             return error
-        matcher, cut = future.result(), random.Random(0).randrange(len(data) // 3, len(data) // 2 + 1)
+        matcher, cut = future.result(), len(data) // 3
         for part in data[:cut], data[cut : len(data) // 2], data[len(data) // 2 :]:
             twin = matcher.fork()
             matcher.bitmask()

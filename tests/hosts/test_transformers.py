@@ -10,7 +10,6 @@ import torch
 
 import structout
 from structout import Choice, LimitError, Matcher, Regex, TokenizerError
-from structout.backends.protocol import EngineError
 from tests.support.models import allowed
 from tests.support.pretrained import auto_tokenizer, smollm_model, tiny_bart, tiny_llama, tiny_t5
 from tests.support.tokenizers import GPT2, T5, llama3, smollm
@@ -197,14 +196,10 @@ def test_another_processors_ban_holds_where_there_is_a_choice():
     assert smollm().decode(row) == "22222222"
 
 
-def test_a_failed_matcher_raises(monkeypatch):
-    def fail(*_):
-        raise EngineError("the engine is out of fuel")
-
-    processor = person_processor()
-    monkeypatch.setattr(Budgeted, "advance", fail)
-    with pytest.raises(EngineError, match="out of fuel"):
-        answers(tiny_llama(), ["Hi"], processor)
+def test_a_failed_matcher_raises():
+    grammar = structout.compile(Regex("[a-z]{1,500}!"), smollm(), limits=structout.Limits(mask_milliseconds=0))
+    with pytest.raises(LimitError, match="mask_milliseconds"):
+        answers(tiny_llama(), ["Hi"], grammar.logits_processor())
 
 
 def test_mistakes_are_reported_before_the_model_runs():

@@ -33,14 +33,14 @@ with structout.StructuredOutputManager("no/such-model") as manager:
     assert len(manager.grammar_bitmask([None, None])) == 2
     assert threading.active_count() == 1
 print(*sys.modules)
-structout.compile({"type": "integer"}).matches("1")
+grammar = structout.compile({"type": "integer"})
+assert grammar.matches("1") and grammar.matcher(max_tokens=5).allowed_tokens()
 print(*sys.modules)
 """
     output = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
     before, after = (set(line.split()) for line in output.splitlines())
     heavy = {"torch", "transformers", "numba", "triton", "xgrammar", "outlines_core", "pydantic", "huggingface_hub"}
-    assert not before & {*heavy, "llguidance"}
-    assert not after & heavy
+    assert not (before | after) & {*heavy, "llguidance"}
 
 
 def test_stand_ins_for_specs():
@@ -58,6 +58,18 @@ def test_whitespace_is_bounded_and_ordinary_layouts_pass(backend):
     for layout in [{}, {"separators": (",", ":")}, {"indent": 2}, {"indent": 8}, {"indent": "\t"}]:
         assert grammar.matcher().accept(json.dumps(value, **layout).encode())
     assert grammar.matcher().validate(b"{" + b" " * 1000) == 65
+
+
+def test_auto_takes_what_every_engine_refuses():
+    spec = structout.Ebnf('root ::= "a" | "(" root{0,1000000000} ")"')
+    for backend in BACKENDS:
+        with pytest.raises(structout.GrammarError):
+            structout.compile(spec, backend=backend)
+    grammar = structout.compile(spec)
+    assert grammar.backend in BACKENDS
+    matcher = grammar.matcher()
+    assert matcher.accept(b"(a(")
+    assert matcher.allowed_tokens() == list(b"()a")
 
 
 def test_an_unknown_backend_is_named():

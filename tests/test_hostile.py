@@ -6,7 +6,10 @@ import random
 import subprocess
 import sys
 import time
+from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
+from string import ascii_letters
 
 import psutil
 import pytest
@@ -19,7 +22,7 @@ from tests.support.models import RandomModel, allowed, allows
 from tests.support.sandbox import Sandbox
 from tests.support.tokenizers import smollm
 
-BACKENDS = ["llguidance", "xgrammar", "outlines"]
+BACKENDS = ["auto", "llguidance", "xgrammar", "outlines"]
 # With the default, each of dozens of specs would spend seconds on its way to the same error.
 LITTLE_WORK = Limits(work=200_000)
 LITTLE_TIME = Limits(mask_milliseconds=10)
@@ -123,8 +126,6 @@ def try_text(name, backend):
 FAILURES = {
     "parentheses nested 5,000 deep": {"outlines": "refused"},
     "unique items nested 1,000 deep": dict.fromkeys(BACKENDS, "depth"),
-    "a window of 200 characters": {"xgrammar": "work", "outlines": "work"},
-    "ambiguous counted repeats": {"xgrammar": "work", "outlines": "work"},
 }
 
 
@@ -270,27 +271,27 @@ def trip_a_limit(backend, limits):
 
 
 def trip_llguidance():
-    """Its limit is lowered, as the text would take a minute to reach ours."""
+    """Its limit is lowered. Past that the core computes the masks alone, until they are too slow."""
     from llguidance import LLParserLimits
 
     with pytest.MonkeyPatch.context() as patch:
         for name in "_SHARED", "_PRIVATE":
-            patch.setattr(f"structout.backends.llguidance.{name}", LLParserLimits(max_items_in_row=100))
-        return trip_a_limit("llguidance", Limits())
+            patch.setattr(f"structout.backends.llguidance.{name}", LLParserLimits(max_items_in_row=20))
+        limit, log = trip_a_limit("llguidance", LITTLE_TIME)
+    without_engine = [line for line in log if "computed without the engine" in line]
+    assert without_engine
+    assert not any(SECRET in line for line in without_engine)
+    return limit, [line for line in log if line not in without_engine]
 
 
 @pytest.mark.parametrize(
-    ("call", "expected"),
-    [
-        ((trip_llguidance,), "engine"),
-        ((trip_a_limit, "llguidance", LITTLE_TIME), "mask_milliseconds"),
-        ((trip_a_limit, "xgrammar", LITTLE_TIME), "mask_milliseconds"),
-    ],
-    ids=["llguidance's own", "time in llguidance", "time in xgrammar"],
+    "call",
+    [(trip_llguidance,), *((trip_a_limit, backend, LITTLE_TIME) for backend in BACKENDS[:3])],
+    ids=["llguidance's own", *(f"time in {backend}" for backend in BACKENDS[:3])],
 )
-def test_a_limit_in_mid_generation_fails_one_matcher_and_quotes_nothing(sandbox, call, expected):
+def test_a_limit_in_mid_generation_fails_one_matcher_and_quotes_nothing(sandbox, call):
     limit, log = sandbox.call(*call)
-    assert limit == expected
+    assert limit == "mask_milliseconds"
     assert len(log) == 1
     assert SECRET not in log[0]
 
@@ -304,8 +305,10 @@ def log_of_bad_requests(backend):
         Regex(f"({SECRET}"),
         Regex(f"{SECRET}|" + "[a-z]?[a-y]?" * 2500),
         Ebnf(f"root ::= {SECRET}"),
+        Regex(SECRET),
     ]
-    with Log() as log, StructuredOutputManager(awkward(), backend=backend, limits=LITTLE_WORK) as manager:
+    limits = replace(LITTLE_WORK, mask_milliseconds=0)  # Every matcher that needs new masks fails.
+    with Log() as log, StructuredOutputManager(awkward(), backend=backend, limits=limits) as manager:
         for future in map(manager.grammar_init, specs):
             if not future.exception():
                 for token in [*SECRET.encode(), -1, 10**9]:
@@ -330,15 +333,16 @@ def test_every_limit_is_documented():
 
 @pytest.mark.parametrize("backend", ["llguidance", "xgrammar"])
 def test_a_grammar_that_outgrows_the_cache_through_use_is_evicted(backend):
-    spec = Regex("[ab]{0,1500}")
+    classes = [f"[0{first}{second}]" for first, second in combinations(ascii_letters, 2)]  # Each has its own mask.
+    spec = Regex("".join(classes))
     with StructuredOutputManager(awkward(), backend=backend) as manager:
         manager.grammar_init(spec).result()
         limits = Limits(grammar_cache_bytes=manager.stats()["grammar_cache_bytes"] + 10_000)
     with StructuredOutputManager(awkward(), backend=backend, limits=limits) as manager:
         matcher = manager.grammar_init(spec).result()
-        for _ in range(1500):
-            assert allows(matcher.bitmask(), ord("a"))
-            assert matcher.accept(b"a")
+        for _ in classes:
+            assert allows(matcher.bitmask(), ord("0"))
+            assert matcher.accept(b"0")
         assert manager.stats()["grammar_cache_evictions"] == 0
         assert manager.grammar_init(spec).result().grammar is not matcher.grammar
         assert manager.stats()["grammar_cache_evictions"] == 1

@@ -1,5 +1,6 @@
 import gc
 import multiprocessing
+import pickle
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -20,6 +21,7 @@ from structout import (
     TokenizerError,
 )
 from structout.backends.protocol import EngineError
+from structout.core import is_compiled
 from structout.tokenizer import byte_tokenizer
 from tests.support.awkward import awkward
 from tests.support.models import allowed
@@ -118,10 +120,10 @@ def test_a_request_keeps_the_schema_as_it_was_when_it_asked():
 
 
 def test_the_grammar_cache_keeps_to_its_bound_and_evicted_grammars_go_on_working():
-    with StructuredOutputManager(byte_tokenizer(), limits=Limits(grammar_cache_bytes=1_000_000)) as manager:
+    with StructuredOutputManager(byte_tokenizer(), limits=Limits(grammar_cache_bytes=2000)) as manager:
         matchers = [manager.grammar_init(Regex(f"a{{{count}}}")).result() for count in range(1, 60)]
         stats = manager.stats()
-    assert 0 < stats["grammar_cache_bytes"] <= 1_000_000
+    assert 0 < stats["grammar_cache_bytes"] <= 2000
     assert stats["grammar_cache_evictions"] == 59 - stats["grammar_cache_entries"] > 0
     assert matchers[0].accept([*b"a", STOP])
 
@@ -229,22 +231,28 @@ def test_a_mixed_batch(manager):
         manager.grammar_bitmask([structout.compile(True, awkward()).matcher()])
 
 
-def test_a_failing_matcher_is_reported_and_harms_neither_its_batch_nor_its_grammar(manager, monkeypatch):
+def test_a_failing_matcher_is_reported_and_harms_neither_its_batch_nor_its_grammar(manager):
+    """A stop token is no text, so no token can follow the parenthesis."""
+    nested, stop = Ebnf('root ::= "(!" | "[" root? "]"'), ord("!")
+    matchers = [manager.grammar_init(spec, stop_tokens=[stop]).result() for spec in (Regex("a"), nested, nested)]
+    mask = manager.grammar_bitmask(matchers, drafts=[[], [40], []])
+    assert mask.failed == (1,)
+    assert [allowed(row) for row in mask.numpy()] == [[97], [stop], [stop], [40, 91]]
+    assert manager.accept_tokens(matchers, [97, stop, 91]) == [True, False, True]
+    assert not matchers[1].finished
+    assert "no token of the vocabulary" in str(matchers[1].error)
+    assert manager.grammar_bitmask(matchers).failed == (1,)
+    assert allowed(manager.grammar_init(nested, stop_tokens=[stop]).result().bitmask()) == [40, 91]
+
+
+def test_a_recursive_grammar_outlives_its_engines_limit(manager, monkeypatch, logged_faults):
     def fail(self, row):
         raise EngineError("the engine reached a limit")
 
-    nested = Ebnf('root ::= "(" root? ")"')
-    matchers = [manager.grammar_init(spec, backend="llguidance").result() for spec in (Regex("a"), nested, nested)]
-    manager.grammar_bitmask([matchers[0], matchers[2]])
-    with monkeypatch.context() as patch:
-        patch.setattr("structout.backends.llguidance._Cursor.fill", fail)
-        mask = manager.grammar_bitmask(matchers, drafts=[[], [40], []])
-    assert mask.failed == (1,)
-    assert [allowed(row) for row in mask.numpy()] == [[97], [STOP], [STOP], [40]]
-    assert manager.accept_tokens(matchers, [97, STOP, 40]) == [True, False, True]
-    assert (matchers[1].finished, str(matchers[1].error)) == (False, "the engine reached a limit")
-    assert manager.grammar_bitmask(matchers).failed == (1,)
-    assert allowed(manager.grammar_init(nested, backend="llguidance").result().bitmask()) == [40]
+    matcher = manager.grammar_init(Ebnf('root ::= "(" root? ")"'), backend="llguidance").result()
+    monkeypatch.setattr("structout.backends.llguidance._Cursor.fill", fail)
+    assert [allowed(row) for row in manager.grammar_bitmask([matcher], [[40]]).numpy()] == [[40], [40, 41]]
+    assert len(logged_faults.take()) == 2
 
 
 @pytest.mark.parametrize("backend", ["llguidance", "xgrammar", "outlines"])
@@ -268,7 +276,7 @@ def test_a_batch_of_plain_requests_needs_no_tokenizer():
 
 
 def test_stats_count_what_happened(manager):
-    assert set(manager.stats().values()) == {0}
+    assert {name for name, value in manager.stats().items() if value} == ({"core_compiled"} if is_compiled() else set())
     names = set(manager.stats())
     manager.warm_up()
     before = manager.stats()
@@ -280,6 +288,16 @@ def test_stats_count_what_happened(manager):
     expected = {"requests": 3, "compiles": 1, "grammar_cache_hits": 2, "mask_cache_hits": 2, "mask_cache_misses": 1}
     assert {name: grown[name] for name in expected} == expected
     assert min(grown["compile_seconds"], grown["mask_seconds"], grown["mask_cache_bytes"]) > 0
+
+
+@pytest.mark.parametrize("backend", ["auto", "llguidance", "xgrammar", "outlines"])
+def test_stats_say_who_computed_the_masks(manager, backend):
+    matcher = manager.grammar_init(Regex("ab"), backend=backend).result()
+    for token in b"ab":
+        manager.grammar_bitmask([matcher])
+        assert matcher.accept(token)
+    stats = manager.stats()
+    assert (stats["masks_from_core"], stats["masks_from_engine"]) == ((2, 0) if backend == "auto" else (0, 2))
 
 
 def in_a_fork(function):
@@ -330,14 +348,21 @@ def test_a_grammar_keeps_its_backend_unless_another_is_named(manager):
     assert manager.grammar_init(grammar, backend="llguidance").result().grammar.backend == "llguidance"
 
 
-def test_an_engines_crash_in_a_batch_call_does_not_reach_the_step(manager, monkeypatch):
+def test_a_grammar_that_was_compiled_under_auto_stays_so(manager):
+    grammar = structout.compile(Choice(["stays"]))
+    assert grammar.backend == "llguidance"
+    for spec in grammar, pickle.loads(pickle.dumps(grammar)), structout.compile(grammar):
+        assert manager.grammar_init(spec).result().allowed_tokens() == [ord("s")]
+    assert (manager.stats()["compiles"], manager.stats()["masks_from_engine"]) == (1, 0)
+
+
+def test_an_engines_crash_does_not_reach_the_step(manager, monkeypatch, logged_faults):
     nested = Ebnf('root ::= "(" root? ")"')
-    broken, healthy = (manager.grammar_init(nested).result() for _ in range(2))
-    assert broken.accept(b"((") and healthy.accept(b"(")
-    broken.rollback(1)
-    monkeypatch.setattr("structout.backends.llguidance._Cursor.fork", lambda self: 1 / 0)
-    mask = manager.grammar_bitmask([broken, healthy])
-    assert [allowed(row) for row in mask.numpy()] == [list(b"()")] * 2
+    matchers = [manager.grammar_init(nested, backend=backend).result() for backend in ("llguidance", "xgrammar")]
+    monkeypatch.setattr("structout.backends.llguidance._Cursor.fill", lambda self, row: 1 / 0)
+    mask = manager.grammar_bitmask(matchers)
+    assert (mask.failed, [allowed(row) for row in mask.numpy()]) == ((0,), [[STOP], [40]])
+    assert "ZeroDivisionError" in logged_faults.take()[0]
 
 
 def test_a_future_in_the_place_of_a_matcher(manager):

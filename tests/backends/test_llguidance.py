@@ -8,7 +8,7 @@ from structout.backends import llguidance, load_backend
 from structout.backends.protocol import EngineError
 from structout.errors import GrammarError
 from structout.pattern.terms import literal
-from structout.specs import JsonSchema, Regex
+from structout.specs import Regex
 from structout.syntax.expr import Alternatives, Rule, Sequence
 from structout.tokenizer import byte_tokenizer
 from tests.support.engines import accepts, allowed, compiled
@@ -63,24 +63,3 @@ def test_a_chain_that_would_overflow_the_native_stack_is_refused():
     assert accepts(engine.compile(chain(150)), b"a" * 150 + b"c" + b")" * 150)
     with pytest.raises(GrammarError, match="chain of references"):
         engine.compile(chain(1500))
-
-
-def test_a_light_grammar_is_built_late_and_does_not_wait_for_a_thread_that_is_gone():
-    _, program = compiled("llguidance", JsonSchema({"type": "array"}), TOKENIZER)
-    assert "template" not in vars(program)
-    with program._preparing:  # as in a child that was forked in mid-build
-        assert accepts(program, b"[1]")
-
-
-@pytest.mark.parametrize(
-    "schema",
-    [
-        {"type": "string", "pattern": "^a+b", "maxLength": 9},
-        {"type": "string", "not": {"pattern": "a"}},
-        {"type": "string", "pattern": "^" + "(" * 50 + "a" + "b?){2,3}" * 50 + "$"},
-        {"type": "array", "maxItems": 5000},
-        {"enum": [f"word number {number}" for number in range(2000)]},
-    ],
-)
-def test_a_grammar_that_the_engine_might_refuse_is_built_at_once(schema):
-    assert "template" in vars(compiled("llguidance", JsonSchema(schema), TOKENIZER)[1])

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from structout import Ebnf, JsonSchema, Reasoning, StructuredOutputManager, Tokenizer
+from structout import Ebnf, JsonSchema, LimitError, Reasoning, StructuredOutputManager, Tokenizer
 from tests.support.validation import why_invalid
 
 TEXT = {"type": "string"}
@@ -60,7 +60,10 @@ MODELS = [waster, spoiler, glutton]
 
 def answer(manager, tokenizer, spec, model, rng, spare=0, max_tokens=None, **options):
     """The text, which has ended within the budget. That is by default `spare` more than the least that is granted."""
-    max_tokens = max_tokens or manager.grammar_init(spec, max_tokens=0, **options).exception().needed + spare
+    if max_tokens is None:
+        refusal = manager.grammar_init(spec, max_tokens=0, **options).exception()
+        assert isinstance(refusal, LimitError), refusal
+        max_tokens = refusal.needed + spare
     matcher, pieces = manager.grammar_init(spec, max_tokens=max_tokens, **options).result(), tokenizer.pieces
     (stop,) = tokenizer.stop_tokens
     for _ in range(max_tokens):

@@ -119,9 +119,9 @@ def test_a_token_that_is_named_by_its_id():
 
 def test_masks_are_not_computed_and_the_grammar_still_pickles():
     grammar = structout.compile(JsonSchema({"type": "array"}, max_whitespace=3))
-    misses, state_bytes = grammar._cache.misses, grammar._cache.page.state_bytes
+    misses, nbytes = grammar._cache.misses(), grammar._cache.nbytes()
     assert grammar.matches("[1, 2]")
-    assert (grammar._cache.misses, grammar._cache.page.state_bytes) == (misses, state_bytes)
+    assert (grammar._cache.misses(), grammar._cache.nbytes()) == (misses, nbytes)
     assert pickle.loads(pickle.dumps(grammar)).matches("[]")
 
 

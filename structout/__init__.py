@@ -16,6 +16,8 @@ from structout.options import DraftTree, Reasoning
 from structout.specs import Choice, Ebnf, JsonSchema, Lark, Regex, StructuralTag, Tools, from_openai, from_vllm
 from structout.tokenizer import Tokenizer, detokenize_batch, load_tokenizer
 
+__version__ = "0.2.0"
+
 __all__ = [
     "BatchMask",
     "Choice",

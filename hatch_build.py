@@ -132,10 +132,11 @@ def can_compile(flags):
 
 
 def mend_deallocators(path):
-    """mypyc 2.5 frees an `acyclic` object through CPython's trashcan, which is only for objects that the collector knows.
+    """mypyc 2.5 frees an `acyclic` object through CPython's trashcan, which is only for those of the collector.
 
     At a depth of 50, the trashcan writes to a header that such an object lacks, and so corrupts the heap.
     """
+
     def mend(function):
         is_collected = "PyObject_GC_UnTrack" in function[0]
         return function[0] if is_collected else re.sub(r" +CPy_TRASHCAN_(BEGIN|END)\(.*\n", "", function[0])

@@ -61,6 +61,10 @@ class Matcher:
         generation = self._sequence.space.cache.trim()
         return generation.read(self._sequence.mask(generation)).copy()
 
+    def _ruled_out_by_budget(self) -> NDArray[np.int32] | None:
+        """The tokens that `bitmask` lacks only because of `max_tokens`, in the same layout; None if there are none."""
+        return self._sequence.ruled_out_by_budget(self._sequence.space.cache.trim())
+
     def allowed_tokens(self) -> list[int]:
         """The ids that `bitmask` allows, ascending."""
         tokens: list[int] = tokens_in(self.bitmask()).tolist()

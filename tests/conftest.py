@@ -1,6 +1,7 @@
 import pytest
 
 import hatch_build
+from tests.support.logged_faults import logged_faults  # noqa: F401
 
 
 def pytest_sessionstart(session):

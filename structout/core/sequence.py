@@ -1,4 +1,4 @@
-"""One sequence of tokens: a state of the grammar, and beside it the request's budget and the context of its bad words."""
+"""One sequence of tokens: a state of the grammar, with the request's budget and the context of its bad words."""
 
 import logging
 from time import perf_counter, thread_time
@@ -12,6 +12,7 @@ from structout.core.bans.filter import ANY_BUDGET, NO_BUDGET, BadWordFilter, Scr
 from structout.core.engine import EngineCursor
 from structout.core.masks.cache import NO_MASK, CacheGeneration
 from structout.core.masks.rows import Row, RowBuilder, allows
+from structout.core.masks.table import UNCONSTRAINED
 from structout.core.masks.walk import WITH_TARGETS, Walk
 from structout.core.positions.position import Position
 from structout.core.reasoning import ReasoningScript, count_down
@@ -136,6 +137,19 @@ class TokenSequence:
         if self.error is not None:
             return self.space.mask(self.space.finished, generation, self._ask_engine, False)
         return mask
+
+    def ruled_out_by_budget(self, generation: CacheGeneration) -> Row | None:
+        """The tokens that its mask would also allow if the budget were ample; None if there are none."""
+        mask = self.mask(generation)
+        if self._shaped_at == _NEVER or self.error is not None or self.is_finished():
+            return None
+        ample = generation.base + UNCONSTRAINED  # The grammar's own mask is too slow for a request that is hurried.
+        if self._hurried_at == _NEVER:
+            ample = self.space.mask(self.state, generation, self._ask_engine, False)
+            if self.words is not None:
+                with Meter(self.space.cache.limits):
+                    ample = self._screened(self.words, ample, ANY_BUDGET, generation).mask
+        return None if ample == mask else generation.read(ample) & ~generation.read(mask)
 
     def _compute_mask(self, generation: CacheGeneration) -> i64:
         space, state, words = self.space, self.state, self.words

@@ -66,7 +66,7 @@ class StateSpace(CacheOwner):
         self.engine = engine
         self.costs = TokenCosts(cache.vocabulary, stops)
         self.finished = State(END)
-        """After the stop token. Its mask offers stop tokens, because a row that allows nothing turns logits into NaN."""
+        """After the stop token. Its mask offers stop tokens: a row that allows nothing turns logits into NaN."""
         self.finished.need = 0
         self._named_engine: i64 = 0 if engine is None else engine.named
         self._prefers_engine = False

@@ -177,3 +177,18 @@ def test_a_budget_that_narrowed_the_rows_of_a_draft_has_shaped_the_answer(text, 
     assert not matcher.shaped_by_budget
     assert matcher.accept(draft)
     assert matcher.shaped_by_budget == shaped
+
+
+@pytest.mark.parametrize("bad_words", [None, ["cat"]])
+def test_what_a_budget_rules_out_is_what_its_mask_lacks(bad_words):
+    grammar = structout.compile(STORY, awkward())
+    matcher, _ = reluctant_answer(grammar, needed(grammar) + 30, seed=0)
+    free = grammar.matcher(bad_words=bad_words)
+    tight, narrowed = grammar.matcher(bad_words=bad_words, max_tokens=len(matcher.tokens) + 3), 0
+    for token in matcher.tokens:
+        lacking = free.bitmask() & ~tight.bitmask()
+        ruled_out = tight._ruled_out_by_budget()
+        assert not lacking.any() if ruled_out is None else np.array_equal(ruled_out, lacking)
+        narrowed += ruled_out is not None
+        assert free.accept(token) and tight.accept(token)
+    assert 0 < narrowed < len(matcher.tokens)

@@ -132,7 +132,7 @@ class BadWordFilter(CacheOwner):
             if cost < UNBOUNDED:
                 safe.append(index)
                 need = max(need, cost)
-            elif left == NO_BUDGET or left == ANY_BUDGET or space.costs.at_most(target, left - 2) <= left - 2:
+            elif left in (NO_BUDGET, ANY_BUDGET) or space.costs.at_most(target, left - 2) <= left - 2:
                 unsafe.append(index)
         builder, texts = walk.row(safe), self._vocabulary.texts
         tokens, target_numbers, doubtful = vec[i64](), vec[i64](), Buckets()

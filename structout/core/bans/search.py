@@ -54,7 +54,7 @@ class CompletionSearch:
         self._known, self._dead_ends, self.nbytes = {}, set(), 0
 
     def way(self, position: Position, context: i64, whole: bool) -> bytes | None:
-        """A closing with no bad word. Unless it must be clean as a `whole`, a word that lies far ahead does not count."""
+        """A closing with no bad word. Unless it must be clean as a `whole`, a word far ahead does not count."""
         key = mix(position.hash, context) * 2 + (1 if whole else 0)
         known = self._known.get(key)
         if known is not None and known[0].equals(position):

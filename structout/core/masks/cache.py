@@ -84,7 +84,7 @@ class MaskCache:
         self.evictions = 0
 
     def number_of(self, stops: frozenset[int]) -> i64:
-        """A number for a set of stop tokens, by which grammars share masks. Clients choose the sets, so few are kept."""
+        """A number for a set of stop tokens, by which grammars share masks. Clients choose them, so few are kept."""
         if len(self._stop_sets) > 64:
             self._stop_sets = {}
         return self._stop_sets.setdefault(stops, new_id())

@@ -2,8 +2,8 @@
 
 `[a-z]+` treats all letters alike, and a string with a length all characters. With each character replaced by its class,
 the vocabulary's trie shrinks from hundreds of thousands of nodes to a few hundred, and every state of every lexeme with
-that alphabet can be run over the small one. An alphabet that tells letters apart would leave it large, so for such a one
-the tokens are merged by the state of one lexeme that they lead to.
+that alphabet can be run over the small one. An alphabet that tells letters apart would leave it large, so
+there the tokens are merged by the state of one lexeme that they lead to.
 """
 
 from typing import Final, final
@@ -38,7 +38,7 @@ _UNKNOWN: Final = -3
 @final
 @mypyc_attr(acyclic=True)
 class ClassTrie:
-    """What lies under the nodes `starts` of `source`, read as characters in the encoding of `lexeme`, and then as their classes.
+    """What lies under the nodes `starts` of `source`, read as `lexeme` reads it, with each character as its class.
 
     Each node has a `parent`, which comes before it, and a `label`: a class, `quote`, or more than that for tokens that
     end inside a character. With an automaton to `merge` by, it has one node for each of that one's states, and is of

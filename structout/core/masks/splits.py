@@ -91,7 +91,7 @@ class _Scan:
 @final
 @mypyc_attr(acyclic=True)
 class Split:
-    """What `lexeme` makes of `suffixes`. The leftovers of a JSON string have tokens at their root: those that end it."""
+    """What `lexeme` makes of `suffixes`. The tokens that just end a JSON string are the root of its leftovers."""
 
     def __init__(self, suffixes: TokenSuffixes, lexeme: Lexeme, needs_leftovers: bool) -> None:
         self.suffixes = suffixes

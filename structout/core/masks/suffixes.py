@@ -13,7 +13,7 @@ from structout.meter import spend
 @final
 @mypyc_attr(acyclic=True)
 class TokenSuffixes(TokenSet):
-    """A trie that is the union of the subtrees under some `nodes` of the vocabulary's. As a set, the tokens at its root.
+    """The union of the subtrees under some `nodes` of the vocabulary's trie. As a set, the tokens at its root.
 
     The whole vocabulary is one of these, and so are the leftovers of a lexeme. Children are made when asked for.
     """

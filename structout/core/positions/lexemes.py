@@ -150,7 +150,7 @@ class Text(Lexeme):
         return PLENTY if has_room and self.term is ANYTHING else 1
 
     def without_counts(self) -> "Text":
-        """The same text, with the counts of a term such as `[a-z]{1,64}` as its lengths. Far ones share their splits."""
+        """The same text, with the counts of a term like `[a-z]{1,64}` as its lengths, so that splits are shared."""
         term = self.term
         if not (isinstance(term, Repeat) and isinstance(term.body, Chars)) or (term.low == 0 and term.high is None):
             return self

@@ -1,6 +1,7 @@
 """Compiles specs for one tokenizer, and keeps the results."""
 
 import os
+import sys
 import threading
 import time
 import warnings
@@ -8,7 +9,7 @@ from collections import Counter, OrderedDict
 from collections.abc import Callable
 from copy import copy
 from functools import lru_cache
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from structout.backends import BACKENDS
 from structout.backends.protocol import BackendChoice
@@ -16,10 +17,11 @@ from structout.core.masks.vocabulary import vocabulary_of
 from structout.errors import GrammarError, LimitError, StructoutError
 from structout.factory import SequenceFactory, SharedCaches
 from structout.grammar import Grammar
-from structout.limits import Limits
+from structout.limits import Limits, checked_limits
 from structout.meter import Meter
 from structout.pattern.automaton import clear_caches
 from structout.specs import Spec, as_spec
+from structout.specs.recent import forget_recent_specs
 from structout.tokenizer import Tokenizer, byte_tokenizer, load_tokenizer
 
 Key: TypeAlias = tuple[Spec, BackendChoice]
@@ -27,7 +29,11 @@ Key: TypeAlias = tuple[Spec, BackendChoice]
 _FAILURE_SECONDS = 30.0
 _FAILURE_BYTES = 2000
 _MASKS_BETWEEN_WEIGHINGS = 1024
+_WEIGHED_AT_ONCE = 64
 _NOTEBOOK_TIMEOUT = 120.0
+_METERED_PACKAGES = tuple(
+    f"structout.{name}." for name in ("pattern", "schema", "syntax", "backends", "core.positions")
+)
 
 
 class _Entry(NamedTuple):
@@ -37,10 +43,14 @@ class _Entry(NamedTuple):
 
 
 class Compiler:
-    """Threads share it. Grammars are kept while they are in use and fit; refusals are kept briefly."""
+    """Threads share it. Grammars are kept while they are in use and fit; refusals are kept briefly.
 
-    def __init__(self, tokenizer: Tokenizer, vocab_size: int, limits: Limits) -> None:
+    If it is `deterministic`, each compile starts from empty caches, so that the spec alone decides its count of work.
+    """
+
+    def __init__(self, tokenizer: Tokenizer, vocab_size: int, limits: Limits, deterministic: bool = False) -> None:
         self.limits = limits
+        self._deterministic = deterministic
         self._caches = SharedCaches(vocabulary_of(tokenizer, vocab_size), limits)
         self.masks = self._caches.masks
         self.unconstrained = SequenceFactory.without_a_grammar(self._caches)
@@ -48,11 +58,12 @@ class Compiler:
         self._counts: Counter[str] = Counter()
         self._seconds = self._longest = 0.0
         self._next_weighing = _MASKS_BETWEEN_WEIGHINGS
+        self._unweighed: list[Key] = []
         self._lock = threading.Lock()
 
     def cached(self, key: Key) -> Grammar | None:
         """Raises the error of a compile that failed a moment ago."""
-        if self.masks.misses() >= self._next_weighing:
+        if self._unweighed or self.masks.misses() >= self._next_weighing:
             self._weigh_again()
         with self._lock:
             entry = self._entries.get(key)
@@ -69,13 +80,16 @@ class Compiler:
             return grammar
         spec, backend = key
         started = time.perf_counter()
+        if self._deterministic:
+            _clear_shared_caches()
         try:
             with Meter(self.limits, timeout, pause):
                 grammar = Grammar(spec, backend, self._caches, restore)
         except (GrammarError, LimitError) as error:
             timed_out = isinstance(error, LimitError) and error.limit == "compile_timeout"
+            expires = float("inf") if self._deterministic else time.monotonic() + _FAILURE_SECONDS
             # A copy has no traceback, whose frames would keep all of the work alive.
-            failure = _Entry(copy(error), _FAILURE_BYTES + spec.nbytes, time.monotonic() + _FAILURE_SECONDS)
+            failure = _Entry(copy(error), _FAILURE_BYTES + spec.nbytes, expires)
             self._record(key, failure, "timeouts" if timed_out else "refusals", started)
         else:
             self._record(key, _Entry(grammar, grammar._nbytes), "compiles", started)
@@ -93,12 +107,16 @@ class Compiler:
             self._evict(dropped)
 
     def _weigh_again(self) -> None:
-        """The engines' tables grow as they compute masks, to several times their size when they were compiled."""
+        """Grammars grow as masks are computed, to several times their first size. Each request weighs a few."""
         with self._lock:
-            self._next_weighing = self.masks.misses() + _MASKS_BETWEEN_WEIGHINGS + len(self._entries)
-            for key, (result, nbytes, _) in list(self._entries.items()):
-                if isinstance(result, Grammar) and (growth := result._nbytes - nbytes):
-                    self._entries[key] = _Entry(result, nbytes + growth)
+            if not self._unweighed:
+                self._next_weighing = self.masks.misses() + _MASKS_BETWEEN_WEIGHINGS + len(self._entries)
+                self._unweighed = list(dict.keys(self._entries))  # An OrderedDict's own order hashes each key.
+            for _ in range(min(len(self._unweighed), _WEIGHED_AT_ONCE)):
+                key = self._unweighed.pop()
+                entry = self._entries.get(key)
+                if entry and isinstance(entry.result, Grammar) and (growth := entry.result._nbytes - entry.nbytes):
+                    self._entries[key] = _Entry(entry.result, entry.nbytes + growth)
                     self._counts["grammar_cache_bytes"] += growth
             self._evict([])
 
@@ -116,9 +134,10 @@ class Compiler:
         """Free all that requests have made it keep."""
         with self._lock:
             self._entries.clear()
+            self._unweighed = []
             self._counts["grammar_cache_bytes"] = 0
         self._caches.clear()
-        clear_caches()
+        _clear_shared_caches()
 
     def stats(self) -> dict[str, float]:
         with self._lock:
@@ -134,6 +153,24 @@ class Compiler:
                 "masks_from_engine": self.masks.masks_from_engine,
                 "mask_cache_evictions": self.masks.evictions,
             }
+
+
+def _clear_shared_caches() -> None:
+    """Empty the caches that all compilers of a process share. Those without a bound hold tables that cost no work."""
+    clear_caches()
+    forget_recent_specs()
+    for cache in _bounded_caches(len(sys.modules)):
+        cache.cache_clear()
+
+
+@lru_cache(1)
+def _bounded_caches(modules_loaded: int) -> list[Any]:
+    """Each `lru_cache` of a function or method that a compile may call. They are looked for, so that none is missed."""
+    modules = [module for name, module in sys.modules.copy().items() if name.startswith(_METERED_PACKAGES)]
+    members = [member for module in modules for member in list(vars(module).values())]
+    members += [method for member in members if type(member) is type for method in list(vars(member).values())]
+    caches = {member for member in members if isinstance(member, type(_shared_compiler))}
+    return [cache for cache in caches if cache.cache_info().maxsize and cache.__module__.startswith(_METERED_PACKAGES)]
 
 
 def check_backend(backend: BackendChoice) -> BackendChoice:
@@ -160,7 +197,7 @@ def compile(
     """
     key = key_for(spec, backend)
     loaded = byte_tokenizer() if tokenizer is None else load_tokenizer(tokenizer)
-    grammar = restore(*key, loaded, loaded.vocab_size, limits or Limits())
+    grammar = restore(*key, loaded, loaded.vocab_size, checked_limits(limits))
     for warning in grammar.warnings:
         warnings.warn(warning, stacklevel=2)
     return grammar

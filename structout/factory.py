@@ -84,8 +84,10 @@ class SequenceFactory:
         vocabulary = self._caches.masks.vocabulary
         if requested is None:
             stops = vocabulary.stops
+            if not stops and (lost := vocabulary.tokenizer.stop_tokens):
+                raise _no_logit_for(min(lost), vocabulary)
         elif strays := [token for token in requested if not 0 <= token < vocabulary.size]:
-            raise TokenizerError(f"stop token {strays[0]} is outside a vocabulary of {vocabulary.size} tokens")
+            raise _no_logit_for(min(strays), vocabulary)
         elif written := requested & self._named_tokens:
             raise GrammarError(f"token {min(written)} is a marker that the grammar writes; leave it out of stop_tokens")
         else:
@@ -97,6 +99,15 @@ class SequenceFactory:
     def forget(self) -> None:
         for space in list(self._spaces.values()):
             self._caches.masks.release(space)
+
+
+def _no_logit_for(stop: int, vocabulary: Vocabulary) -> TokenizerError:
+    if vocabulary.size <= stop < (known := vocabulary.tokenizer.vocab_size):
+        return TokenizerError(
+            f"vocab_size={vocabulary.size} cuts off stop token {stop} of the tokenizer's {known} tokens; "
+            "it must be the width of the model's logits"
+        )
+    return TokenizerError(f"stop token {stop} is outside a vocabulary of {vocabulary.size} tokens")
 
 
 def _kind(options: Options) -> object:

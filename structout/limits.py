@@ -31,3 +31,9 @@ class Limits:
             value = getattr(self, field.name)
             if not isinstance(value, int) or value < 0:
                 raise ValueError(f"Limits.{field.name} must be a whole number, 0 or more, not {value!r}")
+
+
+def checked_limits(limits: Limits | None) -> Limits:
+    if limits is not None and not isinstance(limits, Limits):
+        raise TypeError(f"limits must be a structout.Limits, such as Limits(depth=32), not {type(limits).__name__}")
+    return limits or Limits()

@@ -4,30 +4,39 @@ import os
 import weakref
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 from functools import partial
-from typing import Any, Self
-
-import numpy as np
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, Self
 
 from structout.backends.protocol import BackendChoice
-from structout.compile_queue import CompileQueue
-from structout.compiler import check_backend, key_for
+from structout.compile_queue import CompileQueue, Job
+from structout.compiler import Compiler, check_backend, key_for
 from structout.core import is_compiled
 from structout.core.batch import BatchStepper, accept_each, is_known
 from structout.errors import StructoutError
-from structout.kernels import BatchMask, apply_bitmask
-from structout.limits import Limits
+from structout.grammar import Grammar
+from structout.kernels import BatchMask, warm_up_kernel
+from structout.limits import Limits, checked_limits
+from structout.loader import Loader
 from structout.matcher import Matcher
 from structout.options import Draft, DraftTree, Options, Reasoning
 from structout.pool import GilYielder, Promise, Workers, usable_cpus
 from structout.specs import JsonSchema
+from structout.specs.unread import capture
+from structout.tokenizer import Tokenizer
 from structout.tokenizer.detokenizer import as_list
+
+if TYPE_CHECKING:
+    import torch
 
 _COUNTERS = (
     "compiles refusals timeouts compile_seconds compile_seconds_max grammar_cache_hits grammar_cache_entries "
     "grammar_cache_bytes grammar_cache_evictions mask_cache_misses mask_cache_masks mask_cache_bytes "
     "mask_cache_evictions masks_from_core masks_from_engine"
 )
+_NO_CLOCK = 1 << 40
+"""As `mask_milliseconds`, this is 35 years."""
 _WARM_UP_SCHEMA = {"properties": {"id": {"type": "integer"}, "kind": {"enum": ["leaf"]}}, "required": ["id", "kind"]}
 _WARM_UP_TEXT = b'{"id": 1, "kind": "leaf", "more": ["a", 1.5, true]}'
 
@@ -37,7 +46,8 @@ class StructuredOutputManager:
 
     `source` is anything that `load_tokenizer` takes, or a callable that returns one; nothing is loaded before the first
     request. `vocab_size` is the width of the model's logits, if it is not the tokenizer's size. With `synchronous`, all
-    work is done in the call that asks for it and no thread is started, so that the schedulers of several ranks agree.
+    work is done in the call that asks for it and no thread is started. `deterministic` is for ranks that each hold
+    a manager and must agree: it is synchronous too, and no limit goes by the clock.
     """
 
     def __init__(
@@ -49,26 +59,33 @@ class StructuredOutputManager:
         *,
         limits: Limits | None = None,
         synchronous: bool = False,
+        deterministic: bool = False,
     ) -> None:
+        if vocab_size is not None and not isinstance(vocab_size, Integral):
+            raise TypeError(f"vocab_size must be an integer or None, not {type(vocab_size).__name__}")
         if vocab_size is not None and vocab_size < 1:
             raise ValueError(f"vocab_size must be 1 or more, not {vocab_size}")
         if compile_timeout is not None and not compile_timeout > 0:
             raise ValueError(f"compile_timeout must be a positive number of seconds, or None, not {compile_timeout}")
         self._source = source
-        self._vocab_size = vocab_size
+        self._vocab_size = vocab_size and int(vocab_size)
         self._backend = check_backend(backend)
         self._timeout = compile_timeout
-        self._limits = limits or Limits()
-        self._synchronous = synchronous
+        self._limits = checked_limits(limits)
+        self._synchronous = synchronous or deterministic
+        self._deterministic = deterministic
+        if deterministic:
+            self._timeout, self._limits = None, replace(self._limits, mask_milliseconds=_NO_CLOCK)
         self._reset()
         _managers.add(self)
 
     def _reset(self) -> None:
         self._stepper = BatchStepper()
         self._yielder = GilYielder(self._stepper)
-        # Two threads at least, so that one slow compile does not hold up all others.
+        build = partial(_compiler_for, self._vocab_size, self._limits, self._deterministic)
+        self._loader = Loader(self._source, build, self._synchronous, self._yielder)
         threads = 0 if self._synchronous else max(usable_cpus(), 2)
-        self._queue = CompileQueue(self._source, self._vocab_size, self._limits, self._timeout, threads, self._yielder)
+        self._queue = CompileQueue(self._loader, self._limits, self._timeout, threads, self._yielder)
         self._mask_worker = Workers(0 if self._synchronous else 1, "structout-masks")
         self._fills: set[Promise[BatchMask]] = set()
         self._requests = 0
@@ -92,11 +109,17 @@ class StructuredOutputManager:
         promise: Promise[Matcher] = Promise(self._yielder)
         try:
             options = Options.of(stop_tokens, bad_words, max_tokens, reasoning)
-            backend = check_backend(backend or self._backend)
-            self._queue.submit(None if spec is None else key_for(spec, backend), options, promise)
-        except Exception as error:
-            promise.set_exception(error)
+            self._queue.submit(self._job_for(spec, check_backend(backend or self._backend)), options, promise)
+        except BaseException as error:
+            promise.fail(error)
+            if not isinstance(error, Exception):
+                raise
         return promise
+
+    def _job_for(self, spec: object, backend: BackendChoice) -> Job:
+        if isinstance(spec, Grammar):
+            return Job(*key_for(spec, backend))
+        return Job(None if spec is None else capture(spec, self._limits.spec_bytes), backend)
 
     def grammar_bitmask(self, matchers: Sequence[Matcher | None], drafts: Sequence[Draft] | None = None) -> BatchMask:
         """The masks of one step. A None matcher is an unconstrained row.
@@ -106,7 +129,7 @@ class StructuredOutputManager:
         A matcher that fails is named in `failed`, and its rows offer only stop tokens.
         """
         trees = None if drafts is None else _as_trees(drafts, len(matchers))
-        compiler = self._queue.compiler
+        compiler = self._loader.compiler
         table, numbers, failed = self._stepper.rows(compiler.masks if compiler else None, matchers, trees)
         if table is None:
             return BatchMask._unconstrained(len(numbers), self._vocab_size)
@@ -121,30 +144,40 @@ class StructuredOutputManager:
         fill = partial(self.grammar_bitmask, list(matchers), None if drafts is None else list(drafts))
         if is_known(matchers, drafts is not None):
             return promise.settle(fill)
-        self._fills.add(promise)
-        promise.add_done_callback(self._fills.discard)
-        self._mask_worker.submit(partial(promise.settle, fill))
+        try:
+            self._fills.add(promise)
+            promise.add_done_callback(self._fills.discard)
+            self._mask_worker.submit(partial(promise.settle, fill))
+        except BaseException:
+            self._fills.discard(promise)
+            raise
         return promise
 
     def accept_tokens(self, matchers: Sequence[Matcher | None], tokens: Sequence[int]) -> list[bool]:
         """Give each matcher its one token. A matcher that refuses its token stays as it was."""
         return accept_each(matchers, tokens)
 
-    def warm_up(self) -> None:
-        """Load the tokenizer, a named engine and the CPU kernel now, so that no request or step has to wait for them."""
+    def warm_up(self, device: "torch.device | str | None" = None) -> None:
+        """Load and build now all that a request or a step would have to wait for.
+
+        That is the tokenizer with its encoder, the engine, and the kernel for logits on `device`, by default the CPU.
+        """
         self._queue.check_open()
-        vocabulary = self._queue.load().result().masks.vocabulary
+        vocabulary = self._loader.load().result().masks.vocabulary
         stops = vocabulary.stops or [vocabulary.size - 1]  # Requests may bring their own.
         # Each kind of place in a text has its tables, which are built at the first visit.
         matcher = self.grammar_init(JsonSchema(_WARM_UP_SCHEMA), stop_tokens=stops, max_tokens=1024).result()
         for token in vocabulary.spell(_WARM_UP_TEXT, frozenset()) or ():
             matcher.bitmask()
+            matcher.forced_tokens()
             matcher.accept(token)
-        apply_bitmask(np.zeros(vocabulary.size, np.float32), matcher.bitmask())
+        _ = matcher.grammar.backend  # Under "auto", a step may hand a slow grammar over to this engine.
+        self._mask_worker.submit(lambda: None)
+        warm_up_kernel(device)
 
     def stats(self) -> dict[str, float]:
         """Counters and gauges under flat names, ready for a host to export."""
-        compiler, stepper = self._queue.compiler, self._stepper
+        compiler, stepper = self._loader.compiler, self._stepper
         stats = dict.fromkeys(_COUNTERS.split(), 0) | (compiler.stats() if compiler else {})
         return stats | {
             "requests": self._requests,
@@ -157,10 +190,10 @@ class StructuredOutputManager:
         }
 
     def close(self) -> None:
-        """Fail the waiting requests, end all threads and empty the caches. Matchers that exist go on working."""
+        """Fail the waiting requests, stop the compiles and empty the caches. Matchers that exist go on working."""
         self._queue.close()
         self._mask_worker.close()
-        if compiler := self._queue.compiler:
+        if compiler := self._loader.compiler:
             compiler.clear()
 
     def __enter__(self) -> Self:
@@ -174,13 +207,17 @@ class StructuredOutputManager:
         queue, ended = self._queue, self._queue.ended
         if queue.is_at_work or self._fills:
             ended = "the process was forked while this manager was at work; make a new manager in the child"
-            waiting: list[Promise[Any]] = [*queue.promises(), *self._fills]
+            waiting: list[Promise[Any]] = [*queue.pending, *self._fills]
             for promise in waiting:
                 promise.abandon(StructoutError(ended))
-        if queue.compiler:
-            self._source = queue.compiler.masks.vocabulary.tokenizer
+        if compiler := self._loader.compiler:
+            self._source = compiler.masks.vocabulary.tokenizer
         self._reset()
         self._queue.ended = ended
+
+
+def _compiler_for(vocab_size: int | None, limits: Limits, deterministic: bool, tokenizer: Tokenizer) -> Compiler:
+    return Compiler(tokenizer, vocab_size or tokenizer.vocab_size, limits, deterministic)
 
 
 def _as_trees(drafts: Sequence[Draft], count: int) -> list[tuple[list[int], list[int]]]:

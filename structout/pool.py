@@ -26,7 +26,7 @@ def usable_cpus() -> int:
 
 
 class Workers:
-    """A pool that starts its threads when it gets work. With no threads, it does the work in `submit`."""
+    """A pool that starts its threads when it gets work. Where it has none, it does the work in `submit`."""
 
     def __init__(self, threads: int, name: str) -> None:
         self._idents: set[int] = set()
@@ -36,8 +36,9 @@ class Workers:
         self._idents.add(threading.get_ident())
 
     def submit(self, work: Callable[[], object]) -> None:
+        """`work` must do no harm if it is called twice, as it may be when a thread cannot be started."""
         if self._pool is not None:
-            with suppress(RuntimeError):  # After `close`, work only has to fail its future, which is quick.
+            with suppress(RuntimeError):
                 self._pool.submit(work)
                 return
         work()
@@ -57,12 +58,11 @@ class GilYielder:
         self._stepper = stepper
         self._turn_ends = 0.0
 
-    def give_way(self) -> None:
+    def give_way(self, is_needed: bool = False) -> None:
+        """With `is_needed`, it does so whether or not a host is stepping."""
         now, stepper = time.perf_counter(), self._stepper
-        if (
-            now > self._turn_ends
-            and now - stepper.last_step < _BUSY_SECONDS
-            and threading.get_ident() != stepper.thread
+        if now > self._turn_ends and (
+            is_needed or (now - stepper.last_step < _BUSY_SECONDS and threading.get_ident() != stepper.thread)
         ):
             time.sleep(1e-6)  # The shortest sleep is long enough for a waiting thread to wake.
             self._turn_ends = time.perf_counter() + _TURN_SECONDS
@@ -93,18 +93,24 @@ class Promise(Future[_T]):
         return cancelled
 
     def settle(self, produce: Callable[[], _T]) -> "Promise[_T]":
-        """Take the result of `produce`, or its error, unless the promise is cancelled."""
-        if not self.cancelled():
-            with suppress(InvalidStateError):
-                try:
-                    result = produce()
-                except BaseException as error:
-                    self.set_exception(error)
-                    if isinstance(error, KeyboardInterrupt | SystemExit):
-                        raise
-                else:
-                    self.set_result(result)
+        """Take the result of `produce`, or its error, unless the promise is done. An interrupt is raised as well."""
+        if not self.done():
+            try:
+                self.fulfil(produce())
+            except BaseException as error:
+                self.fail(error)
+                if not isinstance(error, Exception):
+                    raise
         return self
+
+    def fulfil(self, result: _T) -> None:
+        """A promise that is done stays as it is."""
+        with suppress(InvalidStateError):
+            self.set_result(result)
+
+    def fail(self, error: BaseException) -> None:
+        with suppress(InvalidStateError):
+            self.set_exception(error)
 
     def abandon(self, error: Exception) -> None:
         """Fail in a forked child, where the thread that would settle this, and may hold its lock, does not exist."""

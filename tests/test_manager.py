@@ -280,7 +280,7 @@ def test_stats_count_what_happened(manager):
     names = set(manager.stats())
     manager.warm_up()
     before = manager.stats()
-    matchers = [manager.grammar_init(Regex("a")).result() for _ in range(3)]
+    matchers = [manager.grammar_init(Regex("z")).result() for _ in range(3)]
     manager.grammar_bitmask(matchers)
     stats = manager.stats()
     assert set(stats) == names

@@ -14,6 +14,7 @@ from structout.core.masks.table import Int32s, MaskTable
 from structout.kernels.batch import BatchMask, LooseRows
 
 if TYPE_CHECKING:
+    import torch
     from torch import Tensor
 
 # The size of each type of logit, and the bits of its -inf.
@@ -84,6 +85,19 @@ def apply_bitmask(
     numbers, targets = _IN_ORDER if numbers is None else numbers, _IN_ORDER if targets is None else targets
     if not _kernel("cpu")(address, row_stride, stride, shape[-1], size, minus_inf, words, numbers, targets, count):
         raise IndexError("the BatchMask names a row that its table does not have")
+
+
+def warm_up_kernel(device: "torch.device | str | None" = None) -> None:
+    """Build the kernel for logits on `device`, so that no step has to. A dtype has one, whatever the shapes."""
+    table = MaskTable(32)
+    mask = BatchMask(table, [table.add(table.rows[0])])
+    if device is None or str(device) == "cpu":
+        apply_bitmask(np.zeros(32, np.float32), mask)
+        return
+    import torch
+
+    for dtype in (torch.float32, torch.float16, torch.bfloat16):
+        apply_bitmask(torch.zeros(32, dtype=dtype, device=device), mask)
 
 
 _IN_ORDER: Int32s = np.empty(0, np.int32)

@@ -1,5 +1,6 @@
 """Bring masks to the logits' device, without ever waiting for it."""
 
+import errno
 import logging
 import threading
 from collections.abc import Callable
@@ -112,5 +113,12 @@ def _gpu_kernel(logits: Tensor, table: Tensor, numbers: Tensor | None, targets: 
         _chosen[kind] = gpu.mask_logits
     except Exception as error:  # Triton may be missing, lack a C compiler, or not know this GPU
         reference.mask_logits(logits, table, numbers, targets)
-        _chosen[kind] = reference.mask_logits
-        _log.warning("Triton does not work on %s, so masks are applied by slower torch operations: %r", kind[0], error)
+        if not _is_out_of_memory(error):  # That may pass, so the next call tries again.
+            _chosen[kind] = reference.mask_logits
+            _log.warning("Triton does not work on %s, so slower torch operations apply the masks: %r", kind[0], error)
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    """Triton reports the driver's error only in the text of a `RuntimeError`, and starts its compilers as processes."""
+    is_hosts = isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM
+    return is_hosts or isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error).lower()

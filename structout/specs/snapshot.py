@@ -6,6 +6,7 @@ from math import isfinite
 from typing import Any
 
 from structout.errors import GrammarError, LimitError
+from structout.meter import spend
 
 # A spec is made before anyone knows which `Limits` will judge it. These are only the bounds on making one.
 MAX_BYTES = 64 << 20
@@ -73,10 +74,14 @@ def _measure(value: object, path: list[object], sizes: dict[int, tuple[object, i
             if not isinstance(key, str):
                 raise GrammarError(f"a key must be a string, not {type(key).__name__}", pointer(*path))
             size += len(key) + 3
+    spend(1)
     for step, member in enumerate(value) if isinstance(value, (list, tuple)) else value.items():
-        path.append(step)
-        size += _measure(member, path, sizes)
-        path.pop()
+        if type(member) is str:  # Most are, and this spares a call.
+            size += len(member) + 2
+        else:
+            path.append(step)
+            size += _measure(member, path, sizes)
+            path.pop()
         if size > MAX_BYTES:
             raise too_large()
     sizes[id(value)] = value, size

@@ -1,5 +1,6 @@
 """One contract for every kernel: the CPU's, the reference, and Triton's under its interpreter and on a real GPU."""
 
+import errno
 import gc
 import importlib.util
 import logging
@@ -11,13 +12,14 @@ import sys
 import weakref
 from itertools import product
 from pathlib import Path
+from unittest.mock import DEFAULT, Mock
 
 import numpy as np
 import pytest
 import torch
 
 import structout
-from structout.kernels import BatchMask, MaskTable, apply_bitmask, device, reference
+from structout.kernels import BatchMask, MaskTable, apply_bitmask, device, reference, warm_up_kernel
 
 DTYPES = [torch.float32, torch.float16, torch.bfloat16, torch.float64]
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -264,22 +266,46 @@ def test_the_cpu_kernel_needs_neither_torch_nor_a_place_for_its_cache(tmp_path):
     assert (result.stdout, result.stderr) == ("[0.0, -inf, 0.0] False\n", "")
 
 
+class Launches:
+    """Stands in for a GPU: it notes what Triton's own binder makes of each launch, which is the key of a variant."""
+
+    def __init__(self, kernel, target):
+        from triton.compiler import make_backend
+        from triton.runtime.jit import create_function_from_signature
+
+        self._bind = create_function_from_signature(kernel.signature, kernel.params, make_backend(target))
+        self.variants = set()
+
+    def __getitem__(self, grid):
+        return lambda *arguments, **options: self.variants.add(tuple(self._bind(*arguments, **options)[1]))
+
+
 @pytest.mark.parametrize("target", [("cuda", 80, 32), ("cuda", 90, 32), ("hip", "gfx942", 64)], ids=str)
-@pytest.mark.parametrize(("dtype", "indexed"), [("fp32", True), ("fp16", False), ("bf16", True)])
-def test_the_triton_kernel_compiles(monkeypatch, target, dtype, indexed):
+def test_warming_up_compiles_every_variant_of_the_triton_kernel_that_a_step_can_need(monkeypatch, target):
     gpu = fresh_triton_module(monkeypatch, interpret=False)
     import triton
     from triton.backends.compiler import GPUTarget
 
-    constants = {"block_words": gpu.BLOCK_WORDS} | ({} if indexed else {"numbers": None, "targets": None})
-    signature = {"logits": f"*{dtype}"} | dict.fromkeys(["table", "numbers", "targets"], "*i32")
-    signature |= dict.fromkeys(["row_stride", "stride", "width", "words"], "i32") | dict.fromkeys(
-        constants, "constexpr"
-    )
-    compiled = triton.compile(
-        triton.compiler.ASTSource(gpu.kernel, signature, constants), GPUTarget(*target), gpu.OPTIONS
-    )
-    assert compiled.asm["cubin" if target[0] == "cuda" else "hsaco"].startswith(b"\x7fELF")
+    kernel, launches = gpu.kernel, Launches(gpu.kernel, GPUTarget(*target))
+    monkeypatch.setattr(gpu, "kernel", launches)
+    monkeypatch.setattr(reference, "mask_logits", gpu.mask_logits)
+    warm_up_kernel("meta")
+    warmed = launches.variants.copy()
+    assert len(warmed) == 3
+
+    for dtype, height, width in product(DTYPES[:3], [1, 16, 17], [1, 32, 50_257, 128_256]):
+        mask, whole = random_batch(height, width), torch.empty(height, 2 * width + 1, dtype=dtype, device="meta")
+        far_apart = torch.empty(height, 2**31 + width, dtype=dtype, device="meta")[:, :width]
+        views = whole[:, :width].contiguous(), whole[:, 1::2], far_apart
+        for logits, given, rows in product(views, [mask, mask.numpy()], [None, range(height)]):
+            apply_bitmask(logits, given, rows)
+    assert launches.variants == warmed
+
+    for variant in warmed:
+        signature = {name: kind for name, (kind, _) in zip(kernel.arg_names, variant, strict=True)}
+        source = triton.compiler.ASTSource(kernel, signature, {"block": gpu.BLOCK})
+        compiled = triton.compile(source, GPUTarget(*target), gpu.OPTIONS)
+        assert compiled.asm["cubin" if target[0] == "cuda" else "hsaco"].startswith(b"\x7fELF")
 
 
 @pytest.fixture
@@ -332,6 +358,29 @@ def test_without_triton_the_reference_takes_over_and_says_so_once(monkeypatch, c
             device._gpu_kernel(logits, torch.tensor([[5]], dtype=torch.int32), None, None)
         assert logits.tolist() == [[0, -torch.inf, 0]]
     assert len(caplog.records) == 1
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        torch.OutOfMemoryError("Tried to allocate 2.00 MiB"),
+        RuntimeError("Triton Error [CUDA]: out of memory"),
+        OSError(errno.ENOMEM, "Cannot allocate memory"),
+        MemoryError(),
+    ],
+    ids=repr,
+)
+def test_a_passing_lack_of_memory_does_not_turn_triton_off(monkeypatch, caplog, error):
+    gpu = fresh_triton_module(monkeypatch, interpret=True)
+    monkeypatch.setattr("structout.kernels.gpu", gpu, raising=False)
+    monkeypatch.setattr(device, "_chosen", {})
+    launch = Mock(side_effect=[error, DEFAULT, DEFAULT], wraps=gpu.mask_logits)
+    monkeypatch.setattr(gpu, "mask_logits", launch)
+    for _ in range(3):
+        logits = torch.zeros(1, 3)
+        device._gpu_kernel(logits, torch.tensor([[5]], dtype=torch.int32), None, None)
+        assert logits.tolist() == [[0, -torch.inf, 0]]
+    assert (launch.call_count, caplog.records) == (3, [])
 
 
 @needs_gpu

@@ -3,14 +3,14 @@
 import json
 import re
 from collections.abc import Iterable, Mapping, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, get_args, get_origin
 
 from structout.errors import GrammarError
 from structout.specs.files import decode, read_bytes
-from structout.specs.schemas import schema_text
+from structout.specs.schemas import is_python_type, schema_text
 from structout.specs.snapshot import size_of, snapshot
 
 KeyOrder: TypeAlias = Literal["schema", "any"]
@@ -32,6 +32,8 @@ class JsonSchema:
     closed: bool
     max_whitespace: int
     _registry: str
+    python_type: Any = field(default=None, compare=False, repr=False)
+    """The type that it was made from, if any. A pickle leaves it out, since another process may not have it."""
 
     def __init__(
         self,
@@ -52,7 +54,17 @@ class JsonSchema:
             closed=flag("closed", closed),
             max_whitespace=whitespace_bound(max_whitespace),
             _registry="" if registry is None else _registry_text(registry),
+            python_type=schema if is_python_type(schema) else None,
         )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"python_type": None}
+
+    def __copy__(self) -> "JsonSchema":
+        return self
+
+    def __deepcopy__(self, memo: object) -> "JsonSchema":
+        return self
 
     @property
     def schema(self) -> Any:

@@ -10,7 +10,11 @@ from structout.specs.recent import remembered
 from structout.specs.snapshot import snapshot
 from structout.specs.wrappers import unwrap
 
+LEFT_TO_PYTHON = "x-left-to-python"
+"""The keyword under which the schema of a type lists the checks that only pydantic can make."""
+
 _TYPE_LIKE = ("NewType", "TypeAliasType", "TypeAdapter")
+_READABLE = 200
 
 
 @remembered
@@ -41,6 +45,19 @@ def _type_text(annotation: Any) -> str:
     from structout.specs.python_types import schema_of
 
     return snapshot(schema_of(annotation))
+
+
+def for_a_prompt(schema: Any) -> Any:
+    """A schema without what a type's schema has only for the compiler: its notes, and patterns too long to read."""
+    if isinstance(schema, list):
+        return [for_a_prompt(member) for member in schema]
+    if not isinstance(schema, dict):
+        return schema
+    return {
+        key: for_a_prompt(value)
+        for key, value in schema.items()
+        if key != LEFT_TO_PYTHON and not (key == "pattern" and isinstance(value, str) and len(value) > _READABLE)
+    }
 
 
 def _describe(value: object) -> str:

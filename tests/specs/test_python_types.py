@@ -1,4 +1,6 @@
+import copy
 import enum
+import pickle
 import socket
 from collections import Counter, OrderedDict
 from dataclasses import dataclass
@@ -135,3 +137,13 @@ def test_the_grammar_agrees_with_pydantics_validator_where_its_schema_does_not(a
 
 def test_an_enum_or_a_literal_gives_a_choice_its_options():
     assert Choice(Colour) == Choice(Literal["red"]) == Choice(["red"])
+
+
+def test_a_spec_remembers_its_type_but_pickles_without_it():
+    class Local(pydantic.BaseModel):
+        name: str
+
+    spec = JsonSchema(Local, key_order="any")
+    assert spec.python_type is copy.deepcopy(spec).python_type is Local
+    assert JsonSchema(spec.text).python_type is None
+    assert pickle.loads(pickle.dumps(spec)) == spec == JsonSchema(spec.text, key_order="any")

@@ -7,12 +7,12 @@ from math import inf
 from structout.pattern.terms import ANYTHING, negate
 from structout.schema.arrays import ALL_ARRAYS, Arrays
 from structout.schema.assertions import Assertions
+from structout.schema.branch_index import BranchIndex
 from structout.schema.dialects import DEPENDENCIES, REFERENCES, UNEVALUATED
 from structout.schema.documents import MissingDocument
 from structout.schema.form import Unenforced
 from structout.schema.formulas import FALSE, TRUE, Formula, Logic
-from structout.schema.objects import Objects, Rule
-from structout.schema.rivals import Rivals
+from structout.schema.objects import KeyRule, Objects
 from structout.schema.unions import SCALARS, Doubted, Part, Union, bound_of, doubt, intersect, subtract, tidy
 
 _NOT_OBJECTS = (ALL_ARRAYS, *SCALARS)
@@ -73,7 +73,7 @@ class Applicators:
         if not branches:
             raise self.said.place.error(f"{keyword} must have at least one schema", keyword)
         chosen: list[Part] = []
-        rivals = Rivals(branches, self.peek) if keyword == "oneOf" else None
+        rivals = BranchIndex(branches, self.peek) if keyword == "oneOf" else None
         for i, branch in enumerate(branches):
             met = intersect(branch, union, logic) if leads else intersect(union, branch, logic)
             if rivals:
@@ -111,7 +111,7 @@ class Applicators:
         if isinstance(met, Arrays) and keyword == "unevaluatedItems":
             met = met.with_unevaluated(value, self.logic)
         elif isinstance(met, Objects) and keyword == "unevaluatedProperties" and met.described is not ANYTHING:
-            rules = (Rule(negate(met.described), value),) if value else ()
+            rules = (KeyRule(negate(met.described), value),) if value else ()
             others = Objects(dict.fromkeys(met.declared or (), TRUE), rules=rules, described=ANYTHING)
             met = met.meet(others, self.logic)
         return doubt(met, part.doubts) if met and isinstance(part, Doubted) else met

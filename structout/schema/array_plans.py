@@ -6,12 +6,12 @@ from itertools import chain, count
 from typing import NamedTuple
 
 from structout.meter import spend
-from structout.schema.arrays import Arrays, Count
+from structout.schema.arrays import Arrays, Contains
 from structout.schema.form import Array, ContainsBounds, Item, Node
 from structout.schema.formulas import FALSE, Formula, Logic, conjoin, implies, lower, within
 
 
-class Filling(NamedTuple):
+class ItemPlan(NamedTuple):
     value: Formula
     counts: int
 
@@ -21,14 +21,14 @@ class ArrayPlan:
     """The last of `places` stands for all later ones too."""
 
     arrays: Arrays
-    places: list[list[Filling]]
+    places: list[list[ItemPlan]]
     contains: tuple[ContainsBounds, ...]
     high: int | None
 
     def formulas(self) -> Iterator[Formula]:
         return (filling.value for filling in chain(*self.places))
 
-    def fillings(self, live: Container[Formula]) -> tuple[list[list[Filling]], int | None]:
+    def fillings(self, live: Container[Formula]) -> tuple[list[list[ItemPlan]], int | None]:
         """The ways to fill each place that an array can reach, and the most items."""
         places = [[filling for filling in place if filling.value in live] for place in self.places]
         high = lower(self.high, next((i for i, place in enumerate(places) if not place), None))
@@ -52,7 +52,7 @@ class ArrayPlan:
 def plan_arrays(arrays: Arrays, logic: Logic) -> ArrayPlan:
     length = max([len(arrays.prefix), *(count.start for count in arrays.counts)])
     spend(10 + length)
-    places = [[Filling(arrays.item(i), 0)] for i in range(length + 1)]
+    places = [[ItemPlan(arrays.item(i), 0)] for i in range(length + 1)]
     contains: list[ContainsBounds] = []
     for counted in arrays.counts:
         bit = 0 if counted.high == 0 else 1 << len(contains)
@@ -64,15 +64,15 @@ def plan_arrays(arrays: Arrays, logic: Logic) -> ArrayPlan:
     return ArrayPlan(arrays, places, tuple(contains), arrays.high)
 
 
-def _split(filling: Filling, counted: Count, bit: int, arrays: Arrays, logic: Logic) -> Iterator[Filling]:
+def _split(filling: ItemPlan, counted: Contains, bit: int, arrays: Arrays, logic: Logic) -> Iterator[ItemPlan]:
     """The values that do not count, and those that do."""
     value, counts = filling
     if not implies(value, counted.value):
         # Overlap does no harm unless a value must not count too often, or is used up.
         exclusive = counted.high is not None or arrays.unique
-        yield Filling(conjoin(value, logic.negate(counted.value)) if exclusive else value, counts)
+        yield ItemPlan(conjoin(value, logic.negate(counted.value)) if exclusive else value, counts)
     if bit and (counting := conjoin(value, counted.value)) is not FALSE:
-        yield Filling(counting, counts | bit)
+        yield ItemPlan(counting, counts | bit)
 
 
 def _reaches(places: list[set[int]], contains: tuple[ContainsBounds, ...], low: int, high: int | None) -> bool:
@@ -81,7 +81,7 @@ def _reaches(places: list[set[int]], contains: tuple[ContainsBounds, ...], low: 
     totals = {(0,) * len(contains)}
     for length in count():
         if length >= low and any(
-            all(n >= tally.low for n, tally in zip(total, contains, strict=True)) for total in totals
+            all(n >= bounds.low for n, bounds in zip(total, contains, strict=True)) for total in totals
         ):
             return True
         if length == high or not totals:
@@ -100,15 +100,15 @@ def _reaches(places: list[set[int]], contains: tuple[ContainsBounds, ...], low: 
 
 
 def _add(total: tuple[int, ...], mask: int, contains: tuple[ContainsBounds, ...]) -> tuple[int, ...] | None:
-    added = [(n + (mask >> i & 1), tally) for i, (n, tally) in enumerate(zip(total, contains, strict=True))]
-    if not all(within(n, tally.high) for n, tally in added):
+    added = [(n + (mask >> i & 1), bounds) for i, (n, bounds) in enumerate(zip(total, contains, strict=True))]
+    if not all(within(n, bounds.high) for n, bounds in added):
         return None
-    return tuple(min(n, tally.low) if tally.high is None else n for n, tally in added)
+    return tuple(min(n, bounds.low) if bounds.high is None else n for n, bounds in added)
 
 
-def _rest_reaches(counted: int, masks: set[int], tally: ContainsBounds, low: int, high: int | None) -> bool:
-    """For one tally and items that are all alike, arithmetic does what a search would take too long for."""
-    needed = max(tally.low - counted, 0)
+def _rest_reaches(counted: int, masks: set[int], bounds: ContainsBounds, low: int, high: int | None) -> bool:
+    """For one `contains` and items that are all alike, arithmetic does what a search would take too long for."""
+    needed = max(bounds.low - counted, 0)
     length = max(needed, low)
     forced = needed if 0 in masks else length
-    return within(length, high) and (1 in masks or not forced) and within(counted + forced, tally.high)
+    return within(length, high) and (1 in masks or not forced) and within(counted + forced, bounds.high)

@@ -6,11 +6,11 @@ from math import inf
 from typing import NamedTuple
 
 from structout.meter import spend
-from structout.schema.documents import Place
+from structout.schema.documents import Location
 from structout.schema.formulas import FALSE, TRUE, Formula, Logic, conjoin, failing, implies, lower, within
 
 
-class Count(NamedTuple):
+class Contains(NamedTuple):
     """From `low` to `high` of the items, from index `start` on, have such a value."""
 
     value: Formula
@@ -31,8 +31,8 @@ class Arrays:
     rest: Formula = TRUE
     low: int = 0
     high: int | None = None
-    counts: tuple[Count, ...] = ()
-    unique: Place | None = None
+    counts: tuple[Contains, ...] = ()
+    unique: Location | None = None
     described: float = 0
     contained: frozenset[Formula] = frozenset()
 
@@ -74,7 +74,7 @@ class Arrays:
             outside.append(Arrays(low=length + 1))
         elif (wrong := failing(self.rest, other.rest, logic)) is not FALSE:
             # If all that this set allows is wrong for the other, any such item will do and none need be counted.
-            counts = () if wrong == self.rest else (Count(logic.negate(other.rest), 1, None, length),)
+            counts = () if wrong == self.rest else (Contains(logic.negate(other.rest), 1, None, length),)
             outside.append(Arrays(low=length + 1, counts=counts))
         for count in other.counts:
             if count.low and count not in self.counts:

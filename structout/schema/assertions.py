@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from difflib import get_close_matches
 from fractions import Fraction
 from math import inf, isfinite
 from typing import Any, TypeVar
@@ -13,16 +12,17 @@ from structout.meter import spend
 from structout.pattern.automaton import is_live, matches
 from structout.pattern.parse import parse_search
 from structout.pattern.terms import ANYTHING, NOTHING, Term, either, negate, words
-from structout.schema.arrays import Arrays, Count
+from structout.schema.arrays import Arrays, Contains
 from structout.schema.dialects import ARRAY_KEYWORDS, NUMBER_KEYWORDS, OBJECT_KEYWORDS, STRING_KEYWORDS
-from structout.schema.documents import Place
+from structout.schema.documents import Location
 from structout.schema.form import Unenforced
 from structout.schema.formats import format_shape
 from structout.schema.formulas import FALSE, TRUE, Formula, conjoin, within
 from structout.schema.numbers import Number, exact
-from structout.schema.objects import Objects, Rule
+from structout.schema.objects import KeyRule, Objects
 from structout.schema.scalars import Strings, as_term, has_values
 from structout.schema.subschemas import Subschemas, describe
+from structout.schema.type_names import advice_on, first_unknown
 from structout.schema.unions import (
     DISPUTED,
     EVERYTHING,
@@ -40,15 +40,6 @@ from structout.schema.unions import (
 
 _T = TypeVar("_T")
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_OTHER_TYPE_NAMES = {
-    **dict.fromkeys(("dict", "map", "struct"), "object"),
-    **dict.fromkeys(("list", "tuple", "set"), "array"),
-    **dict.fromkeys(("str", "text", "date", "datetime"), "string"),
-    **dict.fromkeys(("float", "double", "decimal"), "number"),
-    **dict.fromkeys(("int", "long"), "integer"),
-    "bool": "boolean",
-    "none": "null",
-}
 _NEVER_REACHED = 1 << 62
 _KINDS = {dict: "an object", list: "a list", str: "a string", bool: "true or false"}
 
@@ -60,7 +51,7 @@ def is_writable(text: str) -> bool:
 class Assertions:
     """One subschema, read on demand. Whatever is read is checked, and a fault is reported with its pointer."""
 
-    def __init__(self, place: Place, keywords: set[str], subschemas: Subschemas) -> None:
+    def __init__(self, place: Location, keywords: set[str], subschemas: Subschemas) -> None:
         self.place = place
         self._raw: dict[str, Any] = place.raw
         self.keywords = keywords
@@ -92,12 +83,15 @@ class Assertions:
         parts: list[Part] = []
         if (term := words(filter(is_writable, texts))) is not NOTHING:
             parts.append(Strings(term))
-        if len(texts) < len(values):
-            for i, value in enumerate(values):
-                if not isinstance(value, str):
-                    parts += self._constant(value, ("enum", i) if keyword == "enum" else ("const",))
-            return list(dict.fromkeys(parts))
-        return parts
+        if len(texts) == len(values):
+            return parts
+        if all(type(value) is int for value in values):
+            spend(5 * len(values))
+            return [Number(number, number) for number in map(Fraction, dict.fromkeys(values))]
+        for i, value in enumerate(values):
+            if not isinstance(value, str):
+                parts += self._constant(value, ("enum", i) if keyword == "enum" else ("const",))
+        return list(dict.fromkeys(parts))
 
     def get(self, keyword: str, kind: type[_T]) -> _T:
         """A keyword's value, or an empty one if the subschema does not have it."""
@@ -125,9 +119,11 @@ class Assertions:
         said = self._raw["type"]
         names = said if isinstance(said, list) else [said]
         parts: tuple[Sure, ...] = ()
-        for i, name in enumerate(names):
+        for name in names:
             if not isinstance(name, str) or name not in TYPES:
-                raise self.place.error(_unknown_type(name), "type", *[i] * (names is said))
+                i, name = first_unknown(names)
+                steps = ("type", i) if names is said else ("type",)
+                raise self.place.error(f"{describe(name)} is not a type; {advice_on(name)}", *steps)
             if not (name == "integer" and "number" in names) and TYPES[name][0] not in parts:
                 parts += TYPES[name]
         return (*parts, NULL) if self._raw.get("nullable") is True and "null" not in names else parts
@@ -193,7 +189,7 @@ class Assertions:
         arrays = Arrays(prefix, self.child(later), low, high, (), unique, inf if later in raw else len(prefix))
         if "contains" in keywords:
             fewest = self._size("minContains")
-            count = Count(self.child("contains"), 1 if fewest is None else fewest, self._size("maxContains"))
+            count = Contains(self.child("contains"), 1 if fewest is None else fewest, self._size("maxContains"))
             if not within(count.low, count.high):
                 return []
             arrays.counts = (count,) if count.low or count.high is not None else ()
@@ -237,10 +233,10 @@ class Assertions:
                 objects.described = either(objects.described, keys or ANYTHING)
                 value = self.subschemas.child(self.place, patterns[pattern], "patternProperties", pattern)
                 if keys:
-                    _add_rule(objects, Rule(keys, value))
+                    _add_rule(objects, KeyRule(keys, value))
         if "additionalProperties" in self._raw:
             if (value := self.child("additionalProperties")) and objects.described is not ANYTHING:
-                objects.rules += (Rule(negate(objects.described), value),)
+                objects.rules += (KeyRule(negate(objects.described), value),)
             objects.described = ANYTHING
 
     def _with_names(self, objects: Objects, names: Union) -> Union:
@@ -252,9 +248,9 @@ class Assertions:
         if any(strings.formats or strings.off_formats for _, strings in sets):
             # Validators take more keys than we write, and whatever negates this must know.
             wider = replace(objects, values=dict(objects.values))
-            _add_rule(wider, Rule(negate(either(*(strings.widest_term() for _, strings in sets))), FALSE))
+            _add_rule(wider, KeyRule(negate(either(*(strings.widest_term() for _, strings in sets))), FALSE))
             parts.append(Doubted(wider, (DISPUTED,)))
-        _add_rule(objects, Rule(negate(keys), FALSE))
+        _add_rule(objects, KeyRule(negate(keys), FALSE))
         return parts
 
     def _constant(self, value: Any, steps: tuple[str | int, ...]) -> Union:
@@ -269,14 +265,14 @@ class Assertions:
         if isinstance(value, dict):
             names = self.names(value, str(steps[0]))
             values = {name: member(value[name], name) for name in names}
-            return [Objects(values, frozenset(names), (Rule(ANYTHING, FALSE),), asked=names)]
+            return [Objects(values, frozenset(names), (KeyRule(ANYTHING, FALSE),), asked=names)]
         if not isinstance(value, int | float):
             raise self.place.error(f"{steps[0]} can only hold JSON values, not {describe(value)}", *steps)
         number = self._number(value, *steps)
         return [Number(number, number)]
 
 
-def _add_rule(objects: Objects, rule: Rule) -> None:
+def _add_rule(objects: Objects, rule: KeyRule) -> None:
     """Apply a rule to all keys of a set that is still being made, be they declared or not."""
     if rule.value and rule.keys is not NOTHING:
         objects.rules += (rule,)
@@ -284,10 +280,3 @@ def _add_rule(objects: Objects, rule: Rule) -> None:
         for name, value in objects.values.items():
             if matches(rule.keys, name):
                 objects.values[name] = conjoin(value, rule.value)
-
-
-def _unknown_type(name: Any) -> str:
-    word = "none" if name is None else name.lower()[:40] if isinstance(name, str) else ""
-    near = [_OTHER_TYPE_NAMES[word]] if word in _OTHER_TYPE_NAMES else get_close_matches(word, TYPES, n=1)
-    advice = f'did you mean "{near[0]}"?' if near else f"use one of {', '.join(TYPES)}, or leave it out to allow all"
-    return f"{describe(name)} is not a type; {advice}"

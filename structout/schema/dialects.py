@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import lru_cache
+from operator import ne
 from typing import Any
 
 NUMBER_KEYWORDS = frozenset({"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"})
@@ -76,10 +77,12 @@ def intended_keyword(word: str) -> str | None:
     if word.startswith(("_", "x-")):  # switched off, or an extension
         return None
     letters = word.lower().lstrip("$").replace("_", "").replace("-", "").strip()
+    letters = re.sub("ys?$", "ies", letters)  # "property" and "propertys"
     if letters in _BY_LETTERS:
         return _BY_LETTERS[letters]
     near = [known for known in _BY_LETTERS if known[0] == letters[:1] and abs(len(known) - len(letters)) <= 2]
     near = [known for known in near if len(known) > 3 and len(set(known) ^ set(letters)) <= 3]
     shuffled = [known for known in near if sorted(known) == sorted(letters)]
-    found = shuffled or get_close_matches(letters, near, n=1, cutoff=0.85)
+    mistyped = [known for known in near if len(known) == len(letters) > 4 and sum(map(ne, known, letters)) == 1]
+    found = shuffled or mistyped or get_close_matches(letters, near, n=1, cutoff=0.85)
     return _BY_LETTERS[found[0]] if found else None

@@ -9,7 +9,7 @@ from typing import TypeAlias
 from structout.meter import spend
 from structout.pattern.automaton import strings
 from structout.pattern.terms import ANYTHING, Words
-from structout.schema.array_plans import ArrayPlan, Filling
+from structout.schema.array_plans import ArrayPlan, ItemPlan
 from structout.schema.form import Keyword, String
 from structout.schema.formulas import Formula, Logic, conjoin
 from structout.schema.numbers import Number
@@ -81,7 +81,7 @@ def _values(shape: Scalar) -> Iterator[Hashable]:
                 yield value
 
 
-class Supply:
+class DistinctValues:
     """Counts the values of formulas. A count may be too low, but never too high."""
 
     def __init__(self, plans: Mapping[Formula, list[Plan]], live: Container[Formula], logic: Logic) -> None:
@@ -93,29 +93,29 @@ class Supply:
         """Whether any distinct items can be followed by as many more as the array needs."""
         (*prefix, rest), high = plan.fillings(self._live)
         low, contains = plan.arrays.low, plan.contains
-        if not prefix and all(tally.high is None for tally in contains) and (high is None or len(contains) < 2):
+        if not prefix and all(bounds.high is None for bounds in contains) and (high is None or len(contains) < 2):
             # The fillings of a place are disjoint, so only an item that counts can use up a value that counts.
             return self._has(rest, low) and all(
-                self._has([filling for filling in rest if filling.counts >> i & 1], tally.low)
-                for i, tally in enumerate(contains)
+                self._has([filling for filling in rest if filling.counts >> i & 1], bounds.low)
+                for i, bounds in enumerate(contains)
             )
         # Otherwise each way to fill a place must have more values than the earlier places can have taken from it.
-        needed = max(low, len(prefix) + sum(tally.low for tally in contains) if contains else 0)
+        needed = max(low, len(prefix) + sum(bounds.low for bounds in contains) if contains else 0)
         needed = needed if high is None else min(needed, high)
         for i, place in enumerate([*prefix, rest][:needed]):
             alike = needed - i if place is rest else 1
             for filling in place:
                 spend(i)
                 rivals = sum(any(self._overlap(filling, other) for other in earlier) for earlier in prefix[:i])
-                caps = [tally.high for j, tally in enumerate(contains) if filling.counts >> j & 1 and tally.high]
+                caps = [bounds.high for j, bounds in enumerate(contains) if filling.counts >> j & 1 and bounds.high]
                 if not self._has([filling], rivals + min([alike, *caps])):
                     return False
         return True
 
-    def _overlap(self, first: Filling, second: Filling) -> bool:
+    def _overlap(self, first: ItemPlan, second: ItemPlan) -> bool:
         return not self._logic.is_empty(conjoin(first.value, second.value))
 
-    def _has(self, disjoint: list[Filling], enough: int) -> bool:
+    def _has(self, disjoint: list[ItemPlan], enough: int) -> bool:
         return enough <= bool(disjoint) or sum(self._count(filling.value, enough) for filling in disjoint) >= enough
 
     def _count(self, formula: Formula, enough: int, depth: int = 0) -> int:
@@ -160,7 +160,7 @@ class Supply:
 
     def _count_objects(self, plan: ObjectPlan, enough: int, depth: int) -> int:
         objects = plan.objects
-        has_room = objects.high is None or objects.high > len(objects.required) + len(objects.demands)
+        has_room = objects.high is None or objects.high > len(objects.required) + len(objects.required_extras)
         if has_room and any(e.keys.plain and e.keys.max_length == inf and e.value in self._live for e in plan.extras):
             return enough
         is_free = objects.high is None and objects.low <= len(objects.required)
@@ -169,6 +169,6 @@ class Supply:
             if found < enough and (is_free or name in objects.required):
                 found *= self._count(value, enough, depth) + (name not in objects.required)
         for extra in plan.extras:
-            if found < enough and is_free and not objects.demands and extra.value in self._live:
+            if found < enough and is_free and not objects.required_extras and extra.value in self._live:
                 found *= self._count(extra.value, enough, depth) * count_keys(extra.keys, plan.reserved, enough) + 1
         return found

@@ -4,9 +4,10 @@ The `referencing` library is not used: it cannot say where a target lies, which 
 `$id` but not both; and it stops at malformed definitions that nothing refers to, which real schemas have.
 """
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 from urllib.parse import unquote, urljoin
 
 from structout.errors import GrammarError, LimitError
@@ -20,17 +21,19 @@ _SCHEMA_MAPS = frozenset(
 )
 _DATA = frozenset({"const", "default", "enum", "example", "examples"})
 _RECURSIVE_ANCHOR = ""
+_DEFINITIONS = ("/$defs/", "/definitions/")
+_RELATIVE_POINTER = re.compile(r"(0|[1-9][0-9]{0,3})((?:/.*)?)", re.DOTALL)
 
 
 @dataclass(eq=False, slots=True)
-class Place:
+class Location:
     """A subschema and where it lies.
 
     `scope` holds the resources with dynamic anchors that were entered on the way here, outermost first.
     """
 
     raw: Any
-    parent: "Place | None"
+    parent: "Location | None"
     steps: tuple[str | int, ...]
     depth: int
     resource: "Resource"
@@ -38,11 +41,17 @@ class Place:
 
     def pointer(self, *steps: str | int) -> str:
         """The JSON pointer of this place or of a part of it. In a registry's document, it follows the URI."""
+        root, path = self.path()
+        document = f"{root.resource.registered_as}#" if root.resource.registered_as else ""
+        return document + pointer(*path, *steps)
+
+    def path(self) -> tuple["Location", tuple[str | int, ...]]:
+        """The root of its document, and the steps from there."""
         place = self
+        steps: tuple[str | int, ...] = ()
         while place.parent:
             place, steps = place.parent, place.steps + steps
-        document = f"{place.resource.registered_as}#" if place.resource.registered_as else ""
-        return document + pointer(*steps)
+        return place, steps
 
     def error(self, reason: str, *steps: str | int) -> GrammarError:
         return GrammarError(reason, self.pointer(*steps))
@@ -56,14 +65,18 @@ class Resource:
     outer: "Resource | None"
     dialect: Dialect
     registered_as: str = ""
-    root: Place = field(init=False)
+    root: Location = field(init=False)
     inner: dict[int, "Resource"] = field(default_factory=dict)
-    anchors: dict[str, Place] = field(default_factory=dict)
-    dynamic_anchors: dict[str, Place] = field(default_factory=dict)
+    anchors: dict[str, Location] = field(default_factory=dict)
+    dynamic_anchors: dict[str, Location] = field(default_factory=dict)
 
     @lazy
     def uri(self) -> str:
         return _join(self.outer.uri if self.outer else self.registered_as, self.identifier)
+
+
+Warn: TypeAlias = Callable[[str, Location, str], None]
+"""Takes a message, and the place and keyword that it is about."""
 
 
 class MissingDocument(Exception):
@@ -88,22 +101,24 @@ def _identifier(raw: Any, dialect: Dialect) -> str:
 class Documents:
     """The caller's schema and registry. Nothing is indexed until a reference needs more than a JSON pointer."""
 
-    def __init__(self, schema: Any, registry: Mapping[str, Any], meter: Meter) -> None:
+    def __init__(self, schema: Any, registry: Mapping[str, Any], meter: Meter, warn: Warn) -> None:
         self._meter = meter
+        self._warn = warn
         self._registry = {uri.removesuffix("#"): document for uri, document in registry.items()}
         self.root = self._open(schema, "", EVERY_DRAFT)
         self._by_uri: dict[str, Resource] = {}
-        self._targets: dict[tuple[Resource, str], Place] = {}
+        self._with_definitions: list[Location] = []
+        self._targets: dict[tuple[Resource, str], Location] = {}
 
-    def child(self, parent: Place, raw: Any, steps: tuple[str | int, ...]) -> Place:
+    def child(self, parent: Location, raw: Any, steps: tuple[str | int, ...]) -> Location:
         if parent.depth >= self._meter.limits.depth:
             raise LimitError(f"the schema is nested more than {self._meter.limits.depth} deep", "depth")
-        place = Place(raw, parent, steps, parent.depth + 1, parent.resource, parent.scope)
+        place = Location(raw, parent, steps, parent.depth + 1, parent.resource, parent.scope)
         if isinstance(raw, dict) and ("$id" in raw or "id" in raw):
             self._give_resource(place)
         return place
 
-    def enter(self, place: Place) -> None:
+    def enter(self, place: Location) -> None:
         """Add the place's resource to its dynamic scope, if that can matter."""
         resource = place.resource
         if resource is self.root.resource or resource.dialect.ref_stands_alone or resource in place.scope:
@@ -112,31 +127,29 @@ class Documents:
         if resource.dynamic_anchors:
             place.scope += (resource,)
 
-    def resolve(self, place: Place, keyword: str) -> Place:
+    def resolve(self, place: Location, keyword: str) -> Location:
         """The place that a reference leads to, in the dynamic scope of the place that has it."""
         reference = place.raw[keyword]
         if not isinstance(reference, str):
             raise place.error(f'{keyword} must be a string such as "#/$defs/name"', keyword)
-        target = self._targets.get((place.resource, reference))
-        if target is None:
-            target = self._targets[place.resource, reference] = self._find(place, keyword, reference)
+        target = self._targets.get((place.resource, reference)) or self._find(place, keyword, reference)
         if keyword != "$ref":
             self._index_root()
             name = reference.partition("#")[2]
             if name in target.resource.dynamic_anchors:
                 holders = (self.root.resource, *place.scope, target.resource)
                 target = next(holder.dynamic_anchors[name] for holder in holders if name in holder.dynamic_anchors)
-        return Place(target.raw, target.parent, target.steps, target.depth, target.resource, place.scope)
+        return Location(target.raw, target.parent, target.steps, target.depth, target.resource, place.scope)
 
-    def _open(self, raw: Any, uri: str, default: Dialect) -> Place:
+    def _open(self, raw: Any, uri: str, default: Dialect) -> Location:
         dialect = dialect_of(raw, default)
         # Whichever spelling names a whole document, it can only help to resolve references to it.
         identifier = _identifier(raw, dialect) or _identifier(raw, EVERY_DRAFT)
         resource = Resource(identifier.partition("#")[0], None, dialect, uri)
-        resource.root = Place(raw, None, (), 0, resource)
+        resource.root = Location(raw, None, (), 0, resource)
         return resource.root
 
-    def _give_resource(self, place: Place) -> None:
+    def _give_resource(self, place: Location) -> None:
         outer = place.resource
         identifier = _identifier(place.raw, outer.dialect).partition("#")[0]
         if not identifier or (outer.dialect.ref_stands_alone and "$ref" in place.raw):
@@ -146,22 +159,58 @@ class Documents:
             resource.root = place
         place.resource = outer.inner[id(place.raw)]
 
-    def _find(self, place: Place, keyword: str, reference: str) -> Place:
+    def _find(self, place: Location, keyword: str, reference: str) -> Location:
         address, _, fragment = reference.partition("#")
-        resource: Resource | None = self._resource_at(place.resource, address) if address else place.resource
+        try:
+            resource: Resource | None = self._resource_at(place.resource, address) if address else place.resource
+        except MissingDocument:
+            if not (found := self._by_bare_pointer(place, reference)):
+                raise
+            self._warn(f"{keyword} names no document, and is read as a relative JSON pointer", place, keyword)
+            return found
         # Schema generators put an `id` on every subschema, and still mean the whole document by "#/definitions".
         while resource:
             if found := self._within(resource, unquote(fragment)):
+                self._targets[place.resource, reference] = found
                 return found
             resource = None if address else resource.outer
+        if not address and (found := self._in_a_pasted_schema(place, unquote(fragment))):
+            message = f"{keyword} leads nowhere from the root, and is followed from the subschema that has its target"
+            self._warn(message, place, keyword)
+            return found
         raise place.error(f"{keyword} {reference!r} leads nowhere; define it or correct the path", keyword)
 
-    def _within(self, resource: Resource, fragment: str) -> Place | None:
+    def _within(self, resource: Resource, fragment: str) -> Location | None:
         if fragment and not fragment.startswith("/"):
             self._index_root()
             return resource.anchors.get(fragment)
-        place = resource.root
-        for token in fragment.split("/")[1:]:
+        return self._follow(resource.root, fragment)
+
+    def _by_bare_pointer(self, place: Location, reference: str) -> Location | None:
+        """`1/low` goes up one step from the subschema that has it. `$defs/name` lacks only its `#`."""
+        if relative := _RELATIVE_POINTER.fullmatch(reference):
+            root, path = place.path()
+            kept = len(path) - int(relative[1])
+            return self._follow(root, pointer(*path[:kept]) + relative[2]) if kept >= 0 else None
+        path_from_root = "/" + reference.removeprefix("/")
+        return self._follow(place.resource.root, path_from_root) if path_from_root.startswith(_DEFINITIONS) else None
+
+    def _in_a_pasted_schema(self, place: Location, fragment: str) -> Location | None:
+        """A schema that was pasted into another still starts its pointers at what was its own root."""
+        if not fragment.startswith("/"):
+            return self._follow(place.resource.root, f"/{fragment}") if "/" in fragment else None
+        outer: Location | None = place
+        while outer and not (found := self._follow(outer, fragment)):
+            outer = outer.parent
+        if outer or not fragment.startswith(_DEFINITIONS):
+            return found
+        # Programs that write each definition once leave it in the first property that uses it.
+        self._index_root()
+        targets = [target for holder in self._with_definitions if (target := self._follow(holder, fragment))]
+        return targets[0] if len(targets) == 1 else None
+
+    def _follow(self, place: Location, json_pointer: str) -> Location | None:
+        for token in json_pointer.split("/")[1:]:
             self._meter.spend(2)
             step = token.replace("~1", "/").replace("~0", "~")
             if isinstance(place.raw, dict) and step in place.raw:
@@ -189,7 +238,7 @@ class Documents:
         if not self._by_uri:
             self._index(self.root)
 
-    def _index(self, root: Place) -> None:
+    def _index(self, root: Location) -> None:
         places, seen = [root], set()
         for place in places:
             raw, resource = place.raw, place.resource
@@ -199,6 +248,8 @@ class Documents:
                 continue
             seen.add((id(raw), resource))
             self._meter.spend(4 + len(raw))
+            if root is self.root and ("$defs" in raw or "definitions" in raw):
+                self._with_definitions.append(place)
             old_style = _identifier(raw, resource.dialect).partition("#")[2]
             for name in (old_style, raw.get("$anchor"), raw.get("$dynamicAnchor")):
                 if isinstance(name, str):

@@ -1,12 +1,14 @@
 """Finds which formulas have values, and builds the normal form from those alone."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from structout.errors import GrammarError
 from structout.meter import spend
 from structout.schema.array_plans import ArrayPlan, plan_arrays
 from structout.schema.arrays import Arrays
-from structout.schema.distinct import Plan, Scalar, Supply, most_distinct
+from structout.schema.barred import BarredMembers
+from structout.schema.distinct import DistinctValues, Plan, Scalar, most_distinct
 from structout.schema.expand import Expander
 from structout.schema.form import Array, Extra, Item, Keyword, Node, Object, Shape, String, Unenforced
 from structout.schema.formulas import FALSE, TRUE, Formula, lower
@@ -17,6 +19,7 @@ from structout.schema.scalars import Strings
 from structout.schema.subschemas import PLAIN_TYPES, Subschemas, keywords_of
 from structout.schema.unions import CROWDED, FALSE_VALUE, NULL, TRUE_VALUE, Doubted, Sure, bound_of
 
+_CONTAINERS = (ObjectPlan, ArrayPlan)
 _UNSATISFIABLE = "no value satisfies the schema"
 
 
@@ -72,14 +75,17 @@ class Emitter:
         for formula in formulas:
             if formula not in self._plans:
                 for plan in self._plans_of(formula):
-                    if isinstance(plan, ObjectPlan | ArrayPlan):
+                    if isinstance(plan, _CONTAINERS):
                         formulas += plan.formulas()
 
     def _plans_of(self, formula: Formula) -> list[Plan]:
         plans = self._plans[formula] = []
         for part in self._expander.expand(formula):
             spend(3)
-            if not isinstance(part, Doubted):
+            if isinstance(part, Number):
+                if not part.is_empty:
+                    plans.append(part)
+            elif not isinstance(part, Doubted):
                 plans += self._lay_out(part)
             elif CROWDED in part.doubts:
                 self._crowded[formula] = None
@@ -117,33 +123,43 @@ class Emitter:
                 break
 
     def _has_value(self, plan: Plan) -> bool:
-        return not isinstance(plan, ObjectPlan | ArrayPlan) or plan.has_value(self._nodes)
+        return not isinstance(plan, _CONTAINERS) or plan.has_value(self._nodes)
 
     def _build(self, root: Formula) -> None:
         formulas = [root]
+        containers: defaultdict[Formula, list[ObjectPlan | ArrayPlan]] = defaultdict(list)
+        incomplete: dict[Formula, None] = {}
         for formula in formulas:
             node = self._nodes.get(formula)
             if node is None or node.shapes:
                 continue
             shapes: list[Shape] = []
             for i, plan in enumerate(self._plans[formula]):
-                if not self._has_value(plan):
+                if isinstance(plan, _CONTAINERS) and not plan.has_value(self._nodes):
                     continue
                 if self._doubts:
                     self.unenforced |= dict.fromkeys(self._doubts.get((formula, i), ()))
                 if isinstance(plan, ObjectPlan):
-                    shapes.append(plan.shape(self._nodes))
-                    formulas += plan.formulas()
+                    shapes.append(shape := plan.shape(self._nodes))
+                    is_complete = len(shape.properties) == len(plan.properties)
                 elif isinstance(plan, ArrayPlan):
                     shapes.append(plan.shape(self._nodes, self._keeps_unique(plan)))
-                    formulas += plan.formulas()
+                    is_complete = plan.arrays.rest in self._nodes
                 else:
                     shapes.append(plan)
+                    continue
+                formulas += plan.formulas()
+                containers[formula].append(plan)
+                if not is_complete:
+                    incomplete[formula] = None
             node.shapes = tuple(shapes)
+        barred = BarredMembers(containers, self._nodes, self._subschemas)
+        for formula in incomplete:
+            barred.check(formula)
 
     def _keeps_unique(self, plan: ArrayPlan) -> bool:
         place = plan.arrays.unique
-        if place and not Supply(self._plans, self._nodes, self._expander).suffices(plan):
+        if place and not DistinctValues(self._plans, self._nodes, self._expander).suffices(plan):
             reason = "the array may run out of distinct items before it is complete; allow more values or fewer items"
             self.unenforced[Unenforced("uniqueItems", place.pointer("uniqueItems"), reason)] = None
             return False

@@ -4,8 +4,9 @@ from functools import partial
 
 from structout.schema.applicators import Applicators
 from structout.schema.assertions import Assertions
+from structout.schema.barred import NARROWING, check_values
 from structout.schema.dialects import APPLICATORS, UNEVALUATED
-from structout.schema.documents import Place
+from structout.schema.documents import Location
 from structout.schema.formulas import FALSE, TRUE, Formula
 from structout.schema.subschemas import PLAIN_TYPES, Subschemas, endless_reference, keywords_of
 from structout.schema.unions import EVERYTHING, TYPES, Union, intersect, subtract
@@ -74,7 +75,7 @@ class Expander:
 
     def _rewrite(self, formula: Formula, annotated: bool) -> Union:
         if len(formula) == 1 and (meaning := self._subschemas.meanings.get(min(formula))):
-            return self._read(meaning, annotated) if isinstance(meaning, Place) else self._expand(meaning)
+            return self._read(meaning, annotated) if isinstance(meaning, Location) else self._expand(meaning)
         union: Union = EVERYTHING
         for number in sorted(number for number in formula if number > 0):
             union = union and intersect(union, self._expand(frozenset({number})), self)
@@ -83,7 +84,7 @@ class Expander:
             subtract(union, [part for other in unwanted for part in self._expand(other)], self) if unwanted else union
         )
 
-    def _read(self, place: Place, annotated: bool) -> Union:
+    def _read(self, place: Location, annotated: bool) -> Union:
         keywords = keywords_of(place)
         said = Assertions(place, keywords, self._subschemas)
         union = said.typed(self._expand)
@@ -91,7 +92,10 @@ class Expander:
             union = intersect(said.listed("enum"), union, self)
         if "const" in keywords:
             union = intersect(said.listed("const"), union, self)
-        if keywords.isdisjoint(APPLICATORS):
-            return union
-        annotated = annotated or not keywords.isdisjoint(UNEVALUATED)
-        return Applicators(said, self, partial(self._expand, annotated=annotated), self._peek, annotated).apply(union)
+        if not keywords.isdisjoint(APPLICATORS):
+            annotated = annotated or not keywords.isdisjoint(UNEVALUATED)
+            expand = partial(self._expand, annotated=annotated)
+            union = Applicators(said, self, expand, self._peek, annotated).apply(union)
+        if not keywords.isdisjoint(NARROWING):
+            check_values(place, keywords, union, self._subschemas)
+        return union

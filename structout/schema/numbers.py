@@ -27,6 +27,7 @@ _SMALL_DECADE, _LARGE_DECADE = -4, 16
 _TINIEST, _HUGEST = exact(5e-324), exact(sys.float_info.max)
 _NEARLY_HUGEST = Fraction(17 * 10**307)
 _LAST_EXACT = Fraction(2**53)
+_SHORT = 10**PRECISION
 _ZERO = Fraction(0)
 _SPARE_MULTIPLES = 100
 
@@ -63,14 +64,24 @@ class Number:
     @property
     def is_empty(self) -> bool:
         """Whether no text is allowed. It builds no term."""
-        return self._texts.is_empty
+        return not (self.is_short_integer or self.as_constant()) and self._texts.is_empty
+
+    @property
+    def is_short_integer(self) -> bool:
+        """Whether it is one integer that a double holds. An enum may have thousands, so they skip the arithmetic."""
+        value = self.low
+        if value is None or value is not self.high or self.low_open or self.high_open or self.step or self.off_steps:
+            return False
+        return value.denominator == 1 and abs(value.numerator) < _SHORT
 
     def as_constant(self) -> tuple[str, Term] | None:
         """For one number of a usual size: its digits and the zeros that may follow, which together are `term`."""
         value = self.low
-        if not value or value != self.high or self.low_open or self.high_open or self.step or self.off_steps:
+        if not value or (value is not self.high and value != self.high):
             return None
-        if value.denominator == 1 and abs(value.numerator) < 10**PRECISION:
+        if self.low_open or self.high_open or self.step or self.off_steps:
+            return None
+        if value.denominator == 1 and abs(value.numerator) < _SHORT:
             return str(value.numerator), EMPTY if self.integer else _trailing_zeros(0)
         if self.integer or not 1e-4 <= abs(value) < 10**PRECISION or value.denominator > 10**PRECISION:
             return None
@@ -94,15 +105,13 @@ class Number:
         return Number(low, high, low_open, not closed, integer, step, self.off_steps | other.off_steps)
 
     def __hash__(self) -> int:
-        return self._hash
+        # A Fraction works out a modular inverse each time it is hashed.
+        low, high, step = self.low, self.high, self.step
+        ratios = low and low.as_integer_ratio(), high and high.as_integer_ratio(), step and step.as_integer_ratio()
+        return hash((ratios, self.low_open, self.high_open, self.integer, self.off_steps))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Number, tuple(getattr(self, field.name) for field in fields(self))
-
-    @lazy
-    def _hash(self) -> int:
-        # A Fraction works out a modular inverse each time it is hashed.
-        return hash(self.__reduce__()[1])
 
     @lazy
     def _texts(self) -> "_Texts":

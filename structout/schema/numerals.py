@@ -62,7 +62,7 @@ def _positional(low: int, high: int, decimals: int, grid: Grid | None = None, sh
     narrowest, widest = (max(len(str(bound)) - decimals, 1) for bound in (low, high))
     width = narrowest
     while width <= widest:
-        layout = _Layout.of(width, decimals, width - 1, grid, short)
+        layout = _DigitLayout.of(width, decimals, width - 1, grid, short)
         first, last = 10 ** (width + decimals - 1) if width > 1 else 0, 10 ** (width + decimals) - 1
         # Where widths differ only in their count of free digits, one repeat stands for all of them.
         through = widest - (high + 1 < 10 ** (widest + decimals))
@@ -84,7 +84,7 @@ def _scientific(span: Span, grid: Grid | None) -> Iterator[Term]:
 
     def mantissa(exponent: int) -> Term:
         low, high = span.units(exponent - span.decimals)
-        return _Layout.of(1, span.decimals, exponent, grid, span.short).between(max(low, first), min(high, last))
+        return _DigitLayout.of(1, span.decimals, exponent, grid, span.short).between(max(low, first), min(high, last))
 
     # Off a grid, all exponents but the two outermost take the same mantissas.
     starts = range(lowest, highest + 1) if grid else sorted({lowest, min(lowest + 1, highest), highest})
@@ -112,7 +112,7 @@ def _digits(low: int, high: int, stride: int = 1) -> Term:
     return chars(CharSet.of(members)) if members else NOTHING
 
 
-class _Layout(NamedTuple):
+class _DigitLayout(NamedTuple):
     """`width` digits, then perhaps a point and up to `decimals` more.
 
     Only the first `free` digits may be other than 0, and the last of those is a multiple of `stride`.
@@ -124,7 +124,7 @@ class _Layout(NamedTuple):
     stride: int = 1
 
     @classmethod
-    def of(cls, width: int, decimals: int, exponent: int, grid: Grid | None, short: bool) -> "_Layout":
+    def of(cls, width: int, decimals: int, exponent: int, grid: Grid | None, short: bool) -> "_DigitLayout":
         """`exponent` is the power of ten that the first digit stands for."""
         most = min(width + decimals, PRECISION) if short else width + decimals
         if grid and (free := exponent - grid.power + 1) <= most:

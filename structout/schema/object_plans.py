@@ -14,13 +14,13 @@ from structout.pattern.terms import ANY_CHAR, ANYTHING, Both, Repeat, Term, Word
 from structout.schema.assertions import is_writable
 from structout.schema.form import Extra, Node, Object, Property, String
 from structout.schema.formulas import FALSE, TRUE, Formula, Logic, conjoin, implies, within
-from structout.schema.objects import Demand, Objects, Rule
+from structout.schema.objects import KeyRule, Objects, RequiredExtra
 from structout.schema.scalars import intersect
 
 _KEYS_TO_SPARE = 32
 
 
-class Members(NamedTuple):
+class ExtraPlan(NamedTuple):
     keys: Term
     value: Formula
     meets: int = 0
@@ -32,7 +32,7 @@ class ObjectPlan:
 
     objects: Objects
     properties: dict[str, Formula]
-    extras: list[Members]
+    extras: list[ExtraPlan]
     reserved: set[str]
     ordered: bool
 
@@ -43,10 +43,12 @@ class ObjectPlan:
         objects = self.objects
         if not all(self.properties[name] in live for name in objects.required):
             return False
-        if not (objects.low or objects.demands or objects.high is not None):
+        if not (objects.low or objects.required_extras or objects.high is not None):
             return True
         extras = [extra for extra in self.extras if extra.value in live]
-        needed = len(objects.required) + _fewest_to_meet({extra.meets for extra in extras}, len(objects.demands))
+        needed = len(objects.required) + _fewest_to_meet(
+            {extra.meets for extra in extras}, len(objects.required_extras)
+        )
         if needed == inf or not within(max(int(needed), objects.low), objects.high):
             return False
         missing = objects.low - sum(value in live for value in self.properties.values())
@@ -54,6 +56,12 @@ class ObjectPlan:
             if missing > 0 and not extra.meets:
                 missing -= count_keys(extra.keys, self.reserved, missing)
         return missing <= 0
+
+    def written(self, live: Container[Formula]) -> set[str]:
+        """The names of the properties that its shape has."""
+        if self.objects.high == len(self.objects.required):
+            return set(self.objects.required)
+        return {name for name, value in self.properties.items() if value in live}
 
     def shape(self, nodes: Mapping[Formula, Node]) -> Object:
         objects, required = self.objects, self.objects.required
@@ -65,25 +73,31 @@ class ObjectPlan:
             properties, extras = [member for member in properties if member.required], []
         reserved = tuple(sorted(self.reserved))
         return Object(
-            tuple(properties), tuple(extras), reserved, objects.low, objects.high, len(objects.demands), self.ordered
+            tuple(properties),
+            tuple(extras),
+            reserved,
+            objects.low,
+            objects.high,
+            len(objects.required_extras),
+            self.ordered,
         )
 
 
 def plan_objects(objects: Objects, logic: Logic, *, ordered: bool, closed: bool) -> list[ObjectPlan]:
     if closed and objects.declared is not None and objects.described is not ANYTHING:
         known = dict.fromkeys(objects.declared + objects.asked, TRUE)
-        if not (met := objects.meet(Objects(known, rules=(Rule(negate(objects.described), FALSE),)), logic)):
+        if not (met := objects.meet(Objects(known, rules=(KeyRule(negate(objects.described), FALSE),)), logic)):
             return []
         objects = met
     cells = _cells(objects.rules)
-    variants = _settle_demands(objects, cells, logic) if objects.demands else [objects]
+    variants = _settle_required_extras(objects, cells, logic) if objects.required_extras else [objects]
     return [_plan(variant, cells, ordered) for variant in variants if all(map(is_writable, variant.required))]
 
 
-def _cells(rules: tuple[Rule, ...]) -> list[Members]:
+def _cells(rules: tuple[KeyRule, ...]) -> list[ExtraPlan]:
     """Disjoint sets of keys, each with all that the rules say of it."""
     everywhere = reduce(conjoin, [value for keys, value in rules if keys is ANYTHING], TRUE)
-    cells = [] if everywhere is FALSE else [Members(ANYTHING, everywhere)]
+    cells = [] if everywhere is FALSE else [ExtraPlan(ANYTHING, everywhere)]
     # The rules that forbid come last, so that the others are compared without the lengths that these may carry.
     for rule in sorted(rules, key=lambda rule: rule.value is FALSE):
         if rule.keys is not ANYTHING:
@@ -91,73 +105,80 @@ def _cells(rules: tuple[Rule, ...]) -> list[Members]:
     return cells
 
 
-def _split(cell: Members, rule: Rule) -> list[Members]:
+def _split(cell: ExtraPlan, rule: KeyRule) -> list[ExtraPlan]:
     """The cell's keys within the rule and outside it, in terms that are as simple as can be found."""
     spend(5)
     inside, outside = intersect(cell.keys, rule.keys), intersect(cell.keys, negate(rule.keys))
     value = conjoin(cell.value, rule.value)
     if value is FALSE and outside.max_length < cell.keys.max_length:  # no search for a key that is too long
-        return [Members(outside, cell.value)] if is_live(outside) else []
+        return [ExtraPlan(outside, cell.value)] if is_live(outside) else []
     if value == cell.value or not is_live(inside):
         return [cell]
     if not is_live(outside):
-        return [Members(cell.keys, value)]
+        return [ExtraPlan(cell.keys, value)]
     if value is not FALSE and not is_live(intersect(rule.keys, negate(cell.keys))):
         inside = rule.keys
-    return [Members(inside, value), Members(outside, cell.value)]
+    return [ExtraPlan(inside, value), ExtraPlan(outside, cell.value)]
 
 
-def _settle_demands(objects: Objects, cells: list[Members], logic: Logic) -> list[Objects]:
-    """Split by who meets each demand: one of the named keys, or some other. Only the last remains a demand."""
-    names = dict.fromkeys(name for demand in objects.demands for name in sorted(demand.excepted))
+def _settle_required_extras(objects: Objects, cells: list[ExtraPlan], logic: Logic) -> list[Objects]:
+    """Split by who meets each required extra: one of the named keys, or some other. Only the last remains one."""
+    names = dict.fromkeys(name for needed in objects.required_extras for name in sorted(needed.excepted))
     names |= dict.fromkeys(_scarce_keys(objects, cells))
-    variants = [replace(objects, values=objects.values | {name: objects.value_of(name) for name in names}, demands=())]
-    for demand in objects.demands:
-        eligible = [name for name in variants[0].values if name not in demand.excepted and matches(demand.keys, name)]
-        variants = [settled for variant in variants for settled in _ways_to_meet(variant, demand, eligible, logic)]
+    variants = [
+        replace(objects, values=objects.values | {name: objects.value_of(name) for name in names}, required_extras=())
+    ]
+    for needed in objects.required_extras:
+        eligible = [name for name in variants[0].values if name not in needed.excepted and matches(needed.keys, name)]
+        variants = [settled for variant in variants for settled in _ways_to_meet(variant, needed, eligible, logic)]
     return variants
 
 
-def _scarce_keys(objects: Objects, cells: list[Members]) -> Iterator[str]:
-    """Keys that can meet demands and are so few that other members could use them up."""
+def _scarce_keys(objects: Objects, cells: list[ExtraPlan]) -> Iterator[str]:
+    """Keys that can meet required extras and are so few that other members could use them up."""
     named = set(objects.values)
-    for keys, _, meets in _meeting(cells, objects.demands):
+    for keys, _, meets in _meeting(cells, objects.required_extras):
         if meets and count_keys(keys, named, _KEYS_TO_SPARE) < _KEYS_TO_SPARE:
             yield from strings(keys)
 
 
-def _ways_to_meet(objects: Objects, demand: Demand, eligible: list[str], logic: Logic) -> list[Objects]:
+def _ways_to_meet(objects: Objects, needed: RequiredExtra, eligible: list[str], logic: Logic) -> list[Objects]:
     spend(10 + len(eligible))
-    if any(name in objects.required and implies(objects.values[name], demand.value) for name in eligible):
+    if any(name in objects.required and implies(objects.values[name], needed.value) for name in eligible):
         return [objects]
-    values = {name: conjoin(objects.values[name], demand.value) for name in eligible}
+    values = {name: conjoin(objects.values[name], needed.value) for name in eligible}
     ways = [
         objects.with_value(name, value, required=True) for name, value in values.items() if not logic.is_empty(value)
     ]
     # The excepted keys are all named by now, so they are not among the others anyway.
-    remaining = demand._replace(excepted=frozenset())
-    return [*ways, objects if remaining in objects.demands else replace(objects, demands=(*objects.demands, remaining))]
+    remaining = needed._replace(excepted=frozenset())
+    return [
+        *ways,
+        objects
+        if remaining in objects.required_extras
+        else replace(objects, required_extras=(*objects.required_extras, remaining)),
+    ]
 
 
-def _meeting(cells: list[Members], demands: tuple[Demand, ...]) -> list[Members]:
-    """The cells, and the part of each that meets each set of demands."""
+def _meeting(cells: list[ExtraPlan], required_extras: tuple[RequiredExtra, ...]) -> list[ExtraPlan]:
+    """The cells, and the part of each that meets each set of required extras."""
     extras = list(cells)
-    for bit, demand in enumerate(demands):
+    for bit, needed in enumerate(required_extras):
         spend(10 * len(extras))
         narrowed = (
-            Members(intersect(keys, demand.keys), conjoin(value, demand.value), meets | 1 << bit)
+            ExtraPlan(intersect(keys, needed.keys), conjoin(value, needed.value), meets | 1 << bit)
             for keys, value, meets in extras
         )
         extras += [extra for extra in narrowed if extra.value is not FALSE and is_live(extra.keys)]
     return extras
 
 
-def _plan(objects: Objects, cells: list[Members], ordered: bool) -> ObjectPlan:
+def _plan(objects: Objects, cells: list[ExtraPlan], ordered: bool) -> ObjectPlan:
     values = objects.values
     spend(10 + len(values))
     reserved = set(filter(is_writable, values))
     properties = {name: values[name] for name in (objects.declared or ()) + objects.asked if name in reserved}
-    extras = _meeting(cells, objects.demands)
+    extras = _meeting(cells, objects.required_extras)
     # A key that only a negation names has no place in the order, so it stays an extra unless it is required.
     loose: dict[Formula, list[str]] = {}
     if len(properties) < len(reserved):
@@ -169,7 +190,7 @@ def _plan(objects: Objects, cells: list[Members], ordered: bool) -> ObjectPlan:
     if loose:
         names = list(chain(*loose.values()))
         extras = [extra._replace(keys=intersect(extra.keys, negate(words(names)))) for extra in extras]
-        extras += (Members(words(group), value) for value, group in loose.items())
+        extras += (ExtraPlan(words(group), value) for value, group in loose.items())
         reserved.difference_update(names)
     extras = [extra for extra in extras if count_keys(extra.keys, reserved, 1)]
     return ObjectPlan(objects, properties, extras, reserved, ordered)
@@ -184,11 +205,11 @@ def count_keys(keys: Term, reserved: set[str], enough: int) -> int:
     return sum(1 for _ in islice((key for key in strings(keys) if key not in reserved), enough))
 
 
-def _fewest_to_meet(masks: set[int], demands: int) -> float:
-    """The fewest members that meet all demands between them."""
-    wanted = (1 << demands) - 1
+def _fewest_to_meet(masks: set[int], required_extras: int) -> float:
+    """The fewest members that meet all required extras between them."""
+    wanted = (1 << required_extras) - 1
     if reduce(or_, masks, 0) == wanted:
-        for size in range(demands + 1):
+        for size in range(required_extras + 1):
             for chosen in combinations(masks, size):
                 spend(size)
                 if reduce(or_, chosen, 0) == wanted:

@@ -12,14 +12,14 @@ from structout.schema.formulas import FALSE, TRUE, Formula, Logic, conjoin, fail
 _T = TypeVar("_T")
 
 
-class Rule(NamedTuple):
+class KeyRule(NamedTuple):
     """Every key of `keys` has such a value."""
 
     keys: Term
     value: Formula
 
 
-class Demand(NamedTuple):
+class RequiredExtra(NamedTuple):
     """Some key of `keys`, other than the `excepted`, has such a value."""
 
     keys: Term
@@ -37,8 +37,8 @@ class Objects:
 
     values: dict[str, Formula] = field(default_factory=dict)
     required: frozenset[str] = frozenset()
-    rules: tuple[Rule, ...] = ()
-    demands: tuple[Demand, ...] = ()
+    rules: tuple[KeyRule, ...] = ()
+    required_extras: tuple[RequiredExtra, ...] = ()
     low: int = 0
     high: int | None = None
     declared: tuple[str, ...] | None = None
@@ -87,7 +87,7 @@ class Objects:
             values,
             self.required | other.required,
             rules,
-            _union(self.demands, other.demands),
+            _union(self.required_extras, other.required_extras),
             max(self.low, other.low),
             lower(self.high, other.high),
             other.declared if self.declared is None else _union(self.declared, other.declared or ()),
@@ -109,14 +109,14 @@ class Objects:
             if not any(
                 rule.keys in (keys, ANYTHING) and failing(rule.value, value, logic) is FALSE for rule in self.rules
             ):
-                demand = Demand(keys, frozenset(names), logic.negate(value))
-                yield replace(self, demands=_union(self.demands, (demand,)))
+                needed = RequiredExtra(keys, frozenset(names), logic.negate(value))
+                yield replace(self, required_extras=_union(self.required_extras, (needed,)))
         outside = [
             Objects(
-                dict.fromkeys(sorted(demand.excepted), TRUE), rules=(Rule(demand.keys, logic.negate(demand.value)),)
+                dict.fromkeys(sorted(needed.excepted), TRUE), rules=(KeyRule(needed.keys, logic.negate(needed.value)),)
             )
-            for demand in other.demands
-            if demand not in self.demands
+            for needed in other.required_extras
+            if needed not in self.required_extras
         ]
         if other.low:
             outside.append(Objects(high=other.low - 1))
@@ -139,7 +139,7 @@ class Objects:
         return (
             all(implies(other.value_of(name), self.value_of(name)) for name in names)
             and all(rule in other.rules for rule in self.rules)
-            and all(demand in other.demands for demand in self.demands)
+            and all(needed in other.required_extras for needed in self.required_extras)
             and self.low <= other.low
             and within(other.high, self.high)
             and self.described is other.described

@@ -82,6 +82,7 @@ class Strings:
 
 ALL_STRINGS = Strings()
 ALL_NUMBERS = Number()
+ALL_INTEGERS = Number(integer=True)
 
 
 def intersect(first: Term, second: Term) -> Term:
@@ -113,6 +114,9 @@ def as_term(shape: String) -> Term:
 def meet_numbers(first: Number, second: Number) -> Number | None:
     if first is ALL_NUMBERS or second is ALL_NUMBERS:
         return second if first is ALL_NUMBERS else first
+    if second is ALL_INTEGERS and first.is_short_integer:
+        spend(3)
+        return Number(first.low, first.high, integer=True)
     spend(15 + 3 * len(first.off_steps) + 3 * len(second.off_steps))
     met = first.intersect(second)
     return met if has_values(met) else None

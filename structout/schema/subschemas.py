@@ -6,8 +6,9 @@ from typing import Any
 from structout.errors import GrammarError
 from structout.meter import Meter
 from structout.schema.dialects import ALL_KEYWORDS, EVERY_DRAFT, HARMLESS, intended_keyword
-from structout.schema.documents import Documents, MissingDocument, Place, Resource
+from structout.schema.documents import Documents, Location, MissingDocument, Resource
 from structout.schema.formulas import FALSE, TRUE, Formula
+from structout.schema.repairs import repaired
 from structout.schema.unions import TYPES
 
 PLAIN_TYPES = {name: frozenset({number}) for number, name in enumerate(TYPES, 1)}
@@ -19,14 +20,15 @@ _CONSTANTS = Resource("", None, EVERY_DRAFT)
 
 class Subschemas:
     def __init__(self, schema: Any, registry: Mapping[str, Any], meter: Meter) -> None:
-        self.documents = Documents(schema, registry, meter)
+        self.documents = Documents(schema, registry, meter, self.warn_once)
         self.warnings: dict[str, None] = {}
-        self.meanings: dict[int, Place | Formula] = {}
+        self.meanings: dict[int, Location | Formula] = {}
         """What each number stands for: a subschema, or a formula that had to be negated as a whole."""
         self._meter = meter
+        self._habits: set[str] = set()
         self._formulas: dict[object, Formula] = {}
 
-    def child(self, parent: Place, raw: Any, *steps: str | int) -> Formula:
+    def child(self, parent: Location, raw: Any, *steps: str | int) -> Formula:
         # Most subschemas are leaves like {"type": "string", "description": "..."}, which need no place.
         if type(raw) is dict and len(said := raw.keys() - HARMLESS) == 1 and "type" in said:
             kind = raw["type"]
@@ -34,7 +36,7 @@ class Subschemas:
                 return PLAIN_TYPES[kind]
         return self.at(self.documents.child(parent, raw, steps))
 
-    def at(self, place: Place) -> Formula:
+    def at(self, place: Location) -> Formula:
         """The formula of a subschema. One that only refers to another has the other's."""
         trail: set[object] = set()
         while isinstance(place.raw, dict):
@@ -46,6 +48,7 @@ class Subschemas:
             if key in trail:
                 raise endless_reference(place)
             trail.add(key)
+            place = repaired(place, self.warn_once)
             keywords = keywords_of(place)
             if unread := place.raw.keys() - keywords - HARMLESS:
                 self._check_unread(place, unread)
@@ -61,14 +64,20 @@ class Subschemas:
             formula = self._number(place) if keywords else TRUE
             break
         else:
-            if not isinstance(place.raw, bool):
+            if place.raw == []:  # as PHP writes an empty map
+                self.warn_once("the schema [] is read as {}, which allows any value", place)
+            elif not isinstance(place.raw, bool):
                 raise place.error(f"a schema must be an object, true or false, not {describe(place.raw)}")
-            formula = TRUE if place.raw else FALSE
+            formula = FALSE if place.raw is False else TRUE
         for step in trail:
             self._formulas[step] = formula
         return formula
 
-    def constant(self, parent: Place, value: Any, *steps: str | int) -> Formula:
+    def known(self, parent: Location, raw: Any) -> Formula:
+        """The formula of a subschema that has been read, or else `TRUE`."""
+        return self._formulas.get((id(raw), parent.resource, parent.scope), TRUE)
+
+    def constant(self, parent: Location, value: Any, *steps: str | int) -> Formula:
         """The formula of one member of an `enum` or `const` value."""
         self._meter.spend(20)
         place = self.documents.child(parent, {"const": value}, steps)
@@ -86,21 +95,27 @@ class Subschemas:
         meaning = self.meanings.get(-number)
         return meaning if isinstance(meaning, frozenset) else frozenset({-number})
 
-    def place_of(self, formula: Formula) -> Place:
+    def place_of(self, formula: Formula) -> Location:
         """The first subschema that a formula names, or else the root."""
         meanings = (self.meanings.get(abs(number)) for number in sorted(formula, key=lambda n: (n < 0, abs(n))))
-        return next((meaning for meaning in meanings if isinstance(meaning, Place)), self.documents.root)
+        return next((meaning for meaning in meanings if isinstance(meaning, Location)), self.documents.root)
 
-    def warn(self, message: str, place: Place, *steps: str) -> None:
+    def warn(self, message: str, place: Location, *steps: str) -> None:
         if len(self.warnings) < _MOST_WARNINGS:
             self.warnings[f"{message} (at {place.pointer(*steps) or 'the root'})"] = None
 
-    def _number(self, meaning: Place | Formula) -> Formula:
+    def warn_once(self, message: str, place: Location, *steps: str) -> None:
+        """For a habit of the program that wrote the schema, which would otherwise crowd out all other warnings."""
+        if message not in self._habits and len(self._habits) < _MOST_WARNINGS:
+            self._habits.add(message)
+            self.warnings[f"{message} (first at {place.pointer(*steps) or 'the root'})"] = None
+
+    def _number(self, meaning: Location | Formula) -> Formula:
         number = len(PLAIN_TYPES) + len(self.meanings) + 1
         self.meanings[number] = meaning
         return frozenset({number})
 
-    def _check_unread(self, place: Place, unread: set[Any]) -> None:
+    def _check_unread(self, place: Location, unread: set[Any]) -> None:
         dialect = place.resource.dialect
         self._meter.spend(5 * len(unread))
         for word in sorted(unread, key=str):
@@ -123,7 +138,7 @@ def _hides_its_type(keywords: set[str]) -> bool:
     return "type" not in keywords and not keywords.isdisjoint(("$ref", "allOf", "anyOf", "oneOf"))
 
 
-def keywords_of(place: Place) -> set[str]:
+def keywords_of(place: Location) -> set[str]:
     """The keywords that are in force in a subschema."""
     dialect = place.resource.dialect
     if dialect.ref_stands_alone and "$ref" in place.raw:
@@ -132,7 +147,7 @@ def keywords_of(place: Place) -> set[str]:
     return keywords
 
 
-def endless_reference(place: Place) -> GrammarError:
+def endless_reference(place: Location) -> GrammarError:
     reason = "the schema refers to itself without end; a recursive $ref must lie inside a property or an item"
     return place.error(reason, *({"$ref"} & place.raw.keys()))
 

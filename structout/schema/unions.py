@@ -14,7 +14,7 @@ from structout.schema.form import Keyword, Unenforced
 from structout.schema.formulas import FALSE, Logic
 from structout.schema.numbers import Number
 from structout.schema.objects import ALL_OBJECTS, Objects
-from structout.schema.scalars import ALL_NUMBERS, ALL_STRINGS, Strings, meet_numbers, numbers_outside
+from structout.schema.scalars import ALL_INTEGERS, ALL_NUMBERS, ALL_STRINGS, Strings, meet_numbers, numbers_outside
 
 Sure: TypeAlias = Keyword | Number | Strings | Arrays | Objects
 
@@ -43,7 +43,7 @@ TYPES: dict[str, tuple[Sure, ...]] = {
     "array": (ALL_ARRAYS,),
     "string": (ALL_STRINGS,),
     "number": (ALL_NUMBERS,),
-    "integer": (Number(integer=True),),
+    "integer": (ALL_INTEGERS,),
     "boolean": (TRUE_VALUE, FALSE_VALUE),
     "null": (NULL,),
 }

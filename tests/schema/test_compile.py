@@ -144,7 +144,8 @@ def test_keywords(schema, valid, invalid):
     expected = [True] * len(valid) + [False] * len(invalid)
     assert [validator(schema).is_valid(value) for value in valid + invalid] == expected
     assert [allows(root, value) for value in valid + invalid] == expected
-    assert unenforced == warnings == ()
+    assert unenforced == ()
+    assert all("the optional key 'a' can never be written" in warning for warning in warnings)
 
 
 @pytest.mark.parametrize("batch", range(8))

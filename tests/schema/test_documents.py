@@ -112,7 +112,7 @@ def test_registry(reference):
 
 def test_a_fault_in_a_registered_document_names_it():
     with pytest.raises(GrammarError) as caught:
-        normalize({"$ref": "a.json"}, registry={"a.json": {"items": {"type": "int"}}})
+        normalize({"$ref": "a.json"}, registry={"a.json": {"items": {"type": "integr"}}})
     assert caught.value.pointer == "a.json#/items/type"
 
 

@@ -13,7 +13,7 @@ from structout.schema.scalars import Strings
 from structout.schema.unions import Part, Union, bound_of
 
 
-class Rivals:
+class BranchIndex:
     """A part's tags are its values, or those of the key that most branches require, if they can be listed.
 
     Two parts that have tags, but none in common, are disjoint.

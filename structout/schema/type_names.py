@@ -1,0 +1,109 @@
+"""The types that programming languages, SQL and SDKs name, as the keywords of JSON Schema that say the same."""
+
+import re
+from difflib import get_close_matches
+from typing import Any
+
+from structout.meter import spend
+from structout.schema.unions import TYPES
+
+_NAMES: list[tuple[str, dict[str, Any]]] = [
+    ("object|dict|dictionary|(hash|tree|ordered|default)?(map|dict)|mapping|hash|hashtable|record|struct", {}),
+    ("array|arr|(array|linked)?list|sequence|slice|vec|vector|tuple|(hash|frozen)?set", {}),
+    ("string|str|(tiny|medium|long|ci|n)?text|n?(var)?char2?|character( varying)?|clob|enum|bytes|bytea|blob", {}),
+    ("string|(date_?)?time|timestamp(tz| with(out)? time zone)?", {}),  # Each program spells these in its own way.
+    ("string|date", {"format": "date"}),
+    ("string|date-time", {"format": "date-time"}),
+    ("string|uuid|guid", {"format": "uuid"}),
+    (r"number|num|numeric|(big)?decimal|real|double( precision)?|float(4|8|16|32|64)?|f(32|64)", {}),
+    ("integer|(tiny|small|medium|big)?(int|integer|serial)|int[248]|i(nt)?(8|16|32|64|128)|isize|long|short", {}),
+    ("integer|uint|u(int)?(8|16|32|64|128)|usize|ulong|unsigned( int| long)?", {"minimum": 0}),
+    ("boolean|bool", {}),
+    ("null|none|nonetype|nil", {}),
+]
+_ANY = ("any", "type_unspecified", "interface{}", "unknown", "mixed", "json", "jsonb")
+_GENERIC = re.compile(r"([\w ]+?) ?[\[<(](.*)[\]>)]")
+_LONGEST = 80
+_STEPS_PER_NAME = 20
+
+
+def schema_of_type(names: list[Any]) -> dict[str, Any] | None:
+    """The schema of a value of any of the named types, or None if a name is unknown."""
+    schemas: list[dict[str, Any]] = []
+    for name in names:
+        spend(_STEPS_PER_NAME)
+        text = "null" if name is None else name
+        schema = _read(text.lower()) if isinstance(text, str) and len(text) <= _LONGEST else None
+        if schema is None:
+            return None
+        if schema not in schemas:
+            schemas.append(schema)
+    if {} in schemas or len(schemas) == 1:
+        return {} if {} in schemas else schemas[0]
+    kinds = [kind for schema in schemas for kind in _kinds(schema)]
+    # A keyword speaks of one type, so those of several can stand side by side unless they would bind each other.
+    families = {"number" if kind == "integer" else kind for kind in kinds}
+    details = {key: value for schema in schemas for key, value in schema.items()} if len(families) == len(kinds) else {}
+    return details | {"type": list(dict.fromkeys(kinds))}
+
+
+def first_unknown(names: list[Any]) -> tuple[int, Any]:
+    return next(((i, name) for i, name in enumerate(names) if schema_of_type([name]) is None), (0, names[0]))
+
+
+def advice_on(name: Any) -> str:
+    """What to write in place of an unknown type."""
+    word = "null" if name is None else name.lower()[:40] if isinstance(name, str) else ""
+    near = get_close_matches(word, TYPES, n=1)
+    return f'did you mean "{near[0]}"?' if near else f"use one of {', '.join(TYPES)}, or leave it out to allow all"
+
+
+def _kinds(schema: dict[str, Any]) -> list[str]:
+    return schema["type"] if isinstance(schema["type"], list) else [schema["type"]]
+
+
+def _read(name: str) -> dict[str, Any] | None:
+    name = name.strip().removeprefix("typing.")
+    if name in _ANY:
+        return {}
+    if len(alternatives := _split(name, "|")) > 1:
+        return schema_of_type(alternatives)
+    if name.endswith("?"):
+        return schema_of_type([name.rstrip("?"), "null"])
+    if name.endswith("[]") or name.startswith("[]"):
+        return _generic("list", [name[:-2] if name.endswith("[]") else name[2:]])
+    if generic := _GENERIC.fullmatch(name):
+        return _generic(generic[1], _split(generic[2], ","))
+    for spellings, details in _NAMES:
+        if re.fullmatch(spellings, name):
+            return {"type": spellings.partition("|")[0], **details}
+    return None
+
+
+def _generic(name: str, arguments: list[str]) -> dict[str, Any] | None:
+    """A type such as `List[str]`, `Map<String, Integer>` or `VARCHAR(40)`."""
+    if name in ("optional", "option", "union"):
+        return schema_of_type(arguments if name == "union" else [*arguments, "null"])
+    if not (schema := _read(name)):
+        return None
+    if all(argument.isdecimal() for argument in arguments):
+        return schema | {"maxLength": int(arguments[0])} if "char" in name else schema
+    # The name of one of the author's classes says nothing that we can use, but a list of them is still a list.
+    members = [_read(argument) or {} for argument in arguments]
+    if name == "tuple" and arguments[-1] != "...":
+        return schema | {"items": members, "additionalItems": False, "minItems": len(members)}
+    if schema["type"] == "array":
+        return schema | {"items": members[0]}
+    return schema | {"additionalProperties": members[-1]} if schema["type"] == "object" else None
+
+
+def _split(text: str, separator: str) -> list[str]:
+    """Split at each separator that is outside of all brackets."""
+    parts, depth = [""], 0
+    for char in text:
+        depth += (char in "[<(") - (char in "]>)")
+        if char == separator and not depth:
+            parts.append("")
+        else:
+            parts[-1] += char
+    return [part.strip() for part in parts]

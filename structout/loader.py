@@ -30,8 +30,6 @@ class Loader:
         return self._attempt is not None and not self._attempt.done()
 
     def load(self) -> Promise[Compiler]:
-        if self.compiler and self._attempt:
-            return self._attempt
         ours: Promise[Compiler] = Promise(self._yielder)
         try:
             with self._lock:

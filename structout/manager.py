@@ -37,8 +37,11 @@ _COUNTERS = (
 )
 _NO_CLOCK = 1 << 40
 """As `mask_milliseconds`, this is 35 years."""
-_WARM_UP_SCHEMA = {"properties": {"id": {"type": "integer"}, "kind": {"enum": ["leaf"]}}, "required": ["id", "kind"]}
-_WARM_UP_TEXT = b'{"id": 1, "kind": "leaf", "more": ["a", 1.5, true]}'
+_WARM_UP_SCHEMA = {
+    "properties": {"id": {"type": "integer"}, "kind": {"enum": ["leaf"]}, "code": {"pattern": "^[a-z]+-[0-9]+$"}},
+    "required": ["id", "kind"],
+}
+_WARM_UP_TEXT = b'{"id": 1, "kind": "leaf", "code": "ab-12", "more": ["a", 1.5, true]}'
 
 
 class StructuredOutputManager:

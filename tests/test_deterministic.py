@@ -1,0 +1,90 @@
+"""Ranks that each hold a manager agree on every request, whatever their clocks say."""
+
+import json
+import os
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import structout
+from structout import Ebnf, JsonSchema, Lark, Limits, Regex, StructuredOutputManager, Tools
+from structout.tokenizer import byte_tokenizer
+from tests.support.awkward import awkward
+from tests.support.schemas import random_schema
+
+AMBIGUOUS = Ebnf("root ::= root root root | root root | [a-z]")
+PARAMETERS = {"properties": {"n": {"type": "number", "minimum": 0.25, "maximum": 731.5, "multipleOf": 0.05}}}
+SPECS = {
+    "numbers": JsonSchema(PARAMETERS),
+    "formats": JsonSchema({"type": "string", "format": "date-time", "pattern": "^20", "not": {"pattern": "7"}}),
+    "a search": Regex("(?=(?:a|b)*a(?:a|b){5}$)(?:a|b)*b(?:a|b){4}"),
+    "classes": Regex(r"(?i)\p{Greek}+\bx?[k-z]{3}"),
+    "a grammar": Lark('start: WORD | "(" start ")" | item\nitem: %json {"pattern": "^a+b"}\nWORD: /[a-z]{2,9}/'),
+    "tools": Tools([{"name": "f", "parameters": PARAMETERS}]),
+}
+
+
+@pytest.mark.parametrize("name", SPECS)
+def test_the_work_of_a_compile_does_not_depend_on_what_is_cached(name, monkeypatch):
+    meters = []
+
+    def noted(*arguments):
+        meters.append(structout.meter.Meter(*arguments))
+        return meters[-1]
+
+    def count():
+        with StructuredOutputManager(byte_tokenizer(), deterministic=True) as manager:
+            manager.grammar_init(SPECS[name]).result(0)
+        return meters[-1]._spent
+
+    monkeypatch.setattr("structout.compiler.Meter", noted)
+    cold = count()
+    held = [structout.compile(spec, limits=Limits(depth=100 + len(meters))) for spec in SPECS.values()]
+    assert all(grammar.matches(grammar.sample()) for grammar in held)
+    assert count() == cold > 0
+
+
+def test_no_limit_goes_by_the_clock():
+    limits = Limits(mask_milliseconds=0)
+    with StructuredOutputManager(awkward(), compile_timeout=1e-9, limits=limits, deterministic=True) as manager:
+        future = manager.grammar_init(SPECS["a search"])
+        assert future.exception(0) is None
+        matcher = manager.grammar_init(AMBIGUOUS).result(0)
+        for token in b"abcdefgh":
+            assert manager.grammar_bitmask([matcher]).failed == ()
+            assert matcher.accept(token)
+
+
+def fates(has_served):
+    """Where each request ends, under a limit that many meet."""
+    rng = random.Random(0)
+    specs = [*SPECS.values(), AMBIGUOUS, *(random_schema(rng, 3) for _ in range(10))]
+    with StructuredOutputManager(awkward(), limits=Limits(work=30_000), deterministic=True) as manager:
+        for _ in range(1 + has_served):
+            rng, ends = random.Random(1), []
+            for future in map(manager.grammar_init, specs):
+                if error := future.exception(0):
+                    ends.append(str(error))
+                    continue
+                matcher = future.result()
+                while not (matcher.finished or matcher.error or len(matcher.tokens) == 80):
+                    tokens = matcher.allowed_tokens()
+                    matcher.accept(
+                        rng.choice([token for token in tokens if token not in awkward().stop_tokens] or tokens)
+                    )
+                ends.append([len(matcher.tokens), str(matcher.error)])
+    return ends
+
+
+def test_processes_agree_on_where_each_request_ends():
+    def rank(seed, has_served):
+        code = f"import json, tests.test_deterministic as test; print(json.dumps(test.fates({has_served})))"
+        env = os.environ | {"PYTHONHASHSEED": str(seed)}
+        return json.loads(subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parents[1], env=env))
+
+    first = rank(1, False)
+    assert "limit: work" in str(first)
+    assert rank(2, True) == first

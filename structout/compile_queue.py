@@ -127,7 +127,7 @@ class CompileQueue:
                     raise LimitError(reason, "waiting_compiles")
                 self._jobs[job] = requests
             task, size = partial(self._run, loading, job, requests, lanes), job.spec.nbytes if job.spec else 0
-            loading.add_done_callback(lambda _: lanes.submit(task, size))
+            loading.when_done(partial(lanes.submit, task, size))
         except BaseException as error:  # After a Ctrl-C here, nobody might ever run the job.
             self._leave(job, requests)
             for stranded in requests:
@@ -158,6 +158,7 @@ class CompileQueue:
             outcome = error.with_traceback(None) if isinstance(error, StructoutError | _Unwanted) else error
         self._leave(job, requests)
         waiting = [request for request in requests if not request.promise.done()]
+        requests.clear()  # The compile's garbage refers to this list, and must not keep a matcher alive.
         if isinstance(outcome, _Unwanted) and waiting:  # They came just after all others had given up.
             return partial(self._run, loading, job, waiting, lanes)
         # Each request starts in a task of its own, because one's bad words may be slow to compile.

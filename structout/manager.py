@@ -41,7 +41,7 @@ _WARM_UP_SCHEMA = {
     "properties": {"id": {"type": "integer"}, "kind": {"enum": ["leaf"]}, "code": {"pattern": "^[a-z]+-[0-9]+$"}},
     "required": ["id", "kind"],
 }
-_WARM_UP_TEXT = b'{"id": 1, "kind": "leaf", "code": "ab-12", "more": ["a", 1.5, true]}'
+_WARM_UP_TEXT = b'{"id": 1, "kind": "leaf", "code": "ab-12", "more": [1.5, true, "a"]}'
 
 
 class StructuredOutputManager:
@@ -169,8 +169,10 @@ class StructuredOutputManager:
         vocabulary = self._loader.load().result().masks.vocabulary
         stops = vocabulary.stops or [vocabulary.size - 1]  # Requests may bring their own.
         # Each kind of place in a text has its tables, which are built at the first visit.
-        matcher = self.grammar_init(JsonSchema(_WARM_UP_SCHEMA), stop_tokens=stops, max_tokens=1024).result()
-        for token in vocabulary.spell(_WARM_UP_TEXT, frozenset()) or ():
+        tokens = vocabulary.spell(_WARM_UP_TEXT, frozenset(stops)) or []
+        budget = len(tokens) + 1 if tokens else None  # It is ample at first, and tight at the end.
+        matcher = self.grammar_init(JsonSchema(_WARM_UP_SCHEMA), stop_tokens=stops, max_tokens=budget).result()
+        for token in tokens:
             matcher.bitmask()
             matcher.forced_tokens()
             matcher.accept(token)

@@ -112,6 +112,11 @@ class Promise(Future[_T]):
         with suppress(InvalidStateError):
             self.set_exception(error)
 
+    def when_done(self, call: Callable[[], None]) -> None:
+        """Unlike a callback, `call` is let go of afterwards, with all that it holds."""
+        calls = [call]
+        self.add_done_callback(lambda _: calls.pop()())
+
     def abandon(self, error: Exception) -> None:
         """Fail in a forked child, where the thread that would settle this, and may hold its lock, does not exist."""
         super().__init__()

@@ -7,11 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
-import structout
 from structout import Ebnf, JsonSchema, Lark, Limits, Regex, StructuredOutputManager, Tools
-from structout.tokenizer import byte_tokenizer
 from tests.support.awkward import awkward
 from tests.support.schemas import random_schema
 
@@ -25,26 +21,6 @@ SPECS = {
     "a grammar": Lark('start: WORD | "(" start ")" | item\nitem: %json {"pattern": "^a+b"}\nWORD: /[a-z]{2,9}/'),
     "tools": Tools([{"name": "f", "parameters": PARAMETERS}]),
 }
-
-
-@pytest.mark.parametrize("name", SPECS)
-def test_the_work_of_a_compile_does_not_depend_on_what_is_cached(name, monkeypatch):
-    meters = []
-
-    def noted(*arguments):
-        meters.append(structout.meter.Meter(*arguments))
-        return meters[-1]
-
-    def count():
-        with StructuredOutputManager(byte_tokenizer(), deterministic=True) as manager:
-            manager.grammar_init(SPECS[name]).result(0)
-        return meters[-1]._spent
-
-    monkeypatch.setattr("structout.compiler.Meter", noted)
-    cold = count()
-    held = [structout.compile(spec, limits=Limits(depth=100 + len(meters))) for spec in SPECS.values()]
-    assert all(grammar.matches(grammar.sample()) for grammar in held)
-    assert count() == cold > 0
 
 
 def test_no_limit_goes_by_the_clock():

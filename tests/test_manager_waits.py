@@ -263,8 +263,8 @@ def test_close_frees_the_masks_and_grammars_without_the_collector(synchronous):
     gc.disable()
     try:
         with StructuredOutputManager(byte_tokenizer(), synchronous=synchronous) as manager:
-            manager.warm_up()
             matcher = manager.grammar_init({"type": "array"}, max_tokens=9, bad_words=["null"]).result()
+            manager.warm_up()
             assert manager.grammar_init({"type": "arary"}).exception()
             kept = [weakref.ref(manager.start_bitmask([matcher]).result()._table), weakref.ref(matcher.grammar)]
             del matcher

@@ -11,6 +11,7 @@ from structout.cli.terminal import CommandError, printable, say, status
 from structout.compiler import compile
 from structout.errors import GrammarError
 from structout.hosts.answers import IncompleteAnswerError, budget_for
+from structout.processors.budget import budget_overrides
 from structout.specs import Choice, JsonSchema, Regex, Spec
 from structout.tokenizer import Tokenizer
 
@@ -31,15 +32,25 @@ def run(arguments: Namespace) -> int:
     runner = model.runner()
     budget = budget_for(grammar, arguments.max_tokens, runner.context_length and runner.context_length - len(ids))
     matcher = grammar.matcher(max_tokens=budget.promised)
-    steps = decode(runner, ids, matcher, budget.limit, temperature=arguments.temperature, seed=arguments.seed)
+    overridden: list[bool] = []
+    steps = decode(
+        runner,
+        ids,
+        matcher,
+        budget.limit,
+        temperature=arguments.temperature,
+        seed=arguments.seed,
+        observe=lambda scores: overridden.append(budget_overrides(matcher, scores)),
+    )
     streaming = sys.stdout.isatty()
     text = _text(steps, model.tokenizer, streaming)
     if not matcher.can_stop:
         raise IncompleteAnswerError(f"it was cut off after {budget.limit:,} tokens; raise --max-tokens", text)
     if not streaming:
         print(text)
-    if matcher.shaped_by_budget or not matcher.finished:
-        say("note", f"the answer was kept within {budget.limit:,} tokens; with more --max-tokens it may differ")
+    if any(overridden) or not matcher.finished:
+        kept = f"the answer was kept within {budget.limit:,} tokens against the model's choice"
+        say("note", f"{kept}; it may be wrong or lack data, so raise the budget with --max-tokens")
     return 0
 
 

@@ -7,7 +7,7 @@ from structout.cli.decoding import Runner
 from structout.cli.runners import LlamaCppRunner, TransformersRunner, loading
 from structout.cli.terminal import CommandError
 from structout.errors import TokenizerError
-from structout.hosts.one_call import encode_prompt
+from structout.hosts.prompts import encode_prompt
 from structout.processors.rows import check_width
 from structout.tokenizer import Tokenizer, load_tokenizer
 from structout.tokenizer.files import blaming, has_gguf_magic
@@ -52,8 +52,7 @@ class PretrainedModel:
                 trust_remote_code=False,
                 local_files_only=_offline(source),
             )
-            ids: list[int] = encode_prompt(tokenizer, prompt)["input_ids"][0].tolist()
-        return ids
+            return encode_prompt(tokenizer, prompt) if prompt or tokenizer.chat_template else []
 
     def runner(self) -> Runner:
         with loading(self._source):
@@ -69,12 +68,12 @@ class GgufModel:
         self._source = source
         place, name = locate(source, HubOptions(), gguf=True)
         with blaming(f"{place.id}/{name}"):
-            self._header = place.header(name)
+            self.header = place.header(name)
         self.tokenizer = load_tokenizer(f"{place.id}/{name}", tokenizer=tokenizer)
-        self.has_weights = self._header.has_tensors
+        self.has_weights = self.header.has_tensors
 
     def encode(self, prompt: str) -> list[int]:
-        header, tokenizer = self._header, self.tokenizer
+        header, tokenizer = self.header, self.tokenizer
         ids = {role: header.get(f"tokenizer.ggml.{role}_token_id", int, -1) for role in ("bos", "eos")}
         if header.chat_template:
             names = {f"{role}_token": tokenizer.decode([token] if token >= 0 else []) for role, token in ids.items()}
@@ -87,7 +86,7 @@ class GgufModel:
     def runner(self) -> Runner:
         if not self.has_weights:
             raise CommandError(f"{self._source} has a vocabulary but no weights")
-        header = self._header
+        header = self.header
         architecture = header.get("general.architecture", str)
         for key in f"{architecture}.block_count", f"{architecture}.embedding_length":
             if key not in header.metadata:  # transformers would fill the memory with a model of its default size

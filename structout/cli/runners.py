@@ -1,6 +1,5 @@
 """The programs that run a model's weights."""
 
-import inspect
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,15 +11,13 @@ import numpy as np
 from structout.cli.decoding import Logits
 from structout.cli.terminal import CommandError, status
 from structout.errors import StructoutError
-from structout.hosts.one_call import context_length, decoder_prompt
-
-_CACHES = ("past_key_values", "cache", "cache_params", "state")
+from structout.hosts.forward import Continuations
+from structout.hosts.prompts import context_length
 
 
 class TransformersRunner:
     def __init__(self, model: Any) -> None:
         self._model = model
-        self._state: dict[str, Any] = {}
         self.context_length = context_length(model)
         self.width: int = model.config.get_text_config().vocab_size
 
@@ -44,33 +41,11 @@ class TransformersRunner:
         return cls(model.to(device or "cpu"))
 
     def start(self, prompt: Sequence[int], max_tokens: int) -> list[int]:
-        import torch
-
-        model = self._model
-        self._state = {}
-        if not model.config.is_encoder_decoder:
-            return list(prompt)
-        with torch.inference_mode():
-            self._state["encoder_outputs"] = model.get_encoder()(torch.tensor([prompt], device=model.device))
-        return decoder_prompt(model)
+        self._sequence = Continuations(self._model, prompt)
+        return self._sequence.opening
 
     def forward(self, tokens: Sequence[int]) -> Logits:
-        import torch
-
-        model = self._model
-        name = "decoder_input_ids" if model.config.is_encoder_decoder else "input_ids"
-        inputs: dict[str, Any] = {name: torch.tensor([tokens], device=model.device)}
-        parameters = inspect.signature(model.forward).parameters
-        if "logits_to_keep" in parameters:
-            inputs["logits_to_keep"] = 1
-        with torch.inference_mode():
-            output = model(**inputs, **self._state, use_cache=True)
-        caches = {name: cache for name, cache in output.items() if name in _CACHES and name in parameters}
-        if not caches:
-            raise CommandError(f"a {type(model).__name__} keeps no cache that this command can use")
-        self._state |= caches
-        logits: Logits = output.logits[0, -1].float().cpu().numpy()
-        return logits
+        return self._sequence.forward([tokens])[0].cpu().numpy()
 
 
 class LlamaCppRunner:

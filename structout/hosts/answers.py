@@ -1,4 +1,4 @@
-"""How long an answer may be, and the error if that was not enough."""
+"""How long an answer may be, and the errors if there is none."""
 
 from typing import Any, NamedTuple
 
@@ -6,6 +6,7 @@ from structout.errors import GrammarError, LimitError, StructoutError
 from structout.grammar import Grammar
 
 DEFAULT_MAX_TOKENS = 512
+NAN_LOGITS = "the model's logits are NaN: its weights are damaged, or overflow their type"
 
 
 class IncompleteAnswerError(StructoutError):
@@ -29,12 +30,16 @@ class Budget(NamedTuple):
 
 def budget_for(grammar: Grammar, max_tokens: int | None, room: int | None, **options: Any) -> Budget:
     """By default, a fixed allowance on top of the shortest answer. `room` is what the prompt leaves of the context."""
-    if room is not None and room < 1:
-        raise LimitError(f"the prompt is {1 - room:,} tokens too long for the model's context", "max_tokens")
+    check_room(room)
     shortest = _shortest(grammar, options)
     limit = DEFAULT_MAX_TOKENS + (shortest or 0) if max_tokens is None else max_tokens
     limit = min(limit, room or limit)
     return Budget(limit, None if shortest is None else limit)
+
+
+def check_room(room: int | None) -> None:
+    if room is not None and room < 1:
+        raise LimitError(f"the prompt is {1 - room:,} tokens too long for the model's context", "max_tokens")
 
 
 def _shortest(grammar: Grammar, options: dict[str, Any]) -> int | None:

@@ -1,22 +1,18 @@
-"""From a transformers model and a prompt to a Python value."""
+"""From a transformers model and a prompt, or many, to Python values."""
 
-import json
-from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
-from typing import Any, TypeAlias, TypeVar, overload
+import logging
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, TypeVar, overload
 
 from structout.backends.protocol import BackendChoice
-from structout.compiler import compile
-from structout.grammar import Grammar
-from structout.hosts.answers import IncompleteAnswerError, budget_for
-from structout.matcher import Matcher
+from structout.hosts.generation import Generation, Question
+from structout.hosts.prompts import Prompt
 from structout.options import Reasoning
-from structout.specs import JsonSchema, Spec, Tools
-from structout.tokenizer import Tokenizer
-from structout.tokenizer.detokenizer import as_list
+from structout.specs.kinds import KeyOrder
+
+logger = logging.getLogger(__name__)
 
 _T = TypeVar("_T")
-Prompt: TypeAlias = str | Sequence[Mapping[str, Any]]
 
 
 @overload
@@ -30,6 +26,8 @@ def generate(
     output_type: object,
     *,
     max_tokens: int | None = None,
+    key_order: KeyOrder | None = None,
+    chat_template_kwargs: Mapping[str, Any] | None = None,
     bad_words: Iterable[str] | None = None,
     reasoning: Reasoning | None = None,
     backend: BackendChoice = "auto",
@@ -39,85 +37,108 @@ def generate(
 
     `prompt` is the user's text or a list of chat messages. `output_type` is a Python type, or else any spec or
     grammar: a JSON Schema gives its JSON value, `Tools` give the parsed reply, and the others give text. The answer
-    is brought to an end within `max_tokens`. Further arguments go to `model.generate`.
+    is brought to an end within `max_tokens`, with a `BudgetWarning` if that overrides the model. With
+    `key_order="any"` the model chooses the order of the fields. `chat_template_kwargs` go to the chat template, and
+    further arguments to `model.generate`.
     """
-    if not (hasattr(model, "generate") and hasattr(tokenizer, "chat_template")):
-        raise TypeError(
-            "pass a model and a tokenizer that transformers has loaded, in that order, "
-            f"not a {type(model).__name__} and a {type(tokenizer).__name__}"
-        )
-    if clash := {"max_length", "max_new_tokens"} & generate_options.keys():
-        raise TypeError(f"pass max_tokens in place of {clash.pop()}, so that the answer can be finished in time")
-    if generate_options.get("num_return_sequences", 1) != 1:
-        raise TypeError("this gives one answer; for several, pass grammar.logits_processor() to model.generate")
-    grammar = compile(output_type, tokenizer, backend=backend)
-    inputs = encode_prompt(tokenizer, prompt).to(model.device)
-    prompt_length = len(decoder_prompt(model)) if model.config.is_encoder_decoder else inputs["input_ids"].shape[1]
-
-    stops = stop_tokens(grammar.tokenizer, generate_options.pop("eos_token_id", model.generation_config.eos_token_id))
-    words = bad_words if bad_words is None or isinstance(bad_words, str) else tuple(bad_words)
-    options: dict[str, Any] = {"stop_tokens": stops, "bad_words": words, "reasoning": reasoning}
-    context = context_length(model)
-    budget = budget_for(grammar, max_tokens, context and context - prompt_length, **options)
-    processor = grammar.logits_processor(max_tokens=budget.promised, **options)
-
-    processors = [*(generate_options.pop("logits_processor", None) or ()), processor]
-    if model.generation_config.pad_token_id is None:
-        generate_options.setdefault("pad_token_id", stops[0])
-    output = model.generate(
-        **inputs, logits_processor=processors, max_new_tokens=budget.limit, eos_token_id=stops, **generate_options
+    generation = Generation(
+        model,
+        tokenizer,
+        max_tokens=max_tokens,
+        key_order=key_order,
+        chat_template_kwargs=chat_template_kwargs,
+        bad_words=bad_words,
+        reasoning=reasoning,
+        backend=backend,
+        **generate_options,
     )
-    tokens = getattr(output, "sequences", output)[0, prompt_length:].tolist()
-    length = next((at for at, token in enumerate(tokens) if token in stops), len(tokens))
-    answer = _checked_answer(grammar.tokenizer, grammar.matcher(**options), tokens[:length])
-    return _value(answer, output_type, grammar.spec)
+    question = generation.question(prompt, output_type, generation.grammar(output_type))
+    (tokens,) = generation.run([question])
+    return question.value(tokens)
 
 
-def encode_prompt(tokenizer: Any, prompt: Prompt) -> Any:
-    """The model's inputs, by way of the chat template if there is one."""
-    if not tokenizer.chat_template:
-        if not isinstance(prompt, str):
-            raise ValueError("this tokenizer has no chat template, so the prompt must be text")
-        return tokenizer(prompt, return_tensors="pt", return_token_type_ids=False)
-    messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
-    text = tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
-    return tokenizer(text, return_tensors="pt", return_token_type_ids=False, add_special_tokens=False)
+def generate_batch(
+    model: Any,
+    tokenizer: Any,
+    prompts: Iterable[Prompt],
+    output_types: object,
+    *,
+    batch_size: int = 8,
+    progress: bool = True,
+    **options: Any,
+) -> list[Any]:
+    """Answer many prompts, `batch_size` at a time. The other options are those of `generate`.
+
+    `output_types` is one type for all prompts, or a list with one for each. The results are in the order of the
+    prompts. Where a prompt fails, its exception takes the place of its value.
+    """
+    from tqdm.auto import tqdm
+
+    if type(batch_size) is not int or batch_size < 1:
+        raise ValueError(f"batch_size must be a whole number, 1 or more, not {batch_size!r}")
+    generation = Generation(model, tokenizer, **options)
+    questions, results = _questions(generation, _listed(prompts), output_types)
+    with tqdm(total=len(questions) + len(results), initial=len(results), unit="prompt", disable=not progress) as bar:
+        for batch in _batches(generation, questions, batch_size):
+            for row, outcome in _outcomes(generation, batch):
+                try:
+                    results[row] = outcome if isinstance(outcome, Exception) else batch[row].value(outcome, row)
+                except Exception as error:  # A validator of the user's may raise anything.
+                    results[row] = error
+                bar.update()
+    ordered = [results[row] for row in range(len(results))]
+    if failed := [row for row, result in enumerate(ordered) if isinstance(result, Exception)]:
+        message = "%d of %d prompts failed, and have an exception as their result. The first is row %d: %r"
+        logger.warning(message, len(failed), len(ordered), failed[0], ordered[failed[0]])
+    return ordered
 
 
-def decoder_prompt(model: Any) -> list[int]:
-    """What the answer of an encoder-decoder model follows."""
-    config = model.generation_config
-    start = config.bos_token_id if config.decoder_start_token_id is None else config.decoder_start_token_id
-    return [start] if config.forced_bos_token_id is None else [start, config.forced_bos_token_id]
+def _listed(prompts: Iterable[Prompt]) -> list[Prompt]:
+    listed = [] if isinstance(prompts, str | Mapping) else list(prompts)
+    if isinstance(prompts, str | Mapping) or (listed and all(isinstance(prompt, Mapping) for prompt in listed)):
+        raise TypeError("generate_batch takes a list of prompts, each a text or a list of chat messages")
+    return listed
 
 
-def context_length(model: Any) -> int | None:
-    length: int | None = getattr(model.config.get_text_config(), "max_position_embeddings", None)
-    return length if length and length > 0 else None
+def _questions(
+    generation: Generation, prompts: list[Prompt], output_types: object
+) -> tuple[dict[int, Question], dict[int, Any]]:
+    """By row: the prompts that can be asked, and the errors of the others."""
+    if isinstance(output_types, list | tuple):
+        if len(output_types) != len(prompts):
+            raise ValueError(f"there are {len(prompts):,} prompts and {len(output_types):,} output types")
+        types, shared = output_types, None
+    else:
+        types, shared = [output_types] * len(prompts), generation.grammar(output_types)
+    questions, errors = {}, {}
+    for row, (prompt, output_type) in enumerate(zip(prompts, types, strict=True)):
+        try:
+            questions[row] = generation.question(prompt, output_type, shared or generation.grammar(output_type))
+        except Exception as error:  # A chat template may raise anything.
+            errors[row] = error
+    return questions, errors
 
 
-def stop_tokens(tokenizer: Tokenizer, eos_token_id: Any) -> list[int]:
-    eos = [] if eos_token_id is None else as_list(eos_token_id)
-    return sorted(tokenizer.stop_tokens.union(token for token in eos if 0 <= token < tokenizer.vocab_size))
+def _batches(generation: Generation, questions: dict[int, Question], size: int) -> Iterator[dict[int, Question]]:
+    """Prompts of about one length, so that there is little padding. Any lack of memory shows early, in the longest."""
+    batch: dict[int, Question] = {}
+    for row in sorted(questions, key=lambda row: -len(questions[row].prompt)):
+        question = questions.pop(row)  # What it has recorded is freed with its batch.
+        if batch and (len(batch) == size or not generation.fit_together([*batch.values(), question])):
+            yield batch
+            batch = {}
+        batch[row] = question
+    if batch:
+        yield batch
 
 
-def _checked_answer(tokenizer: Tokenizer, matcher: Matcher, tokens: list[int]) -> str:
-    """A later processor can undo the mask, and some modes of `generate` drop all processors."""
-    text = tokenizer.decode(tokens)
-    if not matcher.accept(tokens):
-        raise matcher.error or IncompleteAnswerError("generate chose a token that the grammar forbids", text)
-    if not matcher.can_stop:
-        raise IncompleteAnswerError(f"the generation was cut off after {len(tokens):,} tokens", text)
-    return tokenizer.decode(matcher._sequence.answer())
-
-
-def _value(text: str, output_type: object, spec: Spec) -> Any:
-    if isinstance(spec, Tools):
-        return spec.parse(text)
-    if not isinstance(spec, JsonSchema):
-        return text
-    if isinstance(output_type, Grammar | JsonSchema | Mapping | bool | str | bytes | bytearray | Path):
-        return json.loads(text)
-    from structout.specs.python_types import adapter_for
-
-    return adapter_for(output_type).validate_json(text)
+def _outcomes(generation: Generation, batch: dict[int, Question]) -> list[tuple[int, list[int] | Exception]]:
+    """If the model itself fails, as when memory runs out, each half of the batch is tried alone."""
+    try:
+        return list(zip(batch, generation.run(list(batch.values())), strict=True))
+    except (RuntimeError, IndexError, MemoryError) as error:
+        if len(batch) == 1:
+            return [(row, error.with_traceback(None)) for row in batch]  # Its frames hold the model's tensors.
+    rows = list(batch.items())
+    halves = rows[: len(rows) // 2], rows[len(rows) // 2 :]
+    return [outcome for half in halves for outcome in _outcomes(generation, dict(half))]

@@ -1,6 +1,7 @@
 """A logits processor for transformers' `generate`."""
 
 import inspect
+import warnings
 import weakref
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -11,6 +12,7 @@ from structout.errors import TokenizerError
 from structout.kernels import apply_bitmask
 from structout.matcher import Matcher
 from structout.options import Options
+from structout.processors.budget import BudgetWarning, budget_overrides
 from structout.processors.rows import LAST_RESORT, Ids, Rows, check_width
 from structout.tokenizer import Tokenizer, byte_tokenizer
 from structout.tokenizer.detokenizer import as_list
@@ -23,22 +25,56 @@ class _Running(NamedTuple):
     identity: object
     """An object that lives as long as the call."""
     config: Any
+    is_draft: bool
+    """Whether an assistant model is writing."""
 
 
 class _Call:
     """One call of `generate`. Its first step shows where the prompts end."""
 
-    def __init__(self, rows: Rows, prompts: Ids, width: int) -> None:
+    def __init__(self, rows: Rows, stops: frozenset[int], prompts: Ids, width: int) -> None:
         self.rows = rows
+        self.stops = stops
         self.prompts = prompts
         self.width = width
+        self.settled: set[int] = set()
+        """The rows about whose budget nothing more is to be said."""
 
     def follow(self, input_ids: "Tensor") -> None:
         self.rows.follow(_ids(input_ids[:, self.prompts.shape[1] :]))
 
 
+class Step(NamedTuple):
+    """One use of the processor."""
+
+    call: _Call
+    scores: "Tensor"
+    """Before the mask."""
+    temperature: float
+    """0 unless the call is known to sample."""
+    beams: int
+    is_draft: bool
+
+    @classmethod
+    def of(cls, call: _Call, scores: "Tensor", running: _Running | None) -> "Step":
+        if running is None:
+            return cls(call, scores, 0.0, 1, False)
+        config = running.config
+        temperature = (config.temperature or 1.0) if config.do_sample else 0.0
+        return cls(call, scores, temperature, config.num_beams or 1, running.is_draft)
+
+    def is_overridden(self, row: int, matcher: Matcher) -> bool:
+        # The scores leave their device only near the end of a budget.
+        if matcher._ruled_out_by_budget() is None:
+            return False
+        return budget_overrides(matcher, self.scores[row].detach().float().cpu().numpy(), self.temperature)
+
+
 class TransformersProcessor:
-    """Get one from `Grammar.logits_processor`. Any number of `generate` calls may use it, also at once."""
+    """Get one from `Grammar.logits_processor`. Any number of `generate` calls may use it, also at once.
+
+    Where `max_tokens` overrides the model's own choice, it warns with `BudgetWarning`, once for each answer.
+    """
 
     supports_continuous_batching = False
 
@@ -65,7 +101,23 @@ class TransformersProcessor:
         # Not in place: prompt lookup hands over the same tensor for each position.
         masked = scores.clamp(min=LAST_RESORT)
         apply_bitmask(masked, call.rows.masks())
+        if self._options.max_tokens is not None:
+            self._watch_budget(Step.of(call, scores, running), masked)
         return masked
+
+    def _watch_budget(self, step: Step, masked: "Tensor") -> None:
+        """Of a prompt's beams only the best counts, and only until it ends: the others then run on in vain."""
+        matchers, settled = step.call.rows.matchers, step.call.settled
+        for row in () if step.is_draft else range(0, len(matchers), step.beams):
+            if row in settled or (matcher := matchers[row]) is None:
+                continue
+            if step.is_overridden(row, matcher):
+                settled.add(row)
+                text = self._tokenizer.decode(matcher.tokens)
+                number = row // step.beams if len(matchers) > step.beams else None
+                warnings.warn(BudgetWarning.after(text, self._options.max_tokens or 0, number), stacklevel=1)
+            elif step.beams > 1 and matcher.can_stop and int(masked[row].argmax()) in step.call.stops:
+                settled.add(row)
 
     def _step_of_generate(self, running: _Running, input_ids: "Tensor", width: int) -> _Call:
         identity, eos = running.identity, running.config.eos_token_id
@@ -96,7 +148,7 @@ class TransformersProcessor:
             # `generate` would run on after a stop token that is not its own.
             stops = frozenset(token for token in eos if 0 <= token < tokenizer.vocab_size) or tokenizer.stop_tokens
         matcher = self._new_matcher(self._options._replace(stop_tokens=stops))
-        return _Call(Rows(matcher, stops), _ids(input_ids).copy(), width)
+        return _Call(Rows(matcher, stops), stops, _ids(input_ids).copy(), width)
 
 
 def _running_generate() -> _Running | None:
@@ -105,14 +157,14 @@ def _running_generate() -> _Running | None:
     transformers does not tell a processor that a call has begun, and the ids cannot: a new prompt that extends the
     last one looks just like a draft that was taken back. An assistant's `generate` runs inside the one that counts.
     """
-    outermost, frame = None, inspect.currentframe()
+    calls, frame = [], inspect.currentframe()
     while frame := frame and frame.f_back:
         if frame.f_code.co_name == "generate" and frame.f_globals.get("__name__") == "transformers.generation.utils":
-            outermost = frame
-    variables = outermost.f_locals if outermost else {}
+            calls.append(frame)
+    variables = calls[-1].f_locals if calls else {}
     if (processors := variables.get("prepared_logits_processor")) is None:
         return None
-    return _Running(processors, variables["generation_config"])
+    return _Running(processors, variables["generation_config"], is_draft=len(calls) > 1)
 
 
 def _ids(tensor: "Tensor") -> Ids:

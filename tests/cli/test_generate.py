@@ -71,15 +71,28 @@ def test_the_budget_finishes_the_answer_and_says_so(tiny):
     assert outcome.err.startswith("structout: note: the answer was kept within 30 tokens")
 
 
+@pytest.mark.parametrize("temperature", [0, 1])
+@pytest.mark.parametrize(("max_tokens", "answer"), [(4, "125"), (7, "125000"), (8, "1250000"), (9, "1250000")])
+def test_the_note_comes_only_if_the_budget_overrode_the_model(tiny, monkeypatch, max_tokens, answer, temperature):
+    script = iter([*smollm().encode("1250000"), 2])
+    monkeypatch.setattr(TransformersRunner, "forward", lambda *_: 50 * np.float32(np.arange(49152) == next(script)))
+    options = ("--regex", r"\d+", "--max-tokens", max_tokens, "--temperature", temperature)
+    status, out, err = structout("generate", "--model", tiny, *options, "Hi")
+    assert (status, out, "--max-tokens" in err) == (0, f"{answer}\n", answer != "1250000")
+
+
+def test_logits_that_are_no_numbers_are_an_error(tiny, monkeypatch):
+    monkeypatch.setattr(TransformersRunner, "forward", lambda *_: np.full(49152, np.nan, np.float32))
+    assert "NaN" in structout("generate", "--model", tiny, "--regex", r"\d", "Hi").error()
+
+
 def test_the_default_budget_makes_room_for_a_long_shortest_answer(tiny):
     assert structout("generate", "--model", tiny, "--regex", "1{600}", "Hi") == (0, "1" * 600 + "\n", "")
 
 
-def test_an_incomplete_answer_is_an_error_and_stays_out_of_a_pipe(tiny):
-    options = ("generate", "--model", tiny, "--schema", "-", "--max-tokens", 5, "Hi")
-    grammar = b'root ::= "1" root "2" | "1111111111"'
-    assert "incomplete: it was cut off after 5 tokens" in structout(*options, stdin=grammar).error()
-    assert structout(*options, stdin=grammar, terminal=True)[:2] == (1, "11111\n")
+def test_a_recursive_grammar_is_finished_in_time(tiny):
+    options = ("generate", "--model", tiny, "--schema", "-", "--max-tokens", 6, "Hi")
+    assert structout(*options, stdin=b'root ::= "1" root "2" | "333"').out in ("333\n", "13332\n")
 
 
 def test_a_terminal_gets_no_control_characters(tiny):

@@ -1,3 +1,4 @@
+import copy
 import pickle
 import re
 import subprocess
@@ -10,10 +11,12 @@ import pydantic
 import pytest
 
 import structout
-from structout import Choice, Ebnf, LimitError, Reasoning, Regex, Tools
+from structout import Choice, JsonSchema, LimitError, Reasoning, Regex, Tools
 from structout.hosts import IncompleteAnswerError, generate
-from tests.support.pretrained import auto_tokenizer, smollm_model, tiny_bart, tiny_llama, tiny_t5
+from tests.support.pretrained import auto_tokenizer, recite, smollm_model, tiny_bart, tiny_llama, tiny_t5
 from tests.support.tokenizers import T5
+
+pytestmark = pytest.mark.filterwarnings("ignore::structout.hosts.BudgetWarning")
 
 
 class Person(pydantic.BaseModel):
@@ -83,6 +86,43 @@ def test_text_is_the_users_message():
     )
 
 
+class Contact(pydantic.BaseModel):
+    name: str | None = None
+    city: str | None = None
+
+
+def test_any_key_order_keeps_a_field_that_the_model_writes_late():
+    text = '{"city": "Rome", "name": "Ada"}'
+    assert ask(Contact, logits_processor=[recite(text)]).name is None
+    assert ask(Contact, logits_processor=[recite(text)], key_order="any") == Contact(name="Ada", city="Rome")
+    for spec in Contact.model_json_schema(), JsonSchema(Contact), structout.compile(Contact):
+        assert list(ask(spec, logits_processor=[recite(text)], key_order="any")) == ["city", "name"]
+    with pytest.raises(TypeError, match="where the spec is made"):
+        ask(Tools([{"name": "go"}]), key_order="any")
+
+
+def prompt_of(monkeypatch, prompt, **variables):
+    """What the model is given, under a template that shows its variables."""
+    tokenizer, given, run = copy.copy(auto_tokenizer()), [], tiny_llama().generate
+    tokenizer.chat_template = (
+        "{{ tools | tojson if tools }}{{ messages[-1].content }}"
+        "{{ ' >' if add_generation_prompt }}{{ ' quick' if enable_thinking is false }}"
+    )
+    with monkeypatch.context() as patch:
+        patch.setattr(tiny_llama(), "generate", lambda **kw: given.append(kw["input_ids"][0]) or run(**kw))
+        generate(tiny_llama(), tokenizer, prompt, bool, chat_template_kwargs=variables)
+    return tokenizer.decode(*given)
+
+
+def test_chat_template_kwargs_reach_the_template(monkeypatch):
+    assert prompt_of(monkeypatch, "Hi") == "Hi >"
+    assert prompt_of(monkeypatch, "Hi", enable_thinking=False) == "Hi > quick"
+    assert prompt_of(monkeypatch, "Hi", tools=[{"name": "go"}]) == '[{"name": "go"}]Hi >'
+    assert prompt_of(monkeypatch, [{"role": "assistant", "content": "So"}], continue_final_message=True) == "So"
+    with pytest.raises(ValueError, match="no chat template"):
+        generate(tiny_t5(), auto_tokenizer(T5), "Hi", bool, chat_template_kwargs={"enable_thinking": False})
+
+
 def test_encoder_decoder_models():
     assert generate(tiny_bart(), auto_tokenizer(), "Hi", Colour, num_beams=2) is Colour.RED
     assert generate(tiny_t5(), auto_tokenizer(T5), "Hi", Choice(["yes"])) == "yes"
@@ -97,8 +137,9 @@ def test_the_context_bounds_the_budget():
 
 
 def test_an_answer_that_is_cut_off_raises():
+    (one,) = auto_tokenizer().encode("1")
     with pytest.raises(IncompleteAnswerError, match="cut off after 5 tokens") as raised:
-        ask(Ebnf('root ::= "1" root "2" | "1111111111"'), max_tokens=5)
+        ask(Choice(["1111111111"]), stopping_criteria=[lambda ids, _, **__: (ids[:, -5:] == one).all(-1)])
     assert pickle.loads(pickle.dumps(raised.value)).text == "11111"
 
 

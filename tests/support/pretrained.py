@@ -55,3 +55,21 @@ def tiny_bart():
     model = transformers.BartForConditionalGeneration(config).eval()
     model.generation_config.forced_bos_token_id = 1
     return model
+
+
+def recite(*texts):
+    """A logits processor with which a model wants to write a text and stop: one text for each row, or one for all."""
+    scripts = [[*auto_tokenizer().encode(text), 2] for text in texts]
+    prompt_length = None
+
+    def wanting(input_ids, scores):
+        nonlocal prompt_length
+        prompt_length = prompt_length or input_ids.shape[1]
+        scores = torch.zeros_like(scores)
+        for row, written in enumerate(input_ids[:, prompt_length:].tolist()):
+            script = scripts[row % len(scripts)]
+            if written == script[: len(written)] != script:
+                scores[row, script[len(written)]] = 50
+        return scores
+
+    return wanting

@@ -1,0 +1,107 @@
+"""The checks that run the model."""
+
+import json
+import math
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+import numpy as np
+
+from structout.cli.decoding import Logits, Runner, checked_logits, decode
+from structout.cli.models import GgufModel
+from structout.cli.smoke.results import Inconclusive, Result, encoded, result_of
+from structout.cli.terminal import CommandError
+from structout.compiler import compile
+from structout.lazy import lazy
+from structout.specs import JsonSchema
+
+SCHEMA = JsonSchema(
+    {
+        "type": "object",
+        "properties": {"city": {"type": "string", "maxLength": 20}, "capital": {"type": "boolean"}},
+        "required": ["city", "capital"],
+        "additionalProperties": False,
+    }
+)
+_PROMPT = 'Name a city, and say whether it is a capital. Answer in JSON, such as {"city": "Lyon", "capital": false}.'
+_MAX_TOKENS = 48
+_NARROW = 0.5
+"""A mask that allows more of the vocabulary, as inside a string, would agree with any model."""
+_LEAST_ALLOWED = 0.25
+
+# A model that follows orders can predict the copy, and so can one that only continues text.
+_SENTENCE = "One, two, three, four, five, six, seven, eight."
+_GIVEN_AWAY = 2
+"""How many tokens of the copy are not scored, since a model may open its answer otherwise."""
+_POOR_PERPLEXITY = 20
+
+
+def check_weights(model: GgufModel) -> Iterator[Result]:
+    checks = _Checks(model)
+    yield (generation := result_of("generation", checks.generation))
+    if generation.status == "ok":
+        yield result_of("allowed probability", checks.allowed_probability)
+        yield result_of("weights", checks.perplexity)
+
+
+class _Checks:
+    def __init__(self, model: GgufModel) -> None:
+        self._model = model
+        self._allowed: list[float] = []
+
+    @lazy
+    def _runner(self) -> Runner:
+        return self._model.runner()
+
+    def generation(self) -> str:
+        tokenizer = self._model.tokenizer
+        prompt = encoded(self._model.encode, _PROMPT, "skipped")
+        matcher = compile(SCHEMA, tokenizer).matcher(max_tokens=_MAX_TOKENS)
+
+        def observe(logits: Logits) -> None:
+            allowed = [token for token in matcher.allowed_tokens() if token < len(logits)]
+            if len(allowed) < _NARROW * len(logits):
+                self._allowed.append(float(np.exp(_log_softmax(logits)[allowed]).sum()))
+
+        steps = decode(self._runner, prompt, matcher, _MAX_TOKENS, jump_forward=False, observe=observe)
+        text = tokenizer.decode([token for tokens in steps for token in tokens])
+        with suppress(ValueError):
+            match json.loads(text):
+                case {"city": str(city), "capital": bool(), **others} if len(city) <= 20 and not others:
+                    return re.sub(r"\s+", " ", text)
+        raise CommandError(f"the answer is not valid: {text}")
+
+    def allowed_probability(self) -> str:
+        mean = float(np.mean(self._allowed))
+        found = (
+            f"the model itself put {mean:.1%} of its probability on the allowed tokens "
+            f"(the mean of {len(self._allowed)} steps outside strings; the least was {min(self._allowed):.1%})"
+        )
+        if mean < _LEAST_ALLOWED:
+            raise Inconclusive("warning", f"{found}, so the mask wrote this answer, not the model")
+        return found
+
+    def perplexity(self) -> str:
+        """Chance would score the size of the vocabulary, and a sound model scores little more than 1."""
+        tokenizer = self._model.tokenizer
+        copy = tokenizer.encode(_SENTENCE)
+        prompt = self._model.encode(f"Repeat this line: {_SENTENCE}\n")
+        unread, losses = [*self._runner.start(prompt, len(copy)), *copy[:_GIVEN_AWAY]], []
+        for token in copy[_GIVEN_AWAY:]:
+            losses.append(-_log_softmax(checked_logits(self._runner, unread))[token])
+            unread = [token]
+        perplexity = math.exp(min(float(np.mean(losses)), 100))
+        found = f"perplexity {perplexity:,.1f}" if perplexity < 1e9 else f"perplexity {perplexity:.0e}"
+        found += f" on a line that it was asked to repeat, where guessing scores {tokenizer.vocab_size:,}"
+        if perplexity > math.sqrt(tokenizer.vocab_size):  # nearer to guessing than to knowing
+            raise CommandError(f"the weights are random or damaged, or belong to another vocabulary: {found}")
+        if perplexity > _POOR_PERPLEXITY:
+            raise Inconclusive("warning", f"the weights may be damaged: {found}")
+        return found
+
+
+def _log_softmax(logits: Logits) -> Logits:
+    shifted: Logits = logits - logits.max()
+    shifted -= np.log(np.exp(shifted).sum())
+    return shifted

@@ -21,7 +21,7 @@ NAMES = {"Annotated": Annotated, "date": date, "timedelta": timedelta, "re": re}
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("backend", ["auto", "llguidance", "xgrammar", "outlines"])
-@pytest.mark.parametrize("case", [case for case in CASES if case["kind"] != "python"], ids=lambda case: case["id"])
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
 def test_author_case(case, backend):
     spec = eval(case["spec"], dict(NAMES)) if case["kind"] == "python" else case["spec"]
     grammar = structout.compile(spec, awkward(), backend=backend)

@@ -11,7 +11,8 @@ from structout.errors import GrammarError
 from structout.meter import current_meter
 from structout.schema.emit import Emitter
 from structout.schema.form import Node, Unenforced
-from structout.schema.subschemas import Subschemas
+from structout.schema.subschemas import MOST_WARNINGS, Subschemas
+from structout.specs.python_checks import python_checks
 
 
 class NormalSchema(NamedTuple):
@@ -37,4 +38,7 @@ def normalize(
     if strict and unenforced:
         keyword, pointer, reason = unenforced[0]
         raise GrammarError(f"{keyword} cannot be enforced: {reason}. With strict=False it is left out", pointer)
-    return NormalSchema(root, unenforced, tuple(subschemas.warnings))
+    checks = python_checks(schema)
+    unenforced += tuple(Unenforced(check.keyword, check.pointer, check.reason) for check in checks)
+    warnings = [f"{check.reason} (at {check.pointer or 'the root'})" for check in checks if check.warns]
+    return NormalSchema(root, unenforced, (*subschemas.warnings, *warnings[:MOST_WARNINGS]))

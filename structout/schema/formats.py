@@ -13,6 +13,7 @@ from structout.pattern.parse import parse_whole
 from structout.pattern.plain import as_plain
 from structout.pattern.terms import Term, concat, either, negate, optional, repeat
 from structout.schema.form import String
+from structout.specs.spellings import DATE, HEX, IPV4, IPV6, MINUTE, OCTET, ipv6
 
 
 def format_shape(name: str) -> String | None:
@@ -40,41 +41,17 @@ def _negated(name: str) -> Term:
         return negate(parse_whole(f"(?s){_FORMATS[name][1]}"))
 
 
-_HEX = "[0-9a-fA-F]"
-_ESCAPED = f"%{_HEX}{{2}}"
+_ESCAPED = f"%{HEX}{{2}}"
 
-_DAY = r"(0[13578]|1[02])-(0[1-9]|[12]\d|3[01])|(0[469]|11)-(0[1-9]|[12]\d|30)|02-(0[1-9]|1\d|2[0-8])"
-_FOURTH = "(0[48]|[2468][048]|[13579][26])"
-_DATE = rf"(([1-9]\d{{3}}|0([1-9]\d\d|0([1-9]\d|0[1-9])))-({_DAY})|(\d\d{_FOURTH}|{_FOURTH}00)-02-29)"
-_MINUTE = r"([01]\d|2[0-3]):[0-5]\d"
-_TIME = rf"{_MINUTE}:[0-5]\d(\.\d{{1,9}})?(Z|[+-]{_MINUTE})"
-_ANY_DATE = rf"({_DATE}|0000-\d\d-\d\d)"
-_ANY_TIME = rf"{_MINUTE}:[0-6]\d([.,]\d+)?([zZ]|[+-]\d\d:?\d\d)?"
+_TIME = rf"{MINUTE}:[0-5]\d(\.\d{{1,9}})?(Z|[+-]{MINUTE})"
+_ANY_DATE = rf"({DATE}|0000-\d\d-\d\d)"
+_ANY_TIME = rf"{MINUTE}:[0-6]\d([.,]\d+)?([zZ]|[+-]\d\d:?\d\d)?"
 
 # RFC 3339 lets no unit be skipped: "P1Y0M1D", not "P1Y1D".
 # The digits are bounded so that the sum fits in a `timedelta`.
 _DAYS = r"\d{1,6}"
 _HOURS_ON = r"T(\d{1,5}H(\d{1,7}M(\d{1,9}S)?)?|\d{1,7}M(\d{1,9}S)?|\d{1,9}S)"
 _DURATION = f"P({_DAYS}((Y({_DAYS}M({_DAYS}D)?)?|M({_DAYS}D)?|D)({_HOURS_ON})?|W)|{_HOURS_ON})"
-
-_OCTET = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
-_IPV4 = rf"{_OCTET}(\.{_OCTET}){{3}}"
-
-
-def _ipv6(groups: int, tail: str = "") -> str:
-    """So many groups of hex digits, of which `::` may stand for one or more, and then `tail`."""
-    group = f"{_HEX}{{1,4}}"
-
-    def after_gap(room: int) -> str:
-        if tail:
-            return f"({group}:){{0,{room}}}"
-        return f"({group}(:{group}){{0,{room - 1}}})?" if room else ""
-
-    rest = f"(:{group}{':' if tail else ''}|::)"
-    for room in range(1, groups - 1):
-        rest = f"(:{group}{rest}|::{after_gap(room)})"
-    return f"({group}{rest}|::{after_gap(groups - 1)}){tail}"
-
 
 _MAX_HOSTNAME = 253
 _ALNUM = "a-zA-Z0-9"
@@ -131,12 +108,12 @@ def _uri(*, international: bool, relative: bool) -> Term:
     # A name that ends in a number would be read as an IPv4 address.
     label = as_plain(parse(f"(?!(?i:xn--))[{_URI_PLAIN}{letters}]+"))
     last_label = as_plain(parse(rf"(?!(?i:xn--|0x)|\d+$)[{_URI_PLAIN}{letters}]+"))
-    dot, ipv6 = parse(r"\."), rf"\[{_ipv6(8)}\]"
-    web_host = either(concat(repeat(concat(label, dot)), last_label, optional(dot)), parse(f"{_IPV4}|{ipv6}"))
+    dot, bracketed = parse(r"\."), rf"\[{ipv6()}\]"
+    web_host = either(concat(repeat(concat(label, dot)), last_label, optional(dot)), parse(f"{IPV4}|{bracketed}"))
     user, path = f"({text(':', '')}*@)?", f"(/{text(':@/')}*)?"
     on_the_web = concat(parse(f"//{user}"), web_host, parse(_PORT + path))
     rooted = f"/({text(':@')}{text(':@/')}*)?"
-    hosted = f"//({user}({text('', letters)}+|{ipv6}){_PORT})?{path}"
+    hosted = f"//({user}({text('', letters)}+|{bracketed}){_PORT})?{path}"
     starts = [
         concat(parse(f"{_WEB_SCHEME}:"), on_the_web),
         concat(parse("(?i:file)://"), optional(either(web_host, parse("[a-zA-Z]:"))), parse(path)),
@@ -172,21 +149,21 @@ def _regex(depth: int = 3) -> str:
 
 # For each format: a pattern for less than any validator takes, and one for more.
 _FORMATS: dict[str, tuple[str | Callable[[], Term], str]] = {
-    "date": (_DATE, _ANY_DATE),
+    "date": (DATE, _ANY_DATE),
     "time": (_TIME, _ANY_TIME),
-    "date-time": (f"{_DATE}T{_TIME}", f"{_ANY_DATE}[Tt ]{_ANY_TIME}"),
+    "date-time": (f"{DATE}T{_TIME}", f"{_ANY_DATE}[Tt ]{_ANY_TIME}"),
     "duration": (_DURATION, r"(?ai)[+-]?P[\d.,+YMWDTHS-]+"),
     "email": (f"{_MAILBOX}@{_mail_domain()}", ".*@.*"),
     "idn-email": (f"({_MAILBOX}|{_IDN_MAILBOX})@{_IDN_DOMAIN}", ".*@.*"),
     "hostname": (rf"{_label(63)}(\.{_label(63)})*", r"[\w.-]+"),
     "idn-hostname": (_IDN_DOMAIN, r"[\w.\x80-\u{10ffff}-]+"),
-    "ipv4": (_IPV4, rf"0*{_OCTET}(\.0*{_OCTET}){{3}}"),
-    "ipv6": (f"{_ipv6(8)}|{_ipv6(6, _IPV4)}", rf"({_HEX}{{0,4}}:){{2,}}({_HEX}|\.)*(%.*)?"),
+    "ipv4": (IPV4, rf"0*{OCTET}(\.0*{OCTET}){{3}}"),
+    "ipv6": (IPV6, rf"({HEX}{{0,4}}:){{2,}}({HEX}|\.)*(%.*)?"),
     "uri": (lambda: _uri(international=False, relative=False), f"{_SCHEME}:{_ANY_URI}"),
     "uri-reference": (lambda: _uri(international=False, relative=True), _ANY_URI),
     "iri": (lambda: _uri(international=True, relative=False), f"{_SCHEME}:{_ANY_IRI}"),
     "iri-reference": (lambda: _uri(international=True, relative=True), _ANY_IRI),
-    "uuid": (f"{_HEX}{{8}}(-{_HEX}{{4}}){{3}}-{_HEX}{{12}}", f"{_HEX}{{8}}(-{_HEX}{{4}}){{3}}-{_HEX}{{12}}"),
+    "uuid": (f"{HEX}{{8}}(-{HEX}{{4}}){{3}}-{HEX}{{12}}", f"{HEX}{{8}}(-{HEX}{{4}}){{3}}-{HEX}{{12}}"),
     "uri-template": (_URI_TEMPLATE, r"([^{}]|\{[^{}]*\})*"),
     "json-pointer": (_POINTER, _POINTER),
     "relative-json-pointer": (rf"(0|[1-9]\d{{0,8}})(#|{_POINTER})", rf"\d+([+-]\d+)?(#|{_POINTER})"),

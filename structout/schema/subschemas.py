@@ -14,7 +14,7 @@ from structout.schema.unions import TYPES
 PLAIN_TYPES = {name: frozenset({number}) for number, name in enumerate(TYPES, 1)}
 """The formulas of the schemas that say no more than one type."""
 
-_MOST_WARNINGS = 20
+MOST_WARNINGS = 20
 _CONSTANTS = Resource("", None, EVERY_DRAFT)
 
 
@@ -101,12 +101,12 @@ class Subschemas:
         return next((meaning for meaning in meanings if isinstance(meaning, Location)), self.documents.root)
 
     def warn(self, message: str, place: Location, *steps: str) -> None:
-        if len(self.warnings) < _MOST_WARNINGS:
+        if len(self.warnings) < MOST_WARNINGS:
             self.warnings[f"{message} (at {place.pointer(*steps) or 'the root'})"] = None
 
     def warn_once(self, message: str, place: Location, *steps: str) -> None:
         """For a habit of the program that wrote the schema, which would otherwise crowd out all other warnings."""
-        if message not in self._habits and len(self._habits) < _MOST_WARNINGS:
+        if message not in self._habits and len(self._habits) < MOST_WARNINGS:
             self._habits.add(message)
             self.warnings[f"{message} (first at {place.pointer(*steps) or 'the root'})"] = None
 

@@ -1,17 +1,16 @@
 """All that may stand for a JSON Schema, as one compact text."""
 
+import time
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, get_origin
 
 from structout.errors import GrammarError
 from structout.specs.files import document
+from structout.specs.python_checks import AS_WRITTEN, LEFT_TO_PYTHON
 from structout.specs.recent import remembered
 from structout.specs.snapshot import snapshot
 from structout.specs.wrappers import unwrap
-
-LEFT_TO_PYTHON = "x-left-to-python"
-"""The keyword under which the schema of a type lists the checks that only pydantic can make."""
 
 _TYPE_LIKE = ("NewType", "TypeAliasType", "TypeAdapter")
 _READABLE = 200
@@ -33,15 +32,17 @@ def is_python_type(source: object) -> bool:
 
 def python_schema_text(annotation: object) -> str:
     """The schema of a type, or of a function's arguments."""
+    hour = int(time.time() // 3600)
     try:
         hash(annotation)
     except TypeError:
-        return _type_text.__wrapped__(annotation)
-    return _type_text(annotation)
+        return _type_text.__wrapped__(annotation, hour)
+    return _type_text(annotation, hour)
 
 
 @lru_cache(1024)
-def _type_text(annotation: Any) -> str:
+def _type_text(annotation: Any, hour: int) -> str:
+    """It is kept for an hour at most, since the values of a type such as `PastDate` go by the clock."""
     from structout.specs.python_types import schema_of
 
     return snapshot(schema_of(annotation))
@@ -53,11 +54,13 @@ def for_a_prompt(schema: Any) -> Any:
         return [for_a_prompt(member) for member in schema]
     if not isinstance(schema, dict):
         return schema
-    return {
-        key: for_a_prompt(value)
-        for key, value in schema.items()
-        if key != LEFT_TO_PYTHON and not (key == "pattern" and isinstance(value, str) and len(value) > _READABLE)
-    }
+    shown = {key: for_a_prompt(value) for key, value in schema.items() if key != LEFT_TO_PYTHON}
+    if isinstance(pattern := shown.get("pattern"), str):
+        if AS_WRITTEN in shown:
+            shown["pattern"] = shown.pop(AS_WRITTEN)
+        elif len(pattern) > _READABLE:
+            del shown["pattern"]
+    return shown
 
 
 def _describe(value: object) -> str:

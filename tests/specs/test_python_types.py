@@ -2,18 +2,21 @@ import copy
 import enum
 import pickle
 import socket
+import warnings
 from collections import Counter, OrderedDict
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Annotated, Any, Literal, NewType, NotRequired, TypedDict
 
+import annotated_types
 import jsonschema
 import pydantic
 import pytest
 
 import structout
 from structout.errors import GrammarError
-from structout.specs import Choice, JsonSchema, as_spec
+from structout.specs import Choice, JsonSchema, Tools, as_spec
+from structout.specs.schemas import for_a_prompt
 
 
 class Colour(enum.Enum):
@@ -147,3 +150,83 @@ def test_a_spec_remembers_its_type_but_pickles_without_it():
     assert spec.python_type is copy.deepcopy(spec).python_type is Local
     assert JsonSchema(spec.text).python_type is None
     assert pickle.loads(pickle.dumps(spec)) == spec == JsonSchema(spec.text, key_order="any")
+
+
+class Booking(pydantic.BaseModel):
+    nights: int
+    guest: Annotated[str, annotated_types.Predicate(str.istitle)] | None = pydantic.Field(alias="name")
+    earlier: list["Booking"] = []
+    _cost: int = 0
+
+    @pydantic.field_validator("nights")
+    @classmethod
+    def is_even(cls, nights):
+        return nights
+
+    @pydantic.model_validator(mode="after")
+    def fits(self):
+        return self
+
+
+@dataclass
+class Trip:
+    booking: Booking
+    code: Annotated[int, pydantic.PlainValidator(int)]
+    pet: Annotated[
+        Annotated[Person, pydantic.Tag("a")] | Annotated[Open, pydantic.Tag("b")], pydantic.Discriminator(repr)
+    ]
+
+    def __post_init__(self):
+        pass
+
+
+def test_a_users_own_validators_are_listed_with_their_fields_and_raise_no_warning():
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        grammar = structout.compile(Trip)
+        assert structout.compile(Annotated[int, pydantic.PlainValidator(int)]).unenforced
+    assert {(left.pointer, left.reason.removesuffix(" runs only in Python")) for left in grammar.unenforced} == {
+        ("", "__post_init__"),
+        ("/properties/code", "code: the validator int"),
+        ("/properties/pet", "pet: the discriminator"),
+        ("/$defs/Booking", "Booking: the validator fits"),
+        ("/$defs/Booking/properties/nights", "nights: the validator is_even"),
+        ("/$defs/Booking/properties/name", "name: a predicate"),
+    }
+    assert pickle.loads(pickle.dumps(grammar)).unenforced == grammar.unenforced
+
+
+def test_a_tool_lists_what_its_arguments_leave_to_python():
+    def book(booking: Booking):
+        pass
+
+    reasons = [left.reason for left in structout.compile(Tools([book])).unenforced]
+    assert any("book" in reason and "nights: the validator is_even" in reason for reason in reasons)
+
+
+@pytest.mark.parametrize(
+    ("annotation", "keyword"),
+    [
+        (pydantic.Json[int], "type"),
+        (type[int], "type"),
+        (set[Person], "type"),
+        (Literal[Colour.RED], "type"),
+        (Annotated[str, pydantic.Field(ge="m")], "ge"),
+        (pydantic.create_model("Hidden", a=(pydantic.json_schema.SkipJsonSchema[int], ...)), "required"),
+    ],
+)
+def test_a_check_of_pydantics_that_most_answers_would_fail_is_listed_with_a_warning(annotation, keyword):
+    with pytest.warns(UserWarning, match="at the root"):
+        assert [left.keyword for left in structout.compile(annotation).unenforced] == [keyword]
+
+
+@pytest.mark.parametrize("junk", [1, [1], [{}], [{"keyword": 1, "reason": "", "warns": True, "pointer": ""}]])
+def test_a_schema_that_only_looks_like_a_types_lists_nothing(junk):
+    assert structout.compile({"type": "null", "$leftToPython": junk}).unenforced == ()
+
+
+def test_a_prompt_gets_the_pattern_as_it_was_written():
+    word = Annotated[str, pydantic.Field(pattern=r"^\w+$"), pydantic.AfterValidator(str.title)]
+    assert for_a_prompt(JsonSchema(tuple[word, pydantic.Base64Str]).schema)["prefixItems"] == [
+        {"type": "string", "pattern": r"^\w+$"},
+        {"type": "string", "format": "base64"},
+    ]

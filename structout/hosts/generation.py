@@ -80,7 +80,9 @@ class Generation:
 
     def run(self, questions: Sequence["Question"], **more_options: Any) -> list[list[int]]:
         """The tokens that follow each prompt."""
-        options = self._generate_options | {"num_return_sequences": 1, "pad_token_id": self._stops[0], **more_options}
+        # The budget ends each answer. A stop token that transformers forces would hide that the model wanted more.
+        fixed = {"num_return_sequences": 1, "pad_token_id": self._stops[0], "forced_eos_token_id": None}
+        options = self._generate_options | fixed | more_options
         processors = [*(options.pop("logits_processor", None) or ()), _BatchProcessor(questions, self._stops[0])]
         output = self._model.generate(
             **self._padded([question.prompt for question in questions]),
@@ -145,12 +147,10 @@ class Question:
         return decode(matcher._sequence.answer())
 
     def _budget_warning(self, tokens: list[int], row: int | None) -> BudgetWarning | None:
-        places = [len(start) for start in self.processor.overridden if tuple(tokens[: len(start)]) == start]
-        if len(tokens) == self.limit:  # Its grammar could not be steered, and was cut off where it happens to be valid.
-            places.append(self.limit)
-        if not places:
-            return None
-        return BudgetWarning.after(self.grammar.tokenizer.decode(tokens[: min(places)]), self.limit, row)
+        start = self.processor.overridden_after(tokens)
+        if start is None and len(tokens) == self.limit:  # It could not be steered, and was cut off where it is valid.
+            start = tuple(tokens)
+        return None if start is None else BudgetWarning.after(self.grammar.tokenizer.decode(start), self.limit, row)
 
     def _before_stop(self, tokens: list[int]) -> list[int]:
         stops, tokens = self._options.stop_tokens or (), tokens[: self.limit]
@@ -162,15 +162,24 @@ class _RecordingProcessor(TransformersProcessor):
 
     def __init__(self, grammar: Grammar, options: Options) -> None:
         super().__init__(grammar.tokenizer, grammar._matcher, options)
-        self.overridden: set[tuple[int, ...]] = set()
-        """The starts of answers after which the budget overrode the model."""
+        # The starts of answers after which the budget overrode the model.
+        self._starts: set[tuple[int, ...]] = set()
+        self._best_beam: tuple[int, ...] | None = None
+
+    def overridden_after(self, answer: list[int]) -> tuple[int, ...] | None:
+        """If the best beam was overridden, an answer that was not may have won only for that reason."""
+        starts = (start for start in self._starts if tuple(answer[: len(start)]) == start)
+        return min(starts, key=len, default=self._best_beam)
 
     def _watch_budget(self, step: Step, masked: "Tensor") -> None:
-        if step.is_draft:
-            return
+        if step.beams > 1:
+            super()._watch_budget(step, masked)
         for row, matcher in enumerate(step.call.rows.matchers):
-            if matcher and step.is_overridden(row, matcher):
-                self.overridden.add(matcher.tokens)
+            if matcher and not step.is_draft and step.is_overridden(row, matcher):
+                self._starts.add(matcher.tokens)
+
+    def _report(self, tokens: tuple[int, ...], row: int | None) -> None:
+        self._best_beam = tokens
 
 
 class _BatchProcessor:

@@ -113,11 +113,13 @@ class TransformersProcessor:
                 continue
             if step.is_overridden(row, matcher):
                 settled.add(row)
-                text = self._tokenizer.decode(matcher.tokens)
-                number = row // step.beams if len(matchers) > step.beams else None
-                warnings.warn(BudgetWarning.after(text, self._options.max_tokens or 0, number), stacklevel=1)
+                self._report(matcher.tokens, row // step.beams if len(matchers) > step.beams else None)
             elif step.beams > 1 and matcher.can_stop and int(masked[row].argmax()) in step.call.stops:
                 settled.add(row)
+
+    def _report(self, tokens: tuple[int, ...], row: int | None) -> None:
+        text = self._tokenizer.decode(tokens)
+        warnings.warn(BudgetWarning.after(text, self._options.max_tokens or 0, row), stacklevel=1)
 
     def _step_of_generate(self, running: _Running, input_ids: "Tensor", width: int) -> _Call:
         identity, eos = running.identity, running.config.eos_token_id

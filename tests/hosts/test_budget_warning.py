@@ -11,7 +11,7 @@ import torch
 import structout
 from structout import Regex
 from structout.hosts import BudgetWarning, generate, generate_batch, stream
-from tests.support.pretrained import auto_tokenizer, recite, smollm_model, tiny_llama
+from tests.support.pretrained import auto_tokenizer, recite, smollm_model, tiny_bart, tiny_llama
 from tests.support.tokenizers import smollm
 
 pytestmark = pytest.mark.filterwarnings("error::structout.hosts.BudgetWarning")
@@ -85,6 +85,30 @@ def test_a_sampling_model_is_overridden_where_it_loses_most_of_its_probability()
     through_the_processor(NUMBER, undecided, 2)
     with pytest.warns(BudgetWarning):
         through_the_processor(NUMBER, undecided, 2, do_sample=True)
+
+
+def test_a_beam_that_wins_because_the_best_was_overridden():
+    one, two = smollm().encode("12")
+
+    def wanting_ones(input_ids, scores):
+        scores = torch.full_like(scores, -50.0)
+        started = torch.isin(input_ids[:, -1], torch.tensor([one, two]))
+        scores[~started, one], scores[~started, two] = -0.1, -3.0
+        scores[input_ids[:, -1] == one, one] = scores[input_ids[:, -1] == two, 2] = 0.0
+        return scores
+
+    options = {"max_tokens": 4, "num_beams": 2, "logits_processor": [wanting_ones]}
+    with pytest.warns(BudgetWarning, match="after '111'"):
+        assert generate(tiny_llama(), auto_tokenizer(), "Hi", NUMBER, **options) == "2"
+
+
+def test_a_model_that_is_made_to_stop_at_its_limit():
+    def disliking_the_stop(_, scores):
+        return scores.index_add(1, torch.tensor([2]), torch.full((1, 1), -1e3))
+
+    assert tiny_bart().generation_config.forced_eos_token_id == 2
+    with pytest.warns(BudgetWarning):
+        generate(tiny_bart(), auto_tokenizer(), "Hi", NUMBER, max_tokens=3, logits_processor=[disliking_the_stop])
 
 
 def test_the_row_is_named():

@@ -13,6 +13,7 @@ from structout.core.masks.walk import TOKENS_ONLY, WITH_BOUND, WITH_TARGETS, Wal
 from structout.core.positions.lexemes import Text
 from structout.core.positions.position import (
     BEFORE_ANSWER,
+    COUNTS_TOKENS,
     END,
     NAMES_TOKENS,
     PRIVATE,
@@ -22,6 +23,7 @@ from structout.core.positions.position import (
     Position,
     Stack,
 )
+from structout.core.positions.tokens import count_token
 from structout.core.reasoning import count_down
 from structout.core.token_costs import TokenCosts
 from structout.errors import GrammarError, LimitError
@@ -123,6 +125,8 @@ class StateSpace(CacheOwner):
         after = position.step(TOKEN + token) if is_named else None
         if after is None and text:
             after = position.feed(text)
+        if after is not None and after.flags & COUNTS_TOKENS:
+            after = count_token(after)
         return count_down(after) if after is not None and after.flags & BEFORE_ANSWER else after
 
     def mask(self, state: State, generation: CacheGeneration, ask: Callable[[], Row | None], with_need: bool) -> i64:

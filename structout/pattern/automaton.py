@@ -18,6 +18,8 @@ from structout.pattern.terms import (
     Both,
     Chars,
     Concat,
+    Dfa,
+    DfaState,
     Either,
     Not,
     Repeat,
@@ -25,6 +27,7 @@ from structout.pattern.terms import (
     Words,
     both,
     concat,
+    dfa_state,
     either,
     exceeds,
     negate,
@@ -122,6 +125,11 @@ def derive(term: Term, char: str) -> Term:
             derivative = both(*map(derive, parts, cycle(char)))
         case Not(body):
             derivative = negate(derive(body, char))
+        case DfaState():
+            for members, target in term.dfa.edges[term.number]:
+                if char in members:
+                    return target if isinstance(target, Term) else dfa_state(term.dfa, target)
+            return NOTHING
         case _:
             raise TypeError(term)
     _weigh(derivative)
@@ -204,6 +212,8 @@ def first_sets(term: Term) -> frozenset[CharSet]:
             return frozenset().union(*map(first_sets, parts))
         case Repeat(body) | Not(body):
             return first_sets(body)
+        case DfaState():
+            return frozenset([members for members, _ in term.dfa.edges[term.number]])
     raise TypeError(term)
 
 
@@ -223,7 +233,16 @@ def all_sets(term: Term) -> frozenset[CharSet]:
             return all_sets(body)
         case Not(body):
             return all_sets(body) | {ALL_CHARS}
+        case DfaState():
+            return _sets_of(term.dfa)
     raise TypeError(term)
+
+
+@cached
+def _sets_of(dfa: Dfa) -> frozenset[CharSet]:
+    spend(len(dfa.edges))
+    tails = {target for row in dfa.edges for _, target in row if isinstance(target, Term)}
+    return frozenset([members for row in dfa.edges for members, _ in row]).union(*map(all_sets, tails))
 
 
 @cached

@@ -69,6 +69,10 @@ class CharSet:
         index = bisect_right(self.bounds, low)
         return index % 2 == 1 or (index < len(self.bounds) and self.bounds[index] <= high)
 
+    def isdisjoint(self, other: "CharSet") -> bool:
+        few, many = (self.bounds, other) if len(self.bounds) < len(other.bounds) else (other.bounds, self)
+        return not any(many.overlaps(few[at], few[at + 1] - 1) for at in range(0, len(few), 2))
+
     def __contains__(self, char: str) -> bool:
         return bisect_right(self.bounds, ord(char)) % 2 == 1
 

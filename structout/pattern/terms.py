@@ -25,7 +25,7 @@ class Term:
     """A set of strings.
 
     `min_length` and `max_length` (`inf` if there is none) bound its strings. They are exact if the term is `plain`,
-    which means free of `Both` and `Not`; a plain term other than `NOTHING` is never empty.
+    which means free of `Both`, `Not` and `DfaState`; a plain term other than `NOTHING` is never empty.
     """
 
     def __init__(self, nullable: bool, plain: bool, min_length: int, max_length: float) -> None:
@@ -126,15 +126,37 @@ class Not(Term):
         self.body = body
 
 
+@final
+@mypyc_attr(acyclic=True)
+class Dfa:
+    """A deterministic automaton, each of whose states has a string. An edge leads to a state's number, or to a term."""
+
+    def __init__(self, edges: list[list[tuple[CharSet, int | Term]]], distances: list[int]) -> None:
+        self.edges = edges
+        self.distances = distances
+        """From each state to the end of a string, at least. It is 0 just for those that accept."""
+
+
+@final
+@mypyc_attr(acyclic=True)
+class DfaState(Term):
+    """The strings that an automaton accepts from one state. Written as a regex, they may take exponential room."""
+
+    def __init__(self, dfa: Dfa, number: int) -> None:
+        super().__init__(dfa.distances[number] == 0, False, dfa.distances[number], inf)
+        self.dfa = dfa
+        self.number = number
+
+
 _interned: Final[WeakValueDictionary[tuple[Any, ...], Term]] = WeakValueDictionary()
 
 
 def _intern(kind: Any, *fields: Any) -> Term:
     # There is no lock, so that a fork cannot inherit a held one. A race makes a twin, which only costs a cache miss.
+    spend(2)  # Also for a term that exists, so that a count does not depend on what other grammars hold.
     key = (kind, *fields)
     term = _interned.get(key)
     if term is None:
-        spend(3)
         term = _interned[key] = kind(*fields)
     return term
 
@@ -162,6 +184,10 @@ def literal(text: str) -> Term:
 
 def words(texts: Iterable[str]) -> Term:
     return _intern(Words, tuple(sorted(dict.fromkeys(texts))))
+
+
+def dfa_state(dfa: Dfa, number: int) -> Term:
+    return _intern(DfaState, dfa, number) if dfa.edges[number] else EMPTY
 
 
 def concat(*parts: Term) -> Term:

@@ -18,6 +18,10 @@ class Neighbour:
     members: CharSet
     or_edge: bool
 
+    def holds(self, char: str) -> bool:
+        """`char` is empty at the edge of the text."""
+        return char in self.members if char else self.or_edge
+
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Look:

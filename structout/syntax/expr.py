@@ -1,7 +1,7 @@
 """Context-free grammars over terms, JSON values and special tokens.
 
-An expression means its language and nothing more: there is no lexer, and no match is greedy. Every expression that
-leaves a reader has at least one text, and so has each of its parts.
+An expression means its language and nothing more: no match is greedy. Only under a `Lexed` is there a lexer. Every
+expression that leaves a reader has at least one text, and so has each of its parts.
 """
 
 from collections.abc import Iterator
@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from structout.pattern import terms
+from structout.pattern.lexing import Reading
 from structout.pattern.terms import EMPTY, Term
 from structout.schema.form import Node
 
@@ -29,6 +30,13 @@ class Special:
     """One special token of the vocabulary."""
 
     token: int
+
+
+@dataclass(frozen=True, slots=True)
+class Tokens:
+    """Any one token of some ranges of ids, which are sorted and apart."""
+
+    ranges: tuple[range, ...]
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -52,13 +60,30 @@ class Loop:
 
 @dataclass(eq=False, slots=True)
 class Rule:
-    """A name for `body`. Every cycle passes through a rule; a grammar that has none is followed by the position."""
+    """A name for `body`. Every cycle passes through a rule."""
 
     name: str
     body: "Expr" = field(default=EMPTY, repr=False)
 
 
-Expr: TypeAlias = Term | Json | Special | Sequence | Alternatives | Loop | Rule
+@dataclass(eq=False, slots=True)
+class Terminal(Rule):
+    """What a lexer reads as one. Where it ends depends on the text around it; `body` has all that it might match."""
+
+    readings: tuple[Reading, ...] = ()
+    max_tokens: int | None = None
+    """It ends after so many of the model's tokens, wherever it is."""
+
+
+@dataclass(eq=False, slots=True)
+class Lexed(Rule):
+    """A grammar of terminals. They see the text of `body` beside them, and none outside it."""
+
+    ignored: tuple[Terminal, ...] = ()
+    """If there are any: every other terminal is followed by any number of these."""
+
+
+Expr: TypeAlias = Term | Json | Special | Tokens | Sequence | Alternatives | Loop | Rule
 
 
 def sequence(*parts: Expr) -> Expr:

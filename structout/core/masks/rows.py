@@ -64,7 +64,7 @@ class TokenSet:
 
 
 def new_id() -> i64:
-    """Smaller ids are kept for the nodes of the vocabulary's trie, and negative ones for single tokens."""
+    """Smaller ids are kept for the nodes of the vocabulary's trie, and negative ones for single tokens and ranges."""
     return next(_ids)
 
 
@@ -79,6 +79,13 @@ def set_of(tokens: vec[i64], words: i64) -> TokenSet:
 
 def set_of_one(token: i64) -> TokenSet:
     return TokenSet(-1 - token, vec[i64]([token]))
+
+
+def set_of_range(first: i64, stop: i64, words: i64) -> TokenSet:
+    if stop == first + 1:
+        return set_of_one(first)
+    bits = (1 << int(stop)) - (1 << int(first))
+    return TokenSet(-(stop << 31 | first), vec[i64](), np.frombuffer(bits.to_bytes(4 * words, "little"), np.int32))
 
 
 def tokens_in(row: Row) -> NDArray[np.intp]:

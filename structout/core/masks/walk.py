@@ -6,13 +6,14 @@ stepped through: its split has the tokens that stay inside it, and the walk goes
 The outcome is a list of sets of tokens. Their ids name the mask, so a mask that any grammar has had is not built again.
 """
 
+from itertools import pairwise
 from typing import Final, final
 
 from librt.strings import BytesWriter, write_i64_le
 from librt.vecs import extend, vec
 from mypy_extensions import i64, mypyc_attr
 
-from structout.core.masks.rows import RowBuilder, TokenSet, set_of, set_of_one, tokens_in
+from structout.core.masks.rows import RowBuilder, TokenSet, set_of, set_of_one, set_of_range, tokens_in
 from structout.core.masks.splits import FrameSplit, Split, SplitTable
 from structout.core.masks.suffixes import TokenSuffixes
 from structout.core.positions.encoding import QUOTED
@@ -34,6 +35,7 @@ from structout.core.positions.position import (
     mix,
 )
 from structout.core.positions.seen import UndecidedError
+from structout.core.positions.tokens import TokenRanges
 from structout.meter import spend
 
 # What a walk finds out beyond the allowed tokens.
@@ -141,15 +143,22 @@ class Walk:
 
     def _named_tokens(self) -> Exceptions | None:
         """A token that is taken by its id is not also read as bytes."""
-        exceptions = None
+        exceptions, vocabulary = None, self._splits.vocabulary
+        cuts: set[int] = set()
         for front in self._start.fronts(1 << TOKEN):
-            for token in front.top.next_tokens():
-                after = self._start.step(TOKEN + token) if token < self._splits.vocabulary.size else None
-                if after is not None:
-                    self._allow(set_of_one(token), after, None)
-                    if self._splits.vocabulary.texts[token]:
-                        exceptions = exceptions or self._new_exceptions(None)
-                        exceptions.sets.append(set_of_one(token))
+            if isinstance(front.top, TokenRanges):
+                cuts.update([end for span in front.top.ranges for end in (span.start, span.stop)])
+            else:
+                cuts.update([end for token in front.top.next_tokens() for end in (token, token + 1)])
+        # All tokens between two cuts lead to one place.
+        for first, stop in pairwise(sorted(cuts)):
+            after = self._start.step(TOKEN + first) if first < vocabulary.size else None
+            if after is not None:
+                tokens = set_of_range(first, min(stop, vocabulary.size), vocabulary.words)
+                self._allow(tokens, after, None)
+                if stop > first + 1 or vocabulary.texts[first]:
+                    exceptions = exceptions or self._new_exceptions(None)
+                    exceptions.sets.append(tokens)
         return exceptions
 
     def _allow(self, tokens: TokenSet, target: Position, within: Exceptions | None) -> None:

@@ -5,6 +5,9 @@ encoding   from bytes to characters: UTF-8, and the escapes of JSON strings
 lexemes    the frames that hold no other: strings, numbers, literals and whitespace
 objects, arrays, values, layout    the frames of JSON
 seen       the keys and items that must not be repeated
-groups     the frames of sequences, alternatives, loops and rules
+symbols, parser    sequences, alternatives, loops and rules: a context-free grammar over the other frames
+lexer      where a terminal of such a grammar may end
+derivations, completions    its shortest texts
+tokens     ranges of token ids, and limits on the tokens of a terminal
 search     looking ahead
 """

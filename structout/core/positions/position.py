@@ -33,6 +33,8 @@ NAMES_TOKENS: Final = 8
 """It may have `next_tokens`."""
 BEFORE_ANSWER: Final = 16
 """It belongs to a model's reasoning, of which an engine's grammar knows nothing."""
+COUNTS_TOKENS: Final = 1 << 10
+"""It ends a terminal after some number of tokens."""
 
 _HASH_MASK: Final = (1 << 42) - 1
 _COMPARISONS: Final = 4096
@@ -109,6 +111,10 @@ class Frame:
     def open(self, below: "Position", wanted: int) -> list["Stack"]:
         """For a group: the stacks, with no group on top, that one of the `wanted` symbols may begin."""
         raise NotImplementedError
+
+    def united(self, other: "Frame") -> "Frame | None":
+        """For a group: one that has the texts of both, if there is such."""
+        return None
 
     def delegates(self, below: "Position") -> list["Stack"]:
         """The stacks that `step` hands all bytes to that are not its `own_bytes`. A walk may have splits for those."""
@@ -430,7 +436,7 @@ def fork(positions: list[Position]) -> Position:
         return positions[0]
     first, second = positions[0], positions[1]
     if len(positions) == 2 and isinstance(first, Stack) and isinstance(second, Stack):
-        if first.top.hash != second.top.hash:
+        if first.top.hash != second.top.hash and not (first.top.is_group and second.top.is_group):
             return Fork([first, second])
         if first.equals(second):
             return first
@@ -440,9 +446,13 @@ def fork(positions: list[Position]) -> Position:
 def _merge(positions: list[Position], level: i64, merged: dict[tuple[Position, ...], Position]) -> Position:
     """The stacks below several tops are often the same ones, so `merged` has what has come of those."""
     by_top: dict[int, list[Position]] = {}
+    groups: list[Stack] = []
     count = 0
     for position in positions:
         for branch in position.branches if isinstance(position, Fork) else [position]:
+            if isinstance(branch, Stack) and branch.top.is_group:
+                _unite(groups, branch)
+                continue
             key, count = branch.top.hash if isinstance(branch, Stack) else -1, count + 1
             while (alike := by_top.get(key)) is not None and not _have_one_top(alike[0], branch):
                 key += 1
@@ -463,7 +473,19 @@ def _merge(positions: list[Position], level: i64, merged: dict[tuple[Position, .
             branches.append(sample if merged[belows] is sample.below else Stack(sample.top, merged[belows]))
         else:
             branches += dict.fromkeys(alike)
+    branches.extend(groups)
     return branches[0] if len(branches) == 1 else Fork(branches)
+
+
+def _unite(groups: list[Stack], stack: Stack) -> None:
+    """Add a stack that has a group on top. As one group, the readings of an ambiguous text share their work."""
+    spend(1 + len(groups) // 4)
+    for index, other in enumerate(groups):
+        top = other.top.united(stack.top) if other.below.equals(stack.below) else None
+        if top is not None or other.top is stack.top:
+            groups[index] = Stack(top or other.top, other.below if top else fork([other.below, stack.below]))
+            return
+    groups.append(stack)
 
 
 def _have_one_top(first: Position, second: Position) -> bool:

@@ -1,15 +1,26 @@
 """From an expression to the position before any text."""
 
+from collections.abc import Callable
 from typing import Final, final
 
-from structout.core.positions.groups import Group, GroupFamily
 from structout.core.positions.lexemes import NamedToken, plain_text
-from structout.core.positions.position import End, Frame, Position, Stack
+from structout.core.positions.lexer import Lexer
+from structout.core.positions.parser import Parser
+from structout.core.positions.position import ANY_SYMBOL, NAMES_TOKENS, End, Frame, Position, Stack
+from structout.core.positions.symbols import Census, Leaf, Symbol, find_nullable
+from structout.core.positions.tokens import TokenRanges
 from structout.core.positions.values import JsonLayout
-from structout.pattern.terms import Term
-from structout.syntax.expr import Alternatives, Expr, Json, Loop, Rule, Sequence, Special, walk
+from structout.errors import GrammarError
+from structout.meter import spend
+from structout.pattern.lexing import Reading
+from structout.pattern.terms import EMPTY, Term
+from structout.syntax.expr import Alternatives, Expr, Json, Lexed, Loop, Rule, Sequence, Special, Terminal, Tokens
 
-_GROUP_BYTES: Final = 700
+_LARGEST_COUNT: Final = 1 << 60
+_NO_TEXT: Final = (
+    "the grammar has no text: a terminal always takes what the next one needs, or a lookaround never holds; "
+    "a terminal takes its longest match, so put a separator after it or leave the next character out of it"
+)
 
 
 @final
@@ -26,70 +37,149 @@ class _Layouts:
 
 @final
 class Recognizer:
-    """The frames of one grammar. `start` is the position before any text."""
+    """The frames of one grammar. `start` is the position before any text.
 
-    def __init__(self, root: Expr) -> None:
+    With `written`, it reads text alone: a token that the grammar names is then one of the strings that this gives.
+    """
+
+    def __init__(self, root: Expr, written: Callable[[Special | Tokens], Term] | None = None) -> None:
+        self.census = Census()
+        self._written = written
         self._layouts = _Layouts()
-        self._family = GroupFamily()
-        self._repeats: dict[tuple[Frame, int, int], Frame] = {}
-        frames = {expr: self._frame_of(expr) for expr in walk(root)}
-        for expr, frame in frames.items():
-            if isinstance(frame, Group):
-                frame.options = self._options_of(expr, frames)
-        if self._family.groups:
-            self._family.finish()
-        self.named_tokens = frozenset([expr.token for expr in frames if isinstance(expr, Special)])
-        self.start: Position = Stack(frames[root], End(self._layouts))
+        self._parsers: list[Parser] = []
+        self._named: set[int] = set()
+        self.start: Position = Stack(self.frame_of(root), End(self._layouts))
+        self.named_tokens = frozenset(self._named)
 
     @property
     def nbytes(self) -> int:
         """The size of what does not grow in step with the spec's own."""
         examples = sum([layout.example_bytes for layout in self._layouts.by_whitespace.values()])
-        return examples + self._family.closing_bytes + _GROUP_BYTES * len(self._family.groups)
+        return examples + int(self.census.nbytes) + sum([parser.nbytes() for parser in self._parsers])
 
-    def _frame_of(self, expr: Expr) -> Frame:
+    def frame_of(self, expr: Expr) -> Frame:
         if isinstance(expr, Term):
             return plain_text(expr)
+        if isinstance(expr, (Special, Tokens)) and self._written is not None:
+            return plain_text(self._written(expr))
         if isinstance(expr, Special):
+            self._named.add(expr.token)
             return NamedToken(expr.token)
+        if isinstance(expr, Tokens):
+            return TokenRanges(expr.ranges)
         if isinstance(expr, Json):
             layouts, width = self._layouts.by_whitespace, expr.max_whitespace
             layout = layouts.get(width) or layouts.setdefault(width, JsonLayout(width))
             layout.prepare(expr.node)
             return layout.value(expr.node)
-        return self._family.new([])
+        grammar = _BinaryForm(self, expr.body if isinstance(expr, Lexed) else expr)
+        ignored = [grammar.terminal(terminal) for terminal in expr.ignored] if isinstance(expr, Lexed) else []
+        parser = Parser(Lexer(grammar.leaves, ignored), grammar.flags)
+        self._parsers.append(parser)
+        start = parser.start(grammar.root)
+        if start is None:
+            raise GrammarError(_NO_TEXT)
+        return start
 
-    def _options_of(self, expr: Expr, frames: dict[Expr, Frame]) -> list[list[Frame]]:
-        if isinstance(expr, Alternatives):
-            return [[frames[option]] for option in expr.options]
-        if isinstance(expr, Rule):
-            return [[frames[expr.body]]]
-        if isinstance(expr, Sequence):
-            rest = frames[expr.parts[-1]]
-            for part in expr.parts[-2:0:-1]:
-                rest = self._family.new([[frames[part], rest]])
-            return [[frames[expr.parts[0]], rest]] if len(expr.parts) > 1 else [[rest]]
-        assert isinstance(expr, Loop)
-        body = frames[expr.body]
-        # No text is long enough to tell larger counts apart.
-        low, high = min(expr.low, 1 << 60), None if expr.high is None or expr.high > 1 << 60 else expr.high
-        if high is None:
-            more = self._family.new([[]])
-            more.options.append([body, more])
+
+@final
+class _BinaryForm:
+    """The symbols of an expression. A grammar with a lexer of its own is one leaf."""
+
+    def __init__(self, recognizer: Recognizer, root: Expr) -> None:
+        self.leaves: list[Leaf] = []
+        self.flags = 0
+        self._recognizer = recognizer
+        self._all: list[Symbol] = []
+        self._symbols: dict[Expr, Symbol] = {}
+        self._terminals: dict[object, Leaf] = {}
+        self._pending: list[Expr] = []
+        self._repeats: dict[tuple[Symbol, int, int], Symbol] = {}
+        self.root = self._symbol_of(root)
+        for expr in self._pending:
+            self._write(self._symbols[expr], expr)
+        find_nullable(self._all)
+
+    def _new(self, nullable: bool, options: list[tuple[Symbol, Symbol | None]]) -> Symbol:
+        spend(3)
+        symbol = Symbol(self._recognizer.census, nullable)
+        symbol.written = options
+        self._all.append(symbol)
+        return symbol
+
+    def _symbol_of(self, expr: Expr) -> Symbol:
+        symbol = self._symbols.get(expr)
+        if symbol is not None:
+            return symbol
+        if expr is EMPTY:
+            symbol = self._new(True, [])
+        elif isinstance(expr, Term):
+            symbol = self._text((Reading(expr),), 0)
+            symbol = self._new(True, [(symbol, None)]) if expr.nullable else symbol
+        elif isinstance(expr, Terminal):
+            symbol = self.terminal(expr)
+        elif isinstance(expr, (Json, Special, Tokens, Lexed)):
+            frame = self._recognizer.frame_of(expr)
+            symbol = leaf = Leaf(self._recognizer.census, frame)
+            leaf.is_token = isinstance(expr, (Special, Tokens))
+            leaf.first = ANY_SYMBOL if frame.is_group else 0
+            self.leaves.append(leaf)
+            self.flags |= frame.flags & NAMES_TOKENS
+            symbol = self._new(True, [(symbol, None)]) if frame.nullable else symbol
         else:
-            more = self._family.new([[self._repeated(body, 0, high - low)]] if high > low else [[]])
-        return [[self._repeated(body, low, low), more]] if low else [[more]]
+            symbol = self._new(False, [])
+            self._pending.append(expr)
+        self._symbols[expr] = symbol
+        return symbol
 
-    def _repeated(self, body: Frame, low: int, high: int) -> Frame:
-        """`body`, exactly `high` times or, if `low` is 0, up to that. Halving takes a few groups for any count."""
-        if low == high == 1:
+    def terminal(self, terminal: Terminal) -> Leaf:
+        return self._text(terminal.readings, min(terminal.max_tokens or 0, _LARGEST_COUNT))
+
+    def _text(self, readings: tuple[Reading, ...], max_tokens: int) -> Leaf:
+        leaf = self._terminals.get((readings, max_tokens))
+        if leaf is None:
+            leaf = self._terminals[readings, max_tokens] = Leaf(self._recognizer.census, None, readings)
+            leaf.max_tokens = max_tokens
+            self.leaves.append(leaf)
+        return leaf
+
+    def _write(self, symbol: Symbol, expr: Expr) -> None:
+        if isinstance(expr, Rule):
+            symbol.written = [(self._symbol_of(expr.body), None)]
+        elif isinstance(expr, Alternatives):
+            symbol.written = [(self._symbol_of(option), None) for option in expr.options]
+        elif isinstance(expr, Sequence):
+            rest: Symbol | None = None
+            for part in expr.parts[:0:-1]:
+                rest = self._symbol_of(part) if rest is None else self._new(False, [(self._symbol_of(part), rest)])
+            symbol.written = [(self._symbol_of(expr.parts[0]), rest)]
+        elif isinstance(expr, Loop):
+            self._write_loop(symbol, self._symbol_of(expr.body), expr.low, expr.high)
+
+    def _write_loop(self, symbol: Symbol, body: Symbol, low: int, high: int | None) -> None:
+        low = min(low, _LARGEST_COUNT)  # No text is long enough to tell larger counts apart.
+        more = self._new(True, []) if low else symbol
+        more.nullable = True
+        if high is None or high > _LARGEST_COUNT:
+            more.written, more.is_star = [(body, more)], True
+        elif high > low:
+            more.written = [(self._repeated(body, 0, high - low), None)]
+        if low:
+            symbol.written = [(self._repeated(body, low, low), more if more.written else None)]
+
+    def _repeated(self, body: Symbol, low: int, high: int) -> Symbol:
+        """`body`, exactly `high` times or, if `low` is 0, up to that. Halving takes a few symbols for any count."""
+        if high == 1:
             return body
         if (body, low, high) not in self._repeats:
-            half = (high + 1) // 2
-            options = [[self._repeated(body, half, half)]]
-            if high > half:
-                options[0].append(self._repeated(body, low and high - half, high - half))
-            if not low:
-                options.append([self._repeated(body, 0, half - 1)] if half > 1 else [])
-            self._repeats[body, low, high] = self._family.new(options)
+            half = high // 2
+            if low:
+                options = [(self._repeated(body, half, half), self._repeated(body, high - half, high - half))]
+                self._repeats[body, low, high] = self._new(False, [(first, second) for first, second in options])
+            else:
+                # Each count has one derivation: at least half, or fewer.
+                more = self._new(True, [(self._repeated(body, 0, high - half), None)])
+                symbol = self._repeats[body, low, high] = self._new(True, [(self._repeated(body, half, half), more)])
+                if half > 1:
+                    symbol.written.append((self._repeated(body, 0, half - 1), None))
         return self._repeats[body, low, high]

@@ -1,0 +1,126 @@
+"""Which texts a terminal may have, given those that came before it."""
+
+from typing import Final, final
+
+from mypy_extensions import i64, mypyc_attr
+
+from structout.core.positions.lexemes import plain_text
+from structout.core.positions.position import TOKEN, Frame
+from structout.core.positions.symbols import Leaf
+from structout.meter import spend
+from structout.pattern.automaton import derive, is_live, partition
+from structout.pattern.charset import ALL_CHARS
+from structout.pattern.lexing import canonical, first_chars, matches_before
+from structout.pattern.plain import bounded_by
+from structout.pattern.terms import ANYTHING, NOTHING, Term, both
+
+_AT_THE_START: Final = ""
+
+
+@final
+@mypyc_attr(acyclic=True)
+class LexerState:
+    """Between two terminals. All the rest of the text must be one of `ahead`, or an earlier match would be another."""
+
+    def __init__(self, ahead: Term, behind: str) -> None:
+        self.ahead = ahead
+        self.behind = behind
+        """A character that no lookbehind can tell from the previous one."""
+        self.number: i64 = id(self) >> 4
+
+
+@final
+class Lexer:
+    """The states between the terminals of one grammar. Without lookarounds and greedy terminals there is only one."""
+
+    def __init__(self, leaves: list[Leaf], ignored: list[Leaf]) -> None:
+        self._leaves = leaves
+        self._ignored = ignored
+        readings = [reading for leaf in leaves for reading in leaf.readings]
+        sets = frozenset([reading.behind.members for reading in readings if reading.behind is not None])
+        self._classes = partition(sets) if sets else ((_AT_THE_START, ALL_CHARS),)
+        self._states: dict[tuple[Term, str], LexerState] = {}
+        self._moves: dict[tuple[Leaf, LexerState], list[tuple[Frame, LexerState]]] = {}
+        self.start = self._state(ANYTHING, _AT_THE_START)
+        self.free = self._state(ANYTHING, self._classes[0][0])
+        """After something that no terminal looks into."""
+        self.is_trivial = not sets and all(reading.ahead is ANYTHING for reading in readings)
+        self._safe: set[LexerState] | None = None
+        self._harmless: dict[LexerState, bool] = {}
+
+    def nbytes(self) -> int:
+        return 400 * len(self._moves)
+
+    def _state(self, ahead: Term, behind: str) -> LexerState:
+        return self._states.get((ahead, behind)) or self._states.setdefault((ahead, behind), LexerState(ahead, behind))
+
+    def moves(self, leaf: Leaf, state: LexerState) -> list[tuple[Frame, LexerState]]:
+        """The frames that have the terminal's texts in a state, each with the state after it."""
+        moves = self._moves.get((leaf, state))
+        if moves is None:
+            moves = self._moves[leaf, state] = self._find_moves(leaf, state)
+        return moves
+
+    def _find_moves(self, leaf: Leaf, state: LexerState) -> list[tuple[Frame, LexerState]]:
+        spend(4)
+        frame = leaf.frame
+        if frame is not None:
+            is_allowed = state.ahead is ANYTHING or leaf.is_token
+            is_allowed = is_allowed or any(derive(state.ahead, chr(byte)) is not NOTHING for byte in frame.next_bytes())
+            return [(frame, self.free)] if is_allowed else []
+        moves: list[tuple[Frame, LexerState]] = []
+        for reading in leaf.readings:
+            if reading.behind is None or reading.behind.holds(state.behind):
+                for term, rest, _ in matches_before(reading.term, state.ahead):
+                    ahead = reading.ahead if rest is ANYTHING else canonical(both(reading.ahead, rest))
+                    for char, members in self._classes:
+                        texts = term if len(self._classes) == 1 else bounded_by(term, members, -1)
+                        if is_live(ahead) and is_live(texts):
+                            moves.append((plain_text(texts), self._state(ahead, char)))
+        return moves
+
+    def first_of(self, leaf: Leaf) -> int:
+        """At least the symbols that the terminal's texts begin with, as bits."""
+        if not leaf.first:
+            frame, first = leaf.frame, 0
+            if frame is not None:
+                first = sum([1 << byte for byte in frame.next_bytes()]) | (1 << TOKEN if leaf.is_token else 0)
+            for reading in leaf.readings:
+                for low, high in first_chars(reading.term).ranges():
+                    if high >= 0x80:
+                        first |= (1 << 0x100) - (1 << (0xC2 if low < 0x800 else 0xE0))
+                    if low < 0x80:
+                        first |= (2 << min(high, 0x7F)) - (1 << low)
+                    else:
+                        break
+            leaf.first = first
+        return leaf.first
+
+    def is_harmless(self, state: LexerState) -> bool:
+        """Whether any terminals can follow, and then the end, with ignored ones between. It spares a search."""
+        if self.is_trivial:
+            return True
+        known = self._harmless.get(state)
+        if known is None:
+            known = self._harmless[state] = self._reaches(state, self._safe_states())
+        return known
+
+    def _safe_states(self) -> set[LexerState]:
+        """Some in which the text may end, and from which each terminal can lead back to one of them."""
+        if self._safe is None:
+            after_gaps = [after for leaf in self._ignored for _, after in self.moves(leaf, self.free)]
+            safe = {state for state in after_gaps if state.ahead.nullable}
+            others = [leaf for leaf in self._leaves if leaf not in self._ignored]
+            while True:
+                kept = {state for state in safe if all(self._can_pass(leaf, state, safe) for leaf in others)}
+                if len(kept) == len(safe):
+                    break
+                safe = kept
+            self._safe = safe
+        return self._safe
+
+    def _can_pass(self, leaf: Leaf, state: LexerState, safe: set[LexerState]) -> bool:
+        return any(self._reaches(after, safe) for _, after in self.moves(leaf, state))
+
+    def _reaches(self, state: LexerState, safe: set[LexerState]) -> bool:
+        return state in safe or any(after in safe for leaf in self._ignored for _, after in self.moves(leaf, state))

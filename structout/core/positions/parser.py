@@ -1,0 +1,295 @@
+"""The frame between two terminals of a context-free grammar.
+
+It holds all stacks of symbols that the text so far leaves, as a graph in which equal parts are one (Tomita, 1985). So
+ambiguity costs polynomial time, and a program's statements all start from one and the same state.
+"""
+
+from collections.abc import Iterator
+from itertools import count
+from typing import Final, final
+
+from mypy_extensions import i64
+
+from structout.core.positions.completions import LexedSearch, shortest_text
+from structout.core.positions.derivations import NO_TEXT, Derivation
+from structout.core.positions.lexer import Lexer, LexerState
+from structout.core.positions.position import UNBOUNDED, Frame, Position, Stack, mix
+from structout.core.positions.symbols import Goal, Leaf, Symbol
+from structout.core.positions.tokens import TokenLimit
+from structout.meter import spend
+
+_MOST_ENTRIES: Final = 20_000
+_ENTRY_BYTES: Final = 350
+_numbers: Final[Iterator[int]] = count(1)
+
+
+@final
+class Stacks:
+    """A set of stacks of symbols: each of `tops` on those of its `belows`, and the empty stack if `has_bottom`."""
+
+    def __init__(self, tops: list[Symbol], belows: list["Stacks"], has_bottom: bool) -> None:
+        self.number: i64 = next(_numbers)
+        self.tops = tops
+        self.belows = belows
+        self.has_bottom = has_bottom
+        self.can_end = has_bottom
+        for index in range(len(tops)):
+            self.can_end = self.can_end or (tops[index].nullable and belows[index].can_end)
+        self.closings: dict[LexerState, Derivation | None] | None = None
+
+
+@final
+class _Start:
+    """A goal that the next terminal may begin, and what lies under it: perhaps `rest`, and then `belows`."""
+
+    def __init__(self, goal: Goal, rest: Symbol | None, belows: list[Stacks]) -> None:
+        self.goal = goal
+        self.rest = rest
+        self.belows = belows
+        self.base: Stacks | None = None
+
+
+@final
+class _Way:
+    """A terminal that may come next. `frames` has its readings, each followed by the state after it."""
+
+    def __init__(self, leaf: Leaf, first: int) -> None:
+        self.leaf = leaf
+        self.first = first
+        self.starts: list[_Start] = []
+        self.frames: list[Frame] | None = None
+
+
+@final
+class ParserState(Frame):
+    """Some text of `stacks`, which the lexer reads from `lexer_state` on. There is one."""
+
+    def __init__(self, parser: "Parser", stacks: Stacks, lexer_state: LexerState) -> None:
+        super().__init__(
+            mix(stacks.number, lexer_state.number), stacks.can_end and lexer_state.ahead.nullable, parser.flags
+        )
+        self.is_group = True
+        self.parser = parser
+        self.stacks = stacks
+        self.lexer_state = lexer_state
+        self.ways: list[_Way] | None = None
+
+    def open(self, below: Position, wanted: int) -> list[Stack]:
+        fronts: list[Stack] = []
+        for way in self.ways or self.parser.ways(self):
+            if way.first & wanted:
+                frames = way.frames
+                if frames is None:
+                    frames = way.frames = self.parser.follow(way, self.lexer_state)
+                for index in range(0, len(frames), 2):
+                    top, under = frames[index], Stack(frames[index + 1], below)
+                    if top.is_group:
+                        fronts += top.open(under, wanted)
+                    elif way.leaf.max_tokens:
+                        fronts.append(Stack(top, Stack(self.parser.limit(way, frames[index + 1]), under)))
+                    else:
+                        fronts.append(Stack(top, under))
+        return fronts
+
+    def united(self, other: Frame) -> Frame | None:
+        if isinstance(other, ParserState) and other.lexer_state is self.lexer_state:
+            return self.parser.state(self.parser.union([self.stacks, other.stacks]), self.lexer_state)
+        return None
+
+    def find_closing(self) -> bytes | None:
+        closing = self.parser.closing(self.stacks, self.lexer_state)
+        return None if closing is None else closing.text()
+
+    def find_bound(self) -> i64:
+        closing = self.parser.closing(self.stacks, self.lexer_state)
+        return UNBOUNDED if closing is None else closing.bound
+
+
+@final
+class Parser:
+    """Makes the states of one grammar, and keeps a bounded number for reuse. No result depends on what is kept."""
+
+    def __init__(self, lexer: Lexer, flags: i64) -> None:
+        self.lexer = lexer
+        self.flags = flags
+        self._bottom = Stacks([], [], True)
+        self._stacks: dict[object, Stacks] = {}
+        self._states: dict[int, ParserState] = {}
+        self._opened: list[ParserState] = []
+        self._ends: dict[tuple[Symbol, LexerState], tuple[list[tuple[LexerState, Derivation]], bool]] = {}
+        self._entries: i64 = 0
+
+    def nbytes(self) -> int:
+        return _ENTRY_BYTES * (int(self._entries) + len(self._ends)) + self.lexer.nbytes()
+
+    def start(self, symbol: Symbol) -> ParserState | None:
+        """None if the lexer leaves the symbol no text."""
+        stacks = self._pushed(symbol, self._bottom)
+        return self.state(stacks, self.lexer.start) if self._is_live(stacks, self.lexer.start) else None
+
+    def _is_live(self, stacks: Stacks, lexer_state: LexerState) -> bool:
+        return self.lexer.is_harmless(lexer_state) or self.closing(stacks, lexer_state) is not None
+
+    def state(self, stacks: Stacks, lexer_state: LexerState) -> ParserState:
+        key = mix(stacks.number, lexer_state.number)
+        state = self._states.get(key)
+        if state is None or state.stacks is not stacks or state.lexer_state is not lexer_state:
+            state = self._states[key] = ParserState(self, stacks, lexer_state)
+            self._entries += 1
+        return state
+
+    def _pushed(self, top: Symbol | None, below: Stacks) -> Stacks:
+        if top is None or (top.is_star and not below.has_bottom and all(other is top for other in below.tops)):
+            return below
+        key = mix(below.number, top.number)
+        stacks = self._stacks.get(key)
+        if stacks is None or stacks.tops[0] is not top or stacks.belows[0] is not below:
+            stacks = self._stacks[key] = Stacks([top], [below], False)
+            self._entries += 1
+        return stacks
+
+    def union(self, sets: list[Stacks]) -> Stacks:
+        if all(stacks is sets[0] for stacks in sets):
+            return sets[0]
+        pairs: dict[int, tuple[Symbol, Stacks]] = {}
+        size = 0
+        for stacks in dict.fromkeys(sets):
+            size += len(stacks.tops)
+            for index in range(len(stacks.tops)):
+                top, below = stacks.tops[index], stacks.belows[index]
+                pairs[int(below.number) << 40 | int(top.number)] = (top, below)
+        spend(2 + size)
+        has_bottom = any(stacks.has_bottom for stacks in sets)
+        for stacks in sets:
+            if len(stacks.tops) == len(pairs) and stacks.has_bottom == has_bottom:
+                return stacks
+        key = (has_bottom, frozenset(pairs))
+        known = self._stacks.get(key)
+        if known is None:
+            tops, belows = [pair[0] for pair in pairs.values()], [pair[1] for pair in pairs.values()]
+            known = self._stacks[key] = Stacks(tops, belows, has_bottom)
+            self._entries += 2 + len(pairs) // 3
+        return known
+
+    def ways(self, state: ParserState) -> list[_Way]:
+        """The terminals that may come next."""
+        if self._entries > _MOST_ENTRIES:
+            self._forget()
+        ways: dict[Leaf, _Way] = {}
+        size: i64 = 0
+        for top, belows in _uppermost(state.stacks).items():
+            for goal, rest in top.starts():
+                start = _Start(goal, rest, belows)
+                size += 1 + len(goal.leaves)
+                for leaf in goal.leaves:
+                    way = ways.get(leaf)
+                    if way is None:
+                        way = ways[leaf] = _Way(leaf, leaf.first or self.lexer.first_of(leaf))
+                    way.starts.append(start)
+        spend(1 + size // 2)
+        self._entries += 1 + size // 2
+        self._opened.append(state)
+        found = state.ways = list(ways.values())
+        return found
+
+    def follow(self, way: _Way, lexer_state: LexerState) -> list[Frame]:
+        """The readings of a terminal after which the text can be finished, each followed by the state after it."""
+        frames: list[Frame] = []
+        moves = self.lexer.moves(way.leaf, lexer_state)
+        stacks = self._after(way) if moves else self._bottom
+        for frame, after in moves:
+            if self._is_live(stacks, after):
+                frames.append(frame)
+                frames.append(self.state(stacks, after))
+        return frames
+
+    def _after(self, way: _Way) -> Stacks:
+        spend(2 * len(way.starts))
+        if len(way.starts) == 1:
+            return self._pushed(way.starts[0].goal.after(way.leaf), self._base(way.starts[0]))
+        bases: dict[Symbol | None, list[Stacks]] = {}
+        for start in way.starts:
+            bases.setdefault(start.goal.after(way.leaf), []).append(self._base(start))
+        return self.union([self._pushed(top, self.union(belows)) for top, belows in bases.items()])
+
+    def _base(self, start: _Start) -> Stacks:
+        if start.base is None:
+            start.base = self._pushed(start.rest, self.union(start.belows))
+        return start.base
+
+    def limit(self, way: _Way, after: Frame) -> Frame:
+        """What lies under a terminal that may take only so many tokens."""
+        assert isinstance(after, ParserState)
+        return TokenLimit(way.leaf.max_tokens, self.state(after.stacks, self.lexer.free))
+
+    def _forget(self) -> None:
+        opened, self._opened, self._stacks, self._states, self._entries = self._opened, [], {}, {}, 0
+        for state in opened:
+            state.ways = None
+
+    def closing(self, root: Stacks, lexer_state: LexerState) -> Derivation | None:
+        """A short text of the stacks; None if the lexer leaves them none. Each set is solved after those below it."""
+        pending = [(root, lexer_state)]
+        while pending:
+            stacks, state = pending[-1]
+            if stacks.closings is None:
+                stacks.closings = {}
+            if state in stacks.closings:
+                pending.pop()
+                continue
+            spend(1 + len(stacks.tops))
+            best, waiting = NO_TEXT if stacks.has_bottom and state.ahead.nullable else None, len(pending)
+            for index in range(len(stacks.tops)):
+                text = self._closing_by(stacks.tops[index], stacks.belows[index], state, pending)
+                if text is not None and (best is None or text.length < best.length):
+                    best = text
+            if len(pending) == waiting:
+                stacks.closings[state] = best
+        return None if root.closings is None else root.closings[lexer_state]
+
+    def _closing_by(
+        self, top: Symbol, below: Stacks, state: LexerState, pending: list[tuple[Stacks, LexerState]]
+    ) -> Derivation | None:
+        """The first text of `top` that `below` can follow. If that is not yet known, the question joins `pending`."""
+        index = 0
+        while (found := self._end(top, state, index)) is not None:
+            end, text = found
+            if below.closings is None or end not in below.closings:
+                pending.append((below, end))
+                break
+            if (rest := below.closings[end]) is not None:
+                return text.then(rest)
+            index += 1
+        return None
+
+    def _end(self, symbol: Symbol, state: LexerState, index: int) -> tuple[LexerState, Derivation] | None:
+        """One of the states that a text of the symbol can lead to, with such a text. As a rule the first will do."""
+        if self.lexer.is_trivial:
+            return None if index else (state, shortest_text(symbol))
+        if symbol.nullable and not index:
+            return state, NO_TEXT
+        ends, is_all = self._ends.get((symbol, state)) or ([], False)
+        if index >= len(ends) and not is_all:
+            enough = 1 << index
+            ends = LexedSearch(self.lexer).run(symbol, state, enough)
+            self._ends[symbol, state] = (ends, len(ends) < enough)
+        return ends[index] if index < len(ends) else None
+
+
+def _uppermost(root: Stacks) -> dict[Symbol, list[Stacks]]:
+    """The symbols that the next terminal may belong to, each with all that may lie under it."""
+    if len(root.tops) == 1 and not root.tops[0].nullable:
+        return {root.tops[0]: root.belows}
+    found: dict[Symbol, list[Stacks]] = {}
+    reached, known = [root], {root}
+    size = 0
+    for stacks in reached:
+        size += len(stacks.tops)
+        for index in range(len(stacks.tops)):
+            top, below = stacks.tops[index], stacks.belows[index]
+            found.setdefault(top, []).append(below)
+            if top.nullable and below not in known:
+                known.add(below)
+                reached.append(below)
+    spend(size)
+    return found

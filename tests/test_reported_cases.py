@@ -7,7 +7,7 @@ import pytest
 
 import structout
 from tests.support.awkward import awkward
-from tests.support.models import allows
+from tests.support.grammars import masks_let_through
 
 CASES = json.loads((Path(__file__).parent / "data" / "reported-cases.json").read_bytes())
 KINDS = {
@@ -17,12 +17,6 @@ KINDS = {
     "gbnf": structout.Ebnf,
     "lark": structout.Lark,
 }
-
-
-def masks_let_through(grammar, text):
-    matcher = grammar.matcher()
-    tokens = [*grammar.tokenizer.encode_fragment(text), min(grammar.tokenizer.stop_tokens)]
-    return all(allows(matcher.bitmask(), token) and matcher.accept(token) for token in tokens)
 
 
 @pytest.mark.parametrize("backend", ["auto", "llguidance", "xgrammar", "outlines"])

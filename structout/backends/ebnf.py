@@ -54,7 +54,7 @@ class EbnfPrinter(Printer):
         self._room = _MAX_TEXT // 2
 
     def print(self, root: Expr) -> str:
-        start, rules = self.rules(root)
+        start, rules = self.rules(self.widened(root))
         text = "\n".join(map(" ::= ".join, [("root", start), *rules, *self._states.items()]))
         if len(text) > _MAX_TEXT:
             raise GrammarError("the grammar is too large for xgrammar")

@@ -75,7 +75,7 @@ def _compose(term: Term, part: Callable[[Term], _Terminal]) -> _Terminal:
             # The engine's complement is over bytes, so it has broken UTF-8 and broken escapes.
             uses = [part(ANYTHING), part(body)]
             return _define(f"{uses[0].name}&~{uses[1].name}", *uses)
-    raise TypeError(term)
+    raise TooLarge  # An automaton could be written only as a regex of any size.
 
 
 @per_term
@@ -157,6 +157,7 @@ class LarkPrinter(Printer):
         self._is_leaf = True
 
     def print(self, root: Expr) -> str:
+        root = self.widened(root)
         self._splits = lexemes_to_split(root)
         self._is_leaf = not children(root)
         start, rules = self.rules(root)

@@ -16,7 +16,8 @@ from structout.pattern.charset import CharSet
 from structout.pattern.terms import ANYTHING, Term, chars, repeat
 from structout.schema.form import Array, Item, Keyword, Node, Object, Shape, String
 from structout.schema.numbers import Number
-from structout.syntax.expr import Alternatives, Expr, Json, Loop, Rule, Sequence, Special
+from structout.syntax.expr import Alternatives, Expr, Json, Lexed, Loop, Rule, Sequence, Special, Tokens, walk
+from structout.syntax.rules import without_lexer
 
 FREE_STRING = String()
 ANY_NUMBER = repeat(chars(CharSet.of("0123456789+-.eE")), 1)
@@ -55,7 +56,6 @@ class Printer(ABC):
 
     def __init__(self) -> None:
         self.exact = True
-        self._recursive = False
         self._rules: list[tuple[str, str]] = []
         self._names: dict[object, str] = {}
         self._pending: list[tuple[str, Expr | Node, Marks | None]] = []
@@ -87,6 +87,14 @@ class Printer(ABC):
     def key(self, keys: String, reserved: tuple[str, ...]) -> str:
         """An undeclared key, in quotes."""
 
+    def widened(self, root: Expr) -> Expr:
+        """No engine ends a terminal where Lark does, so it gets all that each might match."""
+        kinds = set(map(type, walk(root)))
+        if Tokens in kinds:
+            raise GrammarError(f'{self.engine} is given no ranges of tokens, and this grammar has one; use "auto"')
+        self.exact &= Lexed not in kinds
+        return without_lexer(root) if Lexed in kinds else root
+
     def rules(self, root: Expr) -> tuple[str, list[tuple[str, str]]]:
         """The text of the root, and the name and body of each rule that it uses."""
         start = self.expression(root)
@@ -97,8 +105,6 @@ class Printer(ABC):
                 self._rules.append((name, self.value(part, marks)))
             else:
                 self._rules.append((name, self.compound(part)))
-        if self._recursive and not self.exact:
-            raise GrammarError(f"{self.engine} cannot enforce all of this recursive grammar")
         return start, self._rules
 
     def define(self, body: str) -> str:
@@ -139,7 +145,6 @@ class Printer(ABC):
             case Loop(body, low, high):
                 return self._repeated(self.expression(body), low, high)
             case Rule(_, body):
-                self._recursive = True
                 return self.expression(body)
         raise TypeError(expr)
 

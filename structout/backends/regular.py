@@ -40,6 +40,7 @@ class RegexPrinter(Printer):
         self._cuts = 0
 
     def print(self, root: Expr) -> str:
+        root = self.widened(root)
         if any(isinstance(expr, Rule) for expr in walk(root)):
             raise GrammarError("outlines takes only regular languages, and this grammar is recursive")
         text = self.expression(root)

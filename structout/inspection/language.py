@@ -12,14 +12,15 @@ from structout.inspection.places import Place
 from structout.lazy import lazy
 from structout.limits import Limits
 from structout.meter import Meter
-from structout.pattern.terms import literal
+from structout.pattern.terms import ANY_CHAR, Term, literal, repeat, words
 from structout.specs import Spec, StructuralTag, Tools
-from structout.syntax.expr import Alternatives, Expr, Loop, Sequence, Special, alternatives, loop, sequence
+from structout.syntax.expr import Alternatives, Expr, Loop, Sequence, Special, Tokens, alternatives, loop, sequence
 from structout.syntax.read import read
 from structout.tokenizer import Tokenizer, byte_tokenizer
 from structout.tokenizer.core import with_stop_tokens
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_MANY_TOKENS = 4096
 _PIECE = 64
 """The characters that are read within one allowance of work: about as many as a long token has."""
 
@@ -30,9 +31,17 @@ class Language:
     def __init__(self, spec: Spec, root: Expr, tokenizer: Tokenizer, limits: Limits) -> None:
         self.spec = spec
         self.limits = limits
+        self._tokenizer = tokenizer
         with Meter(limits):
             self.root = _without_tokens(spec, tokenizer) if isinstance(spec, Tools | StructuralTag) else root
-            self._start = Recognizer(self.root).start
+            self.start = Recognizer(self.root, self.written).start
+
+    def written(self, reference: Special | Tokens) -> Term:
+        """The texts that stand for a token. A wide range, such as all tokens but one, stands for any text."""
+        ranges = [[reference.token]] if isinstance(reference, Special) else reference.ranges
+        if sum(map(len, ranges)) > _MANY_TOKENS:
+            return repeat(ANY_CHAR, 1)
+        return words(self._tokenizer.token_bytes(token).decode(errors="replace") for ids in ranges for token in ids)
 
     @lazy
     def glossary(self) -> Glossary:
@@ -48,7 +57,7 @@ class Language:
             raise TypeError(f"text must be a str, not {type(text).__name__}")
         if surrogate := _SURROGATE.search(text):
             text = text[: surrogate.start()]
-        offset, position = 0, self._start
+        offset, position = 0, self.start
         for piece in (text[at : at + _PIECE] for at in range(0, len(text), _PIECE)):
             if (after := self._feed(position, piece)) is None:
                 trail = [position, *self.trail(piece, position)]

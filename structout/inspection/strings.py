@@ -153,6 +153,8 @@ class StringSampler:
                     content = self._digest(body)
                 case Words(content) | Chars(content):
                     pass
+                case _:
+                    content = shortest(term)
             self._digests[term] = xxhash.xxh3_64_digest(ascii((type(term).__name__, content)).encode())
         return self._digests[term]
 

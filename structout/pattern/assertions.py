@@ -54,11 +54,11 @@ def resolve(tree: Tree, padding: Term) -> Term:
             return either(*(resolve(option, padding) for option in options))
         case Chain((first, Term() as text, last)) if first is START and last is END:
             return text
-    resolver = _Resolver(tree)
+    resolver = Resolver(tree)
     return resolver.before(chain((START, padding, tree, padding)), (EMPTY,) * len(resolver.classes))[0]
 
 
-class _Resolver:
+class Resolver:
     def __init__(self, tree: Tree) -> None:
         self.classes = [CharSet(), *(members for _, members in partition(frozenset(_sets_behind(tree))))]
         self.known_moves: dict[tuple[Tree, _Context], _Moves] = {}

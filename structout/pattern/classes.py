@@ -6,9 +6,13 @@ from array import array
 from collections import defaultdict
 from functools import cache, lru_cache
 from itertools import chain
+from typing import TYPE_CHECKING
 
 from structout.meter import spend
 from structout.pattern.charset import CharSet
+
+if TYPE_CHECKING:
+    import regex
 
 DIGIT = CharSet.of(string.digits)
 WORD = CharSet.of(string.ascii_letters + string.digits + "_")
@@ -50,6 +54,11 @@ def unicode_property(name: str) -> CharSet | None:
         runs = regex.compile(rf"\p{{{name}}}+")
     except (regex.error, ValueError, OverflowError):  # it reads a name such as "inf" as a number
         return None
+    return matched_by(runs)
+
+
+def matched_by(runs: "re.Pattern[str] | regex.Pattern[str]") -> CharSet:
+    """The characters of a pattern such as `\\w+`."""
     spend(_STEPS_TO_SCAN_UNICODE)
     return CharSet.of_ranges((run.start(), run.end() - 1) for run in runs.finditer(_every_code_point()))
 

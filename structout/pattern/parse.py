@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from functools import lru_cache
+from typing import NamedTuple
 
 from structout.errors import GrammarError, LimitError
 from structout.meter import current_meter
@@ -21,7 +22,8 @@ _ALL_FLAGS = sum(FLAGS.values())
 def parse_search(pattern: str) -> Term:
     """The strings in which `pattern` matches somewhere, as JSON Schema has it."""
     with current_meter():
-        return resolve(_Parser(pattern, 0).parse(), padding=ANYTHING)
+        check_size(pattern)
+        return resolve(Parser(pattern, 0).parse(), padding=ANYTHING)
 
 
 def parse_whole(pattern: str, flags: int = 0) -> Term:
@@ -29,7 +31,8 @@ def parse_whole(pattern: str, flags: int = 0) -> Term:
     if unknown := int(flags) & ~_ALL_FLAGS:
         raise GrammarError(f"the regex flag {re.RegexFlag(unknown)!r} is not supported")
     with current_meter():
-        return resolve(_Parser(pattern, int(flags)).parse(), padding=EMPTY)
+        check_size(pattern)
+        return resolve(Parser(pattern, int(flags)).parse(), padding=EMPTY)
 
 
 _TEXT = re.compile(r"[^\\^$.|?*+()\[{\s#\ud800-\udfff]+(?![?*+{\s#]|\(\?#)")
@@ -53,35 +56,103 @@ _SIMPLE_CLASS = re.compile(r"\[\^?+(?:[^\\\[\]]|\\.){1,100}\]")
 
 _QUANTIFIERS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
 _CONTROLS = {"a": "\a", "f": "\f", "n": "\n", "r": "\r", "t": "\t", "v": "\v"}
-_SETS = {"d": classes.DIGIT, "w": classes.WORD, "s": classes.SPACE}
-_SETS |= {name.upper(): ~members for name, members in _SETS.items()}
-_ASCII_SETS = _SETS | {"s": classes.ASCII_SPACE, "S": ~classes.ASCII_SPACE}
-_DOT = chars(~classes.LINE_END)
-_LINE_START, _LINE_END = (Neighbour(behind, classes.LINE_END, True) for behind in (True, False))
-_AFTER_WORD, _BEFORE_WORD = (Neighbour(behind, classes.WORD, False) for behind in (True, False))
-_AFTER_GAP, _BEFORE_GAP = (Neighbour(behind, ~classes.WORD, True) for behind in (True, False))
-_ANCHORS: dict[str, Tree] = {
-    "A": START,
-    "Z": END,
-    "z": END,
-    "b": Fork((Chain((_AFTER_WORD, _BEFORE_GAP)), Chain((_AFTER_GAP, _BEFORE_WORD)))),
-    "B": Fork((Chain((_AFTER_WORD, _BEFORE_WORD)), Chain((_AFTER_GAP, _BEFORE_GAP)))),
-}
 _MAX_COUNT_DIGITS = 40
 
 
-class _Parser:
+class Meanings(NamedTuple):
+    """What the signs mean that differ between dialects."""
+
+    sets: dict[str, CharSet]
+    anchors: dict[str, Tree]
+    dot: Term
+    line_start: Tree
+    line_end: Tree
+    dollar: Tree
+
+    @staticmethod
+    def of(digit: CharSet, word: CharSet, space: CharSet, line_end: CharSet, dollar: Tree = END) -> "Meanings":
+        sets = {"d": digit, "w": word, "s": space, "D": ~digit, "W": ~word, "S": ~space}
+        after_word, before_word = (Neighbour(behind, word, False) for behind in (True, False))
+        after_gap, before_gap = (Neighbour(behind, sets["W"], True) for behind in (True, False))
+        anchors: dict[str, Tree] = {
+            "A": START,
+            "Z": END,
+            "z": END,
+            "b": Fork((Chain((after_word, before_gap)), Chain((after_gap, before_word)))),
+            "B": Fork((Chain((after_word, before_word)), Chain((after_gap, before_gap)))),
+        }
+        line_start, line_stop = (Neighbour(behind, line_end, True) for behind in (True, False))
+        return Meanings(sets, anchors, chars(~line_end), line_start, line_stop, dollar)
+
+
+_ECMA = Meanings.of(classes.DIGIT, classes.WORD, classes.SPACE, classes.LINE_END)
+_ECMA_ASCII = Meanings.of(classes.DIGIT, classes.WORD, classes.ASCII_SPACE, classes.LINE_END)
+
+
+def check_size(pattern: str) -> None:
+    if (size := len(pattern)) > (limit := current_meter().limits.regex_size):
+        raise LimitError(f"the regex has {size:,} characters, more than {limit:,}", "regex_size", size)
+
+
+class Parser:
+    """Other dialects override the methods from `meanings` to `char_class`, and `class_item`."""
+
     def __init__(self, pattern: str, flags: int) -> None:
         self.pattern, self.flags, self.at = pattern, flags, 0
         self.meter = current_meter()
 
+    def meanings(self, has_unicode_sets: bool = False) -> Meanings:
+        """Without `has_unicode_sets`, the sets and word boundaries may be wrong: some take long to find."""
+        return _ECMA_ASCII if self.flags & _ASCII else _ECMA
+
+    def fork(self, options: list[Tree]) -> Tree:
+        return fork(options)
+
+    def chain(self, parts: list[Tree]) -> Tree:
+        return chain(parts)
+
+    def times(self, body: Tree, low: int, high: int | None, is_lazy: bool, offset: int) -> Tree:
+        return times(body, low, high, offset)  # Laziness changes which match is found, not whether there is one.
+
+    def look(self, behind: bool, negative: bool, body: Tree, offset: int) -> Tree:
+        return look(behind, negative, body, offset)
+
+    def folded(self, members: CharSet) -> CharSet:
+        return classes.in_any_case(members, bool(self.flags & _ASCII)) if self.flags & _IGNORE_CASE else members
+
+    def starts_with_bracket(self) -> bool:
+        """Whether a `]` at the start of a class is one of its members."""
+        return bool(_BRACKET_IS_MEMBER.match(self.pattern, self.at))
+
+    def char_class(self) -> CharSet:
+        start, negated = self.at - 1, self.take("^")
+        members = self.class_members(start, ("]",))
+        self.at += 1
+        return ~members if negated else members
+
+    def class_members(self, start: int, ends: tuple[str, ...]) -> CharSet:
+        """Those up to one of `ends`."""
+        first = self.at if self.starts_with_bracket() else None
+        ranges: list[tuple[int, int]] = []
+        named: set[CharSet] = set()
+        while self.at == first or not self.pattern.startswith(ends, self.at):
+            item_start, items = self.at, [self.class_item(start)]
+            if not self.pattern.startswith(("-]", *ends), self.at) and self.take("-"):
+                items += ("-", self.class_item(start))
+            match items:
+                case [str(low), _, str(high)]:
+                    if high < low:
+                        raise _malformed("a range whose ends are out of order", item_start)
+                    ranges.append((ord(low), ord(high)))
+                case _:  # Beside a set, as in `[\w-.]`, a dash is itself.
+                    ranges += ((ord(item), ord(item)) for item in items if isinstance(item, str))
+                    named.update(item for item in items if isinstance(item, CharSet))
+        return CharSet.union((self.folded(CharSet.of_ranges(ranges)), *named))
+
     def parse(self) -> Tree:
-        size, limit = len(self.pattern), self.meter.limits.regex_size
-        if size > limit:
-            raise LimitError(f"the regex has {size:,} characters, more than {limit:,}", "regex_size", size)
-        self.meter.spend(size)
+        self.meter.spend(len(self.pattern))
         tree = self.alternation(0)
-        if self.at < size:
+        if self.at < len(self.pattern):
             raise _malformed("a ) with no (", self.at)
         return tree
 
@@ -91,7 +162,7 @@ class _Parser:
         options = [self.sequence(depth)]
         while self.take("|"):
             options.append(self.sequence(depth))
-        return fork(options)
+        return self.fork(options)
 
     def sequence(self, depth: int) -> Tree:
         parts: list[Tree] = []
@@ -100,7 +171,7 @@ class _Parser:
             start = self.at
             atom = self.atom(depth)
             if count := self.quantifier():
-                atom = times(self.one_char(atom) if isinstance(atom, str) else atom, *count, start)
+                atom = self.times(self.one_char(atom) if isinstance(atom, str) else atom, *count, start)
             if isinstance(atom, str):
                 if not self.flags & _IGNORE_CASE:
                     text.append(atom)
@@ -112,7 +183,7 @@ class _Parser:
             parts.append(atom)
         if text:
             parts.append(literal("".join(text)))
-        return parts[0] if len(parts) == 1 else chain(parts)
+        return parts[0] if len(parts) == 1 else self.chain(parts)
 
     def next_char(self) -> str:
         """Skip what is ignored, and peek. At the end of the pattern this is empty."""
@@ -126,7 +197,8 @@ class _Parser:
                 raise _malformed("a comment with no )", self.at - 3)
             self.at = end + 1
 
-    def quantifier(self) -> tuple[int, int | None] | None:
+    def quantifier(self) -> tuple[int, int | None, bool] | None:
+        """The bounds of a count, and whether it is lazy."""
         char, start = self.next_char(), self.at
         if char in _QUANTIFIERS:
             self.at += 1
@@ -143,8 +215,7 @@ class _Parser:
             return None
         if self.take("+"):
             raise _unsupported("a possessive quantifier", start)
-        self.take("?")  # Laziness changes which match is found, not whether there is one.
-        return low, high
+        return low, high, self.take("?")
 
     def atom(self, depth: int) -> Tree | str:
         """A string is literal text, and is one character if a quantifier follows or case is ignored."""
@@ -156,7 +227,7 @@ class _Parser:
         match char:
             case "[":
                 if simple := _SIMPLE_CLASS.match(self.pattern, start):
-                    known = _known_class(simple[0], self.flags)
+                    known = _known_class(type(self), simple[0], self.flags)
                     if known is not None:
                         self.at = simple.end()
                         return known
@@ -164,15 +235,15 @@ class _Parser:
             case "(":
                 return self.group(depth + 1)
             case "^":
-                return _LINE_START if self.flags & _MULTILINE else START
+                return self.meanings().line_start if self.flags & _MULTILINE else START
             case "$":
-                return _LINE_END if self.flags & _MULTILINE else END
+                return self.meanings().line_end if self.flags & _MULTILINE else self.meanings().dollar
             case ".":
-                return ANY_CHAR if self.flags & _DOT_ALL else _DOT
+                return ANY_CHAR if self.flags & _DOT_ALL else self.meanings().dot
             case "\\":
-                if anchor := _ANCHORS.get(self.pattern[self.at : self.at + 1]):
+                if (letter := self.pattern[self.at : self.at + 1]) in _ECMA.anchors:
                     self.at += 1
-                    return anchor
+                    return self.meanings(letter in "bB").anchors[letter]
                 if _BACKREFERENCE.match(self.pattern, self.at):
                     raise _unsupported("a backreference", start)
                 escaped = self.escape()
@@ -187,9 +258,6 @@ class _Parser:
         if self.flags & _IGNORE_CASE and len(cases := self.folded(CharSet.of(char))) > 1:
             return chars(cases)
         return literal(char)
-
-    def folded(self, members: CharSet) -> CharSet:
-        return classes.in_any_case(members, bool(self.flags & _ASCII)) if self.flags & _IGNORE_CASE else members
 
     def group(self, depth: int) -> Tree:
         start, outer_flags, sign = self.at - 1, self.flags, None
@@ -208,33 +276,13 @@ class _Parser:
         if not self.take(")"):
             raise _malformed("a ( with no )", start)
         self.flags = outer_flags
-        return look(sign[0] == "<", sign[-1] == "!", body, start) if sign else body
+        return self.look(sign[0] == "<", sign[-1] == "!", body, start) if sign else body
 
     def inline_flags(self, letters: str | None) -> int:
         for letter in letters or "":
             if letter not in FLAGS:
                 raise _unsupported(f"the flag {letter!r}", self.pattern.rindex("(", 0, self.at))
         return sum(FLAGS[letter] for letter in set(letters or ""))
-
-    def char_class(self) -> CharSet:
-        start, negated = self.at - 1, self.take("^")
-        first = self.at if _BRACKET_IS_MEMBER.match(self.pattern, self.at) else None
-        ranges: list[tuple[int, int]] = []
-        named: set[CharSet] = set()
-        while self.at == first or not self.take("]"):
-            item_start, items = self.at, [self.class_item(start)]
-            if not self.pattern.startswith("-]", self.at) and self.take("-"):
-                items += ("-", self.class_item(start))
-            match items:
-                case [str(low), _, str(high)]:
-                    if high < low:
-                        raise _malformed("a range whose ends are out of order", item_start)
-                    ranges.append((ord(low), ord(high)))
-                case _:  # Beside a set, as in `[\w-.]`, a dash is itself.
-                    ranges += ((ord(item), ord(item)) for item in items if isinstance(item, str))
-                    named.update(item for item in items if isinstance(item, CharSet))
-        members = CharSet.union((self.folded(CharSet.of_ranges(ranges)), *named))
-        return ~members if negated else members
 
     def class_item(self, class_start: int) -> CharSet | str:
         if self.at == len(self.pattern):
@@ -257,8 +305,8 @@ class _Parser:
             return _numbered_char(numbered)
         char = self.pattern[self.at]
         self.at += 1
-        if char in _SETS:
-            return (_ASCII_SETS if self.flags & _ASCII else _SETS)[char]
+        if char in _ECMA.sets:
+            return self.meanings(True).sets[char]
         if char in "pP" and (found := self.match(_PROPERTY)):
             if (members := classes.unicode_property(found[2] or found[3] or "")) is None:
                 raise _malformed(f"an unknown Unicode property {found[0][:40]}", start)
@@ -281,9 +329,9 @@ class _Parser:
 
 
 @lru_cache(1024)
-def _known_class(text: str, flags: int) -> Term | None:
+def _known_class(dialect: type[Parser], text: str, flags: int) -> Term | None:
     """Most classes have been seen before. A faulty one gives None, to be read again where its offset is known."""
-    parser = _Parser(text, flags)
+    parser = dialect(text, flags)
     parser.at = 1
     try:
         return chars(parser.char_class())

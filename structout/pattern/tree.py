@@ -47,6 +47,7 @@ class Times:
     low: int
     high: int | None
     offset: int
+    is_lazy: bool = False
 
 
 Tree: TypeAlias = Term | Neighbour | Look | Chain | Fork | Times

@@ -3,12 +3,14 @@
 import re
 from typing import ClassVar
 
+from structout.errors import GrammarError
 from structout.meter import current_meter
 from structout.pattern.charset import CharSet
 from structout.pattern.terms import ANY_CHAR, EMPTY, Term, chars, literal
-from structout.syntax.expr import Expr
+from structout.syntax.expr import Expr, Rule, loop
 from structout.syntax.notation import COUNT, HEX_ESCAPE, Reader
-from structout.syntax.rules import simplify
+from structout.syntax.rules import any_of, in_order, simplify
+from structout.tokenizer import Tokenizer
 
 _NAME = r"[\w-]+(?:\.[\w-]+){0,32}"
 _CHAR = rf"\\(?:{HEX_ESCAPE}|.)|."
@@ -17,59 +19,104 @@ _CLASS_ITEM = re.compile(rf"({_CHAR})(?:-({_CHAR}))?", re.DOTALL)
 _CONTROLS = dict(zip("0abefnrtv", "\0\a\b\x1b\f\n\r\t\v", strict=True))
 
 
-def read_gbnf(text: str) -> Expr:
-    """The language of the rule `root`."""
+def read_gbnf(text: str, tokenizer: Tokenizer | None = None) -> Expr:
+    """The language of the rule `root`. Without a tokenizer, references to tokens are refused."""
     with current_meter():
-        return simplify(_Gbnf(text).root("root"))
+        reader = _Gbnf(text, tokenizer)
+        root = simplify(reader.root())
+        return reader.ending_at_stop_tokens(root) if reader.names_a_stop_token else root
 
 
 class _Gbnf(Reader):
     # A rule runs until the next one starts, so a line break is a space like any other.
-    IGNORED = re.compile(r"(?:[\s\ufeff]+|#[^\r\n]*)++")
     TOKEN = re.compile(
-        rf"""(?P<string> "[^"\\]*(?:\\.[^"\\]*)*+" )
+        rf"""(?:[\s\ufeff]+|\#[^\r\n]*)*+
+        (?: (?P<string> "[^"\\]*(?:\\.[^"\\]*)*+" )
         | (?P<class> \[[^\]\\]*(?:\\.[^\]\\]*)*+\] )
         | (?P<bar> \| ) | (?P<hint> \(= ) | (?P<open> \( ) | (?P<close> \) ) | (?P<dot> \. ) | (?P<count> {COUNT} )
         | (?P<head> {_NAME}\s*::= )
         | (?P<attribute> {_NAME}\[[^\]\n]{{0,200}}\]\s*::= )
         | (?P<macro> (?:TagDispatch|TokenTagDispatch|Token|ExcludeToken|Regex|Substring)\( )
         | (?P<name> {_NAME} )
-        | (?P<special> !?<[^\s>]+> )""",
+        | (?P<token> !?<[^\s>]+> ) | (?P<end> \Z ) | (?P<stray> . ) )""",
         re.VERBOSE | re.DOTALL,
     )
-    UNSUPPORTED: ClassVar = {
-        "attribute": "rule attributes",
-        "macro": "xgrammar's macros",
-        "special": "token references",
-    }
+    UNSUPPORTED: ClassVar = {"attribute": "rule attributes", "macro": "xgrammar's macros"}
 
-    def statement(self) -> None:
-        if self.kind != "head":
-            raise self.unexpected("a rule such as 'name ::= ...'")
-        rule = self.define(self.token.removesuffix("::=").rstrip())
+    def __init__(self, text: str, tokenizer: Tokenizer | None) -> None:
+        super().__init__(text, tokenizer)
+        self.rules: dict[str, Rule] = {}
+        self.first_use: dict[str, int] = {}
+
+    def root(self) -> Rule:
+        """Read the whole text."""
+        defined: set[str] = set()
         self.advance()
-        rule.body = self.alternatives(0)
+        while self.kind != "end":
+            if self.kind != "head":
+                raise self.unexpected("a rule such as 'name ::= ...'")
+            if (name := self.token.removesuffix("::=").rstrip()) in defined:
+                raise self.error(f"{name[:80]!r} is defined twice")
+            defined.add(name)
+            self.advance()
+            self.rule(name).body = self.alternatives(0)
+        for used, offset in self.first_use.items():
+            if used not in defined:
+                raise self.error(f"{used[:80]!r} is used but not defined", offset)
+        if "root" not in defined:
+            raise GrammarError("the grammar has no rule named 'root' to start from")
+        return self.rules["root"]
+
+    def rule(self, name: str) -> Rule:
+        return self.rules.get(name) or self.rules.setdefault(name, Rule(name))
+
+    def alternatives(self, depth: int) -> Expr:
+        options = [self.sequence(depth)]
+        while self.kind == "bar":
+            self.advance()
+            options.append(self.sequence(depth))
+        return options[0] if len(options) == 1 else any_of(options)
+
+    def sequence(self, depth: int) -> Expr:
+        parts = []
+        while self.kind not in ("bar", "close", "head", "end"):
+            part, stacked = self.atom(depth), 0
+            while self.kind == "count":
+                self.check_depth(depth + stacked)
+                part, stacked = loop(part, *self.count()), stacked + 1
+            parts.append(part)
+        return parts[0] if len(parts) == 1 else in_order(parts)
+
+    def group(self, depth: int) -> Expr:
+        self.check_depth(depth + 1)
+        start, opener = self.start, self.advance()
+        body = self.alternatives(depth + 1)
+        self.close(opener, ")", start)
+        return body
 
     def atom(self, depth: int) -> Expr:
         match self.kind:
             case "name":
-                return self.reference()
+                self.first_use.setdefault(self.token, self.start)
+                return self.rule(self.advance())
+            case "token":
+                expr = self.token_reference()
             case "open":
-                return self.group(depth, ")")
+                return self.group(depth)
             case "hint":
                 # xgrammar's `(= ...)` says what follows the rule anyway. It speeds up that engine and adds no meaning.
-                self.group(depth, ")")
+                self.group(depth)
                 return EMPTY
             case "string":
-                term = literal(self.scalars(self.unescaped(self.token[1:-1])))
+                expr = literal(self.scalars(self.unescaped(self.token[1:-1])))
             case "class":
-                term = self.char_class(self.token[1:-1])
+                expr = self.char_class(self.token[1:-1])
             case "dot":
-                term = ANY_CHAR
+                expr = ANY_CHAR
             case _:
                 raise self.unexpected("text, a class, a name or a group")
         self.advance()
-        return term
+        return expr
 
     def char_class(self, inside: str) -> Term:
         ranges = []

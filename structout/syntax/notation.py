@@ -1,103 +1,83 @@
-"""What GBNF and Lark have in common: named rules of alternatives, sequences, groups and counts."""
+"""What the readers of GBNF and Lark have in common: tokens, counts, references to the model's tokens, and errors."""
 
 import re
-from abc import ABC, abstractmethod
 from typing import ClassVar
 
 from structout.errors import GrammarError, LimitError
 from structout.meter import current_meter
-from structout.syntax.expr import Expr, Rule, loop
-from structout.syntax.rules import any_of, in_order
+from structout.pattern.terms import NOTHING
+from structout.syntax.expr import Expr, Special, Tokens, walk
+from structout.syntax.markers import end_at_stop_tokens
+from structout.tokenizer import Tokenizer
 
 COUNT = r"[*+?]|\{\s*(?:[0-9]+\s*(?:,\s*(?:[0-9]+\s*|-1\s*)?)?|,\s*[0-9]+\s*)\}"
 HEX_ESCAPE = r"x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}"
 
 _OPERATORS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
 _MAX_COUNT_DIGITS = 40
-_ENDS_OF_SEQUENCE = {"bar", "close", "head", "directive", "alias", "end"}
+_IDS = re.compile(r"\s*([0-9]{1,10})\s*(?:-\s*([0-9]{1,10})\s*)?")
 
 
-class Reader(ABC):
-    """A recursive descent over tokens, whose kinds are the names of the groups of `TOKEN`."""
-
-    # Repeated groups in these are possessive or bounded: `re` keeps over 100 bytes for each round that it could undo.
-    IGNORED: ClassVar[re.Pattern[str]]
-    TOKEN: ClassVar[re.Pattern[str]]
-    UNSUPPORTED: ClassVar[dict[str, str]]
-    """The kinds of token that are refused, and what to call them."""
+class Source:
+    """A grammar's text, for errors that give their place in it."""
 
     def __init__(self, text: str) -> None:
         self.text = text
+        self.start = 0
+
+    def error(self, cause: str, offset: int | None = None, pointer: str | None = None) -> GrammarError:
+        return GrammarError(f"{self.place(self.start if offset is None else offset)}: {cause}", pointer)
+
+    def place(self, offset: int) -> str:
+        line, line_break = self.text.count("\n", 0, offset), self.text.rfind("\n", 0, offset)
+        return f"line {line + 1}, column {offset - line_break}"
+
+    def code_point(self, escape: str, offset: int | None = None) -> str:
+        """The character of a `HEX_ESCAPE`."""
+        if (number := int(escape[1:], 16)) > 0x10FFFF:
+            raise self.error(f"\\{escape} is past the end of Unicode", offset)
+        return chr(number)
+
+    def scalars(self, text: str, offset: int | None = None) -> str:
+        """`text`, with each pair of surrogates as one character."""
+        try:
+            return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16")
+        except UnicodeError:
+            raise self.error("this text has a lone surrogate, which no output can hold", offset) from None
+
+
+class Reader(Source):
+    """The tokens of a text, for a recursive descent. Their kinds are the names of the groups of `TOKEN`."""
+
+    # Repeated groups in this are possessive or bounded: `re` keeps over 100 bytes for each round that it could undo.
+    TOKEN: ClassVar[re.Pattern[str]]
+    """It skips what is ignored first. Its kind `end` is the end of the text, and `stray` is any other character."""
+    UNSUPPORTED: ClassVar[dict[str, str]]
+    """The kinds of token that are refused, and what to call them."""
+
+    def __init__(self, text: str, tokenizer: Tokenizer | None) -> None:
+        super().__init__(text)
+        self.tokenizer = tokenizer
         self.meter = current_meter()
-        self.rules: dict[str, Rule] = {}
-        self.defined: set[str] = set()
-        self.first_use: dict[str, int] = {}
-        self.kind = self.token = self.skipped = ""
-        self.start = self.end = 0
-
-    @abstractmethod
-    def statement(self) -> None: ...
-
-    @abstractmethod
-    def atom(self, depth: int) -> Expr: ...
-
-    def root(self, name: str) -> Rule:
-        """Read the whole text."""
-        self.advance()
-        while self.kind != "end":
-            self.statement()
-        for used, offset in self.first_use.items():
-            if used not in self.defined:
-                raise self.error(f"{used[:80]!r} is used but not defined", offset)
-        if name not in self.defined:
-            raise GrammarError(f"the grammar has no rule named {name!r} to start from")
-        return self.rules[name]
+        self.kind = self.token = ""
+        self.end = self.last_end = 0
+        self.names_a_stop_token = False
 
     def advance(self) -> str:
         """Move to the next token, and return the one that is left behind."""
         self.meter.spend(7)
-        passed, ignored = self.token, self.IGNORED.match(self.text, self.end)
-        self.skipped = ignored[0] if ignored else ""
-        self.start = self.end + len(self.skipped)
-        if found := self.TOKEN.match(self.text, self.start):
-            self.kind, self.token, self.end = found.lastgroup or "", found[0], found.end()
-        elif self.start == len(self.text):
-            self.kind, self.token, self.end = "end", "", self.start
-        elif (char := self.text[self.start]) in '"[/':
-            raise self.error(f"this {char} is never closed")
-        else:
-            raise self.error(f"unexpected {char!r}" + ("; text goes in double quotes" if char == "'" else ""))
+        found = self.TOKEN.match(self.text, self.end)
+        assert found and found.lastgroup
+        passed, self.last_end, self.kind = self.token, self.end, found.lastgroup
+        self.start, self.end = found.span(self.kind)
+        self.token = token = found[self.kind]
+        if self.kind == "stray":
+            if token in '"[/':
+                raise self.error(f"this {token} is never closed")
+            raise self.error(f"unexpected {token!r}" + ("; text goes in double quotes" if token == "'" else ""))
         if self.kind in self.UNSUPPORTED:
-            raise self.error(f"{self.UNSUPPORTED[self.kind]} are not supported, as in {self.token[:60]!r}")
+            raise self.error(f"{self.UNSUPPORTED[self.kind]} are not supported, as in {token[:60]!r}")
         return passed
-
-    def define(self, name: str) -> Rule:
-        if name in self.defined:
-            raise self.error(f"{name[:80]!r} is defined twice")
-        self.defined.add(name)
-        return self.rules.setdefault(name, Rule(name))
-
-    def reference(self) -> Rule:
-        self.first_use.setdefault(self.token, self.start)
-        name = self.advance()
-        return self.rules.setdefault(name, Rule(name))
-
-    def alternatives(self, depth: int) -> Expr:
-        options = [self.sequence(depth)]
-        while self.kind == "bar":
-            self.advance()
-            options.append(self.sequence(depth))
-        return any_of(options)
-
-    def sequence(self, depth: int) -> Expr:
-        parts = []
-        while self.kind not in _ENDS_OF_SEQUENCE:
-            part, stacked = self.atom(depth), 0
-            while self.kind == "count":
-                self.check_depth(depth + stacked)
-                part, stacked = loop(part, *self.count()), stacked + 1
-            parts.append(part)
-        return parts[0] if len(parts) == 1 else in_order(parts)
 
     def count(self) -> tuple[int, int | None]:
         if self.token in _OPERATORS:
@@ -111,38 +91,58 @@ class Reader(ABC):
         self.advance()
         return low, high
 
-    def group(self, depth: int, closer: str) -> Expr:
-        self.check_depth(depth + 1)
-        start, opener = self.start, self.advance()
-        body = self.alternatives(depth + 1)
+    def close(self, opener: str, closer: str, start: int) -> None:
         if self.token != closer:
             raise self.error(f"this {opener} is never closed", start)
         self.advance()
-        return body
 
     def check_depth(self, depth: int) -> None:
         if depth > (limit := self.meter.limits.depth):
             raise LimitError(f"{self.place(self.start)}: the grammar is nested more than {limit} deep", "depth")
 
-    def code_point(self, escape: str) -> str:
-        """The character of a `HEX_ESCAPE`."""
-        if (number := int(escape[1:], 16)) > 0x10FFFF:
-            raise self.error(f"\\{escape} is past the end of Unicode")
-        return chr(number)
-
-    def scalars(self, text: str) -> str:
-        """`text`, with each pair of surrogates as one character."""
-        try:
-            return text.encode("utf-16", "surrogatepass").decode("utf-16")
-        except UnicodeError:
-            raise self.error("this text has a lone surrogate, which no output can hold") from None
-
     def unexpected(self, expected: str) -> GrammarError:
         return self.error(f"expected {expected}, not {repr(self.token[:40]) if self.token else 'the end'}")
 
-    def error(self, cause: str, offset: int | None = None, pointer: str | None = None) -> GrammarError:
-        return GrammarError(f"{self.place(self.start if offset is None else offset)}: {cause}", pointer)
+    def token_reference(self) -> Expr:
+        """`<name>`, `<[7]>`, `<[7-9,12]>` or `<[*]>`; with `!` before it or `^` inside, any other token."""
+        if (tokenizer := self.tokenizer) is None:
+            raise self.error(f"token references are not supported here, as in {self.token[:60]!r}")
+        name = self.token.removeprefix("!")
+        if name.startswith("<[") and name.endswith("]>"):
+            ids = self._ids(name[2:-2].removeprefix("^"), tokenizer.vocab_size)
+        elif (token := tokenizer.special_token(name)) is not None:
+            ids = 1 << token
+        elif len(tokens := tokenizer.encode_fragment(self.scalars(name))) == 1:
+            ids = 1 << tokens[0]
+        else:
+            raise self.error(f"the model has no token {name[:60]}; text goes in double quotes")
+        if self.token.startswith("!") != name.startswith("<[^"):
+            ids ^= (1 << tokenizer.vocab_size) - 1
+        if ids.bit_count() == 1:
+            self.names_a_stop_token |= ids.bit_length() - 1 in tokenizer.stop_tokens
+            return Special(ids.bit_length() - 1)
+        self.meter.spend(tokenizer.vocab_size // 256)
+        ids &= ~sum(1 << token for token in tokenizer.stop_tokens)  # A stop token ends the text, and is no part of it.
+        ranges = tuple(range(*run.span()) for run in re.finditer("1+", f"{ids:b}"[::-1]))
+        return Tokens(ranges) if ranges else NOTHING
 
-    def place(self, offset: int) -> str:
-        line, line_break = self.text.count("\n", 0, offset), self.text.rfind("\n", 0, offset)
-        return f"line {line + 1}, column {offset - line_break}"
+    def _ids(self, listed: str, size: int) -> int:
+        """As the bits of an integer."""
+        ids = 0
+        for item in [f"0-{size - 1}"] if listed == "*" else listed.split(","):
+            self.meter.spend(1 + size // 4096)
+            if not (found := _IDS.fullmatch(item)) or int(found[2] or found[1]) < int(found[1]):
+                raise self.error(f"expected a token's id or a range of them, not {item[:40]!r}")
+            if (last := int(found[2] or found[1])) >= size:
+                raise self.error(f"token {last} is outside a vocabulary of {size} tokens")
+            ids |= (2 << last) - (1 << int(found[1]))
+        return ids
+
+    def ending_at_stop_tokens(self, root: Expr) -> Expr:
+        """`root` has only the rules that recursion needs."""
+        assert self.tokenizer is not None
+        stops = self.tokenizer.stop_tokens
+        root = end_at_stop_tokens(root, stops)
+        if any(isinstance(expr, Special) and expr.token in stops for expr in walk(root)):
+            raise GrammarError("a recursive rule names one of the model's stop tokens; name it at the end of the text")
+        return root

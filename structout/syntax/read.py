@@ -47,9 +47,9 @@ def _expression(spec: Spec, tokenizer: Tokenizer, schemas: SchemaReader) -> Expr
             spend(len(spec.options) // 4)
             return words(spec.options)
         case Ebnf():
-            return read_gbnf(spec.text)
+            return read_gbnf(spec.text, tokenizer)
         case Lark():
-            return read_lark(spec.text, lambda schema: schemas.read(JsonSchema(schema)))
+            return read_lark(spec.text, lambda schema: schemas.read(JsonSchema(schema)), tokenizer)
         case StructuralTag():
             return end_at_stop_tokens(read_tag(spec, tokenizer, schemas), tokenizer.stop_tokens)
         case Tools():

@@ -1,7 +1,6 @@
 """Rewrites a grammar of named rules so that as few of them as possible are left.
 
-A grammar with no `Rule` is followed by the position, and so has its masks cached. Most grammars that people write are
-regular, and end here as one term.
+Many grammars that people write are regular, and end here as one term, which every engine can take.
 """
 
 from collections import Counter, defaultdict
@@ -15,7 +14,19 @@ from structout.graph import components
 from structout.meter import spend
 from structout.pattern import terms
 from structout.pattern.terms import EMPTY, NOTHING, Both, Concat, Either, Not, Repeat, Term
-from structout.syntax.expr import Alternatives, Expr, Loop, Rule, Sequence, alternatives, children, loop, sequence, walk
+from structout.syntax.expr import (
+    Alternatives,
+    Expr,
+    Loop,
+    Rule,
+    Sequence,
+    Terminal,
+    alternatives,
+    children,
+    loop,
+    sequence,
+    walk,
+)
 
 # Past these a rule keeps its name: copies of copies grow exponentially, and those who read an expression recurse.
 _MAX_COPIED_SIZE = 10_000
@@ -45,13 +56,8 @@ def any_of(options: Iterable[Expr]) -> Expr:
 
 def simplify(root: Rule) -> Expr:
     """The language of `root`. The rules that are kept are changed in place."""
-    productive = _productive(root)
-    if root not in productive:
-        raise GrammarError(f"the grammar has no text: rule {root.name!r} can never be finished")
-    rules = [expr for expr in walk(root) if isinstance(expr, Rule)]
-    inlined: dict[Rule, Expr] = {rule: NOTHING for rule in rules if rule not in productive}
-    for rule in rules if inlined else ():
-        rule.body = _substitute(rule.body, inlined)
+    rules = drop_endless_rules(root)
+    inlined: dict[Rule, Expr] = {}
     references = {rule: list(_references(rule.body)) for rule in rules}
     uses = Counter(used for referenced in references.values() for used in referenced)
     measure = _Measure()
@@ -60,17 +66,41 @@ def simplify(root: Rule) -> Expr:
             rule.body = _without_side_recursion(rule, _substitute(rule.body, inlined))
         for rule, body in _untangled(group, measure).items():
             size, depth = measure(body)
+            if isinstance(rule, Terminal):
+                continue
             if rule is root or (depth <= _MAX_INLINED_DEPTH and (uses[rule] == 1 or size <= _MAX_COPIED_SIZE)):
                 inlined[rule] = body
             rule.body = body
     return inlined.get(root, root)
 
 
-def _productive(root: Rule) -> set[Expr]:
+def drop_endless_rules(root: Rule) -> list[Rule]:
+    """Leave out, in place, all that needs a rule with no text. Give the rules that have one."""
+    exprs = list(walk(root))
+    productive = _productive(exprs)
+    if root not in productive:
+        raise GrammarError(f"the grammar has no text: rule {root.name!r} can never be finished")
+    rules = [expr for expr in exprs if isinstance(expr, Rule) and expr in productive]
+    endless: dict[Rule, Expr] = {expr: NOTHING for expr in exprs if isinstance(expr, Rule) and expr not in productive}
+    for rule in rules if endless else ():
+        rule.body = _substitute(rule.body, endless)
+    return rules
+
+
+def without_lexer(root: Expr) -> Expr:
+    """A wider language, in which each terminal may end after any of its matches."""
+    grammar = Rule("root", root)
+    copies = {expr: Rule(expr.name) for expr in walk(grammar) if isinstance(expr, Rule)}
+    for rule, copy in copies.items():
+        copy.body = _substitute(rule.body, copies)
+    return simplify(copies[grammar])
+
+
+def _productive(exprs: list[Expr]) -> set[Expr]:
     """The expressions that have a text."""
     parents: dict[Expr, list[Expr]] = defaultdict(list)
     missing: dict[Expr, int] = {}
-    for expr in walk(root):
+    for expr in exprs:
         below = set(children(expr))
         spend(2 + len(below))
         for child in below:

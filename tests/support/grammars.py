@@ -1,13 +1,36 @@
 """Judges for the grammar readers, and faulty input for them."""
 
+import re
+from functools import partial
+
+import lark
+import numpy as np
+
+import structout
+from structout.core.positions.recognizer import Recognizer
 from structout.errors import GrammarError, LimitError
 from structout.pattern.automaton import derive
 from structout.pattern.terms import NOTHING, Term
 from structout.syntax.expr import Alternatives, Loop, Rule, Sequence, walk
+from tests.support.models import allows, flags
 
 
 def rule_names(expr):
     return sorted(part.name for part in walk(expr) if isinstance(part, Rule))
+
+
+def lark_accepts(parser, text):
+    try:
+        parser.parse(text)
+    except lark.UnexpectedInput:
+        return False
+    return True
+
+
+def recognizer_of(expr):
+    """Whether structout's own recogniser takes a text."""
+    start = Recognizer(expr).start
+    return lambda text: (end := start.feed(text.encode())) is not None and end.can_end
 
 
 def accepts(root, text):
@@ -68,3 +91,35 @@ def read_or_refuse(read, text):
         raise AssertionError(repr(text)) from error
     assert expr is NOTHING or NOTHING not in walk(expr), text
     return expr
+
+
+def masks_let_through(grammar, text):
+    matcher = grammar.matcher()
+    tokens = [*grammar.tokenizer.encode_fragment(text), min(grammar.tokenizer.stop_tokens)]
+    return all(allows(matcher.bitmask(), token) and matcher.accept(token) for token in tokens)
+
+
+def judge_of(grammar):
+    """Lark for a grammar that it can load, and otherwise the grammar's own reading of a whole text."""
+    try:
+        parser = lark.Lark(grammar.spec.text) if isinstance(grammar.spec, structout.Lark) else None
+    except (lark.LarkError, re.error):
+        parser = None
+    return partial(lark_accepts, parser) if parser else grammar.matches
+
+
+def random_text(grammar, rng, max_tokens, **options):
+    """What a model writes that likes short tokens, and stops only when it must. Without a budget it may not end."""
+    matcher, pieces = grammar.matcher(max_tokens=max_tokens, **options), grammar.tokenizer.pieces
+    stops = grammar.tokenizer.stop_tokens
+    for _ in range(max_tokens or 40):
+        tokens = np.flatnonzero(flags(matcher.bitmask()))
+        assert matcher.error is None
+        short = tokens[tokens < rng.choice((94, 256, 2000, len(pieces)))]
+        choices = short if len(short) else tokens
+        token = min((int(choices[rng.randrange(len(choices))]) for _ in range(2)), key=stops.__contains__)
+        assert matcher.accept(token)
+        if matcher.finished:
+            return b"".join(pieces[token] for token in matcher.tokens[:-1]).decode()
+    assert max_tokens is None
+    return None

@@ -4,11 +4,11 @@ import re
 import lark
 import pytest
 
+import structout
 from structout.errors import GrammarError, LimitError
-from structout.pattern.automaton import matches
-from structout.pattern.terms import Term, concat, literal, repeat, words
+from structout.syntax.expr import Terminal, walk
 from structout.syntax.lark import read_lark
-from tests.support.grammars import accepts, mutants, read_or_refuse, rule_names
+from tests.support.grammars import lark_accepts, mutants, read_or_refuse, recognizer_of
 from tests.support.terms import draw
 
 CALCULATOR = r"""
@@ -35,6 +35,26 @@ CASES = [
     ('start: "a" \\\n  "b" |\n', ["ab", ""], ["a"]),
     ('start: a B\na: "a"\nB: "b"\n%extend a: "x"\n%override B: "y"', ["ay", "xy"], ["ab"]),
     ("start: /a+/ /a?b/", ["ab", "aab"], ["b"]),
+    # A terminal ends where `re.match` ends it, which is not always at its longest match.
+    ('start: /a|ab/ "c"', ["ac"], ["abc"]),
+    ('start: A "c"\nA: "a" | "ab"', ["ac", "abc"], ["c"]),
+    ('start: A "b"\nA: "a" | "ab"', ["abb"], ["ab"]),
+    ('start: ("a" | "ab") "b"', ["ab", "abb"], ["a"]),
+    ('start: NUMBER ("e" | "." | "e+")\n%import common.NUMBER', ["1e", "1.e", "1..", "1e+", "1e1."], ["1."]),
+    ('start: A\nA: /a|b/ "c"', ["a", "bc"], ["ac"]),
+    ('start: /_.*_/ (" " | "\\n") /_.*_/', ["_a_\n_b_"], ["_a_ _b_"]),
+    ('start: "x" /\\bb/\n%ignore " "', ["x b"], ["xb"]),
+    ('start: (/^a/ | "b")+', ["ab", "b"], ["ba", "aa"]),
+    ('start: /a$/ ("\\n" | "b")?', ["a", "a\n"], ["ab"]),
+    ('start: /(?!if\\b)\\w+/ "="\n%ignore " "', ["iffy=", "é ="], ["if=", "if ="]),
+    ("start: /[a-z]+/i /./", ["aB1"], ["aı", "a\u212a"]),
+    ("start: /\\d\\s/", ["٣\x1c"], ["1\ufeff"]),
+    (r'start: /[^\\"]\x2e/', ["\\x"], ['"x']),
+    (r'start: "\begin" "\end"', [r"\begin\end"], ["\begin\\end"]),
+    ('start: pair{list{"a"}, B}\npair{x, y}: x ":" y\nlist{x}: x | "(" list{x}+ ")"\nB: "b"', ["(a(a)):b"], ["b:a"]),
+    ('start: twice{maybe, "a"}\ntwice{f, x}: f{x} f{x} "."\nmaybe{x}: x | "-"', ["a-.", "aa."], ["a."]),
+    ("start: STRING+\n%import python.STRING", ["r'a\\'b'", "'a'\"b\""], ["'a", "'" * 3 + "a" + "'" * 3]),
+    ('start: name_list\n%import lark (name_list, name)\n%extend name: "?"', ["(a,B,?)"], ["()", "(a, B)"]),
     ("start: /a  b # spaced\n c/x", ["abc"], ["a b c"]),
     ("%import common.INT\n%import common.INT\nstart: INT", ["12"], ["-1"]),
 ]
@@ -45,48 +65,48 @@ COMMON = [
 ]
 
 
-def lark_accepts(parser, text):
-    try:
-        parser.parse(text)
-    except lark.UnexpectedInput:
-        return False
-    return True
-
-
 @pytest.mark.parametrize(("text", "good", "bad"), CASES)
 def test_a_grammar_means_what_it_does_to_lark(text, good, bad):
-    expr, parser = read_lark(text), lark.Lark(text, lexer="dynamic_complete")
-    assert [sample for sample in good + bad if accepts(expr, sample)] == good
+    accepts, parser = recognizer_of(read_lark(text)), lark.Lark(text)
     assert [sample for sample in good + bad if lark_accepts(parser, sample)] == good
+    assert [sample for sample in good + bad if accepts(sample)] == good
 
 
-def test_only_recursive_rules_keep_their_names():
-    assert rule_names(read_lark(CALCULATOR)) == ["atom", "product", "sum"]
-    assert all(isinstance(read_lark(text), Term) for text, _, _ in CASES[1:])
+def test_a_list_of_words_is_one_terminal():
+    words = " | ".join(f'"w{number}"' for number in range(3000))
+    for text in f'start: ({words})+\n%ignore " "', f'start: W+\nW: {words}\n%ignore " "':
+        grammar = read_lark(text)
+        assert sum(isinstance(expr, Terminal) for expr in walk(grammar)) == 2
+        assert recognizer_of(grammar)("w1 w2999w12")
 
 
-def test_ignoring_does_not_break_up_a_list_of_words():
-    spaces = repeat(literal(" "))
-    assert read_lark('start: "a" | B | "c"\nB: "b"\n%ignore " "') is concat(spaces, words("abc"), spaces)
-
-
-def test_llguidances_counts_and_names():
-    term = read_lark('%llguidance {}\nstart: my-rule{2} "b"{1,} "c"{,1}\nmy-rule: "a"')
-    assert [text for text in ["aab", "aabbc", "ab", "aabcc"] if matches(term, text)] == ["aab", "aabbc"]
+def test_a_count_is_not_unrolled():
+    accepts = recognizer_of(read_lark('start: /[a-z]{2,1000000}/ /"[^"]{0,1000000}"/ "b"~2..1000000'))
+    assert [accepts(text) for text in ('ab""bb', 'a""bb', 'ab""b')] == [True, False, False]
 
 
 @pytest.mark.parametrize("name", COMMON)
 def test_the_common_terminals_are_larks(name):
     text, rng = f"start: {name}\n%import common.{name}", random.Random(name)
-    term, theirs = read_lark(text), re.compile(lark.Lark(text).get_terminal(name).pattern.to_regexp())
-    drawn = [draw(term, rng) for _ in range(30)]
+    grammar, theirs = read_lark(text), re.compile(lark.Lark(text).get_terminal(name).pattern.to_regexp())
+    (terminal,) = (expr for expr in walk(grammar) if isinstance(expr, Terminal))
+    accepts, drawn = recognizer_of(grammar), [draw(terminal.body, rng) for _ in range(30)]
     for sample in drawn + list(mutants(rng, drawn, '1.e+-"\\*/\n\r _aG', 200)):
-        assert matches(term, sample) == bool((found := theirs.match(sample)) and found[0] == sample), sample
+        assert accepts(sample) == bool((found := theirs.match(sample)) and found[0] == sample), sample
 
 
-def test_json_goes_to_the_callback():
-    term = read_lark('start: "<" %json {\n "const": "}#"\n} ">"', lambda schema: literal(schema["const"]))
-    assert matches(term, "<}#>")
+@pytest.mark.parametrize("text", ["start: /a+/ /a/", 'start: /.+/ "END"', 'start: /a(?=b)/ "c"', "start: /(?<=a)b/"])
+def test_a_grammar_whose_lexer_leaves_it_no_text_is_refused(text):
+    with pytest.raises(GrammarError, match="no text: a terminal always takes what the next one needs"):
+        structout.compile(structout.Lark(text))
+
+
+@pytest.mark.parametrize("path", [".secret.X", "secret.X", "..secret.X", "common.sub.X"])
+def test_an_import_reads_no_file_but_larks_own(path, tmp_path, monkeypatch):
+    (tmp_path / "secret.lark").write_text('X: "x"\n')
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(GrammarError, match="only Lark's own grammars"):
+        read_lark(f"start: X\n%import {path}")
 
 
 def test_an_error_in_json_keeps_its_pointer():
@@ -118,17 +138,22 @@ def test_an_error_in_json_keeps_its_pointer():
         ('start: "a"~3..2', "out of order"),
         (r'start: "\x4"', "hex digits"),
         ('start: A\nA: b\nb: "b"', "line 2, column 4: a terminal cannot use the rule 'b'"),
-        ('start: list{"a"}', "templates are not supported"),
-        ("list{x}: x", "templates are not supported"),
-        ('start[stop="]"]: /.*/', "rule attributes are not supported"),
-        ("start[max_tokens=5]: /.*/", "rule attributes are not supported"),
+        ('start: A\nA: "a" A?', "line 2, column 8: the terminal 'A' uses itself"),
+        ('start: list{"a", "b"}\nlist{x}: x', "column 8: 'list' takes 1 arguments, not 2"),
+        ('start: t{"a"}\nt{x}: x{"b"}', "line 2, column 7: 'x' is used as a template"),
+        ("start: /[a-z]+(?<!ing)/", "lookbehind at offset 6 that cannot be enforced"),
+        ('start[often]: "a"', "column 7: 'often' is no attribute"),
+        ('start[max_tokens=0]: "a"', "a number of tokens, 1 or more"),
+        ('start[lazy]: a\na: "a"', "a terminal cannot use the rule 'a'"),
+        ('start[suffix="."]: /a(?!b)/', "a lookaround cannot be combined"),
         ("start: a::0x0", "rules with parameters"),
-        ("start: <|end|>", "token references"),
-        ("start: A\nA: /a+/ & ~/aa/", "intersections"),
-        ("%import python.NAME", "only the terminals of 'common'"),
-        ("%import common.NAME", "no terminal 'NAME'"),
-        ("%declare INDENT", "%declare is not supported"),
-        ('%llguidance {"no_forcing": true}', "%llguidance is not supported"),
+        ("start: <|end|>", "token references are not supported here"),
+        ('start: "a" & "b"', "& works only in a terminal"),
+        ('start: %regex {"substring": "a"}', "%regex takes one of"),
+        ("%import common.NAME", "'common' has no terminal or rule 'NAME'"),
+        ("start: suite\n%import python.suite", "needs _INDENT, which comes from a custom lexer"),
+        ("%declare INDENT", "%declare is not supported: its terminals come from a custom lexer"),
+        ('%llguidance {"allow_invalid_utf8": true}', "'allow_invalid_utf8' of %llguidance is not supported"),
         ('%extend start: "a"', "defined above"),
         ("start: %json {}", "%json is not supported"),
         ("start: /(?=ab)ba/", "no text"),
@@ -141,10 +166,23 @@ def test_errors_give_the_place_and_the_cause(text, message):
 
 
 def test_nesting_is_read_up_to_its_limit():
-    assert matches(read_lark("start: " + '["a" | "b" ' * 128 + ' "c"]' * 128), "bbacc")
+    assert recognizer_of(read_lark("start: " + '["a" | "b" ' * 128 + ' "c"]' * 128))("bbacc")
     with pytest.raises(LimitError) as caught:
         read_lark("start: " + "([" * 25_000)
     assert caught.value.limit == "depth"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'start: t{"a"}\nt{x}: x | t{t{x}}',
+        "start: A40\nA0: /a/\n" + "".join(f"A{n + 1}: A{n} A{n}\n" for n in range(40)),
+    ],
+    ids=["template", "terminal"],
+)
+def test_what_grows_without_end_meets_a_limit(text):
+    with pytest.raises(LimitError):
+        read_lark(text)
 
 
 def test_mutants_are_read_or_refused():
@@ -158,6 +196,8 @@ def test_mutants_are_read_or_refused():
         "%json ",
         "%extend ",
         "A",
+        "[lazy]",
+        "&",
     ]
-    texts = mutants(random.Random(0), [text for text, _, _ in CASES], pieces, 1500)
-    assert 200 < sum(read_or_refuse(read_lark, text) is not None for text in texts) < 1300
+    texts = mutants(random.Random(0), [text for text, _, _ in CASES], pieces, 1000)
+    assert 100 < sum(read_or_refuse(read_lark, text) is not None for text in texts) < 900

@@ -1,0 +1,130 @@
+"""Random small grammars, judged by Lark and by the definition of a context-free language."""
+
+import random
+from itertools import product
+
+import lark
+import pytest
+
+import structout
+from structout.core.positions.recognizer import Recognizer
+from structout.limits import Limits
+from structout.syntax.expr import Rule
+from structout.syntax.gbnf import _Gbnf
+from structout.syntax.lark import read_lark
+from tests.support.grammars import accepts, lark_accepts, random_text
+
+TERMINALS = [
+    *('"a"', '"b"', '"ab"', '"("', '")"', '" "'),
+    *("/a+/", "/[ab]+/", "/a|ab/", "/a(ba)?/", "/b.*?a/", r"/\(.*\)/", "/a(?!b)/", "/b(?= )/", r"/\ba/", "/a[^ ]*/"),
+]
+IGNORED = ["", "", '%ignore " "', "%ignore / +/", "%ignore / +/\n%ignore /\\)[^a]*/"]
+GBNF_TERMINALS = ['"a"', '"b"', '"ab"', '"("', '")"', "[ab]", '""', "[ ]*", "[ab]+"]
+ALPHABET = "ab( )"
+PIECES = ["".join(chars).encode() for length in (1, 2) for chars in product(ALPHABET, repeat=length)]
+PIECES += [b"aaa", b"ab a", b"(a)", b"))))", b"<eos>"]
+TOKENIZER = structout.Tokenizer(PIECES, stop_tokens=[len(PIECES) - 1])
+
+
+def random_rules(rng, terminals, names, sign):
+    def part(depth):
+        if depth and rng.random() < 0.3:
+            return f"({options(depth - 1)}){rng.choice(['', '?', '*', '+'])}"
+        return rng.choice(names if rng.random() < 0.35 else terminals)
+
+    def options(depth):
+        return " | ".join(" ".join(part(depth) for _ in range(rng.randint(1, 3))) for _ in range(rng.randint(1, 2)))
+
+    return "".join(f"{name}{sign} {options(1)}\n" for name in names)
+
+
+def random_lark(rng):
+    """A grammar and Lark's parser of it. Lark refuses some, such as those with one option twice."""
+    while True:
+        text = random_rules(rng, rng.sample(TERMINALS, 4), ["start", "x", "y"], ":") + rng.choice(IGNORED)
+        try:
+            return text, lark.Lark(text)
+        except lark.GrammarError:
+            pass
+
+
+def check_prefixes(start, is_valid, longest):
+    """Each text is judged alike, and each prefix that is taken has a closing."""
+    pending = [("", start)]
+    for text, position in pending:
+        assert (position is not None and position.can_end) == is_valid(text), text
+        if position is not None:
+            assert is_valid(text + position.closing().decode()), text
+        if len(text) < longest:
+            pending += [(text + char, position and position.step(ord(char))) for char in ALPHABET]
+
+
+def check_walks(spec, is_valid, rng):
+    grammar = structout.compile(spec, TOKENIZER)
+    start = Recognizer(grammar._syntax.root).start
+    matcher, position = grammar.matcher(), start
+    for _ in range(8):
+        expected = [token for token, piece in enumerate(PIECES[:-1]) if position.feed(piece) is not None]
+        assert matcher.allowed_tokens() == expected + [len(PIECES) - 1] * position.can_end
+        if expected:
+            token = rng.choice(expected)
+            assert matcher.accept(token)
+            position = position.feed(PIECES[token])
+    shortest = len(start.closing())
+    for text in grammar.sample(0), random_text(grammar, rng, shortest + 2), random_text(grammar, rng, shortest + 6):
+        assert is_valid(text), text
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_random_lark_grammar_has_the_texts_that_lark_parses(seed):
+    rng = random.Random(seed)
+    text, parser = random_lark(rng)
+    try:
+        start = Recognizer(read_lark(text)).start
+    except structout.GrammarError as error:
+        assert "no text" in str(error)
+        start = None
+    check_prefixes(start, lambda sample: lark_accepts(parser, sample), 3)
+    if start is not None:
+        check_walks(structout.Lark(text), lambda sample: lark_accepts(parser, sample), rng)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_random_gbnf_grammar_has_the_texts_of_its_rules(seed):
+    rng = random.Random(seed)
+    text = random_rules(rng, GBNF_TERMINALS, ["root", "x", "y"], " ::=") + 'z ::= "a"'
+    text = text.replace("\n", " | z\n")
+    written: Rule = _Gbnf(text, None).root()
+    check_prefixes(Recognizer(written).start, lambda sample: accepts(written, sample), 3)
+    check_walks(structout.Ebnf(text), lambda sample: accepts(written, sample), rng)
+
+
+def test_a_long_program_comes_back_to_the_same_state():
+    text = 'start: s+\ns: N "=" e ";" | "{" s* "}"\ne: e "+" e | "-" e | "(" e ")" | N\nN: /[a-z]+/\n%ignore " "'
+    start = Recognizer(read_lark(text)).start
+    for opening, piece in (b"{", b"ab = c + (d + -e); { f = g; }"), (b"a = b", b" + -c + (d)"):
+        early, late = (start.feed(opening + piece * count) for count in (3, 50))
+        assert early.equals(late)
+
+
+def test_bad_words_and_forced_tokens_work_in_a_recursive_grammar():
+    spec = structout.Lark('start: "(a)" x\nx: "(" x ")" | /[ab]+/')
+    grammar, rng = structout.compile(spec, TOKENIZER), random.Random(0)
+    assert b"".join(PIECES[token] for token in grammar.matcher().forced_tokens()) in (b"(a", b"(a)")
+    for _ in range(10):
+        text = random_text(grammar, rng, 6, bad_words=["b", "ab"])
+        assert grammar.matches(text)
+        assert {"b", "ab"}.isdisjoint(text.replace("(", " ").replace(")", " ").split())
+
+
+def test_an_ambiguous_grammar_meets_the_limit_on_work_and_harms_no_other_request():
+    spec = structout.Ebnf('root ::= [ab] | "(" root ")" [^a] | (root){3,}')
+    with structout.StructuredOutputManager(TOKENIZER, limits=Limits(work=20_000)) as manager:
+        greedy, modest = (manager.grammar_init(spec).result() for _ in range(2))
+        for _ in range(2000):
+            manager.grammar_bitmask([greedy, modest])
+            if not greedy.accept(0) or greedy.error:
+                break
+        assert len(greedy.tokens) > 20
+        assert greedy.error.limit == "work"
+        assert modest.accept([0, 1, 0, len(PIECES) - 1])

@@ -17,6 +17,7 @@ from structout.lazy import lazy
 from structout.limits import Limits
 from structout.meter import Meter
 from structout.schema.form import Array, Object
+from structout.syntax.context_free import Lowered, for_an_engine
 from structout.syntax.expr import Expr, Json, walk
 
 logger = logging.getLogger(__name__)
@@ -51,16 +52,22 @@ class GrammarEngine:
         return self._program.nbytes if self._program else 0
 
     def _build(self, backend: BackendChoice) -> None:
-        engine, self._program = compile_program(self._root, self._vocabulary.tokenizer, backend)
+        engine, self._program = compile_program(self._lowered.root, self._vocabulary.tokenizer, backend)
         self._name = engine.name
 
     def can_replace_the_walk(self) -> bool:
+        if not self._lowered.is_exact:
+            return False
         return not self._forbids_repeats and bool(self.name and self._program and self._program.exact)
+
+    @lazy
+    def _lowered(self) -> Lowered:
+        return for_an_engine(self._root, self._vocabulary.tokenizer)
 
     @lazy
     def _forbids_repeats(self) -> bool:
         """No grammar can forbid a repeated key or item."""
-        documents = (expr.node for expr in walk(self._root) if isinstance(expr, Json))
+        documents = (expr.node for expr in walk(self._lowered.root) if isinstance(expr, Json))
         shapes = (shape for root in documents for node in parents_within(root, True) for shape in node.shapes)
         return any(s.extras if isinstance(s, Object) else isinstance(s, Array) and s.unique for s in shapes)
 

@@ -2,11 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from functools import cache
 
 from structout.core.positions.position import Position
 from structout.core.positions.recognizer import Recognizer
-from structout.errors import GrammarError
 from structout.inspection.glossary import Glossary
 from structout.inspection.places import Place
 from structout.lazy import lazy
@@ -14,10 +12,12 @@ from structout.limits import Limits
 from structout.meter import Meter
 from structout.pattern.terms import ANY_CHAR, Term, literal, repeat, words
 from structout.specs import Spec, StructuralTag, Tools
-from structout.syntax.expr import Alternatives, Expr, Loop, Sequence, Special, Tokens, alternatives, loop, sequence
+from structout.syntax.context_free import typical
+from structout.syntax.expr import Expr, Special, Tokens
 from structout.syntax.read import read
+from structout.syntax.schemas import SchemaReader
+from structout.syntax.tags import read_tag
 from structout.tokenizer import Tokenizer, byte_tokenizer
-from structout.tokenizer.core import with_stop_tokens
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _MANY_TOKENS = 4096
@@ -33,8 +33,14 @@ class Language:
         self.limits = limits
         self._tokenizer = tokenizer
         with Meter(limits):
-            self.root = _without_tokens(spec, tokenizer) if isinstance(spec, Tools | StructuralTag) else root
-            self.start = Recognizer(self.root, self.written).start
+            self._exact_root = _without_tokens(spec, tokenizer) if isinstance(spec, Tools | StructuralTag) else root
+            self.start = Recognizer(self._exact_root, self.written).start
+
+    @lazy
+    def root(self) -> Expr:
+        """Context-free. For arguments that are not JSON it has the usual texts, and a few that are not allowed."""
+        with Meter(self.limits):
+            return typical(self._exact_root)
 
     def written(self, reference: Special | Tokens) -> Term:
         """The texts that stand for a token. A wide range, such as all tokens but one, stands for any text."""
@@ -50,6 +56,14 @@ class Language:
     def matches(self, text: str) -> bool:
         offset, place = self.reach(text)
         return offset == len(text) and place.can_end
+
+    def mended(self, text: str) -> str:
+        """A text of `root`, finished in the shortest way from where it is no longer allowed."""
+        if self.root is self._exact_root:
+            return text
+        offset, place = self.reach(text)
+        with Meter(self.limits):
+            return text[:offset] + (place.position.closing() or b"").decode()
 
     def reach(self, text: str) -> tuple[int, Place]:
         """The length of the longest start of `text` that can still be finished, and the place after it."""
@@ -78,22 +92,7 @@ class Language:
 
 
 def _without_tokens(spec: Spec, tokenizer: Tokenizer) -> Expr:
-    """The spec with each special token written by its name."""
-
-    @cache
-    def named(expr: Expr) -> Expr:
-        match expr:
-            case Special(token):
-                return literal(tokenizer.token_bytes(token).decode(errors="replace"))
-            case Sequence(parts):
-                return sequence(*map(named, parts))
-            case Alternatives(options):
-                return alternatives(*map(named, options))
-            case Loop(body, low, high):
-                return loop(named(body), low, high)
-        return expr
-
-    try:
-        return read(spec, byte_tokenizer()).root
-    except GrammarError:  # It refers to tokens as such, and so means nothing without their vocabulary.
-        return named(read(spec, with_stop_tokens(tokenizer, ())).root)
+    """The spec with each marker written by its name."""
+    if isinstance(spec, StructuralTag):
+        return read_tag(spec, tokenizer, SchemaReader(), as_text=True)
+    return read(spec, byte_tokenizer()).root

@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 from structout.core.positions.arrays import UniqueItem
 from structout.core.positions.encoding import UTF8
+from structout.core.positions.fresh import Fresh
 from structout.core.positions.lexemes import Literals, Text
-from structout.core.positions.position import Frame, Position
+from structout.core.positions.parts import Delegating, InKey
+from structout.core.positions.position import END, Frame, Position, Stack
 from structout.core.positions.values import Value
 from structout.pattern.automaton import edges, is_live
 from structout.pattern.charset import CharSet
@@ -30,6 +32,8 @@ class Place(NamedTuple):
         for position in positions:
             for front in position.fronts():
                 yield (top := front.top)
+                if isinstance(top, Delegating):
+                    positions += [Stack(stack.top, END) for stack in top.delegates(END)]
                 if isinstance(top, UniqueItem):
                     positions.append(top.item)
                     if top.item.can_end:
@@ -43,6 +47,9 @@ class Place(NamedTuple):
                 sets += [members for members, rest in edges(frame.term) if is_live(rest)]
             elif isinstance(frame, Literals) and frame.encoding == UTF8:
                 sets.append(CharSet.of("".join(map(chr, frame.node.children()))))
+            elif isinstance(frame, InKey | Fresh):
+                starts = [bytes([byte]) for byte in frame.next_bytes() if byte < 0x80]
+                sets.append(CharSet.of("".join(text.decode() for text in starts if frame.step(text[0], END))))
         return CharSet.union(sets)
 
     def next_values(self) -> list[Node]:

@@ -24,7 +24,7 @@ def sample(language: Language, seed: int) -> str:
     with Meter(language.limits):
         pieces = _pieces(language, rng, strings)
         has_lexer = any(isinstance(expr, Lexed) for expr in walk(language.root))
-        return _as_lexed(pieces, language.start) if has_lexer else "".join(pieces)
+        return _as_lexed(pieces, language.start) if has_lexer else language.mended("".join(pieces))
 
 
 def _as_lexed(pieces: Iterator[str], position: Position) -> str:

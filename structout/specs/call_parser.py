@@ -1,13 +1,22 @@
-"""From a model's finished output back to its calls."""
+"""From a model's output back to its calls, as it is written or once it is finished."""
 
 import json
 import re
 from collections.abc import Iterable
-from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+from uuid import uuid4
 
 from structout.errors import StructoutError
+from structout.specs.argument_parser import ArgumentParser
+from structout.specs.argument_types import DeclaredTypes
 from structout.specs.call_formats import CallFormat
+from structout.specs.call_scanner import Patterns, Scanner, Step, any_of, compiled, malformed, patterns
+from structout.specs.call_templates import around
+from structout.specs.kinds import JsonSchema
+
+_LONGEST_NAME = 1024
+_JSON_NAME = r'(?:[^"\\]|\\.)'
 
 
 class ToolCall(NamedTuple):
@@ -23,98 +32,212 @@ class Reply(NamedTuple):
     """The text around the calls, or the answer."""
 
 
-_GAP = r"[ \t\r\n]*+"
-_read_value = json.JSONDecoder().raw_decode
+@dataclass
+class _Delta:
+    """Pieces of the content if `index` is None, and otherwise of a call's arguments."""
+
+    index: int | None
+    pieces: list[str] = field(default_factory=list)
+    opens: ToolCall | None = None
+
+    def as_dict(self) -> dict[str, Any]:
+        text, call = "".join(self.pieces), self.opens
+        if self.index is None:
+            return {"content": text}
+        if call is None:
+            return {"tool_calls": [{"index": self.index, "function": {"arguments": text}}]}
+        head = {"index": self.index, "id": call.id or f"call_{uuid4().hex[:24]}", "type": "function"}
+        return {"tool_calls": [head | {"function": {"name": call.name, "arguments": text}}]}
 
 
 class CallParser:
-    """Arguments are read by a JSON decoder and never searched, so a marker inside one of their strings is only text."""
+    """Turns one output, cut anywhere, into OpenAI's chat deltas. Get one from `Tools.stream`.
 
-    def __init__(self, form: CallFormat, names: Iterable[str]) -> None:
+    Text is held back only while it may become a marker, or while its type is in doubt.
+    """
+
+    def __init__(self, form: CallFormat, tools: Iterable[tuple[str, JsonSchema]], *, has_response: bool) -> None:
         self._form = form
-        self._names = {form.spell(name): name for name in names}
-        halves = [template.split("$arguments") for template in form.calls]
-        # Where each message is enclosed, its last marker is the stop token, which servers leave out of the text.
-        or_the_end = r"|\Z" if form.answer else ""
-        self._calls = [(self._pattern(head), re.compile(self._regex(tail) + or_the_end)) for head, tail in halves]
-        self._open, self._separator, self._close = map(self._pattern, (form.open, form.separator, form.close))
-        self._starts = re.compile("|".join(self._regex(form.open + head, "?:") for head, _ in halves))
-        telltales = [*form.markers, f'"{form.bare_keys[0]}"~:'] if form.bare_keys else form.markers
-        self._telltale = re.compile("|".join(map(self._regex, telltales)))
-
-    def text_and_calls(self, text: str) -> Reply:
-        calls: list[ToolCall] = []
-        passages, at = [], 0
-        while start := self._starts.search(text, at):
-            passages.append(text[at : start.start()])
-            at = self._run_of_calls(text, start.start(), calls)
-        passages.append(text[at:] if calls else self._answer(text))
-        if any(map(self._telltale.search, passages)):
-            raise _malformed()
-        return Reply(calls, "\n".join(filter(None, map(str.strip, passages))) if calls else passages[0])
-
-    def calls_or_json(self, text: str) -> Reply:
-        if (start := self._starts.search(text)) and not text[: start.start()].strip():
-            calls: list[ToolCall] = []
-            with suppress(StructoutError):  # where calls have no marker, an answer can start like one
-                if not text[self._run_of_calls(text, start.start(), calls) :].strip():
-                    return Reply(calls, "")
-        answer = self._answer(text).strip()
-        if _value_at(answer, 0)[1] < len(answer):
-            raise _malformed()
-        return Reply([], answer)
-
-    def _answer(self, text: str) -> str:
-        before, _, after = self._form.answer.partition("$answer")
-        return text.lstrip().removeprefix(before).removesuffix(after) if before else text
-
-    def _run_of_calls(self, text: str, at: int, calls: list[ToolCall]) -> int:
-        found = self._call(text, _expect(self._open, text, at).end())
-        while found:
-            call, at = found
-            calls.append(call)
-            separator = self._separator.match(text, at)
-            found = self._call(text, separator.end()) if separator else None
-        return _expect(self._close, text, at).end()
-
-    def _call(self, text: str, at: int) -> tuple[ToolCall, int] | None:
-        for head_pattern, tail_pattern in self._calls:
-            if head := head_pattern.match(text, at):
-                arguments, end = _value_at(text, head.end())
-                if not isinstance(arguments, dict):
-                    raise _malformed()
-                tail = _expect(tail_pattern, text, end)
-                fields = head.groupdict() | tail.groupdict()
-                return ToolCall(self._names[head["name"]], arguments, fields.get("id")), tail.end()
-        return None
-
-    def _pattern(self, template: str) -> re.Pattern[str]:
-        return re.compile(self._regex(template))
-
-    def _regex(self, template: str, group: str = "?P<{}>") -> str:
-        names = "|".join(map(re.escape, self._names)) or "(?!)"
-        meanings = {
-            "~": _GAP,
-            "(": "(?:",
-            ")": ")?",
-            "$name": f"({group.format('name')}{names})",
-            "$id": f"({group.format('id')}{self._form.id})",
+        self._tools = {form.spell(name): (name, schema) for name, schema in tools}
+        self._types: dict[str, DeclaredTypes] = {}
+        self._blanks = {
+            "name": f"{_JSON_NAME if form.quotes_names else form.name}{{1,{_LONGEST_NAME}}}?",
+            "id": form.id,
         }
-        return "".join(meanings.get(part) or re.escape(part) for part in re.split(r"([~()]|\$name|\$id)", template))
+        self._scanner = Scanner()
+        self._calls: list[ToolCall] = []
+        self._content: list[str] = []
+        self._deltas: list[_Delta] = []
+        # The text since the last call, and the blanks that will be content only if more text follows.
+        self._passage: list[str] = []
+        self._held: list[str] = []
+        self._strips = False
+        self._turn: Step[None] | None = self._calls_or_json() if has_response else self._text_and_calls()
+
+    def feed(self, text: str) -> list[dict[str, Any]]:
+        """The deltas that one more piece of the output settles."""
+        self._read(text, is_last=False)
+        return self._take_deltas()
+
+    def finish(self) -> list[dict[str, Any]]:
+        """The last deltas. An output that was cut off inside a call raises `StructoutError`."""
+        self._read("", is_last=True)
+        return self._take_deltas()
+
+    def _whole(self, text: str) -> Reply:
+        self._read(text, is_last=True)
+        return Reply(self._calls, "".join(self._content))
+
+    def _read(self, text: str, *, is_last: bool) -> None:
+        if not isinstance(text, str):
+            raise TypeError(f"text must be a str, not {type(text).__name__}")
+        turn, self._turn = self._turn, None
+        if turn is None:
+            raise StructoutError("this stream has finished or failed; call tools.stream() for each output")
+        self._scanner.add(text)
+        self._scanner.has_ended = is_last
+        try:
+            next(turn, None)
+        except RecursionError:
+            raise malformed() from None
+        self._turn = None if is_last else turn
+
+    def _take_deltas(self) -> list[dict[str, Any]]:
+        deltas, self._deltas = self._deltas, []
+        return [delta.as_dict() for delta in deltas]
+
+    def _emit(self, index: int | None, text: str) -> None:
+        if text:
+            if not self._deltas or self._deltas[-1].index != index:
+                self._deltas.append(_Delta(index))
+            self._deltas[-1].pieces.append(text)
+
+    # The turn
+
+    def _text_and_calls(self) -> Step[None]:
+        form, scanner = self._form, self._scanner
+        opener, closer = map(patterns, around(form.answer, "$answer"))
+        closer += patterns(form.end)
+        # A call that has no marker before its name can only follow another marker.
+        may_start = not form.answer or (form.answer_may_lead and form.open)
+        stop = any_of(closer + (self._heads(form.open) if may_start else ()))
+        if form.answer:
+            yield from scanner.skip_blanks()
+        while True:
+            yield from self._run_of_calls()
+            yield from scanner.match(opener)
+            if not (yield from scanner.until(stop, self._text)):
+                break
+            yield from scanner.match(closer)
+        self._end_passage()
+        if not self._calls:
+            self._write("".join(self._held))
+
+    def _calls_or_json(self) -> Step[None]:
+        form, scanner = self._form, self._scanner
+        opener, closer = map(patterns, around(form.answer, "$answer"))
+        yield from scanner.skip_blanks()
+        yield from self._run_of_calls()
+        if not self._calls:
+            yield from scanner.match(opener)
+            if (char := (yield from scanner.skip_blanks())) and char in '{["':
+                yield from scanner.json(self._write)
+            else:
+                yield from scanner.until(compiled(r"[\s<]"), self._write)
+            yield from scanner.match(closer)
+            if form.answer_may_lead:
+                yield from self._run_of_calls()
+            if self._content or not self._calls:
+                _decoded("".join(self._content))
+        yield from scanner.skip_blanks()
+        yield from scanner.match(patterns(form.end))
+        if (yield from scanner.skip_blanks()):
+            raise malformed()
+
+    def _text(self, text: str) -> None:
+        """Passages are a line apart. Blanks that open the content stay: a stream cannot know that a call follows."""
+        self._passage.append(text)
+        if self._strips and (text := text.lstrip()):
+            self._strips = False
+        if body := text.rstrip():
+            self._write("".join(self._held) + body)
+            self._held = []
+        self._held.append(text[len(body) :])
+
+    def _write(self, content: str) -> None:
+        self._content.append(content)
+        self._emit(None, content)
+
+    def _end_passage(self) -> None:
+        if re.search(self._form.forbidden, "".join(self._passage)):
+            raise malformed()
+        self._passage = []
+
+    # Calls
+
+    def _heads(self, before: str) -> Patterns:
+        templates = self._form.calls if self._tools else ()
+        return sum((patterns(before + around(call, "$arguments")[0], **self._blanks) for call in templates), ())
+
+    def _run_of_calls(self) -> Step[None]:
+        """If one starts here."""
+        if (yield from self._call(self._form.open)):
+            yield from self._scanner.skip_blanks()
+            while (yield from self._call(self._form.separator)):
+                yield from self._scanner.skip_blanks()
+            yield from self._expect(self._form.close)
+
+    def _call(self, before: str) -> Step[bool]:
+        for template in self._form.calls if self._tools else ():
+            head, tail = around(template, "$arguments")
+            if match := (yield from self._scanner.match(patterns(before + head, **self._blanks))):
+                break
+        else:
+            return False
+        if match["name"] not in self._tools:
+            raise malformed()
+        self._end_passage()
+        self._held, self._strips = ["\n"] * bool(self._content), True
+        name, schema = self._tools[match["name"]]
+        call, index = ToolCall(name, {}, match.groupdict().get("id")), len(self._calls)
+        pieces: list[str] = []
+
+        def emit(text: str) -> None:
+            pieces.append(text)
+            self._emit(index, text)
+
+        # A call's first delta has its id, so where that is written last the call must wait for it.
+        waits = "$id" in tail
+        if not waits:
+            self._deltas.append(_Delta(index, opens=call))
+        yield from self._arguments(name, schema, pieces.append if waits else emit)
+        ending = yield from self._expect(tail)
+        call = call._replace(arguments=_decoded("".join(pieces)), id=ending.get("id") or call.id)
+        if waits:
+            self._deltas.append(_Delta(index, pieces, call))
+        self._calls.append(call)
+        return True
+
+    def _arguments(self, name: str, schema: JsonSchema, emit: Any) -> Step[None]:
+        if style := self._form.style:
+            if name not in self._types:
+                self._types[name] = DeclaredTypes.of(schema.schema)
+            yield from ArgumentParser(self._scanner, emit).arguments(style, self._types[name])
+        elif (yield from self._scanner.skip_blanks()) == "{":
+            yield from self._scanner.json(emit)
+        else:
+            raise malformed()
+
+    def _expect(self, template: str) -> Step[dict[str, str]]:
+        # Where each message is enclosed, its last marker is the stop token, which servers leave out of the text.
+        if self._form.answer and template in self._form.markers and not (yield from self._scanner.peek()):
+            return {}
+        match = yield from self._scanner.expect(patterns(template, **self._blanks))
+        return match.groupdict() if match else {}
 
 
-def _expect(pattern: re.Pattern[str], text: str, at: int) -> re.Match[str]:
-    if not (match := pattern.match(text, at)):
-        raise _malformed()
-    return match
-
-
-def _value_at(text: str, at: int) -> tuple[Any, int]:
+def _decoded(text: str) -> Any:
     try:
-        return _read_value(text, at)
+        return json.loads(text)
     except (ValueError, RecursionError):
-        raise _malformed() from None
-
-
-def _malformed() -> StructoutError:
-    return StructoutError("the text is not a finished output for these tools; was it cut off, or a marker left out?")
+        raise malformed() from None

@@ -6,7 +6,7 @@ expression that leaves a reader has at least one text, and so has each of its pa
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from structout.pattern import terms
 from structout.pattern.lexing import Reading
@@ -83,7 +83,16 @@ class Lexed(Rule):
     """If there are any: every other terminal is followed by any number of these."""
 
 
-Expr: TypeAlias = Term | Json | Special | Tokens | Sequence | Alternatives | Loop | Rule
+@dataclass(frozen=True, eq=False, slots=True)
+class Framed:
+    """`syntax.parts` in a row. Only the core follows them; all others ask `context_free` for an expression."""
+
+    parts: tuple[Any, ...]
+    tokens: frozenset[int]
+    """The tokens that they name."""
+
+
+Expr: TypeAlias = Term | Json | Special | Tokens | Framed | Sequence | Alternatives | Loop | Rule
 
 
 def sequence(*parts: Expr) -> Expr:

@@ -40,7 +40,7 @@ def read(spec: Spec, tokenizer: Tokenizer) -> Syntax:
 def _expression(spec: Spec, tokenizer: Tokenizer, schemas: SchemaReader) -> Expr:
     match spec:
         case JsonSchema():
-            return schemas.read(spec)
+            return schemas.whole(spec)
         case Regex():
             return parse_whole(spec.pattern, spec.flags)
         case Choice():

@@ -1,6 +1,7 @@
 """The fields of a structural tag's parts, checked as they are read."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from structout.errors import GrammarError
@@ -25,6 +26,14 @@ class Field:
 
     def error(self, reason: str) -> GrammarError:
         return GrammarError(reason, self.at)
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Give an error about this field's own content its pointer in the tag."""
+        try:
+            yield
+        except GrammarError as error:
+            raise GrammarError(error.reason, self.at + (error.pointer or "")) from None
 
     def of(self, *kinds: type) -> Any:
         if type(self.value) not in kinds:
@@ -59,14 +68,34 @@ class Field:
                 raise GrammarError(f'"{name}" is not a field of this format', self.at + pointer(name))
 
 
-def layout_of(tag: Any) -> Iterator[str | int]:
-    """The strings and token ids that lay the output out, as opposed to those in its schemas, regexes and grammars."""
+def tokens_in(tag: Any) -> Iterator[str | int]:
+    """The ids and names by which it refers to tokens as such."""
+    for fields in _formats_in(tag):
+        found = [fields.get("token"), *_listed(fields.get("trigger_tokens")), *_listed(fields.get("exclude_tokens"))]
+        if fields.get("type") == "token_dispatch":
+            found += [rule[0] for rule in _listed(fields.get("rules")) if _listed(rule)]
+        yield from (token for token in found if type(token) in (str, int))
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def _formats_in(tag: Any) -> Iterator[dict[str, Any]]:
     pending = [tag]
     while pending:
-        match pending.pop():
-            case str(leaf) | int(leaf):
-                yield leaf
-            case list(items):
-                pending += items
-            case dict(fields):
-                pending += [value for name, value in fields.items() if name in _LAYOUT_FIELDS]
+        if isinstance(value := pending.pop(), dict):
+            yield value
+            pending += [member for name, member in value.items() if name in _LAYOUT_FIELDS]
+        else:
+            pending += _listed(value)
+
+
+def texts_in(tag: Any) -> Iterator[str]:
+    """The strings that lay the output out, as opposed to those in its schemas and grammars."""
+    for fields in _formats_in(tag):
+        values = [value for name, value in fields.items() if name in _LAYOUT_FIELDS]
+        values += [rule[0] for rule in _listed(fields.get("rules")) if _listed(rule)]
+        yield from (text for value in values for text in _listed(value) or [value] if isinstance(text, str))
+        if isinstance(pattern := fields.get("pattern"), str):
+            yield pattern.replace("\\", "")

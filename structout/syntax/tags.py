@@ -1,8 +1,7 @@
 """xgrammar's structural tags as an expression."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from structout.errors import GrammarError, LimitError
@@ -22,49 +21,63 @@ from structout.pattern.terms import (
     repeat,
     words,
 )
-from structout.specs import JsonSchema, StructuralTag
-from structout.syntax.expr import Expr, alternatives, loop, sequence
+from structout.specs import StructuralTag
+from structout.syntax.expr import Expr, Framed, Special, alternatives, loop, sequence
 from structout.syntax.gbnf import read_gbnf
 from structout.syntax.lark import read_lark
-from structout.syntax.markers import Markers, special_names_in, text_without
+from structout.syntax.markers import Markers, is_like_a_marker, markers_among, text_without, token_named
+from structout.syntax.parts import TOKEN_CHARS, switch_of
 from structout.syntax.rules import any_of
 from structout.syntax.schemas import SchemaReader
-from structout.syntax.tag_fields import Field, layout_of
+from structout.syntax.tag_fields import Field, texts_in, tokens_in
+from structout.syntax.tag_schemas import TagSchemas
 from structout.tokenizer import Tokenizer
 
 _BOUNDS = {"optional": (0, 1), "star": (0, None), "plus": (1, None)}
 
 
-def read_tag(spec: StructuralTag, tokenizer: Tokenizer, schemas: SchemaReader) -> Expr:
-    return _TagReader(spec, tokenizer, schemas).read()
+def read_tag(spec: StructuralTag, tokenizer: Tokenizer, schemas: SchemaReader, *, as_text: bool = False) -> Expr:
+    """With `as_text`, each token that it names stands for its text."""
+    return _TagReader(spec, tokenizer, schemas, as_text).read()
 
 
 class _Tag(NamedTuple):
     begin: str
-    rest: Expr
+    content: Expr
+    ends: tuple[str, ...]
     field: Field
 
 
 class _TagReader:
-    """A special token is known by its name throughout, so that the formats over tokens and over text are read alike.
+    """A token is known by its name throughout, so that the formats over tokens and over text are read alike.
 
     `ends` are the strings that close the innermost tag. They end any free text inside it.
     """
 
-    def __init__(self, spec: StructuralTag, tokenizer: Tokenizer, schemas: SchemaReader) -> None:
-        self._spec = spec
-        self._schemas = schemas
+    def __init__(self, spec: StructuralTag, tokenizer: Tokenizer, schemas: SchemaReader, as_text: bool) -> None:
+        self._tokenizer = tokenizer
+        self._as_text = as_text
+        self._schemas = TagSchemas(spec, None if as_text else tokenizer, schemas)
         self._root = Field(spec.tag)
         self._levels_left = current_meter().limits.depth
-        self._markers = Markers(special_names_in(layout_of(self._root.value), tokenizer), tokenizer)
+        self._markers = Markers({} if as_text else self._marker_tokens())
+
+    def _marker_tokens(self) -> dict[str, int]:
+        """An ordinary word that the tag names as a token stays text in its strings."""
+        tokens = markers_among(texts_in(self._root.value), self._tokenizer)
+        for given in set(tokens_in(self._root.value)):
+            name, token = self._look_up(given)
+            if token is not None and (token in self._tokenizer.special_tokens or is_like_a_marker(name)):
+                tokens[name] = token
+        return tokens
 
     def read(self) -> Expr:
         root = self._root
         if root.get("type", "structural_tag").of(str) != "structural_tag":
             return self._format(root, ())
-        if "structures" in root.value:
-            tags = [self._legacy_tag(field) for field in root.get("structures").items(at_least_one=True)]
-            expr = self._dispatch(self._by_trigger(tags, self._strings(root.get("triggers"))), (), again=True)
+        if "structures" in root.value and root.value.get("format") is None:
+            tags = [self._legacy_tag(field) for field in root.get("structures", []).items()]
+            expr = self._triggered(root, tags, self._strings(root.get("triggers", [])), [])
         else:
             expr = self._format(root.get("format"), ())
         root.finish()
@@ -83,16 +96,18 @@ class _TagReader:
     def _by_type(self, node: Field, ends: tuple[str, ...]) -> Expr:
         match kind := (node.get("type", "tag") if "begin" in node.of(dict) else node.get("type")).of(str):
             case "const_string":
-                return self._markers.literal(node.get("value").text())
+                self._schemas.notice(text := node.get("value").text())
+                return self._markers.literal(text)
             case "token":
-                return self._markers.literal(self._token(node.get("token")))
-            case "json_schema":
-                return self._json(node)
+                name, token = self._token(node.get("token"))
+                return literal(name) if self._as_text else Special(token)
+            case "json_schema" | "qwen_xml_parameter":
+                return self._schemas.format(node, "json" if kind == "json_schema" else "qwen_xml")
             case "regex":
                 return self._regex(node.get("pattern"))
             case "grammar":
                 return self._grammar(node)
-            case "any_text" | "any_tokens":
+            case "any_text" | "any_tokens" | "exclude_token":
                 return self._any_text(node, kind, ends)
             case "sequence" | "or":
                 parts = [self._format(part, ends) for part in node.get("elements").items(at_least_one=True)]
@@ -108,75 +123,56 @@ class _TagReader:
             case "tags_with_separator":
                 return self._separated(node)
             case "triggered_tags":
-                return self._triggered(node, self._strings(node.get("triggers")), self._excludes(node), ends)
+                triggers = self._strings(node.get("triggers"))
+                return self._triggered(node, self._tags(node), triggers, [*self._excludes(node), *ends])
             case "token_triggered_tags":
-                triggers = [self._token(token) for token in node.get("trigger_tokens").items(at_least_one=True)]
-                return self._triggered(node, triggers, self._excluded_tokens(node), ends)
+                triggers = [self._token(token)[0] for token in node.get("trigger_tokens").items(at_least_one=True)]
+                return self._triggered(node, self._tags(node), triggers, [*self._excluded_tokens(node), *ends])
             case "dispatch" | "token_dispatch":
                 return self._rules(node, kind, ends)
-            case "exclude_token":
-                raise node.error("one token of any text cannot be enforced; use a regex, which counts characters")
-            case "qwen_xml_parameter":
-                raise node.error("only JSON can be enforced against a schema, and this is XML")
         raise node.get("type").error(f'there is no format of type "{kind}"')
-
-    def _json(self, node: Field) -> Expr:
-        if (style := node.get("style", "json")).of(str) != "json":
-            raise style.error(f'only the style "json" can be enforced against a schema, not "{style.value}"')
-        if (excludes := node.get("excludes", [])).of(list):
-            raise excludes.error('text cannot be excluded from a whole JSON value; use "not" and "pattern" in it')
-        any_order = node.get("any_order", False).of(bool)
-        whitespace = node.get("max_whitespace_cnt", self._spec.max_whitespace).count()
-        return self._schema(node.get("json_schema"), any_order, whitespace)
-
-    def _schema(self, field: Field, any_order: bool, max_whitespace: int) -> Expr:
-        with _inside(field):
-            schema = JsonSchema(
-                field.value,
-                key_order="any" if any_order else "schema",
-                strict=self._spec.strict,
-                closed=self._spec.closed,
-                max_whitespace=max_whitespace,
-            )
-        return self._schemas.read(schema, at=field.at)
 
     def _regex(self, field: Field) -> Expr:
         pattern = field.text()
-        with _inside(field):
+        with field.blamed():
             if not is_live(term := parse_whole(pattern)):
                 raise GrammarError("no text matches the regex")
-        return term
+        return self._markers.in_regex(term) if self._markers.tokens else term
 
     def _grammar(self, node: Field) -> Expr:
         text = node.get("grammar").text()
         if (syntax := node.get("syntax", "ebnf")).of(str) not in ("ebnf", "lark"):
             raise syntax.error('expected "ebnf" or "lark"')
-        with _inside(node.get("grammar")):
+        with node.get("grammar").blamed():
             if syntax.value == "ebnf":
                 return read_gbnf(text)
-            return read_lark(text, lambda schema: self._schema(Field(schema), False, self._spec.max_whitespace))
+            return read_lark(text, self._schemas.in_a_grammar)
 
     def _any_text(self, node: Field, kind: str, ends: tuple[str, ...]) -> Expr:
-        if (budget := node.get("max_tokens", None)).value is not None:
-            raise budget.error("a count of tokens inside the output cannot be enforced; use any_text with max_chars")
-        if kind == "any_tokens":
-            return self._free_text(self._excluded_tokens(node))
-        text = self._free_text([*self._excludes(node), *ends])
-        length = node.get("max_chars", None)
-        return text if length.value is None else both(text, repeat(ANY_CHAR, 0, length.count()))
+        text = self._free_text([*self._excludes(node), *ends] if kind == "any_text" else self._excluded_tokens(node))
+        if kind == "any_text" and (length := node.get("max_chars", None)).value is not None:
+            text = both(text, repeat(ANY_CHAR, 0, length.count()))
+        if kind == "exclude_token":
+            return self._within(both(text, repeat(ANY_CHAR, 1)), 1)
+        budget = node.get("max_tokens", None)
+        return text if budget.value is None else self._within(text, budget.count())
+
+    def _within(self, text: Term, tokens: int) -> Expr:
+        raise self._root.error("a count of tokens inside the output cannot be enforced; use any_text with max_chars")
 
     def _tag(self, node: Field) -> _Tag:
         if node.get("type", "tag").value != "tag":
             raise node.get("type").error('expected "tag"')
         begin, end = self._marker(node.get("begin")), node.get("end")
         ends = [self._marker(field) for field in (end.items(at_least_one=True) if type(end.value) is list else [end])]
-        content = self._format(node.get("content"), tuple(filter(None, ends)))
+        with self._schemas.inside_tag(begin):
+            content = self._format(node.get("content"), tuple(filter(None, ends)))
         node.finish()
-        return _Tag(begin, sequence(content, alternatives(*map(self._markers.literal, ends))), node)
+        return _Tag(begin, content, tuple(ends), node)
 
     def _legacy_tag(self, node: Field) -> _Tag:
-        content = self._schema(node.get("schema"), False, self._spec.max_whitespace)
-        tag = _Tag(node.get("begin").text(), sequence(content, self._markers.literal(node.get("end").text())), node)
+        with self._schemas.inside_tag(begin := node.get("begin").text()):
+            tag = _Tag(begin, self._schemas.value(node.get("schema", True)), (node.get("end").text(),), node)
         node.finish()
         return tag
 
@@ -184,7 +180,31 @@ class _TagReader:
         return [self._tag(field) for field in node.get("tags").items(at_least_one=True)]
 
     def _whole(self, tags: list[_Tag]) -> Expr:
-        return alternatives(*(sequence(self._markers.literal(tag.begin), tag.rest) for tag in tags))
+        """Any of the tags. Those that hold only a schema share one trie of their beginnings, as a catalogue's do."""
+        options: list[Expr] = []
+        by_ends: dict[tuple[str, ...], dict[str, Framed]] = defaultdict(dict)
+        for begin, content, ends, _ in tags:
+            key = self._markers.key(begin)
+            if len(tags) > 1 and isinstance(content, Framed) and self._suits_a_trie(begin) and key not in by_ends[ends]:
+                by_ends[ends][key] = content
+            else:
+                options.append(sequence(self._markers.literal(begin), content, self._any_of(ends)))
+        for ends, contents in by_ends.items():
+            switch = switch_of({key: content.parts for key, content in contents.items()})
+            tokens = {ord(char) - TOKEN_CHARS for char in set("".join(contents)) if ord(char) >= TOKEN_CHARS}
+            named = Framed((switch,), frozenset(tokens).union(*(content.tokens for content in contents.values())))
+            options.append(sequence(named, self._any_of(ends)))
+        return alternatives(*options)
+
+    def _suits_a_trie(self, begin: str) -> bool:
+        """Stop tokens and an opening space are looked for in expressions alone."""
+        tokenizer, names = self._tokenizer, self._markers.split(begin)[1::2]
+        if not begin or (begin[0] == " " and tokenizer.drops_leading_space):
+            return False
+        return tokenizer.stop_tokens.isdisjoint(self._markers.tokens[name] for name in names)
+
+    def _any_of(self, texts: Iterable[str]) -> Expr:
+        return alternatives(*map(self._markers.literal, texts))
 
     def _separated(self, node: Field) -> Expr:
         tags = self._whole(self._tags(node))
@@ -192,26 +212,26 @@ class _TagReader:
         others = EMPTY if node.get("stop_after_first", False).of(bool) else loop(sequence(separator, tags))
         return loop(sequence(tags, others), int(node.get("at_least_one", False).of(bool)), 1)
 
-    def _triggered(self, node: Field, triggers: list[str], excludes: list[str], ends: tuple[str, ...]) -> Expr:
-        tags = self._tags(node)
+    def _triggered(self, node: Field, tags: list[_Tag], triggers: list[str], excludes: list[str]) -> Expr:
         again = not node.get("stop_after_first", False).of(bool)
-        mixed = self._dispatch(self._by_trigger(tags, triggers), [*excludes, *ends], again=again)
-        if node.get("at_least_one", False).of(bool):
+        mixed = self._dispatch(self._by_trigger(tags, triggers), excludes, again=again)
+        if node.get("at_least_one", False).of(bool) and tags:
             return sequence(self._whole(tags), mixed if again else EMPTY)
         return mixed
 
     def _by_trigger(self, tags: list[_Tag], triggers: list[str]) -> list[tuple[str, Expr]]:
         """Each tag's trigger, and what follows that."""
-        rules = []
+        rests = defaultdict(list)
         for tag in tags:
             spend(len(triggers))
             if len(found := {trigger for trigger in triggers if tag.begin.startswith(trigger)}) != 1:
                 raise tag.field.get("begin").error(f"a tag must begin with exactly one trigger, not {len(found)}")
             trigger = found.pop()
-            # A trigger such as "<|" may stop inside the name of a special token, which cannot be cut.
+            # A trigger such as "<|" may stop inside the name of a token, which cannot be cut.
             if len(pieces := self._markers.split(tag.begin)) > 1 and len(pieces[0]) < len(trigger):
                 trigger = pieces[0] + pieces[1]
-            rules.append((trigger, sequence(self._markers.literal(tag.begin[len(trigger) :]), tag.rest)))
+            rests[trigger].append(tag._replace(begin=tag.begin[len(trigger) :]))
+        rules = [(trigger, self._whole(tags)) for trigger, tags in rests.items()]
         # As text, a trigger that no tag follows leads nowhere.
         return rules + [(trigger, NOTHING) for trigger in triggers]
 
@@ -220,7 +240,7 @@ class _TagReader:
         for rule in node.get("rules").items(at_least_one=True):
             if len(pair := rule.items()) != 2:
                 raise rule.error("expected a pair of a trigger and a format")
-            trigger = pair[0].text(may_be_empty=False) if kind == "dispatch" else self._token(pair[0])
+            trigger = pair[0].text(may_be_empty=False) if kind == "dispatch" else self._token(pair[0])[0]
             rules.append((trigger, self._format(pair[1], ends)))
         excludes = self._excludes(node) if kind == "dispatch" else self._excluded_tokens(node)
         return self._dispatch(rules, excludes, again=node.get("loop", True).of(bool))
@@ -260,36 +280,30 @@ class _TagReader:
         return self._strings(node.get("excludes", []))
 
     def _excluded_tokens(self, node: Field) -> list[str]:
-        return [self._token(token) for token in node.get("exclude_tokens", []).items()]
+        return [self._token(token)[0] for token in node.get("exclude_tokens", []).items()]
 
     def _marker(self, field: Field) -> str:
         if type(field.of(str, dict)) is str:
             return field.text()
         if field.get("type", "token").value != "token":
             raise field.get("type").error('expected "token"')
-        name = self._token(field.get("token"))
+        name, _ = self._token(field.get("token"))
         field.finish()
         return name
 
-    def _token(self, field: Field) -> str:
-        given = field.of(int, str)
-        spend(len(self._markers.tokens))
-        for name, token in self._markers.tokens.items():
-            if given in (name, token):
-                return name
-        raise field.error(
-            f"{given!r} is not a special token of this vocabulary, and other tokens could spell its text; "
-            "write it as a string, in the format over text"
-        )
+    def _token(self, field: Field) -> tuple[str, int]:
+        name, token = self._look_up(field.of(int, str))
+        if token is None:
+            raise field.error(f"{field.value!r} is not a token of this vocabulary")
+        return name, token
+
+    def _look_up(self, given: int | str) -> tuple[str, int | None]:
+        tokenizer = self._tokenizer
+        if isinstance(given, str):
+            return given, token_named(given, tokenizer) if given else None
+        name = tokenizer.pieces[given].decode(errors="replace") if 0 <= given < tokenizer.vocab_size else ""
+        return name, given if name else None
 
 
 def _ending(text: str) -> Term:
     return concat(ANYTHING, literal(text))
-
-
-@contextmanager
-def _inside(field: Field) -> Iterator[None]:
-    try:
-        yield
-    except GrammarError as error:
-        raise GrammarError(error.reason, field.at + (error.pointer or "")) from None

@@ -1,28 +1,25 @@
 """Tool calls as an expression."""
 
-import re
 from dataclasses import replace
-from itertools import product
 
 from structout.errors import GrammarError
-from structout.meter import spend
 from structout.pattern.automaton import matches, never_runs_out
-from structout.pattern.charset import CharSet
-from structout.pattern.parse import parse_whole
-from structout.pattern.terms import EMPTY, chars, concat, either, literal, repeat, words
-from structout.schema.form import Node, Object
+from structout.pattern.terms import EMPTY, literal
+from structout.schema.form import Array, Node, Object, Shape, Unenforced
 from structout.specs.call_formats import call_format
-from structout.specs.tools import Tool, Tools
-from structout.syntax.expr import Expr, Json, alternatives, loop, sequence
-from structout.syntax.markers import Markers, text_without
-from structout.syntax.schemas import SchemaReader
+from structout.specs.call_templates import GAP, around
+from structout.specs.tools import Tools
+from structout.syntax.expr import Expr, Framed, Json, Special, alternatives, loop, sequence, walk
+from structout.syntax.markers import Markers, single_tokens, text_without
+from structout.syntax.parts import Parts, key_of, switch_of
+from structout.syntax.raw_strings import regex
+from structout.syntax.schemas import Notation, SchemaReader
 from structout.tokenizer import Tokenizer
-
-_BLANK = chars(CharSet.of(" \t\n\r"))
-_GAP = repeat(_BLANK, 0, 16)
 
 
 def read_tools(spec: Tools, tokenizer: Tokenizer, schemas: SchemaReader) -> Expr:
+    schemas.unenforced += [Unenforced(*entry) for entry in spec.unenforced]
+    schemas.warnings += spec.warnings
     return _Turn(spec, tokenizer, schemas).read()
 
 
@@ -35,36 +32,48 @@ class _Turn:
     def __init__(self, spec: Tools, tokenizer: Tokenizer, schemas: SchemaReader) -> None:
         self._spec = spec
         self._schemas = schemas
-        self._form = call_format(spec.format)
-        self._markers = Markers(self._form.markers, tokenizer)
-        arguments = {self._form.spell(tool.name): self._arguments(tool) for tool in spec.tools}
-        self._calls = [self._call_parts(template, arguments) for template in self._form.calls]
+        self._stops = tokenizer.stop_tokens
+        self._form = form = call_format(spec.format)
+        self._markers = Markers(single_tokens(form.markers, tokenizer))
+        tokens = tuple(single_tokens(form.style.markers if form.style else (), tokenizer).items())
+        notation = Notation(form.style, tokens, is_object=True, any_order=form.sorts_keys)
+        arguments = {
+            form.spell(tool.name): (schemas.shared(tool.arguments, notation, owner=f'tool "{tool.name}"'),)
+            for tool in spec.tools
+        }
+        self._calls = [self._call_parts(template, arguments) for template in form.calls] if arguments else []
 
     def read(self) -> Expr:
+        # The matcher allows a stop token wherever the text may end.
+        ends = self._spellings(self._form.end)
+        ends = [
+            end for end in ends if not any(isinstance(one, Special) and one.token in self._stops for one in walk(end))
+        ]
+        return self._turn(alternatives(*ends))
+
+    def _turn(self, end: Expr) -> Expr:
         spec, form = self._spec, self._form
-        if spec.mode == "required":
-            return self._run_of_calls(EMPTY)
-        text = self._free_text()
+        before, after = (alternatives(*self._spellings(half)) for half in around(form.answer, "$answer"))
+        text = text_without(regex(form.forbidden))
+        text_end = EMPTY if form.end == GAP else end
+        if spec.tools:
+            lead = EMPTY if spec.mode == "required" or spec.response else text
+            lead = alternatives(EMPTY, sequence(before, lead, after)) if form.answer_may_lead else EMPTY
+            calls = sequence(self._run_of_calls(lead, form.open), end)
+            if spec.mode == "required":
+                return calls
         if spec.response or form.answer or not spec.tools:
-            before, _, after = form.answer.partition("$answer")
-            answer = sequence(self._piece(before), self._response() or text, self._piece(after))
-            return alternatives(answer, self._run_of_calls(EMPTY)) if spec.tools else answer
+            answer = sequence(before, self._response() or text, after, text_end)
+            return alternatives(answer, calls) if spec.tools else answer
+        opening = form.open.lstrip(GAP)
         if not spec.parallel:
-            return alternatives(text, self._run_of_calls(text))
+            return alternatives(text, sequence(self._run_of_calls(text, opening), end))
         # Where nothing encloses the calls, free text is all the separator that they need.
-        return sequence(loop(self._run_of_calls(text) if form.open else self._call([text])), text)
+        return sequence(loop(self._run_of_calls(text, opening) if opening else self._call([text])), text, text_end)
 
-    def _free_text(self) -> Expr:
-        """Text that no parser could take for a call, however it is spaced."""
-        telltales = words(self._form.markers)
-        if self._form.bare_keys:
-            key = concat(literal(f'"{self._form.bare_keys[0]}"'), repeat(_BLANK), literal(":"))
-            telltales = either(telltales, key)
-        return text_without(telltales)
-
-    def _run_of_calls(self, before: Expr) -> Expr:
+    def _run_of_calls(self, before: Expr, opening: str) -> Expr:
         form = self._form
-        first = self._call([sequence(before, opening) for opening in self._spellings(form.open)])
+        first = self._call([sequence(before, spelling) for spelling in self._spellings(opening)])
         others = loop(self._call(self._spellings(form.separator))) if self._spec.parallel else EMPTY
         return sequence(first, others, alternatives(*self._spellings(form.close)))
 
@@ -76,32 +85,23 @@ class _Turn:
             )
         )
 
-    def _call_parts(self, template: str, arguments: dict[str, Json]) -> tuple[list[Expr], Expr]:
+    def _call_parts(self, template: str, arguments: dict[str, Parts]) -> tuple[list[Expr], Expr]:
         """The spellings of what leads up to a tool's name, and the rest of the call."""
-        leads, middles, tails = map(self._spellings, re.split(r"\$name|\$arguments", template))
-        spend(len(arguments) * len(middles))
-        named = (
-            sequence(alternatives(*(sequence(literal(name), middle) for middle in middles)), value)
-            for name, value in arguments.items()
-        )
-        return leads, sequence(alternatives(*named), alternatives(*tails))
+        lead, rest = around(template, "$name")
+        middle, tail = around(rest, "$arguments")
+
+        def between(name: str) -> Parts:
+            return self._markers.parts(middle, id=(regex(self._form.id),), name=(literal(name),))
+
+        usual = None if "$name" in middle else between("")
+        sequels = {
+            key_of(name): (between(name) if usual is None else usual) + parts for name, parts in arguments.items()
+        }
+        named = Framed((switch_of(sequels),), frozenset(self._markers.tokens.values()) - self._stops)
+        return self._spellings(lead), sequence(named, alternatives(*self._spellings(tail)))
 
     def _spellings(self, template: str) -> list[Expr]:
-        """A part of a template, with and without each of its optional parts."""
-        choices = [("", part) if at % 2 else (part,) for at, part in enumerate(re.split(r"[()]", template))]
-        return [self._piece("".join(chosen)) for chosen in product(*choices)]
-
-    def _piece(self, template: str) -> Expr:
-        parts = re.split(r"(~|\$id)", template)
-        blanks = {"~": _GAP, "$id": parse_whole(self._form.id)}
-        return sequence(*(blanks.get(part) or self._markers.literal(part) for part in parts))
-
-    def _arguments(self, tool: Tool) -> Json:
-        owner = f'tool "{tool.name}"'
-        value = self._schemas.read(tool.arguments, owner=owner)
-        if not (objects := tuple(shape for shape in value.node.shapes if isinstance(shape, Object))):
-            raise GrammarError(f"{owner}: its arguments must be a JSON object, and the schema allows none", "")
-        return value if len(objects) == len(value.node.shapes) else replace(value, node=Node(objects))
+        return self._markers.spellings(template, id=regex(self._form.id))
 
     def _response(self) -> Json | None:
         if not self._spec.response:
@@ -109,12 +109,28 @@ class _Turn:
         value = self._schemas.read(self._spec.response, owner="the response")
         if not (self._form.bare_keys and self._spec.tools):
             return value
-        shapes = (_unlike_a_call(s, *self._form.bare_keys) if isinstance(s, Object) else s for s in value.node.shapes)
-        return replace(value, node=Node(tuple(shapes)))
+        keys, in_a_list = self._form.bare_keys, bool(self._form.open)
+        return replace(
+            value, node=_unlike_a_list_of_calls(value.node, keys) if in_a_list else _unlike_a_call(value.node, keys)
+        )
 
 
-def _unlike_a_call(shape: Object, name_key: str, arguments_key: str) -> Object:
+def _unlike_a_list_of_calls(node: Node, keys: tuple[str, str]) -> Node:
+    def narrowed(shape: Shape) -> Shape:
+        if not isinstance(shape, Array):
+            return shape
+        first = [item._replace(node=_unlike_a_call(item.node, keys)) for item in (*shape.prefix, shape.rest)[0]]
+        return replace(shape, prefix=(tuple(first), *shape.prefix[1:])) if first else shape
+
+    return Node(tuple(map(narrowed, node.shapes)))
+
+
+def _unlike_a_call(node: Node, keys: tuple[str, str]) -> Node:
     """Where a call is bare JSON, an answer with both of its keys would pass for a call that nothing has checked."""
+    return Node(tuple(_without_one_of(shape, *keys) if isinstance(shape, Object) else shape for shape in node.shapes))
+
+
+def _without_one_of(shape: Object, name_key: str, arguments_key: str) -> Object:
     for key in (arguments_key, name_key):
         if all(member.name != key for member in shape.properties):
             takers = [extra.keys for extra in shape.extras if matches(extra.keys.term, key)]

@@ -139,12 +139,8 @@ def test_vllm_tells_gbnf_from_lark(text, kind):
     [
         ({"json": SCHEMA, "regex": "a"}, "/regex"),
         ({"jsno": SCHEMA}, "/jsno"),
-        ({"regex": "a", "disable_any_whitespace": True}, "/disable_any_whitespace"),
         ({"whitespace_pattern": ""}, "/whitespace_pattern"),
-        ({"json": SCHEMA, "whitespace_pattern": "[ ]?"}, "/whitespace_pattern"),
         ({"json": SCHEMA, "whitespace_pattern": r"[^\s]*"}, "/whitespace_pattern"),
-        ({"json": SCHEMA, "whitespace_pattern": r"\s*", "disable_any_whitespace": True}, "/whitespace_pattern"),
-        ({"json_object": True, "disable_additional_properties": True}, "/disable_additional_properties"),
         ({"json": SCHEMA, "disable_fallback": True}, "/disable_fallback"),
     ],
 )
@@ -168,7 +164,6 @@ def test_openai_as_its_client_takes_it():
         ({"tools": TOOLS, "toolChoice": "required"}, 'did you mean "tool_choice"'),
         ({"extra_body": {"guided_json": SCHEMA}}, "not an OpenAI field"),
         ({"model": "m", "format": SCHEMA}, "not an OpenAI field"),
-        ({"model": "m", "output_format": FORMAT}, "not an OpenAI field"),
         (JsonSchema(SCHEMA), "a request is an object"),
         (json.dumps, "a request is an object"),
     ],

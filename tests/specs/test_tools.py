@@ -8,8 +8,7 @@ from xgrammar.openai_tool_call_schema import FunctionToolParam
 
 from structout.errors import GrammarError, StructoutError
 from structout.specs import JsonSchema, Regex, ToolCall, Tools
-from structout.specs.call_formats import FORMATS
-from tests.support.tool_calls import TOOLS, WEATHER, written
+from tests.support.tool_calls import JSON_FORMATS, TOOLS, WEATHER, written
 
 
 @pytest.mark.parametrize(
@@ -80,7 +79,7 @@ def test_a_choice_narrows_the_tools(choice, mode, parallel):
         (TOOLS, {"choice": "pong"}, '"pong", but no tool'),
         (TOOLS, {"choice": None}, "the choice must be"),
         (TOOLS, {"choice": {"type": "allowed_tools"}}, "needs a list"),
-        (TOOLS, {"format": "qwen_3_coder"}, "choose from hermes"),
+        (TOOLS, {"format": "qwen_9"}, "choose from hermes"),
         (TOOLS, {"response": "text"}, "the response: "),
         (TOOLS, {"response": int, "choice": "ping"}, "never apply"),
         ([], {"choice": "required"}, "no tools"),
@@ -91,14 +90,14 @@ def test_a_mistake_is_named(tools, options, message):
         Tools(tools, **options)
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", JSON_FORMATS)
 def test_markers_inside_a_string_do_not_fool_the_parser(format):
     calls = [("weather", {"city": written(format, [("ping", {})]) + '"}'}), ("ping", {})]
     reply = Tools(TOOLS, format=format).parse(written(format, calls))
     assert ([call[:2] for call in reply.calls], reply.content) == (calls, "")
 
 
-@pytest.mark.parametrize("format", sorted({*FORMATS} - {"harmony"}))
+@pytest.mark.parametrize("format", sorted({*JSON_FORMATS} - {"harmony"}))
 def test_text_around_calls_is_the_content(format):
     tools, call = Tools(TOOLS, format=format), written(format, [("ping", {})])
     reply = tools.parse(f"First.\n{call} Second. {call}\n")
@@ -117,7 +116,7 @@ def test_a_call_inside_a_response_is_only_text():
     assert Tools(TOOLS, format="mistral_v11", response=dict).parse(answer) == ([], answer)
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", JSON_FORMATS)
 @pytest.mark.parametrize("response", [None, dict])
 def test_an_unfinished_output_is_an_error(format, response):
     tools, text = Tools(TOOLS, format=format, response=response), written(format, [("weather", {"city": "Paris"})])

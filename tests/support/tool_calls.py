@@ -52,6 +52,9 @@ _LAYOUTS = {
 }
 
 
+JSON_FORMATS = sorted(_LAYOUTS)
+
+
 def written(format, calls):
     """`calls` are pairs of a name and arguments."""
     opening, layout, separator, closing = _LAYOUTS[format]

@@ -8,7 +8,7 @@ from structout.errors import GrammarError
 from structout.specs import ToolCall, Tools
 from structout.specs.call_formats import FORMATS
 from tests.support.layouts import language, syntax_of, vocabulary
-from tests.support.tool_calls import TOOLS, marked, written
+from tests.support.tool_calls import JSON_FORMATS, TOOLS, marked, written
 
 GOOD = [("weather", {"city": "Paris"}), ("ping", {})]
 BAD = [("weather", {}), ("weather", {"city": 1}), ("ping", {"city": "Paris"}), ("weathe", {"city": "Paris"})]
@@ -16,7 +16,7 @@ ANSWER = {"type": "object", "properties": {"name": {"type": "string"}}, "require
 
 
 @pytest.fixture(
-    params=[(format, special) for format in sorted({*FORMATS} - {"qwen"}) for special in (False, True)], ids=str
+    params=[(format, special) for format in sorted({*JSON_FORMATS} - {"qwen"}) for special in (False, True)], ids=str
 )
 def model(request):
     """Writes and judges outputs in one format, whose markers are all text or all special tokens."""

@@ -5,7 +5,7 @@ from typing import Final, final
 from mypy_extensions import i64, mypyc_attr
 
 from structout.core.positions.lexemes import plain_text
-from structout.core.positions.position import TOKEN, Frame
+from structout.core.positions.position import NAMES_TOKENS, TOKEN, Frame
 from structout.core.positions.symbols import Leaf
 from structout.meter import spend
 from structout.pattern.automaton import derive, is_live, partition
@@ -84,7 +84,7 @@ class Lexer:
         if not leaf.first:
             frame, first = leaf.frame, 0
             if frame is not None:
-                first = sum([1 << byte for byte in frame.next_bytes()]) | (1 << TOKEN if leaf.is_token else 0)
+                first = sum([1 << byte for byte in frame.next_bytes()]) | (1 << TOKEN if frame.flags & NAMES_TOKENS else 0)
             for reading in leaf.readings:
                 for low, high in first_chars(reading.term).ranges():
                     if high >= 0x80:

@@ -6,6 +6,7 @@ from typing import Final, final
 from structout.core.positions.lexemes import NamedToken, plain_text
 from structout.core.positions.lexer import Lexer
 from structout.core.positions.parser import Parser
+from structout.core.positions.part_frames import PartFrames
 from structout.core.positions.position import ANY_SYMBOL, NAMES_TOKENS, End, Frame, Position, Stack
 from structout.core.positions.symbols import Census, Leaf, Symbol, find_nullable
 from structout.core.positions.tokens import TokenRanges
@@ -14,7 +15,7 @@ from structout.errors import GrammarError
 from structout.meter import spend
 from structout.pattern.lexing import Reading
 from structout.pattern.terms import EMPTY, Term
-from structout.syntax.expr import Alternatives, Expr, Json, Lexed, Loop, Rule, Sequence, Special, Terminal, Tokens
+from structout.syntax.expr import Alternatives, Expr, Framed, Json, Lexed, Loop, Rule, Sequence, Special, Terminal, Tokens
 
 _LARGEST_COUNT: Final = 1 << 60
 _NO_TEXT: Final = (
@@ -47,6 +48,7 @@ class Recognizer:
         self._written = written
         self._layouts = _Layouts()
         self._parsers: list[Parser] = []
+        self._parts: list[PartFrames] = []
         self._named: set[int] = set()
         self.start: Position = Stack(self.frame_of(root), End(self._layouts))
         self.named_tokens = frozenset(self._named)
@@ -55,6 +57,7 @@ class Recognizer:
     def nbytes(self) -> int:
         """The size of what does not grow in step with the spec's own."""
         examples = sum([layout.example_bytes for layout in self._layouts.by_whitespace.values()])
+        examples += sum([parts.nbytes() for parts in self._parts])
         return examples + int(self.census.nbytes) + sum([parser.nbytes() for parser in self._parsers])
 
     def frame_of(self, expr: Expr) -> Frame:
@@ -67,6 +70,10 @@ class Recognizer:
             return NamedToken(expr.token)
         if isinstance(expr, Tokens):
             return TokenRanges(expr.ranges)
+        if isinstance(expr, Framed):
+            self._named.update(expr.tokens)
+            self._parts.append(PartFrames(bool(expr.tokens)))
+            return self._parts[-1].frame(expr.parts)
         if isinstance(expr, Json):
             layouts, width = self._layouts.by_whitespace, expr.max_whitespace
             layout = layouts.get(width) or layouts.setdefault(width, JsonLayout(width))
@@ -118,7 +125,7 @@ class _BinaryForm:
             symbol = self._new(True, [(symbol, None)]) if expr.nullable else symbol
         elif isinstance(expr, Terminal):
             symbol = self.terminal(expr)
-        elif isinstance(expr, (Json, Special, Tokens, Lexed)):
+        elif isinstance(expr, (Json, Special, Tokens, Framed, Lexed)):
             frame = self._recognizer.frame_of(expr)
             symbol = leaf = Leaf(self._recognizer.census, frame)
             leaf.is_token = isinstance(expr, (Special, Tokens))

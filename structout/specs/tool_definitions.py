@@ -1,0 +1,155 @@
+"""Tools and choices as OpenAI, Anthropic, MCP and Python write them."""
+
+import inspect
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, NamedTuple
+
+from structout.errors import GrammarError
+from structout.specs.files import document
+from structout.specs.kinds import JsonSchema, plain_text
+from structout.specs.schemas import is_python_type, python_schema_text
+from structout.specs.snapshot import plain_data
+from structout.specs.wrappers import ARGUMENT_KEYS, NO_ARGUMENTS
+
+MODES = ("auto", "required", "none")
+_ANTHROPIC_MODES = {"auto": "auto", "any": "required", "none": "none"}
+_DESCRIPTIVE_KEYS = {
+    *("type", "name", "title", "description", "strict", "annotations", "icons", "_meta", "meta", "execution"),
+    *("outputSchema", "output_schema", "response", "responseJsonSchema", "response_json_schema"),
+    *("cache_control", "input_examples"),
+}
+_SCHEMA_WORDS = ("required", "additionalProperties")
+"""Authors put these one level too high, where they can have only one meaning."""
+
+
+class Definition(NamedTuple):
+    name: str
+    schema: object
+    description: object = None
+    warning: str = ""
+
+
+class UnreadableSchema(GrammarError):
+    """The function `name` can be called, but the schema of its arguments is in doubt."""
+
+    name = ""
+
+
+def is_omitted(value: object) -> bool:
+    """None, or the SDKs' `omit` and `NOT_GIVEN`."""
+    return value is None or type(value).__name__ in ("Omit", "NotGiven")
+
+
+def listed_tools(source: object) -> Iterable[Any]:
+    tools = plain_data(document(source))
+    if isinstance(tools, Mapping):
+        tools = tools.get("tools", [tools]) if tools.get("type") != "namespace" else [tools]
+    return [tools] if isinstance(tools, str) or not isinstance(tools, Iterable) else tools
+
+
+def read_definition(tool: Any) -> Definition:
+    outer: Mapping[str, Any] = {}
+    if isinstance(tool := plain_data(tool), (dict, Mapping)) and not is_omitted(tool.get("function")):
+        outer, tool = tool, plain_data(tool["function"])
+    if callable(tool):
+        return Definition(_name(getattr(tool, "__name__", None)), python_schema_text(tool), _docstring(tool))
+    if not isinstance(tool, (dict, Mapping)):
+        raise GrammarError(f"a tool is a definition or a function, not a value of type {type(tool).__name__}")
+    # PHP writes an empty object as [].
+    schemas = [tool[key] for key in ARGUMENT_KEYS if key in tool and not is_omitted(tool[key]) and tool[key] != []]
+    kind = tool.get("type")
+    if not (is_omitted(kind) or kind == "function" or (kind == "custom" and schemas)):
+        raise GrammarError(f"only function tools can be enforced, and this one's type is {kind!r}")
+    name = _name(tool.get("name"))
+    if stray := next((key for key in ARGUMENT_KEYS if not is_omitted(outer.get(key))), None):
+        raise _unreadable(name, f'"{stray}" belongs inside "function", and would be ignored beside it')
+    if len(schemas) > 1:
+        raise _unreadable(name, f'"{name}" has two schemas for its arguments; keep one')
+    if not schemas:
+        # A misspelt "parameters" must not turn into a tool without arguments.
+        if unknown := [key for key, value in tool.items() if key not in _DESCRIPTIVE_KEYS and _may_be_schema(value)]:
+            raise _unreadable(
+                name, f'"{name}" has "{unknown[0]}"; the schema of its arguments belongs under "parameters"'
+            )
+        return Definition(name, NO_ARGUMENTS, tool.get("description"))
+    definition = Definition(name, schemas[0], tool.get("description"))
+    strays = {word: place[word] for place in (outer, tool) for word in _SCHEMA_WORDS if place.get(word) is not None}
+    return _with_strays(definition, strays) if strays else definition
+
+
+def _with_strays(definition: Definition, strays: dict[str, Any]) -> Definition:
+    schema = definition.schema
+    if not isinstance(strays.get("required", []), list):
+        del strays["required"]
+    if not strays or not isinstance(schema, Mapping):
+        return definition
+    if isinstance(known := schema.get("required"), list) and "required" in strays:
+        strays["required"] = known + [name for name in strays["required"] if name not in known]
+    warning = f'"{next(iter(strays))}" stands beside its schema; it is read as part of that'
+    return definition._replace(schema={**schema, **strays}, warning=warning)
+
+
+def _unreadable(name: str, reason: str) -> UnreadableSchema:
+    error = UnreadableSchema(reason)
+    error.name = name
+    return error
+
+
+def _docstring(function: Any) -> str | None:
+    """Not one that a class has inherited, or that `dataclass` has made up."""
+    text = vars(function).get("__doc__") if isinstance(function, type) else function.__doc__
+    return inspect.cleandoc(text) if isinstance(text, str) and not text.startswith(f"{function.__name__}(") else None
+
+
+def _may_be_schema(value: object) -> bool:
+    if isinstance(value, str):
+        return value.lstrip().startswith("{")
+    if isinstance(value, (list, tuple)):  # as in a list of parameters
+        return any(isinstance(member, Mapping) for member in value)
+    return isinstance(value, (Mapping, JsonSchema)) or is_python_type(value)
+
+
+def _name(name: object) -> str:
+    if not name:
+        raise GrammarError("a tool needs a name")
+    return plain_text("a tool's name", name)
+
+
+def read_choice(choice: Any, names: Collection[str], *, strict: bool) -> tuple[str, Collection[str], bool]:
+    """The mode, the tools that it applies to, and whether there may be only one call."""
+    once = False
+    if isinstance(choice := plain_data(choice), Mapping):
+        once, kind = choice.get("disable_parallel_tool_use") is True, choice.get("type")
+        if kind == "allowed_tools":
+            choice, names = _allowed_tools(choice.get("allowed_tools") or choice, names, strict)
+        elif isinstance(kind, str) and kind in _ANTHROPIC_MODES:
+            choice = _ANTHROPIC_MODES[kind]
+    if choice not in MODES:
+        return "required", [_chosen_name(choice, names)], True
+    if choice == "required" and not names:
+        raise GrammarError("a call is required, but there are no tools that can be enforced")
+    return choice, [] if choice == "none" else names, once
+
+
+def _allowed_tools(allowed: Any, names: Collection[str], strict: bool) -> tuple[str, Collection[str]]:
+    if not isinstance(allowed, Mapping) or not isinstance(allowed.get("tools"), (list, tuple)):
+        raise GrammarError('a choice of type "allowed_tools" needs a list of "tools"')
+    if (mode := allowed.get("mode")) not in ("auto", "required"):
+        raise GrammarError('the mode of "allowed_tools" must be "auto" or "required"')
+    entries = [entry for entry in map(plain_data, allowed["tools"]) if strict or not _is_no_function(entry)]
+    return mode, dict.fromkeys(_chosen_name(entry, names) for entry in entries)
+
+
+def _is_no_function(entry: object) -> bool:
+    return isinstance(entry, Mapping) and entry.get("type", "function") != "function"
+
+
+def _chosen_name(choice: Any, names: Collection[str]) -> str:
+    if isinstance(choice, Mapping):
+        choice = choice.get("function") or choice
+    name = choice.get("name") if isinstance(choice, Mapping) else getattr(choice, "__name__", choice)
+    if not isinstance(name, str):
+        raise GrammarError('the choice must be "auto", "required", "none" or the name of a function tool')
+    if name not in names:
+        raise GrammarError(f'the choice is "{name}", but no tool has that name')
+    return name

@@ -6,6 +6,7 @@ Public is what `__all__` names here and in `structout.hosts`, with the members t
 import logging
 
 from structout.compiler import compile
+from structout.detection import detect_tool_format
 from structout.errors import GrammarError, LimitError, StructoutError, TokenizerError
 from structout.grammar import Grammar
 from structout.kernels import BatchMask, apply_bitmask
@@ -40,6 +41,7 @@ __all__ = [
     "Tools",
     "apply_bitmask",
     "compile",
+    "detect_tool_format",
     "detokenize_batch",
     "from_openai",
     "from_vllm",

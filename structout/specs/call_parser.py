@@ -84,6 +84,16 @@ class CallParser:
         self._read("", is_last=True)
         return self._take_deltas()
 
+    def _first_run(self, text: str) -> tuple[int, list[ToolCall]]:
+        """Where the first run of calls starts in a text that may hold anything, and its calls, if it is well-formed."""
+        if not (head := any_of(self._heads(self._form.open)).search(text)):
+            return len(text), []
+        self._turn = self._run_of_calls()
+        try:
+            return head.start(), self._whole(text[head.start() :]).calls
+        except StructoutError:
+            return head.start(), []
+
     def _whole(self, text: str) -> Reply:
         self._read(text, is_last=True)
         return Reply(self._calls, "".join(self._content))

@@ -13,8 +13,13 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = parser().parse_args(argv)
+    given = list(sys.argv[1:] if argv is None else argv)
     try:
+        if given[:1] == ["serve"] and given[1:] not in ([], ["-h"], ["--help"]):
+            from structout.cli import serve
+
+            return serve.run(given[1:])  # vLLM parses its flags, and keeps its own log.
+        arguments = parser().parse_args(given)
         if sys.stdout is None:
             raise CommandError("standard output is closed")
         with library_notes():

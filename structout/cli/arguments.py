@@ -32,6 +32,7 @@ def parser() -> argparse.ArgumentParser:
         (_generate, "generate", "ask a model, and print an answer that obeys a spec"),
         (_check, "check", "say which backends take each schema or grammar file"),
         (_smoke, "smoke", "say whether structured output works with a GGUF file"),
+        (_serve, "serve", "start a vLLM server with structout and its recommended settings"),
     ):
         add_options(commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}."))
     return top
@@ -75,6 +76,12 @@ def _smoke(command: argparse.ArgumentParser) -> None:
     command.add_argument("--no-generate", action="store_true", help="read the header alone, and leave the weights")
     command.add_argument("--json", action="store_true", help="print the report as JSON")
     command.epilog = "The exit status is 1 if a check fails."
+
+
+def _serve(command: argparse.ArgumentParser) -> None:
+    command.add_argument("model", metavar="MODEL", help="a hub id or a folder, as for vllm serve")
+    command.usage = "%(prog)s MODEL [vLLM's flags]"
+    command.epilog = "All flags go to vllm serve; --help=all lists them."
 
 
 def _number(kind: type[int] | type[float], least: int) -> Callable[[str], float]:

@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 
 from structout.backends.protocol import BackendChoice
 from structout.compiler import compile
-from structout.errors import StructoutError, TokenizerError
+from structout.errors import LimitError, StructoutError, TokenizerError
+from structout.grammar import Grammar
 from structout.kernels import apply_bitmask
-from structout.matcher import Matcher
-from structout.options import Reasoning
+from structout.options import Options, Reasoning
 from structout.processors.rows import LAST_RESORT
 from structout.tokenizer import load_tokenizer
+from structout.tokenizer.core import for_host
 
 _Ids: TypeAlias = NDArray[np.intc]
 _Scores: TypeAlias = NDArray[np.float32]
@@ -40,10 +41,9 @@ def llama_cpp_processor(
 
     if llm.draft_model is not None:
         raise StructoutError("a draft model cannot be used: llama-cpp-python does not say which token it is sampling")
-    grammar = compile(spec, load_tokenizer(llm.model_path), backend=backend)
     stops = end_tokens(llm)
-    matcher = grammar.matcher(stop_tokens=stops, bad_words=bad_words, max_tokens=max_tokens, reasoning=reasoning)
-    processor = _Processor(matcher, stops[0])
+    grammar = compile(spec, for_host(load_tokenizer(llm.model_path), stops), backend=backend)
+    processor = _Processor(grammar, Options.of(stops, bad_words, max_tokens, reasoning), stops[0], llm.n_ctx())
     try:
         yield LogitsProcessorList([processor])
     except Exception:
@@ -77,9 +77,11 @@ def end_tokens(llm: Any) -> list[int]:
 
 
 class _Processor:
-    def __init__(self, matcher: Matcher, stop_token: int) -> None:
-        self._matcher = matcher
+    def __init__(self, grammar: Grammar, options: Options, stop_token: int, context: int) -> None:
+        self._matcher = grammar._matcher(options)
+        self._options = options
         self._stop_token = stop_token
+        self._context = context
         self.seen: _Ids | None = None
         self.failure: BaseException | None = None
         self.closed = False
@@ -104,9 +106,20 @@ class _Processor:
         return scores
 
     def _follow(self, input_ids: _Ids) -> None:
-        if self.seen is not None:
+        if self.seen is None:
+            self._fit(self._context - len(input_ids))
+        else:
             if not np.array_equal(input_ids[:-1], self.seen):
                 raise StructoutError("a llama_cpp_processor serves one generation; open a with block for each")
             if not self._matcher.accept(int(input_ids[-1])):
                 raise self._matcher.error or StructoutError("llama.cpp chose a token that the grammar forbids")
         self.seen = input_ids.copy()
+
+    def _fit(self, room: int) -> None:
+        """llama-cpp-python lowers `max_tokens` to the room that the prompt leaves in the context, in silence."""
+        if room < (self._options.max_tokens or 0):
+            try:
+                self._matcher = self._matcher.grammar._matcher(self._options._replace(max_tokens=room))
+            except LimitError as error:
+                reason = f"the prompt leaves too little of n_ctx={self._context}: {error.reason}"
+                raise LimitError(reason, error.limit, error.needed) from None

@@ -5,7 +5,8 @@ import re
 
 _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 _MOVED = [byte for byte in range(256) if byte not in _PRINTABLE]
-# GPT-2's alphabet: a printable byte is itself, and the others follow in order from U+0100.
+# GPT-2's alphabet: a printable byte is itself, and the others follow in order from U+0100. gguf and transformers
+# have this table, but take 0.2 s and 2 s to import. tokenizers lists its characters in no order, and decodes to text.
 _ALPHABET = "".join(chr(0x100 + _MOVED.index(byte) if byte in _MOVED else byte) for byte in range(256))
 _BYTE_OF = {ord(char): byte for byte, char in enumerate(_ALPHABET)}
 _BYTE_TOKEN = re.compile("<0x([0-9A-Fa-f]{2})>")

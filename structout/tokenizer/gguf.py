@@ -11,7 +11,7 @@ from structout.tokenizer.bpe import ByteBpe, ScoredBpe
 from structout.tokenizer.core import Tokenizer
 from structout.tokenizer.encoder import FewestTokens, Recipe
 from structout.tokenizer.gguf_header import Header
-from structout.tokenizer.sentencepiece import Kind, Vocabulary, of_kind
+from structout.tokenizer.sentencepiece import Kind, TokenList, of_kind
 from structout.tokenizer.stops import well_known_stops
 from structout.tokenizer.word_patterns import WHOLE_WORDS, WORD_PATTERNS
 
@@ -35,7 +35,7 @@ def from_gguf(header: Header) -> Tokenizer:
     if family not in _FAMILIES:
         raise TokenizerError(f"GGUF tokenizers of model {family!r} are not supported, only {', '.join(_FAMILIES)}")
     kinds = _per_token(header, "token_type", len(names)) or [_likely_kind(name, family) for name in names]
-    vocabulary = Vocabulary(names, kinds, _per_token(header, "scores", len(names)) or [0.0] * len(names))
+    vocabulary = TokenList(names, kinds, _per_token(header, "scores", len(names)) or [0.0] * len(names))
 
     # Some files of the gpt2 model spell their tokens as SentencePiece does, and say so only through an unknown name.
     byte_level = family == "gpt2" and ("Ġ" in names or "▁" not in names) and Kind.BYTE not in kinds
@@ -90,7 +90,7 @@ def _byte_recipe(header: Header, added: tuple[int, ...], byte_level: bool) -> Re
     return ByteBpe(WORD_PATTERNS[name], zlib.compress(merges, 1) if merges else None, name in WHOLE_WORDS, added)
 
 
-def _byte_level_pieces(vocabulary: Vocabulary) -> list[bytes]:
+def _byte_level_pieces(vocabulary: TokenList) -> list[bytes]:
     pieces = list(map(from_alphabet, vocabulary.names))
     for token in of_kind(vocabulary.kinds, Kind.CONTROL, Kind.UNKNOWN, Kind.ADDED):
         pieces[token] = vocabulary.names[token].encode(errors="surrogateescape")
@@ -115,7 +115,7 @@ def _scores_from_merges(header: Header) -> list[float]:
     return [-first.get(name, len(merges)) for name in _strings(header, "tokens")]
 
 
-def _space_eaters(header: Header, vocabulary: Vocabulary) -> tuple[int, ...]:
+def _space_eaters(header: Header, vocabulary: TokenList) -> tuple[int, ...]:
     """Phi-3's markers swallow the whitespace after them. GGUF cannot say so, and llama.cpp goes by the model's name."""
     if "phi3" not in header.get("general.name", str, "").lower().replace("-", ""):
         return ()

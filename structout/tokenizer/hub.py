@@ -30,13 +30,11 @@ class Repository:
     """A repository as the hub lists it or, if the hub cannot be asked, as far as the cache holds it."""
 
     def __init__(self, repo_id: str, options: HubOptions) -> None:
-        from huggingface_hub import HfApi, constants
+        from huggingface_hub import HfApi, constants, snapshot_download
 
         self.id = repo_id
         self._options = options
-        self._cache = (
-            Path(options.cache_dir or constants.HF_HUB_CACHE).expanduser() / f"models--{repo_id.replace('/', '--')}"
-        )
+        self._cache = Path(options.cache_dir or constants.HF_HUB_CACHE).expanduser()
         self.offline = "offline mode is on" if options.local_files_only or constants.HF_HUB_OFFLINE else None
         if not self.offline:
             try:
@@ -48,10 +46,13 @@ class Repository:
                 self._commit = str(info.sha)
                 self.names = [file.rfilename for file in info.siblings or () if ".." not in file.rfilename.split("/")]
                 return
-        self._commit = self._revision
-        with suppress(OSError):
-            self._commit = (self._cache / "refs" / self._revision).read_text().strip()
-        self.names = sorted({*_files_under(self._snapshot), *_files_under(self._headers)})
+        self._commit, names = self._revision, _files_under(self._headers)
+        with suppress(OSError, ValueError):  # With no file asked for, the client takes a part of a snapshot too.
+            snapshot = snapshot_download(
+                repo_id, revision=options.revision, cache_dir=self._cache, local_files_only=True, ignore_patterns="*"
+            )
+            names += _files_under(Path(snapshot))
+        self.names = sorted(set(names))
         if not self.names:
             raise TokenizerError(
                 f"{repo_id!r} is not a file or folder, and cannot be had from the hub or its cache: {self.offline}"
@@ -62,8 +63,8 @@ class Repository:
         from huggingface_hub import hf_hub_download
         from huggingface_hub.utils import tqdm  # type: ignore[attr-defined]
 
-        if (self._snapshot / name).exists():
-            return self._snapshot / name
+        if cached := self._cached(name):
+            return cached
         if "_lock" not in vars(tqdm):  # older clients let tqdm make a semaphore, which a killed child would leak
             tqdm.set_lock(threading.RLock())
         options: dict[str, Any] = vars(self._options) | {"local_files_only": bool(self.offline)}
@@ -74,8 +75,8 @@ class Repository:
         """A GGUF file's header. Unless the cache has the whole file, only its start is downloaded, and kept."""
         name = first_shard(name)
         kept = self._headers / name
-        if (self._snapshot / name).exists():
-            return read_header(self._snapshot / name)
+        if cached := self._cached(name):
+            return read_header(cached)
         with self._fetching(name):
             if self.offline:
                 with kept.open("rb") as file:
@@ -100,13 +101,16 @@ class Repository:
     def _revision(self) -> str:
         return self._options.revision or "main"
 
-    @property
-    def _snapshot(self) -> Path:
-        return self._cache / "snapshots" / self._commit
+    def _cached(self, name: str) -> Path | None:
+        from huggingface_hub import try_to_load_from_cache
+
+        path = try_to_load_from_cache(self.id, name, cache_dir=self._cache, revision=self._commit)
+        return Path(path) if isinstance(path, str) else None
 
     @property
     def _headers(self) -> Path:
-        # Not in the hub's own cache, where tools would take the start of a file for a broken download.
+        # Not in the hub's own cache, where tools would take the start of a file for a broken download. The client's
+        # `cached_assets_path` makes the folder that it names, so it would raise where the cache is read-only.
         from huggingface_hub import constants
 
         key = hashlib.sha256(f"{self._cache}\n{self._revision}".encode()).hexdigest()[:16]

@@ -21,7 +21,7 @@ from structout.tokenizer.sentencepiece import from_sentencepiece
 def unwrap(source: Any) -> Any:
     """The tokenizer within a multimodal processor, or within the wrappers of mistral-common."""
     for name in "tokenizer", "instruct_tokenizer", "tokenizer":
-        if not _pipeline(source):
+        if not (_pipeline(source) or _encoding(source)):
             source = getattr(source, "__dict__", {}).get(name, source)
     return source
 
@@ -46,14 +46,16 @@ def from_object(source: Any) -> Tokenizer:
     configs = _configs(source)
     if pipeline := _pipeline(source):
         return configs.with_stops(from_pipeline(json.loads(pipeline.to_str()), configs))
-    if hasattr(source, "_mergeable_ranks"):
-        return configs.with_stops(from_tiktoken(source))
+    if encoding := _encoding(source):
+        return configs.with_stops(from_tiktoken(encoding, _added_names(source)))
     if hasattr(source, "serialized_model_proto"):
         return configs.with_stops(from_sentencepiece(source.serialized_model_proto(), configs))
     if hasattr(source, "sp_model"):
         return configs.with_stops(_from_python_wrapper(source, configs))
     if type(source).__module__.startswith("mistral_common."):
         return from_files(Path(source.file_path), {})
+    if hasattr(source, "init_xgrammar") and (info := source.init_xgrammar()[0]) is not None:
+        return configs.with_stops(_from_xgrammar(info, source))
     raise TokenizerError(
         "structout cannot read this kind of object; give a hub id, a path, or a tokenizer from transformers "
         "(backed by tokenizers or sentencepiece), tokenizers, tiktoken, sentencepiece or mistral-common"
@@ -67,11 +69,29 @@ def _pipeline(source: Any) -> Any:
     return None
 
 
+def _encoding(source: Any) -> Any:
+    """Each model's own class keeps its tiktoken encoding under another name: Kimi's is `model`, Qwen's `tokenizer`."""
+    members = getattr(source, "__dict__", {}).values()
+    return next((one for one in (source, *members) if "_mergeable_ranks" in getattr(one, "__dict__", {})), None)
+
+
+def _added_names(source: Any) -> dict[int, str]:
+    return {token: str(entry) for token, entry in getattr(source, "added_tokens_decoder", {}).items()}
+
+
+def _from_xgrammar(info: Any, source: Any) -> Tokenizer:
+    """A tokenizer that is written in Python, as PLaMo's is, may describe its vocabulary for the servers' xgrammar."""
+    names = {token: name.encode() for token, name in _added_names(source).items()}
+    special = {*info.special_token_ids, *getattr(source, "all_special_ids", ())}
+    pieces = [names.get(token, piece) if token in special else piece for token, piece in enumerate(info.decoded_vocab)]
+    return Tokenizer(pieces, special_tokens=[token for token in special if token < len(pieces) and pieces[token]])
+
+
 def _from_python_wrapper(source: Any, configs: Configs) -> Tokenizer:
     model = source.sp_model
-    added = source.added_tokens_decoder
+    added = getattr(source, "added_tokens_decoder", {})
     ids = [token for token in range(model.get_piece_size()) if token not in added]
-    if source.convert_ids_to_tokens(ids) != model.id_to_piece(ids):
+    if hasattr(source, "convert_ids_to_tokens") and source.convert_ids_to_tokens(ids) != model.id_to_piece(ids):
         raise TokenizerError("it renumbers its SentencePiece model in Python code; use its fast version")
     listed = {token: {"content": entry.content, "special": entry.special} for token, entry in added.items()}
     return from_sentencepiece(
@@ -81,7 +101,9 @@ def _from_python_wrapper(source: Any, configs: Configs) -> Tokenizer:
 
 def _configs(source: Any) -> Configs:
     end = getattr(source, "eos_token", None)
-    files = {"tokenizer_config.json": {"eos_token": None if end is None else str(end)}}
+    files: dict[str, Json] = {"tokenizer_config.json": {"eos_token": None if end is None else str(end)}}
+    if end is None and type(token := getattr(source, "eos_token_id", None)) is int:
+        files["config.json"] = {"eos_token_id": token}
     return Configs.of(files | _model_configs(str(getattr(source, "name_or_path", ""))))
 
 

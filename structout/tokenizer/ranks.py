@@ -1,6 +1,7 @@
 """Vocabularies in which a token's id is also its merge rank: tiktoken's, and Mistral's `tekken.json`."""
 
 from base64 import b64decode
+from collections.abc import Mapping
 from typing import Any
 
 from structout.tokenizer.bpe import ByteBpe
@@ -14,14 +15,16 @@ _TEKKEN_SPECIALS = (
 )
 
 
-def from_tiktoken(encoding: Any) -> Tokenizer:
+def from_tiktoken(encoding: Any, added: Mapping[int, str]) -> Tokenizer:
+    """`added` has the tokens that a class around the encoding knows, which may keep its special tokens to itself."""
     # tiktoken has no public way to read these; its README extends an encoding through the same three.
     entries = {token: piece for piece, token in encoding._mergeable_ranks.items()}
     for name, token in encoding._special_tokens.items():
         if token not in entries or b"reserved" in entries[token]:  # o200k_harmony gives some ids two names
             entries[token] = name.encode()
-    recipe = ByteBpe((encoding._pat_str,))
-    return Tokenizer(table(entries), special_tokens=encoding._special_tokens.values(), recipe=recipe)
+    beside = {token: name.encode() for token, name in added.items() if token not in entries}
+    special = [*encoding._special_tokens.values(), *beside]
+    return Tokenizer(table(entries | beside), special_tokens=special, recipe=ByteBpe((encoding._pat_str,)))
 
 
 def from_tekken(document: dict[str, Any]) -> Tokenizer:

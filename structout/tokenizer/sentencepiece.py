@@ -34,7 +34,9 @@ def of_kind(kinds: Sequence[int], *wanted: Kind) -> tuple[int, ...]:
     return tuple(compress(count(), map(set(wanted).__contains__, kinds)))
 
 
-class Vocabulary(NamedTuple):
+class TokenList(NamedTuple):
+    """The tokens by id, as SentencePiece and GGUF files list them."""
+
     names: Sequence[str]
     kinds: Sequence[int]
     scores: Sequence[float]
@@ -115,7 +117,7 @@ def from_sentencepiece(data: bytes, configs: Configs) -> Tokenizer:
     return Tokenizer(vocabulary.pieces(), special_tokens=special, drops_leading_space=prefix, recipe=recipe)
 
 
-def _vocabulary(tokens: list[dict[int, Any]], configs: Configs) -> Vocabulary:
+def _vocabulary(tokens: list[dict[int, Any]], configs: Configs) -> TokenList:
     """The model's tokens, with those that the configs add or rename."""
     names = {token: fields[1] for token, fields in enumerate(tokens)}
     kinds = {token: fields.get(3, Kind.NORMAL) for token, fields in enumerate(tokens)}
@@ -127,7 +129,7 @@ def _vocabulary(tokens: list[dict[int, Any]], configs: Configs) -> Vocabulary:
             kinds[token] = Kind.CONTROL if entry.get("special") or entry["content"] in special_names else Kind.ADDED
     listed = [name.decode() for name in table(names)]
     ids = range(len(listed))
-    return Vocabulary(listed, [kinds.get(at, Kind.UNUSED) for at in ids], [scores.get(at, 0.0) for at in ids])
+    return TokenList(listed, [kinds.get(at, Kind.UNUSED) for at in ids], [scores.get(at, 0.0) for at in ids])
 
 
 def _fields(message: bytes) -> Iterator[tuple[int, Any]]:

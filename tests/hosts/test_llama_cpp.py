@@ -1,14 +1,15 @@
 import json
 import re
 
+import numpy as np
 import pytest
 
 import structout
-from structout import Choice, Regex, StructoutError
+from structout import Choice, LimitError, Regex, StructoutError
 from structout.backends.protocol import EngineError
 from structout.hosts import llama_cpp_processor
 from tests.support.commands import PERSON
-from tests.support.gguf import smollm_gguf
+from tests.support.gguf import smollm_gguf, vocabulary_gguf
 from tests.support.validation import why_invalid
 
 llama_cpp = pytest.importorskip("llama_cpp", reason="needs the llama-cpp extra")
@@ -57,7 +58,7 @@ def test_a_failure_stops_the_generation_and_is_raised(llm, monkeypatch, capfd, f
         if len(matcher.tokens) == 3:
             if isinstance(failure, KeyboardInterrupt):
                 raise failure
-            matcher._fail(failure)
+            matcher._sequence.fail(failure)
         return bitmask(matcher)
 
     monkeypatch.setattr(structout.Matcher, "bitmask", failing)
@@ -90,3 +91,37 @@ def test_a_draft_model_is_refused(llm, monkeypatch):
     monkeypatch.setattr(llm, "draft_model", llama_cpp.llama_speculative.LlamaPromptLookupDecoding())
     with pytest.raises(StructoutError, match="draft model"), llama_cpp_processor(llm, DIGITS):
         pass
+
+
+def test_the_budget_is_lowered_to_the_room_in_the_context(llm):
+    prompt = llm.tokenize(b" 1" * 125)
+    assert len(prompt) == llm.n_ctx() - 6
+    with llama_cpp_processor(llm, Regex(r"\d{50}!|\d*[.]{3}"), max_tokens=100) as processor:
+        (choice,) = llm.create_completion(prompt, logits_processor=processor, max_tokens=100, temperature=0)["choices"]
+    assert re.fullmatch(r"\d*[.]{3}", choice["text"])
+    with pytest.raises(LimitError, match="n_ctx=256") as raised, llama_cpp_processor(llm, DIGITS, max_tokens=99) as it:
+        llm.create_completion(prompt, logits_processor=it, max_tokens=99)
+    assert raised.value.needed == 9
+
+
+def test_a_sentencepiece_model_may_not_open_with_a_space():
+    path = str(vocabulary_gguf("mistral"))
+    model = llama_cpp._internals.LlamaModel(path_model=path, params=_vocabulary_only(), verbose=False)
+    llm = _WithoutWeights(path, model)
+    with llama_cpp_processor(llm, Choice(["yes", "no"])) as processor:
+        scores = processor(np.array([1], np.intc), np.zeros(llm.n_vocab(), np.float32))
+    texts = {model.detokenize([token]) for token in np.flatnonzero(np.isfinite(scores)).tolist()}
+    assert texts == {b"y", b"ye", b"yes", b"n", b"no"}
+
+
+def _vocabulary_only():
+    params = llama_cpp.llama_model_default_params()
+    params.vocab_only = True
+    return params
+
+
+class _WithoutWeights:
+    draft_model = None
+
+    def __init__(self, path, model):
+        self.model_path, self.model, self.n_vocab, self.n_ctx = path, model.model, model.n_vocab, lambda: 256

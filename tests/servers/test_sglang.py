@@ -5,9 +5,13 @@ Its scheduler loads a model as it is built, so a short loop stands in for that.
 
 import argparse
 import json
+import logging
 import re
+import shutil
 import subprocess
 import sys
+import threading
+import time
 from array import array
 from contextlib import ExitStack
 from types import SimpleNamespace
@@ -29,8 +33,24 @@ from sglang.srt.sampling.sampling_params import SamplingParams
 from sglang.srt.server_args import ServerArgs
 
 import structout
-from tests.support.servers import ADA, DATE, EOS, IMPOSSIBLE, NO_SUCH_DAY, PERSON, RandomModel, script, text_of
-from tests.support.tokenizers import SMOLLM, smollm
+from tests.support.servers import (
+    ADA,
+    COUNT,
+    DATE,
+    EOS,
+    HARMONY_CALL,
+    IMPOSSIBLE,
+    LONG_STORY,
+    NO_SUCH_DAY,
+    OPEN_PERSON,
+    PERSON,
+    STORY,
+    RandomModel,
+    script,
+    sentencepiece_model,
+    text_of,
+)
+from tests.support.tokenizers import SMOLLM, mistral, mistral_file, smollm, tekken
 from tests.support.validation import why_invalid
 
 load_plugins()
@@ -40,13 +60,13 @@ with_and_without_drafts = pytest.mark.parametrize("drafts", [0, 3])
 
 
 class Server:
-    def __init__(self, drafts):
+    def __init__(self, drafts, model, stops):
         self.model, self.drafts, self.kept_drafts = RandomModel(), drafts, 0
-        self.tokenizer = get_tokenizer(SMOLLM)
+        self.tokenizer = get_tokenizer(model)
         scheduler = SimpleNamespace(
             server_args=None,
             tokenizer=self.tokenizer,
-            model_config=SimpleNamespace(vocab_size=VOCAB_SIZE, hf_eos_token_id={EOS}, think_end_ids=None),
+            model_config=SimpleNamespace(vocab_size=VOCAB_SIZE, hf_eos_token_id=stops, think_end_ids=None),
             dp_tp_cpu_group=None,
             dp_tp_group=SimpleNamespace(world_size=1, first_rank=0, is_first_rank=True),
             pp_group=None,
@@ -54,10 +74,10 @@ class Server:
         self.grammars = GrammarManager(scheduler)
         self.running = IndexedReqList(ListKind.WAITING, abort=lambda _: None)
 
-    def add(self, says=(), reasons=False, **constraint):
+    def add(self, says=(), reasons=False, max_new_tokens=400, **constraint):
         if isinstance(constraint.get("json_schema"), dict):
             constraint["json_schema"] = json.dumps(constraint["json_schema"])
-        params = SamplingParams(max_new_tokens=400, **constraint)
+        params = SamplingParams(max_new_tokens=max_new_tokens, **constraint)
         params.normalize(self.tokenizer)
         name = str(len(self.model.scripts))
         self.model.scripts[name] = list(says)
@@ -88,6 +108,7 @@ class Server:
             build_verify_grammar_mask(tree=tree, **options).apply(logits)
         elif any(options["grammars"]):
             build_grammar_mask(**options).apply(logits)
+        assert not logits.isinf().all(1).any()
         for draft, rows in zip(drafts, logits.split(1 + self.drafts), strict=True):
             kept = next((at for at, guess in enumerate(draft) if rows[at, guess].isinf()), len(draft))
             self.kept_drafts += kept
@@ -104,12 +125,18 @@ class Server:
 def serve():
     with ExitStack() as stack:
 
-        def start(drafts=0, grammar_backend="structout", **flags):
+        def start(drafts=0, grammar_backend="structout", model=SMOLLM, stops=frozenset([EOS]), ranks=1, **flags):
             stack.enter_context(get_context().override_server_args(grammar_backend=grammar_backend, **flags))
-            stack.enter_context(get_parallel().override(tp_rank=0, pp_rank=0))
-            return Server(drafts)
+            stack.enter_context(get_parallel().override(tp_rank=0, pp_rank=0, tp_size=ranks))
+            return Server(drafts, model, stops)
 
         yield start
+
+
+@pytest.fixture
+def recommended(monkeypatch):
+    monkeypatch.setenv("STRUCTOUT_CLOSED", "1")
+    monkeypatch.setenv("STRUCTOUT_BUDGET", "1")
 
 
 def ending(request):
@@ -237,9 +264,151 @@ def test_a_failed_matcher_aborts_its_request_with_the_cause(serve, drafts):
     server = serve(drafts)
     broken, sound = (server.add(script(ADA), json_schema=PERSON) for _ in range(2))
     server.run(until=lambda: broken.output_ids)
-    broken.grammar.matcher._fail(structout.StructoutError("out of order"))
+    broken.grammar.matcher._sequence.fail(structout.StructoutError("out of order"))
     before = list(broken.output_ids)
     server.run()
     assert (ending(broken)["status_code"], list(broken.output_ids)) == (500, before)
     assert "out of order" in ending(broken)["message"]
     assert text_of(sound.output_ids) == ADA
+
+
+def test_a_drafted_stop_token_leaves_a_failed_matcher_a_token(serve):
+    server = serve(3)
+    broken = server.add([EOS] * 4, json_schema=PERSON)
+    server.run(until=lambda: True)
+    broken.grammar.matcher._sequence.fail(structout.StructoutError("out of order"))
+    server.run()  # It checks each row.
+    assert (ending(broken)["status_code"], list(broken.output_ids)) == (500, [])
+
+
+def test_null_for_a_schema_in_a_tag(serve):
+    tag = {"type": "tag", "begin": "<a>", "content": {"type": "json_schema", "json_schema": None}, "end": "</a>"}
+    text, constraint = '<a>{"any": 1}</a>', json.dumps({"type": "structural_tag", "format": tag})
+    assert serve().ask(script(text), structural_tag=constraint) == text
+
+
+@pytest.mark.usefixtures("recommended")
+def test_objects_are_closed_in_responses_and_in_tools(serve):
+    server, more = serve(), ADA[:-1] + ', "more": 1}'
+    assert why_invalid(PERSON, server.ask(script(more), json_schema=OPEN_PERSON)) is None
+    tool = Tool(function={"name": "greet", "parameters": OPEN_PERSON, "strict": True})
+    tag = FunctionCallParser([tool], "qwen").get_legacy_structural_tag(True).model_dump_json(by_alias=True)
+    text = server.ask(script(f'<tool_call>\n{{"name":"greet", "arguments":{more}}}'), structural_tag=tag)
+    assert why_invalid(PERSON, re.search(r'"arguments":(.*?)}\n</tool_call>', text, re.S)[1]) is None
+
+
+@with_and_without_drafts
+@pytest.mark.usefixtures("recommended")
+def test_every_budget_gives_a_valid_answer_and_length_tells_that_it_was_cut(serve, drafts):
+    server, says = serve(drafts), script(LONG_STORY)
+    requests = {size: server.add(says, json_schema=STORY, max_new_tokens=size) for size in range(1, len(says) + 3)}
+    server.run()
+    refused = {size: ending(one) for size, one in requests.items() if ending(one)["type"] == "abort"}
+    [needed] = {int(re.search(r"needs (\d+) tokens", one["message"])[1]) for one in refused.values()}
+    assert {size: one["status_code"] for size, one in refused.items()} == dict.fromkeys(range(1, needed), 400)
+    for size, request in list(requests.items())[needed - 1 :]:
+        text = text_of(request.output_ids_through_stop)
+        assert (why_invalid(STORY, text), text == LONG_STORY) == (None, size >= len(says) - 1)
+        assert ending(request)["type"] == ("stop" if size >= len(says) else "length")
+
+
+@with_and_without_drafts
+@pytest.mark.usefixtures("recommended")
+def test_a_way_that_does_not_fit_matters_only_if_the_model_takes_it(serve, drafts):
+    server = serve(drafts)
+    server.add(json_schema=PERSON)  # so that theirs are not the first rows
+    content, wishful = (server.add(script(text), regex=COUNT, max_new_tokens=9) for text in ("1", "1, 2, 3"))
+    server.run()
+    assert (list(content.output_ids_through_stop), ending(content)["type"]) == (script("1"), "stop")
+    assert (list(wishful.output_ids_through_stop), ending(wishful)["type"]) == (smollm().encode("1"), "length")
+
+
+@with_and_without_drafts
+@pytest.mark.usefixtures("recommended")
+def test_a_thought_is_ended_in_time_for_the_answer(serve, drafts):
+    server = serve(drafts, reasoning_parser="deepseek-r1")
+    says = [*smollm().encode(" the" * 12), *smollm().encode("</think>"), *script('{"story": "a b c d e", "n": 1}')]
+    options = {"json_schema": STORY, "reasons": True}
+    requests = {size: server.add(says, max_new_tokens=size, **options) for size in [5, *range(13, len(says) + 2)]}
+    server.run()
+    assert "with the end of its reasoning" in ending(requests.pop(5))["message"]
+    for size, request in requests.items():
+        assert why_invalid(STORY, text_of(request.output_ids_through_stop).partition("</think>")[2]) is None
+        assert ending(request)["type"] == ("stop" if size >= len(says) else "length")
+
+
+@pytest.mark.usefixtures("recommended")
+def test_with_the_budget_a_requests_stop_token_waits_until_the_answer_is_complete(serve):
+    [stop] = smollm().encode("!")
+    assert serve().ask([*smollm().encode("a"), stop], regex="a[!?]b", stop_token_ids=[stop]).startswith("a?b")
+
+
+def test_a_sentencepiece_model_may_not_open_with_a_space(serve, tmp_path):
+    server = serve(model=sentencepiece_model(tmp_path))
+    request = server.add(regex="yes|no")
+    server.run(until=lambda: True)
+    names = server.tokenizer.convert_ids_to_tokens(request.grammar.matcher.allowed_tokens())
+    assert "yes" in names
+    assert not [name for name in names if name.startswith("▁") or name == "<0x20>"]
+
+
+def test_the_stop_tokens_are_the_servers(serve):
+    call = smollm().special_token("<repo_name>")
+    says = [*script("go!")[:-1], call]
+    assert serve(stops={EOS, call}).ask(says, structural_tag=json.dumps(HARMONY_CALL)) == "go!<repo_name>"
+
+
+def test_ranks_compile_in_the_schedulers_thread_and_not_by_the_clock(serve):
+    server, threads = serve(ranks=2, reasoning_parser="deepseek-r1"), threading.active_count()
+    request = server.add(script(ADA), json_schema=PERSON)
+    assert (request.grammar.done(), threading.active_count()) == (True, threads)
+    server.run()
+    assert text_of(request.output_ids) == ADA
+    assert request.grammar.grammar.masks.service.manager._deterministic
+
+
+def test_a_time_out_is_not_cached_and_no_schema_is_logged(serve, monkeypatch, caplog):
+    def late(*arguments):
+        raise structout.LimitError("too slow", "compile_timeout")
+
+    caplog.set_level(logging.INFO)
+    server = serve()
+    with monkeypatch.context() as patch:
+        patch.setattr(structout.StructuredOutputManager, "grammar_init", late)
+        refused = server.add(json_schema=PERSON)
+        server.run()
+    assert ending(refused)["status_code"] == 400
+    assert server.ask(script(ADA), json_schema=PERSON) == ADA
+    assert caplog.text.count("enforces structured outputs (closed=false, budget=false)") == 1
+    assert "structout refused a json constraint: it is past the limit compile_timeout" in caplog.text
+    assert "pets" not in caplog.text
+
+
+def test_metrics(serve):
+    from prometheus_client import REGISTRY
+
+    server, labels = serve(enable_metrics=True), {"tp_rank": "0", "pp_rank": "0"}
+    server.ask(json_schema=IMPOSSIBLE)
+    deadline = time.monotonic() + 60
+    while not REGISTRY.get_sample_value("structout_requests_refused_total", labels) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    assert REGISTRY.get_sample_value("structout_requests_refused_total", labels) == 1
+    assert REGISTRY.get_sample_value("structout_grammar_cache_entries", labels) == 2
+
+
+def test_the_tokenizer_classes_of_sglang(tmp_path):
+    from sglang.srt.tokenizer.ergo_tokenizer import ErgoTokenizer
+    from transformers import MistralCommonBackend
+
+    ergo = structout.load_tokenizer(ErgoTokenizer(str(mistral_file("mistral_instruct_tokenizer_240323.model.v3"))))
+    assert (ergo.pieces, ergo.stop_tokens) == (mistral().pieces, {2})
+
+    regular = [{"bytes": [byte], "token": byte} for byte in range(256)]
+    special = [{"bytes": list(b"<|eos|>"), "token": 256}]
+    file = tmp_path / "grok.tok.json"
+    file.write_text(json.dumps({"regular_tokens": regular, "special_tokens": special, "word_split": "V1"}))
+    grok = structout.load_tokenizer(get_tokenizer(str(file)))
+    assert (grok.encode("ab"), grok.stop_tokens) == ([97, 98], {256})
+
+    shutil.copy(mistral_file("tekken_240718.json"), tmp_path / "tekken.json")
+    assert structout.load_tokenizer(MistralCommonBackend(tmp_path / "tekken.json")).pieces == tekken().pieces

@@ -1,8 +1,10 @@
 """Whole requests through vLLM's own validation, engine core, scheduler and manager. Only the worker is ours."""
 
+import base64
 import json
 import os
 import re
+import shutil
 import threading
 from collections import defaultdict
 from concurrent.futures import Future
@@ -28,12 +30,31 @@ from vllm.v1.kv_cache_interface import AttentionSpec, KVCacheConfig, KVCacheGrou
 from vllm.v1.outputs import DraftTokenIds, ModelRunnerOutput
 
 import structout
-from tests.support.servers import ADA, DATE, EOS, IMPOSSIBLE, NO_SUCH_DAY, PERSON, RandomModel, script, text_of
-from tests.support.tokenizers import SMOLLM, smollm
+from structout.hosts.vllm.hooks import ENGINE_HOOKS, FRONT_END_HOOKS, check_hooks
+from tests.support.servers import (
+    ADA,
+    COUNT,
+    DATE,
+    EOS,
+    HARMONY_CALL,
+    IMPOSSIBLE,
+    LONG_STORY,
+    NO_SUCH_DAY,
+    OPEN_PERSON,
+    PERSON,
+    STORY,
+    RandomModel,
+    script,
+    sentencepiece_model,
+    text_of,
+)
+from tests.support.tokenizers import SMOLLM, llama3_encoding, mistral_file, smollm, tekken
 from tests.support.validation import why_invalid
 from tests.support.vllm_config import config_from
 
 STRUCTOUT = ("--scheduler-cls", "structout.hosts.vllm.scheduler")
+RECOMMENDED = (*STRUCTOUT, "--additional-config", '{"structout": {"closed": true, "budget": true}}')
+PROMPT = smollm().encode("Say something.")
 DRAFTS = ("--speculative-config", '{"method": "ngram_gpu", "num_speculative_tokens": 3}')
 MODES = {
     "sync": ("--no-async-scheduling",),
@@ -61,6 +82,8 @@ class Worker(Executor):
 
     def execute_model(self, scheduler_output, non_block=False):
         self._step = scheduler_output
+        for request in scheduler_output.scheduled_new_reqs:  # One that was preempted goes on from the tokens it kept.
+            self.said[request.req_id] = list(request.prefill_token_ids[len(PROMPT) :])
         return _done(None if scheduler_output.total_num_scheduled_tokens else self.sample_tokens(None))
 
     def sample_tokens(self, grammar_output, non_block=False):
@@ -128,7 +151,7 @@ class Server:
         tokenizer = cached_tokenizer_from_config(model)
         params._validate_structured_outputs(model, self.config.structured_outputs_config, tokenizer)
         params.update_from_generation_config({}, EOS)
-        request = EngineCoreRequest(name, smollm().encode("Say something."), None, params, None, 0.0, None, None, None)
+        request = EngineCoreRequest(name, PROMPT, None, params, None, 0.0, None, None, None)
         self.worker.model.scripts[name] = list(says)
         self.core.add_request(*self.core.preprocess_add_request(request))
         answer = self._answers[name] = SimpleNamespace(name=name, tokens=[], reason=None, error=None)
@@ -243,7 +266,6 @@ def test_options_of_the_request_and_of_the_server(serve):
     assert server.ask({"json": schema}, says).text == '{"a": 1, "b": 2}'
     tight = {"disable_any_whitespace": True, "disable_additional_properties": True}
     assert server.ask({"json": schema, **tight}, says).text == '{"a":1}'
-    assert "whitespace_pattern" in server.ask({"json": schema, "whitespace_pattern": "x*"}).error.message
 
     server = serve(*STRUCTOUT, "--structured-outputs-config", json.dumps({"backend": "guidance", **tight}))
     assert server.ask({"json": schema}, says).text == '{"a":1}'
@@ -258,7 +280,7 @@ def test_a_failed_matcher_ends_its_request_with_an_error(serve, mode, reasons):
     broken, sound = (server.add({"json": PERSON}, thought + script(ADA)) for _ in range(2))
     server.run(until=lambda: broken.tokens)
     request = server.core.scheduler.requests[broken.name]
-    request.structured_output_request.grammar.matcher._fail(structout.StructoutError("out of order"))
+    request.structured_output_request.grammar.matcher._sequence.fail(structout.StructoutError("out of order"))
     sampled = len(server.worker.said[broken.name])
     server.run()
     assert broken.reason == FinishReason.ERROR
@@ -278,3 +300,128 @@ def test_what_vllm_refuses_before_structout_sees_it(serve, schema):
     structout.compile(schema)
     with pytest.raises(VLLMValidationError):
         serve(*STRUCTOUT).add({"json": schema})
+
+
+def test_the_hooks_are_there():
+    check_hooks(ENGINE_HOOKS | FRONT_END_HOOKS)
+
+
+def test_closed_objects_are_those_of_the_default_backend(serve):
+    nested = {"type": "object", "properties": {"p": OPEN_PERSON}, "required": ["p"]}
+    cases = [
+        (OPEN_PERSON, ADA),
+        (OPEN_PERSON, ADA[:-1] + ', "more": 1}'),
+        (nested, '{"p": ' + ADA[:-1] + ', "more": 1}}'),
+        ({"type": "object"}, '{"any": {"key": 1}}'),
+        ({"type": "object", "additionalProperties": {"type": "integer"}}, '{"any": 1}'),
+        (OPEN_PERSON | {"additionalProperties": True}, ADA[:-1] + ', "more": 1}'),
+        ({"type": "object", "properties": {"free": {}}}, '{"free": {"key": 1}}'),
+        ({"type": "object", "properties": {"free": {"type": "object"}}}, '{"free": {"key": 1}}'),
+    ]
+    for server in serve(), serve(*RECOMMENDED):
+        kept = [server.ask({"json": schema}, script(text), max_tokens=60).text == text for schema, text in cases]
+        assert kept == [True, False, False, True, True, True, True, True]
+
+
+@pytest.mark.parametrize("mode", MODES.values(), ids=MODES)
+def test_every_budget_gives_a_valid_answer_and_length_tells_that_it_was_cut(serve, mode):
+    server, says = serve(*RECOMMENDED, *mode), script(LONG_STORY)
+    answers = {size: server.add({"json": STORY}, says, max_tokens=size) for size in range(1, len(says) + 3)}
+    server.run()
+    [needed] = {int(re.search(r"needs (\d+) tokens", one.error.message)[1]) for one in answers.values() if one.error}
+    assert [size for size, answer in answers.items() if answer.error] == list(range(1, needed))
+    for size, answer in list(answers.items())[needed - 1 :]:
+        assert (why_invalid(STORY, answer.text), len(answer.tokens) <= size) == (None, True)
+        assert (answer.text == LONG_STORY) == (size >= len(says) - 1)
+        assert answer.reason == (FinishReason.STOP if size >= len(says) else FinishReason.LENGTH)
+    stats = server.core.structout_stats()[1]
+    assert (stats["requests_refused"], stats["answers_cut"]) == (needed - 1, len(says) - 1 - needed)
+
+
+@pytest.mark.parametrize("mode", MODES.values(), ids=MODES)
+def test_a_way_that_does_not_fit_matters_only_if_the_model_takes_it(serve, mode):
+    server = serve(*RECOMMENDED, *mode)
+    content, wishful = (server.add({"regex": COUNT}, script(text), max_tokens=9) for text in ("1", "1, 2, 3"))
+    server.run()
+    assert (content.tokens, content.reason) == (script("1"), FinishReason.STOP)
+    assert (wishful.tokens, wishful.reason) == (smollm().encode("1"), FinishReason.LENGTH)
+
+
+def test_the_context_is_a_budget_too(serve):
+    server = serve(*RECOMMENDED, "--max-model-len", str(len(PROMPT) + 16))
+    answer = server.ask({"json": STORY}, script(LONG_STORY))
+    assert (why_invalid(STORY, answer.text), answer.reason) == (None, FinishReason.LENGTH)
+    assert "needs 20 tokens, and the context has room for 16" in server.ask({"regex": r"\d{20}"}).error.message
+
+
+def test_a_remote_prefill_is_not_held_to_its_one_token(serve):
+    remote = {"kv_transfer_params": {"do_remote_decode": True}}
+    answer = serve(*RECOMMENDED).ask({"json": PERSON}, script(ADA), max_tokens=1, extra_args=remote)
+    assert (answer.error, answer.tokens) == (None, script(ADA)[:1])
+
+
+@pytest.mark.parametrize(("parser", "end"), [("smollm", "<issue_closed>"), ("olmo3", "</think>")])
+@pytest.mark.parametrize("mode", MODES.values(), ids=MODES)
+def test_a_thought_is_ended_in_time_for_the_answer(serve, mode, parser, end):
+    server = serve(*RECOMMENDED, "--reasoning-parser", parser, *mode)
+    thought = smollm().encode(" the" * 12)
+    says = [*thought, *smollm().encode(end), *script('{"story": "a b c d e", "n": 1}')]
+    answers = {size: server.add({"json": STORY}, says, max_tokens=size) for size in range(5, len(says) + 2)}
+    stops_early = server.add({"json": STORY}, [*thought, EOS])
+    server.run()
+    assert "with the end of its reasoning" in answers[5].error.message
+    for size, answer in answers.items():
+        if size >= 13:
+            assert why_invalid(STORY, answer.text.partition(end)[2]) is None
+            assert answer.reason == (FinishReason.STOP if size >= len(says) else FinishReason.LENGTH)
+    assert answers[len(says)].tokens == says
+    assert (why_invalid(STORY, stops_early.text.partition(end)[2]), stops_early.reason) == (None, FinishReason.STOP)
+
+
+def test_a_sentencepiece_model_may_not_open_with_a_space(serve, tmp_path):
+    server = serve(*STRUCTOUT, "--model", sentencepiece_model(tmp_path))
+    answer = server.add({"choice": ["yes", "no"]})
+    scheduler = server.core.scheduler
+    structured = scheduler.requests[answer.name].structured_output_request
+    allowed = structured._grammar.result().matcher.allowed_tokens()
+    names = scheduler.structured_output_manager.tokenizer.convert_ids_to_tokens(allowed)
+    assert "yes" in names
+    assert not [name for name in names if name.startswith("▁") or name == "<0x20>"]
+
+
+def test_the_stop_tokens_are_the_servers(serve, tmp_path):
+    call = smollm().special_token("<repo_name>")
+    (tmp_path / "generation_config.json").write_text(json.dumps({"eos_token_id": [EOS, call]}))
+    server = serve(*STRUCTOUT, "--generation-config", str(tmp_path))
+    answer = server.ask(
+        {"structural_tag": json.dumps(HARMONY_CALL)}, [*script("go!")[:-1], call], stop_token_ids=[call]
+    )
+    assert (answer.error, answer.text, answer.reason) == (None, "go!<repo_name>", FinishReason.STOP)
+
+
+def test_ranks_that_each_hold_a_manager_do_not_go_by_the_clock():
+    from structout.hosts.serving import Settings
+    from structout.hosts.vllm.manager import VllmManager
+
+    config = config_from("--model", SMOLLM)
+    config.parallel_config.distributed_executor_backend = "external_launcher"
+    manager = VllmManager(config, Settings())
+    assert manager._service.manager._deterministic
+    manager.clear_backend()
+
+
+def test_the_tokenizer_classes_of_vllm(tmp_path):
+    from vllm.tokenizers import get_tokenizer
+
+    shutil.copy(mistral_file("tekken_240718.json"), tmp_path / "tekken.json")
+    assert structout.load_tokenizer(get_tokenizer(tmp_path, tokenizer_mode="mistral")).pieces == tekken().pieces
+    for mode in "hf", "deepseek_v32", "deepseek_v4", "deepseek_v41":
+        assert structout.load_tokenizer(get_tokenizer(SMOLLM, tokenizer_mode=mode)).pieces == smollm().pieces
+
+    ranks = llama3_encoding()._mergeable_ranks
+    lines = [f"{base64.b64encode(piece).decode()} {rank}\n" for piece, rank in ranks.items()]
+    (tmp_path / "tiktoken.model").write_text("".join(lines))
+    kimi = get_tokenizer(tmp_path, tokenizer_mode="kimi_audio")
+    ours = structout.load_tokenizer(kimi)
+    assert ours.encode("Hello, 世界") == kimi.encode("Hello, 世界")
+    assert ours.special_token("<|im_msg_end|>") == 151645

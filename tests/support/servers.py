@@ -4,7 +4,7 @@ import random
 
 import torch
 
-from tests.support.tokenizers import smollm
+from tests.support.tokenizers import mistral_pipeline, smollm
 
 torch.set_num_threads(1)  # Its threads would spin beside those that compile.
 
@@ -53,3 +53,25 @@ def script(text):
 
 def text_of(tokens):
     return smollm().decode([token for token in tokens if token != EOS])
+
+
+OPEN_PERSON = {key: value for key, value in PERSON.items() if key != "additionalProperties"}
+STORY = {"type": "object", "properties": {"story": {"type": "string"}, "n": {"type": "integer"}}}
+STORY |= {"required": ["story", "n"], "additionalProperties": False}
+LONG_STORY = '{"story": "' + "the end is not near " * 5 + '", "n": 12345}'
+# A budget can rule out its second half while there is much room left.
+COUNT = "1(, 2, 3, 4, 5, 6, 7, 8)?"
+HARMONY_CALL = {
+    "type": "structural_tag",
+    "format": {"type": "tag", "begin": "go", "content": {"type": "const_string", "value": "!"}, "end": "<repo_name>"},
+}
+"""It ends with a special token, as Harmony's calls end with `<|call|>`."""
+
+
+def sentencepiece_model(folder):
+    """The files of a model with Mistral's vocabulary, and no weights."""
+    from transformers import LlamaConfig, PreTrainedTokenizerFast
+
+    PreTrainedTokenizerFast(tokenizer_object=mistral_pipeline(), eos_token="</s>").save_pretrained(folder)
+    LlamaConfig(vocab_size=32000, architectures=["LlamaForCausalLM"]).save_pretrained(folder)
+    return str(folder)

@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import sentencepiece
@@ -187,6 +188,25 @@ def test_a_transformers_object_backed_by_sentencepiece():
     ours = load_tokenizer(theirs)
     assert (ours.vocab_size, ours.token_bytes(32000), ours.stop_tokens) == (32001, b"<think>", {2})
     assert ours.encode("Hello world") == theirs.encode("Hello world", add_special_tokens=False)
+
+
+@pytest.mark.parametrize("member", ["model", "tokenizer", "_tokenizer"])  # Kimi's, Qwen's and Kimi-Audio's
+def test_a_models_own_class_around_a_tiktoken_encoding(member):
+    added = {128256: tokenizers.AddedToken("<|user|>", special=True)}  # GLM-4 has these outside of its encoding.
+    source = SimpleNamespace(**{member: llama3_encoding()}, eos_token="<|image|>", added_tokens_decoder=added)
+    ours = load_tokenizer(source)
+    assert ours.pieces == (*llama3().pieces, b"<|user|>")
+    assert ours.stop_tokens == {llama3().special_token("<|image|>")}
+    assert ours.encode("Hi<|user|>") == [*llama3_encoding().encode("Hi"), 128256]
+
+
+def test_a_python_tokenizer_that_describes_itself_to_xgrammar():
+    import xgrammar
+
+    info = xgrammar.TokenizerInfo(["", "<end>", "a", "<0xC3>"], xgrammar.VocabType.BYTE_FALLBACK, stop_token_ids=[1])
+    source = SimpleNamespace(init_xgrammar=lambda: (info, [1]), eos_token_id=1, added_tokens_decoder={0: "<pad>"})
+    ours = load_tokenizer(source)
+    assert (ours.pieces, ours.special_tokens, ours.stop_tokens) == ((b"<pad>", b"<end>", b"a", b"\xc3"), {0, 1}, {1})
 
 
 def test_a_folder_with_only_vocab_and_merges(tmp_path):

@@ -1,0 +1,23 @@
+"""structout in SGLang: `sglang serve --model-path MODEL --grammar-backend structout`.
+
+Every SGLang process runs `register`, so it loads nothing that those would not, and changes nothing else in SGLang.
+"""
+
+from typing import Any
+
+from sglang.srt.constrained.base_grammar_backend import register_grammar_backend
+from sglang.srt.server_args import add_grammar_backend_choices
+
+__all__ = ["register"]
+
+
+def register() -> None:
+    """The entry point: makes "structout" a choice of `--grammar-backend`."""
+    register_grammar_backend("structout", _create_backend)
+    add_grammar_backend_choices(["structout"])
+
+
+def _create_backend(server_args: object, tokenizer: Any, vocab_size: int, eos_token_ids: set[int] | None) -> Any:
+    from structout.hosts.sglang.backend import create_backend
+
+    return create_backend(tokenizer, vocab_size, eos_token_ids or set())

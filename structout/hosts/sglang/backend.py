@@ -1,0 +1,158 @@
+"""The grammar backend: from a request's constraint to its grammar."""
+
+# mypy: allow-subclassing-any
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+import torch
+from sglang.srt.constrained.base_grammar_backend import (
+    BaseGrammarBackend,
+    BaseGrammarObject,
+    GrammarStats,
+    InvalidGrammarObject,
+)
+from sglang.srt.constrained.reasoner_grammar_backend import ReasonerGrammarBackend
+from sglang.srt.constrained.torch_ops.token_filter_torch_ops import set_token_filter_torch
+from sglang.srt.parser.reasoning_parser import ReasoningParser
+from sglang.srt.runtime_context import get_observability, get_parallel, get_serving
+
+from structout.errors import LimitError, StructoutError
+from structout.hosts.serving import Service, Settings, is_gauge, metric
+from structout.hosts.sglang.budget import install_budget
+from structout.hosts.sglang.grammar import Masks, SglangGrammar
+from structout.specs import JsonSchema, Regex, StructuralTag, from_vllm
+
+logger = logging.getLogger(__name__)
+
+_ANY_JSON = "$$ANY$$"
+_METRICS_SECONDS = 2.0
+
+
+def create_backend(tokenizer: Any, vocab_size: int, eos_token_ids: set[int]) -> BaseGrammarBackend:
+    serving, parallel, settings = get_serving(), get_parallel(), Settings.from_environment(os.environ)
+    stops = {*eos_token_ids, tokenizer.eos_token_id, *(getattr(tokenizer, "additional_stop_token_ids", None) or ())}
+    has_peers = parallel.tp_size * parallel.pp_size > 1
+    service = Service(tokenizer, vocab_size, stops - {None}, settings, logger, has_peers=has_peers)
+    service.start(f"cuda:{torch.cuda.current_device()}" if torch.cuda.is_initialized() else None)  # type: ignore[no-untyped-call]
+    if settings.budget:
+        install_budget()
+    if get_observability().enable_metrics:
+        _export_stats(service, {"tp_rank": parallel.tp_rank, "pp_rank": parallel.pp_rank})
+
+    backend: BaseGrammarBackend = _Backend(service, _whitespace(serving))
+    # SGLang adds this wrapper to its own backends, but not to registered ones.
+    if serving.reasoning_parser:
+        parser = ReasoningParser(model_type=serving.reasoning_parser, stream_reasoning=False, tokenizer=tokenizer)
+        if parser.detector.get_think_end_token_ids(tokenizer):
+            backend = ReasonerGrammarBackend(backend, parser, tokenizer, serving.enable_strict_thinking)
+    if has_peers:  # The ranks agree only if each compiles the same specs in the same order, between the same steps.
+        backend.executor = _CallersThread()
+    return backend
+
+
+def _whitespace(serving: Any) -> dict[str, Any]:
+    """The tightest of the server's bounds on whitespace, as an option of a spec."""
+    bounds = [serving.constrained_json_max_whitespace_cnt]
+    if serving.constrained_json_disable_any_whitespace:
+        bounds.append(0)
+    if (pattern := serving.constrained_json_whitespace_pattern) is not None:
+        spec: Any = from_vllm({"json": True, "whitespace_pattern": pattern})
+        bounds.append(spec.max_whitespace)
+    given = [bound for bound in bounds if bound is not None]
+    return {"max_whitespace": min(given)} if given else {}
+
+
+def _export_stats(service: Service, labels: dict[str, int]) -> None:
+    """Another process serves `/metrics`, from the files in which Prometheus' client keeps each process's values."""
+    from prometheus_client import Counter, Gauge  # It reads its mode from the environment, which SGLang has set by now.
+
+    names = list(service.stats())
+    gauges = {name: Gauge(*metric(name), labels, multiprocess_mode="livemax") for name in filter(is_gauge, names)}
+    counters = {name: Counter(*metric(name), labels) for name in names if name not in gauges}
+
+    def export() -> None:
+        before = dict.fromkeys(names, 0.0)
+        while True:
+            stats = service.stats()
+            for name, gauge in gauges.items():
+                gauge.labels(**labels).set(stats[name])
+            for name, counter in counters.items():
+                counter.labels(**labels).inc(max(stats[name] - before[name], 0))
+            before = stats
+            time.sleep(_METRICS_SECONDS)
+
+    threading.Thread(target=export, name="structout-metrics", daemon=True).start()
+
+
+class _CallersThread:
+    """An executor that does the work in `submit`."""
+
+    def submit(self, work: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        future: Future[Any] = Future()
+        try:
+            future.set_result(work(*arguments))
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
+
+class _PassingRefusal(InvalidGrammarObject):
+    """SGLang's cache takes a false entry for none, so the next request tries again."""
+
+    def __bool__(self) -> bool:
+        return False
+
+
+class _Backend(BaseGrammarBackend):
+    is_support_token_filter = True
+    set_token_filter = staticmethod(set_token_filter_torch)
+
+    def __init__(self, service: Service, whitespace: dict[str, Any]) -> None:
+        super().__init__()
+        self._service = service
+        self._options = whitespace | {"closed": service.settings.closed}
+        self._masks = masks = Masks(service)
+        # The reasoning wrapper asks the backend for these where a request has no grammar.
+        self.allocate_vocab_mask, self.move_vocab_mask, self.apply_vocab_mask = masks.allocate, masks.move, masks.apply
+
+    def dispatch_json(self, key_string: str) -> BaseGrammarObject:
+        schema = True if key_string == _ANY_JSON else key_string
+        return self._compile("json", lambda: JsonSchema(schema, **self._options))
+
+    def dispatch_regex(self, key_string: str) -> BaseGrammarObject:
+        return self._compile("regex", lambda: Regex(key_string))
+
+    def dispatch_ebnf(self, key_string: str) -> BaseGrammarObject:
+        return self._compile("ebnf", lambda: from_vllm({"grammar": key_string}))  # GBNF or Lark
+
+    def dispatch_structural_tag(self, key_string: str) -> BaseGrammarObject:
+        return self._compile("structural_tag", lambda: StructuralTag(_standard(key_string), **self._options))
+
+    def _compile(self, kind: str, spec: Callable[[], object]) -> BaseGrammarObject:
+        try:
+            matcher = self._service.manager.grammar_init(spec()).result()
+        except StructoutError as error:  # SGLang would log one that is raised together with the client's schema.
+            self._service.note_refusal(f"a {kind} constraint", error)
+            passes = isinstance(error, LimitError) and error.limit in ("compile_timeout", "waiting_compiles")
+            return (_PassingRefusal if passes else InvalidGrammarObject)(str(error))
+        return SglangGrammar(self._masks, matcher, GrammarStats(dispatch_type=kind))
+
+
+def _standard(text: str) -> dict[str, Any]:
+    """A structural tag without what SGLang adds to the older form: `at_least_one`, and null for any schema."""
+    match tag := StructuralTag(text).tag:
+        case {"structures": [*structures], "triggers": triggers} if all(isinstance(s, dict) for s in structures):
+            tags = []
+            for structure in structures:
+                schema = structure.pop("schema", None)
+                content = {"type": "json_schema", "json_schema": {} if schema is None else schema}
+                tags.append(structure | {"type": "tag", "content": content})
+            needed = tag.get("at_least_one", False)
+            return {"type": "triggered_tags", "triggers": triggers, "tags": tags, "at_least_one": needed}
+    return tag

@@ -1,0 +1,50 @@
+"""One request's matcher, as vLLM knows it."""
+
+# mypy: allow-subclassing-any
+
+from typing import Any
+
+from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
+
+from structout.matcher import Matcher
+
+
+class VllmGrammar(StructuredOutputGrammar):
+    """A failed matcher offers only stop tokens and then refuses them, so vLLM ends its request with an error."""
+
+    def __init__(self, matcher: Matcher, budget: int | None, thought_end: list[int]) -> None:
+        self.matcher = matcher
+        self.budget = budget
+        """The tokens that the request may have in all, for as long as the model writes with no regard to that."""
+        self.thought_end = thought_end
+        """The marker that ends the thought with which the request opens, if it does and the marker is known."""
+        self.forced: list[int] = []
+        """What is left of that marker, once it has to come."""
+        self.is_answering = False
+        """Whether it is known that no thought or forced token comes before the matcher's."""
+        self.is_cut = False
+
+    def accept_tokens(self, request_id: str, tokens: list[int]) -> bool:
+        matcher = self.matcher
+        if matcher.accept(tokens):
+            return True
+        # Under `ignore_eos`, tokens follow the stop token. They are not part of the answer.
+        taken = matcher.validate(tokens)
+        if matcher.accept(tokens[:taken]) and not matcher.finished:
+            matcher.rollback(taken)
+        return matcher.finished
+
+    def validate_tokens(self, tokens: list[int]) -> list[int]:
+        return tokens[: self.matcher.validate(tokens)]
+
+    def rollback(self, num_tokens: int) -> None:
+        self.matcher.rollback(num_tokens)
+
+    def fill_bitmask(self, bitmask: Any, batch_index: int) -> None:
+        bitmask.numpy()[batch_index] = self.matcher.bitmask()
+
+    def is_terminated(self) -> bool:
+        return self.matcher.finished
+
+    def reset(self) -> None:
+        self.matcher.rollback(len(self.matcher.tokens))

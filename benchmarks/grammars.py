@@ -165,7 +165,7 @@ def _report(peer: str, works: list[Workload], ours: list[list[array]], theirs: l
     tokens = {name: row[1] / row[3] for name, row in rows.items()}
     print(f"\nBeside {peer}, on the {len(rows)} of {len(works)} grammars that it takes; the ten worst:")
     print(f"{'':32}{'first mask, ms':>26}{'token, µs':>26}")
-    for name in sorted(tokens, key=tokens.__getitem__)[-_ROWS:]:
+    for name in sorted(tokens, key=tokens.__getitem__)[-10:]:
         first, token, their_first, their_token = rows[name]
         print(f"{name:32}{first * 1e3:10.1f}{their_first * 1e3:8.1f}{firsts[name]:7.2f}x", end="")
         print(f"{token * 1e6:10.1f}{their_token * 1e6:8.1f}{tokens[name]:7.2f}x")
@@ -208,8 +208,6 @@ def main() -> None:
     if arguments.glrmask:
         _report("glrmask", works, list(ours), _glrmask_runs(works))
 
-
-_ROWS = 200
 
 if __name__ == "__main__":
     main()

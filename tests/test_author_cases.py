@@ -11,7 +11,7 @@ import pytest
 
 import structout
 from tests.support.awkward import awkward
-from tests.test_reported_cases import masks_let_through
+from tests.support.grammars import masks_let_through
 
 CASES = json.loads((Path(__file__).parent / "data" / "author-cases.json").read_bytes())
 NAMES = {"Annotated": Annotated, "date": date, "timedelta": timedelta, "re": re} | {
@@ -24,6 +24,8 @@ NAMES = {"Annotated": Annotated, "date": date, "timedelta": timedelta, "re": re}
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
 def test_author_case(case, backend):
     spec = eval(case["spec"], dict(NAMES)) if case["kind"] == "python" else case["spec"]
+    if case["kind"] == "openai_request":
+        spec = structout.from_openai(spec, strict=False)
     grammar = structout.compile(spec, awkward(), backend=backend)
     assert bool(grammar.warnings) == case.get("warns", False)
     for verdict, texts in ((True, case["accept"]), (False, case["reject"])):

@@ -1,5 +1,6 @@
 """A logits processor for llama-cpp-python."""
 
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeAlias
@@ -14,6 +15,7 @@ from structout.errors import LimitError, StructoutError, TokenizerError
 from structout.grammar import Grammar
 from structout.kernels import apply_bitmask
 from structout.options import Options, Reasoning
+from structout.processors.budget import BudgetWarning, budget_overrides
 from structout.processors.rows import LAST_RESORT
 from structout.tokenizer import load_tokenizer
 from structout.tokenizer.core import for_host
@@ -58,6 +60,8 @@ def llama_cpp_processor(
             "the processor was never called, so nothing was constrained: pass it as logits_processor=, read a stream "
             "inside the with block, and leave out logit_bias=, which makes llama-cpp-python drop it"
         )
+    if processor.warning is not None:
+        warnings.warn(processor.warning, stacklevel=3)
 
 
 _end_tokens: WeakKeyDictionary[Any, list[int]] = WeakKeyDictionary()
@@ -84,6 +88,7 @@ class _Processor:
         self._context = context
         self.seen: _Ids | None = None
         self.failure: BaseException | None = None
+        self.warning: BudgetWarning | None = None
         self.closed = False
 
     def __call__(self, input_ids: _Ids, scores: _Scores) -> _Scores:
@@ -94,6 +99,9 @@ class _Processor:
                 if self._matcher.error:
                     raise self._matcher.error
                 masked: _Scores = np.maximum(scores, np.float32(LAST_RESORT))
+                if self.warning is None and budget_overrides(self._matcher, masked):
+                    text = self._matcher.grammar.tokenizer.decode(self._matcher.tokens)
+                    self.warning = BudgetWarning.after(text, self._options.max_tokens or 0)
                 apply_bitmask(masked, mask)
                 return masked
             except BaseException as error:  # Ctrl-C would be swallowed too
@@ -118,8 +126,9 @@ class _Processor:
     def _fit(self, room: int) -> None:
         """llama-cpp-python lowers `max_tokens` to the room that the prompt leaves in the context, in silence."""
         if room < (self._options.max_tokens or 0):
+            self._options = self._options._replace(max_tokens=room)
             try:
-                self._matcher = self._matcher.grammar._matcher(self._options._replace(max_tokens=room))
+                self._matcher = self._matcher.grammar._matcher(self._options)
             except LimitError as error:
                 reason = f"the prompt leaves too little of n_ctx={self._context}: {error.reason}"
                 raise LimitError(reason, error.limit, error.needed) from None

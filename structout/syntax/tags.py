@@ -7,6 +7,7 @@ from typing import NamedTuple
 from structout.errors import GrammarError, LimitError
 from structout.meter import current_meter, spend
 from structout.pattern.automaton import is_live
+from structout.pattern.lexing import Reading
 from structout.pattern.parse import parse_whole
 from structout.pattern.terms import (
     ANY_CHAR,
@@ -22,7 +23,7 @@ from structout.pattern.terms import (
     words,
 )
 from structout.specs import StructuralTag
-from structout.syntax.expr import Expr, Framed, Special, alternatives, loop, sequence
+from structout.syntax.expr import Expr, Framed, Lexed, Special, Terminal, alternatives, loop, sequence
 from structout.syntax.gbnf import read_gbnf
 from structout.syntax.lark import read_lark
 from structout.syntax.markers import Markers, is_like_a_marker, markers_among, text_without, token_named
@@ -145,20 +146,17 @@ class _TagReader:
             raise syntax.error('expected "ebnf" or "lark"')
         with node.get("grammar").blamed():
             if syntax.value == "ebnf":
-                return read_gbnf(text)
-            return read_lark(text, self._schemas.in_a_grammar)
+                return read_gbnf(text, self._tokenizer)
+            return read_lark(text, self._schemas.in_a_grammar, self._tokenizer)
 
     def _any_text(self, node: Field, kind: str, ends: tuple[str, ...]) -> Expr:
         text = self._free_text([*self._excludes(node), *ends] if kind == "any_text" else self._excluded_tokens(node))
+        if kind == "exclude_token":
+            return _within(both(text, repeat(ANY_CHAR, 1)), 1)
         if kind == "any_text" and (length := node.get("max_chars", None)).value is not None:
             text = both(text, repeat(ANY_CHAR, 0, length.count()))
-        if kind == "exclude_token":
-            return self._within(both(text, repeat(ANY_CHAR, 1)), 1)
         budget = node.get("max_tokens", None)
-        return text if budget.value is None else self._within(text, budget.count())
-
-    def _within(self, text: Term, tokens: int) -> Expr:
-        raise self._root.error("a count of tokens inside the output cannot be enforced; use any_text with max_chars")
+        return text if budget.value is None else _within(text, budget.count())
 
     def _tag(self, node: Field) -> _Tag:
         if node.get("type", "tag").value != "tag":
@@ -303,6 +301,14 @@ class _TagReader:
             return given, token_named(given, tokenizer) if given else None
         name = tokenizer.pieces[given].decode(errors="replace") if 0 <= given < tokenizer.vocab_size else ""
         return name, given if name else None
+
+
+def _within(text: Term, tokens: int) -> Expr:
+    """Free text that ends after so many of the model's tokens at the latest."""
+    some = both(text, repeat(ANY_CHAR, 1))
+    if not (tokens and is_live(some)):
+        return EMPTY
+    return Lexed("text", loop(Terminal("text", some, (Reading(some),), tokens), 0 if text.nullable else 1, 1))
 
 
 def _ending(text: str) -> Term:

@@ -46,7 +46,8 @@ def not_ok(checks):
 
 def test_smoke_on_a_real_model(either_runner):
     status, checks = smoke(smollm_gguf())
-    assert (status, not_ok(checks), len(checks)) == (0, {}, 13)
+    assert (status, not_ok(checks), len(checks)) == (0, {}, 14)
+    assert checks["tool format"][1] == "none: the chat template writes no tool calls"
     assert "<|im_end|> (2)" in checks["stop tokens"][1]
     assert json.loads(checks["generation"][1]).keys() == {"city", "capital"}
     assert float(re.search(r"([\d.]+)%", checks["allowed probability"][1])[1]) > 50

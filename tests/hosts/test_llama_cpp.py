@@ -7,7 +7,7 @@ import pytest
 import structout
 from structout import Choice, LimitError, Regex, StructoutError
 from structout.backends.protocol import EngineError
-from structout.hosts import llama_cpp_processor
+from structout.hosts import BudgetWarning, llama_cpp_processor
 from tests.support.commands import PERSON
 from tests.support.gguf import smollm_gguf, vocabulary_gguf
 from tests.support.validation import why_invalid
@@ -28,8 +28,9 @@ def complete(llm, processor, **options):
     return choice["text"], choice["finish_reason"]
 
 
+@pytest.mark.filterwarnings("error::structout.hosts.BudgetWarning")
 def test_a_chat_completion_is_valid(llm):
-    with llama_cpp_processor(llm, PERSON) as processor:
+    with llama_cpp_processor(llm, PERSON, max_tokens=150) as processor:
         reply = llm.create_chat_completion(CHAT, logits_processor=processor, temperature=0)
     text = reply["choices"][0]["message"]["content"]
     assert why_invalid(json.loads(PERSON.read_text()), text) is None
@@ -44,7 +45,8 @@ def test_a_sampled_stream(llm, backend):
 
 
 def test_the_budget_finishes_the_answer(llm):
-    with llama_cpp_processor(llm, Regex(r"\d+!"), max_tokens=3) as processor:
+    spec = Regex(r"\d+!")
+    with pytest.warns(BudgetWarning, match="3 tokens"), llama_cpp_processor(llm, spec, max_tokens=3) as processor:
         text, reason = complete(llm, processor, max_tokens=3)
     assert re.fullmatch(r"\d!", text)
     assert reason == "stop"

@@ -11,6 +11,7 @@ from structout.cli.smoke import vocabulary
 from structout.cli.smoke.results import Result, result_of
 from structout.cli.smoke.weights import check_weights
 from structout.cli.terminal import one_line, print_table
+from structout.detection import detect_tool_format
 from structout.errors import StructoutError
 
 
@@ -43,6 +44,7 @@ def _results(arguments: Namespace) -> Iterator[Result]:
     if arguments.tokenizer:
         yield result_of("pre-tokenizer", partial(vocabulary.agreement, header, tokenizer))
     yield result_of("stop tokens", partial(vocabulary.stop_tokens, header, tokenizer))
+    yield Result("tool format", "ok", _tool_format(arguments.model))
     for backend in BACKENDS:
         for kind, sample in vocabulary.SAMPLES.items():
             yield result_of(f"{backend} {kind}", partial(vocabulary.masks, tokenizer, backend, *sample))
@@ -50,3 +52,11 @@ def _results(arguments: Namespace) -> Iterator[Result]:
         yield Result("generation", "skipped", "--no-generate" if arguments.no_generate else "the file has no weights")
     else:
         yield from check_weights(model)
+
+
+def _tool_format(model: str) -> str:
+    """A file is no worse for having none."""
+    try:
+        return detect_tool_format(model)
+    except StructoutError as error:
+        return f"none: {error}"

@@ -103,7 +103,9 @@ def main(count: int = 600) -> None:
     contenders = [Adapter(tokenizer, Settings(budget=True)), Adapter(tokenizer, Settings()), VllmManager(tokenizer)]
     for contender in contenders:
         warm(contender, names, count)
-    rows = {f"batch {batch}": race(contenders, names, batch, count // part, False) for batch, part in ((32, 4), (256, 1))}
+    rows = {
+        f"batch {batch}": race(contenders, names, batch, count // part, False) for batch, part in ((32, 4), (256, 1))
+    }
     show("Warm step in vLLM's scheduler, µs a row", rows)
 
 

@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Iterator
 from itertools import product
-from os.path import commonprefix
 from typing import Any
 
 from structout.errors import GrammarError, TokenizerError
@@ -42,13 +41,13 @@ def detect_tool_format(source: Any) -> str:
     unknown = failure = ""
     for message in _assistant_messages():
         try:
-            prompt, turn = _after_the_question(template, []), _after_the_question(template, [message])
+            prompt, turn = after_the_question(template, [], _TOOLS), after_the_question(template, [message], _TOOLS)
         except Exception as error:  # A template can raise whatever Python can.
             failure = failure or f"{type(error).__name__}: {error}"[:300]
             continue
         if format := next((name for name in FORMATS if _writes(name, prompt, turn)), None):
             return format
-        if _NAMES[0] in (written := turn[len(commonprefix([prompt, turn])) :]):
+        if _NAMES[0] in (written := turn[_shared_length(prompt, turn) :]):
             unknown = unknown or written[:300]
     if unknown:
         raise GrammarError(f"the chat template writes tool calls in a format that structout lacks: {unknown!r}")
@@ -67,12 +66,13 @@ def _assistant_messages() -> Iterator[dict[str, Any]]:
         yield {"role": "assistant", "content": content, "tool_calls": calls}
 
 
-def _after_the_question(template: str, answers: list[dict[str, Any]]) -> str:
+def after_the_question(template: str, answers: list[dict[str, Any]], tools: list[Any]) -> str:
+    """What the template writes after the user's message. With no `answers`, that is its generation prompt."""
     from transformers.utils.chat_template_utils import render_jinja_template
 
     variables: dict[str, Any] = {"bos_token": "<s>", "eos_token": "</s>", "add_generation_prompt": not answers}
     chat = [{"role": "user", "content": _QUESTION}, *answers]
-    text: str = render_jinja_template([chat], tools=list(_TOOLS), chat_template=template, **variables)[0][0]
+    text: str = render_jinja_template([chat], tools=tools, chat_template=template, **variables)[0][0]
     return text.rpartition(_QUESTION)[2]
 
 
@@ -81,6 +81,10 @@ def _writes(format: str, prompt: str, turn: str) -> bool:
     offset, calls = Tools(_TOOLS, format=format).stream()._first_run(turn)
     if not calls or calls[0].name != _NAMES[0] or any(call.arguments.keys() != _ARGUMENTS.keys() for call in calls):
         return False
-    lead = turn[len(commonprefix([prompt, turn])) : offset].strip()
+    lead = turn[_shared_length(prompt, turn) : offset].strip()
     is_bare = turn[offset] in "[{" and not turn.startswith(FORMATS[format].markers, offset)
     return not (_THOUGHT.sub("", lead) if is_bare else _ENVELOPE.search(lead))
+
+
+def _shared_length(prompt: str, turn: str) -> int:
+    return next((at for at, char in enumerate(prompt) if char != turn[at : at + 1]), len(prompt))

@@ -82,7 +82,7 @@ class Generation:
         """The tokens that follow each prompt."""
         # The budget ends each answer. A stop token that transformers forces would hide that the model wanted more.
         fixed = {"num_return_sequences": 1, "pad_token_id": self._stops[0], "forced_eos_token_id": None}
-        options = self._generate_options | fixed | more_options
+        options: dict[str, Any] = self._generate_options | fixed | more_options
         processors = [*(options.pop("logits_processor", None) or ()), _BatchProcessor(questions, self._stops[0])]
         output = self._model.generate(
             **self._padded([question.prompt for question in questions]),

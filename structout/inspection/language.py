@@ -10,7 +10,7 @@ from structout.inspection.places import Place
 from structout.lazy import lazy
 from structout.limits import Limits
 from structout.meter import Meter
-from structout.pattern.terms import ANY_CHAR, Term, literal, repeat, words
+from structout.pattern.terms import ANY_CHAR, Term, repeat, words
 from structout.specs import Spec, StructuralTag, Tools
 from structout.syntax.context_free import typical
 from structout.syntax.expr import Expr, Special, Tokens

@@ -227,7 +227,7 @@ class Parser:
         match char:
             case "[":
                 if simple := _SIMPLE_CLASS.match(self.pattern, start):
-                    known = _known_class(type(self), simple[0], self.flags)
+                    known = _known_class(type(self), simple[0], self.flags)  # type: ignore[arg-type]
                     if known is not None:
                         self.at = simple.end()
                         return known

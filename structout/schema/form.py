@@ -63,7 +63,7 @@ class Array:
     """An array whose place `i` takes one of `prefix[i]`, and whose later places take one of `rest`.
 
     Without `contains` a place has one `Item`. `max_items` is exact: if `rest` is empty, it is `len(prefix)`.
-    With `unique`, no choice of distinct items leaves the array unable to reach `min_items` or the `low` of a `contains`.
+    With `unique`, any choice of distinct items can still reach `min_items` and the `low` of each `contains`.
     """
 
     prefix: tuple[tuple[Item, ...], ...] = ()

@@ -9,7 +9,7 @@ from structout.specs.tags import StructuralTag
 
 @dataclass(frozen=True, init=False)
 class SpacedJsonSchema(JsonSchema):
-    blanks: str
+    blanks: str = ""
 
     def __init__(self, schema: object, *, blanks: str, **options: Any) -> None:
         super().__init__(schema, **options)

@@ -147,7 +147,9 @@ class ArgumentWriter:
         declared = switch_of(sequels)
         members = Members(
             shape,
-            *map(self._parts, (lead, style.separator, close)),
+            self._parts(lead),
+            self._parts(style.separator),
+            self._parts(close),
             declared,
             tuple(places[key] for key in declared.keys),
             undeclared,

@@ -67,8 +67,8 @@ class _Lowering:
         @cache
         def lower(expr: Expr) -> Expr:
             match expr:
-                case Framed(parts):
-                    return self._row(parts)
+                case Framed():
+                    return self._row(expr.parts)
                 case Special(token):
                     return self._token(token)
                 case Sequence(parts):

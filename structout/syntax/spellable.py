@@ -64,7 +64,8 @@ class Spellable:
         for narrowed, node, place in self._pending:
             spend(4 + len(node.shapes))
             narrowed.shapes = tuple(filter(None, self._shapes(node, place)))
-        waiting, shallow = list(self._nodes.values()), {}
+        waiting = list(self._nodes.values())
+        shallow: dict[Node, list[Shape]] = {}
         for depth in range(current_meter().limits.depth + 1):
             found = {node: live for node in waiting if (live := [shape for shape in node.shapes if self._live(shape)])}
             if not found:

@@ -71,7 +71,8 @@ class Field:
 def tokens_in(tag: Any) -> Iterator[str | int]:
     """The ids and names by which it refers to tokens as such."""
     for fields in _formats_in(tag):
-        found = [fields.get("token"), *_listed(fields.get("trigger_tokens")), *_listed(fields.get("exclude_tokens"))]
+        found = [*_listed(fields.get("trigger_tokens")), *_listed(fields.get("exclude_tokens"))]
+        found.append(fields.get("token"))
         if fields.get("type") == "token_dispatch":
             found += [rule[0] for rule in _listed(fields.get("rules")) if _listed(rule)]
         yield from (token for token in found if type(token) in (str, int))

@@ -37,7 +37,7 @@ class _Turn:
         self._markers = Markers(single_tokens(form.markers, tokenizer))
         tokens = tuple(single_tokens(form.style.markers if form.style else (), tokenizer).items())
         notation = Notation(form.style, tokens, is_object=True, any_order=form.sorts_keys)
-        arguments = {
+        arguments: dict[str, Parts] = {
             form.spell(tool.name): (schemas.shared(tool.arguments, notation, owner=f'tool "{tool.name}"'),)
             for tool in spec.tools
         }
@@ -57,8 +57,8 @@ class _Turn:
         text = text_without(regex(form.forbidden))
         text_end = EMPTY if form.end == GAP else end
         if spec.tools:
-            lead = EMPTY if spec.mode == "required" or spec.response else text
-            lead = alternatives(EMPTY, sequence(before, lead, after)) if form.answer_may_lead else EMPTY
+            said = EMPTY if spec.mode == "required" or spec.response else text
+            lead = alternatives(EMPTY, sequence(before, said, after)) if form.answer_may_lead else EMPTY
             calls = sequence(self._run_of_calls(lead, form.open), end)
             if spec.mode == "required":
                 return calls

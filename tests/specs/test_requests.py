@@ -181,3 +181,45 @@ def test_a_wrong_format_is_an_error_before_any_request_has_tools():
 def test_a_whitespace_pattern_with_other_characters_is_refused():
     with pytest.raises(GrammarError, match="only the amount of whitespace"):
         from_vllm({"json": True, "whitespace_pattern": r"[\sa-z]*"})
+
+
+class Omit:
+    """As in the SDKs of OpenAI and Anthropic."""
+
+
+@pytest.mark.parametrize(
+    ("body", "spec"),
+    [
+        ({"text_format": list[int]}, JsonSchema(list[int])),
+        ({"output_config": {"effort": "low", "format": {"type": "json_schema", "schema": SCHEMA}}}, JsonSchema(SCHEMA)),
+        ({"response_format": Omit(), "tools": Omit(), "tool_choice": Omit()}, None),
+        ({"tools": [{"type": "function", "function": {"name": "f", "parameters": None}}]}, Tools([{"name": "f"}])),
+        ({"tools": [{"type": "function", "name": "f", "output_schema": SCHEMA}]}, Tools([{"name": "f"}])),
+        (
+            {
+                "tools": [{"type": None, "name": "f", "input_schema": SCHEMA}],
+                "tool_choice": {"type": "any", "disable_parallel_tool_use": True},
+            },
+            Tools([{"name": "f", "parameters": SCHEMA}], choice="required", parallel=False),
+        ),
+        (
+            {"tools": [{"name": "f"}, {"name": "g"}], "tool_choice": {"type": "tool", "name": "g"}},
+            Tools([{"name": "g"}], choice="g"),
+        ),
+    ],
+)
+def test_the_shapes_that_sdks_send(body, spec):
+    assert from_openai(body) == spec
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"generation_config": {"response_schema": SCHEMA}},
+        {"output_config": {"schema": SCHEMA}},
+        {"answer_shape": {"type": "json_schema", "schema": SCHEMA}},
+    ],
+)
+def test_an_unknown_field_that_looks_like_a_constraint_is_an_error(body):
+    with pytest.raises(GrammarError, match="would be ignored"):
+        from_openai(body)

@@ -84,7 +84,8 @@ class Lexer:
         if not leaf.first:
             frame, first = leaf.frame, 0
             if frame is not None:
-                first = sum([1 << byte for byte in frame.next_bytes()]) | (1 << TOKEN if frame.flags & NAMES_TOKENS else 0)
+                first = sum([1 << byte for byte in frame.next_bytes()])
+                first |= 1 << TOKEN if frame.flags & NAMES_TOKENS else 0
             for reading in leaf.readings:
                 for low, high in first_chars(reading.term).ranges():
                     if high >= 0x80:

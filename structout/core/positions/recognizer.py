@@ -15,7 +15,19 @@ from structout.errors import GrammarError
 from structout.meter import spend
 from structout.pattern.lexing import Reading
 from structout.pattern.terms import EMPTY, Term
-from structout.syntax.expr import Alternatives, Expr, Framed, Json, Lexed, Loop, Rule, Sequence, Special, Terminal, Tokens
+from structout.syntax.expr import (
+    Alternatives,
+    Expr,
+    Framed,
+    Json,
+    Lexed,
+    Loop,
+    Rule,
+    Sequence,
+    Special,
+    Terminal,
+    Tokens,
+)
 
 _LARGEST_COUNT: Final = 1 << 60
 _NO_TEXT: Final = (

@@ -116,7 +116,7 @@ class _Backend(BaseGrammarBackend):
     def __init__(self, service: Service, whitespace: dict[str, Any]) -> None:
         super().__init__()
         self._service = service
-        self._options = whitespace | {"closed": service.settings.closed}
+        self._options: dict[str, Any] = whitespace | {"closed": service.settings.closed}
         self._masks = masks = Masks(service)
         # The reasoning wrapper asks the backend for these where a request has no grammar.
         self.allocate_vocab_mask, self.move_vocab_mask, self.apply_vocab_mask = masks.allocate, masks.move, masks.apply

@@ -38,22 +38,23 @@ def detect_tool_format(source: Any) -> str:
     if not (template := source if is_text else chat_template_of(source)):
         name = source if isinstance(source, str) else f"this {type(source).__name__}"
         raise TokenizerError(f"{name} has no chat template; give the template's text, or name the tool format yourself")
-    unknown = failure = ""
+    unknown, failure, has_rendered = "", "", False
     for message in _assistant_messages():
         try:
             prompt, turn = after_the_question(template, [], _TOOLS), after_the_question(template, [message], _TOOLS)
         except Exception as error:  # A template can raise whatever Python can.
             failure = failure or f"{type(error).__name__}: {error}"[:300]
             continue
+        has_rendered = True
         if format := next((name for name in FORMATS if _writes(name, prompt, turn)), None):
             return format
         if _NAMES[0] in (written := turn[_shared_length(prompt, turn) :]):
             unknown = unknown or written[:300]
     if unknown:
         raise GrammarError(f"the chat template writes tool calls in a format that structout lacks: {unknown!r}")
-    raise GrammarError(
-        f"the chat template fails on a tool call ({failure})" if failure else "the chat template writes no tool calls"
-    )
+    if has_rendered:
+        raise GrammarError("the chat template writes no tool calls")
+    raise GrammarError(f"the chat template fails on a tool call ({failure})")
 
 
 def _assistant_messages() -> Iterator[dict[str, Any]]:

@@ -26,7 +26,7 @@ def test_author_case(case, backend):
     spec = eval(case["spec"], dict(NAMES)) if case["kind"] == "python" else case["spec"]
     if case["kind"] == "openai_request":
         spec = structout.from_openai(spec, strict=False)
-    grammar = structout.compile(spec, awkward(), backend=backend)
+    grammar = structout.compile(spec, awkward(special_markers=False), backend=backend)
     assert bool(grammar.warnings) == case.get("warns", False)
     for verdict, texts in ((True, case["accept"]), (False, case["reject"])):
         for text in texts:

@@ -60,10 +60,10 @@ class CallParser:
         self._form = form
         self._tools = {form.spell(name): (name, schema) for name, schema in tools}
         self._types: dict[str, DeclaredTypes] = {}
-        self._blanks = {
-            "name": f"{_JSON_NAME if form.quotes_names else form.name}{{1,{_LONGEST_NAME}}}?",
-            "id": form.id,
-        }
+        # No name holds a marker, so none can run on into the next call.
+        markers = "|".join(map(re.escape, form.markers))
+        char = _JSON_NAME if form.quotes_names else f"(?:(?!{markers}){form.name})"
+        self._blanks = {"name": f"{char}{{1,{_LONGEST_NAME}}}?", "id": form.id}
         self._scanner = Scanner()
         self._calls: list[ToolCall] = []
         self._content: list[str] = []

@@ -87,14 +87,14 @@ class Scanner:
         return char
 
     def match(self, options: Patterns, *, take: bool = True) -> Step["Match[str] | None"]:
-        """The longest match that starts here."""
+        """The longest match that starts here; of two, the later, which has more of the optional parts."""
         while True:
             tries = (option.match(self._text, self._at, partial=not self.has_ended) for option in options)
             found = [match for match in tries if match]
             if not any(match.partial for match in found):
                 break
             yield
-        longest = max(found, key=lambda match: match.end(), default=None)
+        longest = max(reversed(found), key=lambda match: match.end(), default=None)
         if longest and take:
             self._at = longest.end()
         return longest

@@ -100,11 +100,12 @@ def test_arithmetic(backend):
 
 
 @pytest.mark.parametrize("backend", PARSERS)
-def test_a_recursive_grammar_is_exact_or_refused(backend):
+def test_a_recursive_grammar_is_wide_where_it_cannot_be_exact(backend):
     rule = Rule("x")
     rule.body = Alternatives((literal("a"), Sequence((literal("("), Loop(rule, 0, 10**9), literal(")")))))
-    with pytest.raises(GrammarError, match="cannot enforce"):
-        load_backend(backend, TOKENIZER).compile(rule)
+    program = load_backend(backend, TOKENIZER).compile(rule)
+    assert not program.exact
+    assert accepts(program, b"(a(a))")
 
 
 def test_outlines_refuses_recursion():

@@ -14,6 +14,7 @@ from structout.core.positions.values import parents_within
 from structout.limits import Limits
 from structout.meter import Meter
 from structout.schema.form import Array, Object, String
+from structout.syntax.context_free import for_an_engine, typical
 from structout.syntax.expr import Json, walk
 from structout.syntax.read import read
 from structout.tokenizer import Tokenizer
@@ -41,7 +42,7 @@ def compiled(backend, spec, tokenizer):
     engine = load_backend(backend, tokenizer)
     with Meter(Limits()):
         root = read(spec, tokenizer).root
-        return root, engine.compile(root)
+        return root, engine.compile(for_an_engine(root, tokenizer).root)
 
 
 def allowed(cursor, tokenizer):
@@ -66,7 +67,8 @@ def forbids_repeats(root):
 
 
 def _containers(root):
-    nodes = [node for expr in walk(root) if isinstance(expr, Json) for node in parents_within(expr.node, True)]
+    values = [expr for expr in walk(typical(root)) if isinstance(expr, Json)]
+    nodes = [node for expr in values for node in parents_within(expr.node, True)]
     return [shape for node in nodes for shape in node.shapes if isinstance(shape, Object | Array)]
 
 

@@ -26,7 +26,7 @@ def takes(format, tokens):
 @pytest.mark.parametrize("strict", [True, False])
 @pytest.mark.parametrize("model", MODELS.split())
 def test_xgrammar_takes_a_sample_of_each_of_its_own_tags(model, strict):
-    tools = tools_of({name: PLAIN[name] for name in ("side", "write", "nested")}, strict=strict)
+    tools = tools_of({name: PLAIN[name] for name in ("side", "write", "maybe")}, strict=strict)
     theirs = get_model_structural_tag(model, tools, tool_choice="required", reasoning=False)
     assert isinstance(theirs, xgrammar.StructuralTag)
     grammar = structout.compile(StructuralTag(theirs), TOKENIZER)

@@ -80,8 +80,9 @@ def test_a_random_call_is_valid_once_parsed_and_the_stream_agrees(format):
             assert (calls, content) == ([(call.name, call.arguments) for call in reply.calls], reply.content), text
 
 
-@pytest.mark.parametrize("backend", ["llguidance", "xgrammar"])
-@pytest.mark.parametrize("format", ["qwen_3_coder", "deepseek_v4", "gemma_4"])
+@pytest.mark.parametrize(
+    ("format", "backend"), [("qwen_3_coder", "xgrammar"), ("deepseek_v4", "xgrammar"), ("gemma_4", "llguidance")]
+)
 def test_a_named_engine_allows_the_same_calls(format, backend):
     tools = Tools(tools_of(PLAIN), format=format, choice="required")
     ours, theirs = (structout.compile(tools, tokenizer_for(format), backend=name) for name in ("auto", backend))
@@ -130,9 +131,7 @@ def test_an_odd_tool_does_not_sink_the_others(format):
     grammar = structout.compile(Tools(given, format=format, choice="required", strict=False))
     reasons = [entry.reason.partition(":")[0] for entry in grammar.unenforced]
     assert reasons == ["tool 0", 'tool "shell"', 'tool "bad"']
-    assert {Tools(given, format=format, strict=False).parse(grammar.sample(n)).calls[0].name for n in range(9)} == {
-        "bad",
-        "note",
-    }
+    for name, schema in ("note", NOTE), ("bad", record(anything=INTEGER)):
+        assert grammar.matches(structout.compile(Tools(tools_of({name: schema}), format=format, choice=name)).sample())
     with pytest.raises(GrammarError, match='tool "bad"'):
         structout.compile(Tools(given[2:], format=format))

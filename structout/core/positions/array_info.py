@@ -1,7 +1,7 @@
 """What the frames of an array need to know of its shape."""
 
 from itertools import chain
-from typing import TypeAlias, final
+from typing import Final, TypeAlias, final
 
 from mypy_extensions import i64, mypyc_attr
 
@@ -15,6 +15,8 @@ from structout.meter import spend
 from structout.pattern.terms import ANYTHING, Words
 from structout.schema.form import Array, Item, Keyword, Shape, String
 from structout.schema.numbers import Number
+
+_FEW: Final = 32
 
 Counts: TypeAlias = tuple[int, ...]
 """How many items have counted towards each `contains`."""
@@ -35,6 +37,8 @@ class ArrayInfo:
         self.is_endless = all(isinstance(kind, String) and is_endless(kind) for kind in kinds)
         only = kinds[0] if len(kinds) == 1 else None
         self.is_enum = isinstance(only, String) and isinstance(only.term, Words)
+        self.has_few_values = isinstance(only, String) and isinstance(only.term, Words) and len(only.term.texts) <= _FEW
+        """Then it matters which of them an item is: bad words may leave only that one."""
         self.free_length: i64 = NO_LIMIT
         """For strings that have no pattern: how long they may be."""
         if isinstance(only, String) and only.term is ANYTHING:

@@ -348,7 +348,7 @@ class UniqueItem(Frame):
 
     def stand_in(self, below: Position) -> Position | None:
         after = self.after
-        if after.seen.has_unknown:
+        if after.seen.has_unknown or after.info.has_few_values:
             return None
         rest = after.changed(AFTER_VALUE, after.seen.plus_unknown())
         return self.item.rebased(after.info.layout.after_gap(rest, below))

@@ -11,11 +11,15 @@ from structout.core.positions.lexer import Lexer, LexerState
 from structout.core.positions.symbols import Leaf, Symbol
 from structout.meter import spend
 
+_COMPARED: Final = 256
+
 
 def shortest_text(root: Symbol) -> Derivation:
+    return root.shortest or _find_shortest(root)
+
+
+def _find_shortest(root: Symbol) -> Derivation:
     """By Knuth's generalisation of Dijkstra's algorithm (1977), over all symbols under `root` that lack theirs."""
-    if root.shortest is not None:
-        return root.shortest
     users: dict[Symbol, list[tuple[Symbol, Symbol, Symbol | None]]] = {root: []}
     fresh = [root]
     queue: list[tuple[int, bytes, int, Symbol, Derivation]] = []
@@ -51,9 +55,6 @@ def shortest_text(root: Symbol) -> Derivation:
                     heappush(queue, (int(text.length), _tie_breaker(text), pushed, user, text))
     assert root.shortest is not None
     return root.shortest
-
-
-_COMPARED: Final = 256
 
 
 def _tie_breaker(text: Derivation) -> bytes:

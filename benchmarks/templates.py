@@ -7,6 +7,8 @@ calls with awkward arguments, which the grammar must allow, and which `parse` an
 import argparse
 import json
 from collections import Counter
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import structout
@@ -29,13 +31,14 @@ def outcome(template: str) -> tuple[str, str]:
     try:
         format = structout.detect_tool_format(template)
     except structout.GrammarError as error:
-        return "", "unknown format" if "lacks" in error.reason else "writes no calls"
+        return "", error.reason.partition(":")[0].partition(" (")[0]
     tools = structout.Tools(tools_of(_SCHEMAS), format=format, choice="required")
     grammar, fault = structout.compile(tools), "writes no such calls"
     for calls in _CALLS, _CALLS[:1]:
         for text in _turns(template, calls):
             # What stands around the calls, such as a thought or the end of the turn, is no part of the format.
             start, found = tools.stream()._first_run(text)
+            start -= text[start - 1 : start + 3] == " to="
             ends = [end for end in range(len(text), start, -1) if grammar.matches(text[start:end])][:1]
             if [(call.name, call.arguments) for call in found] != calls:
                 fault = "parsed wrongly"
@@ -49,13 +52,13 @@ def outcome(template: str) -> tuple[str, str]:
 def _turns(template: str, calls: list[tuple[str, dict]]) -> list[str]:
     """Some templates take arguments only as text, and some refuse a second call."""
     turns = []
-    for spell in dict, lambda arguments: json.dumps(arguments, ensure_ascii=False):
+    for spell, content in product((dict, partial(json.dumps, ensure_ascii=False)), ("", None)):
         written = [
             {"id": f"abcdefgh{at}", "type": "function", "function": {"name": name, "arguments": spell(arguments)}}
             for at, (name, arguments) in enumerate(calls)
         ]
         try:
-            message = {"role": "assistant", "content": "", "tool_calls": written}
+            message = {"role": "assistant", "content": content, "reasoning_content": "", "tool_calls": written}
             turns.append(after_the_question(template, [message], tools_of(_SCHEMAS, description="A tool.")))
         except Exception:
             continue

@@ -64,7 +64,7 @@ def _assistant_messages() -> Iterator[dict[str, Any]]:
             {"id": f"abcdefgh{index}", "type": "function", "function": {"name": name, "arguments": arguments}}
             for index, name in enumerate(names)
         ]
-        yield {"role": "assistant", "content": content, "tool_calls": calls}
+        yield {"role": "assistant", "content": content, "reasoning_content": "", "tool_calls": calls}
 
 
 def after_the_question(template: str, answers: list[dict[str, Any]], tools: list[Any]) -> str:

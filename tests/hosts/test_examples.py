@@ -32,3 +32,7 @@ def test_batch_of_choices(run):
 def test_gguf_chat(run):
     pytest.importorskip("llama_cpp", reason="needs the llama-cpp extra")
     assert json.loads(run("gguf_chat.py", str(smollm_gguf())))["name"] == "Ada Lovelace"
+
+
+def test_sql(run):
+    assert run("sql.py") == "SELECT name FROM cities WHERE population > 2500000;\n[('Tokyo',), ('Osaka',)]\n"

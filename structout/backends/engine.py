@@ -2,6 +2,8 @@
 
 import logging
 from contextlib import suppress
+from copy import copy
+from time import thread_time
 
 import numpy as np
 
@@ -23,6 +25,7 @@ from structout.syntax.expr import Expr, Json, walk
 logger = logging.getLogger(__name__)
 
 _LATE_COMPILE_SECONDS = 10.0
+_TOKENS_AT_ONCE = 16
 
 
 class GrammarEngine:
@@ -73,19 +76,23 @@ class GrammarEngine:
 
     def cursor(self) -> "LaggingCursor":
         assert self._program is not None
-        return LaggingCursor(self._program, self._vocabulary, None, [])
+        return LaggingCursor(self._program, self._vocabulary, self._limits)
 
 
 class LaggingCursor:
-    """An engine's cursor that is left behind while masks come from the cache. It has taken `tokens`."""
+    """An engine's cursor that is left behind while masks come from the cache, and catches up when one is new."""
 
-    def __init__(self, program: Program, vocabulary: Vocabulary, cursor: Cursor | None, tokens: list[int]) -> None:
+    def __init__(self, program: Program, vocabulary: Vocabulary, limits: Limits) -> None:
         self._program = program
         self._vocabulary = vocabulary
-        self._cursor = cursor
-        self._tokens = tokens
+        self._limits = limits
+        self._cursor: Cursor | None = None
+        self._tokens: list[int] = []
+        self._is_too_slow = False
 
     def mask_after(self, tokens: list[int]) -> Row | None:
+        if self._is_too_slow:
+            return None
         cursor, known, self._cursor, self._tokens = self._cursor, self._tokens, None, []
         # Engines know only the tokenizer's size, and the model may have more logits or fewer.
         theirs, ours = row_words(self._vocabulary.tokenizer), self._vocabulary.words
@@ -97,8 +104,10 @@ class LaggingCursor:
                 pairs = enumerate(zip(known, tokens, strict=False))
                 shared = next((at for at, (old, new) in pairs if old != new), len(tokens))
                 cursor.retreat(len(known) - shared)
-            if shared < len(tokens) and cursor.advance(tokens[shared:]) != len(tokens) - shared:
-                raise EngineError("the engine refused a token that the grammar allows")
+            if not self._catch_up(cursor, tokens[shared:]):
+                # No engine can be interrupted, and a mask costs it far more than a token does.
+                self._is_too_slow = True
+                return None
             cursor.fill(row[:theirs])
         except EngineError as error:  # The cursor is of no further use.
             logger.warning("%s; this mask is computed without the engine", error)
@@ -106,5 +115,18 @@ class LaggingCursor:
         self._cursor, self._tokens = cursor, tokens
         return row[:ours]
 
+    def _catch_up(self, cursor: Cursor, tokens: list[int]) -> bool:
+        """False if that takes longer than a mask may."""
+        deadline = thread_time() + self._limits.mask_milliseconds / 1000
+        for start in range(0, len(tokens), _TOKENS_AT_ONCE):
+            if start and thread_time() > deadline:
+                return False
+            some = tokens[start : start + _TOKENS_AT_ONCE]
+            if cursor.advance(some) != len(some):
+                raise EngineError("the engine refused a token that the grammar allows")
+        return True
+
     def fork(self) -> "LaggingCursor":
-        return LaggingCursor(self._program, self._vocabulary, self._cursor and self._cursor.fork(), self._tokens)
+        twin = copy(self)
+        twin._cursor = self._cursor and self._cursor.fork()
+        return twin

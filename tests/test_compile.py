@@ -61,7 +61,7 @@ def test_whitespace_is_bounded_and_ordinary_layouts_pass(backend):
 
 
 def test_auto_takes_what_every_engine_refuses():
-    spec = structout.Ebnf('root ::= "a" | "(" root{0,1000000000} ")"')
+    spec = structout.Lark('start: <[97-99]> | "(" start* ")"')  # No engine is given a range of tokens.
     for backend in BACKENDS:
         with pytest.raises(structout.GrammarError):
             structout.compile(spec, backend=backend)
@@ -69,7 +69,7 @@ def test_auto_takes_what_every_engine_refuses():
     assert grammar.backend in BACKENDS
     matcher = grammar.matcher()
     assert matcher.accept(b"(a(")
-    assert matcher.allowed_tokens() == list(b"()a")
+    assert matcher.allowed_tokens() == list(b"()abc")
 
 
 def test_an_unknown_backend_is_named():

@@ -34,12 +34,12 @@ def test_no_limit_goes_by_the_clock():
             assert matcher.accept(token)
 
 
-def fates(has_served):
-    """Where each request ends, under a limit that many meet."""
+def fates(rounds):
+    """Where each request of the last round ends, under a limit that many meet."""
     rng = random.Random(0)
     specs = [*SPECS.values(), AMBIGUOUS, *(random_schema(rng, 3) for _ in range(10))]
     with StructuredOutputManager(awkward(), limits=Limits(work=30_000), deterministic=True) as manager:
-        for _ in range(1 + has_served):
+        for _ in range(rounds):
             rng, ends = random.Random(1), []
             for future in map(manager.grammar_init, specs):
                 if error := future.exception(0):
@@ -56,11 +56,14 @@ def fates(has_served):
 
 
 def test_processes_agree_on_where_each_request_ends():
-    def rank(seed, has_served):
-        code = f"import json, tests.test_deterministic as test; print(json.dumps(test.fates({has_served})))"
+    def rank(seed, call):
+        code = f"import json; from tests.test_deterministic import fates; print(json.dumps({call}))"
         env = os.environ | {"PYTHONHASHSEED": str(seed)}
         return json.loads(subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parents[1], env=env))
 
-    first = rank(1, False)
+    first = rank(1, "fates(1)")
     assert "limit: work" in str(first)
-    assert rank(2, True) == first
+    assert rank(2, "fates(1) and fates(1)") == first  # The first manager fills what the whole process shares.
+    # A mask that a manager knows costs no work, so one that has had other traffic may take a request further.
+    for end, later in zip(first, rank(3, "fates(2)"), strict=True):
+        assert later == end or ("limit: work" in end[1] and later[0] > end[0])

@@ -84,10 +84,12 @@ class Generation:
         fixed = {"num_return_sequences": 1, "pad_token_id": self._stops[0], "forced_eos_token_id": None}
         options: dict[str, Any] = self._generate_options | fixed | more_options
         processors = [*(options.pop("logits_processor", None) or ()), _BatchProcessor(questions, self._stops[0])]
+        # BART's and NLLB's first token is forced, and transformers counts it as new.
+        forced = self.answer_start(questions) - 1 if self._model.config.is_encoder_decoder else 0
         output = self._model.generate(
             **self._padded([question.prompt for question in questions]),
             logits_processor=processors,
-            max_new_tokens=max(question.limit for question in questions),
+            max_new_tokens=forced + max(question.limit for question in questions),
             eos_token_id=self._stops,
             **options,
         )

@@ -10,7 +10,6 @@ import pytest
 from structout.errors import LimitError
 from structout.limits import Limits
 from structout.meter import Meter
-from structout.pattern import automaton
 from structout.pattern.automaton import derive, follow, is_live, matches, never_runs_out, reachable, shortest, strings
 from structout.pattern.charset import CharSet
 from structout.pattern.parse import parse_search, parse_whole
@@ -105,8 +104,8 @@ def test_never_runs_out():
     assert not never_runs_out(parse_whole("a{1,5}"))
 
 
-def test_the_derivatives_of_a_long_term_are_not_all_kept(monkeypatch):
-    monkeypatch.setattr(automaton, "_CACHED_BYTES", 1 << 20)
+def test_the_derivatives_of_a_long_term_are_not_all_kept():
+    """They take 400 MB together, and the caches may hold 32 MiB."""
     term = literal("a" * 50_000)
     tracemalloc.start()
     for _ in range(1000):
@@ -114,7 +113,7 @@ def test_the_derivatives_of_a_long_term_are_not_all_kept(monkeypatch):
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert term is literal("a" * 49_000)
-    assert peak < 10 << 20
+    assert peak < 40 << 20
 
 
 @pytest.mark.parametrize(("pattern", "length"), [("([a-z][0-9])+", 100_002), ("x(abc)*yz?", 100_001)])

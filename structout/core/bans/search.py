@@ -1,7 +1,7 @@
 """A way for a position to finish without a bad word.
 
 The usual closing is nearly always one. Where it is not, the search follows it up to the word, and tries other
-characters from there backwards: the fewest departures first, counted anew each time that it gets further.
+characters from there backwards: the fewest departures first, but before all others the attempt that has got furthest.
 """
 
 from collections.abc import Iterator
@@ -106,7 +106,7 @@ class CompletionSearch:
     def _search_around(self, root: _Attempt, least: i64, whole: bool) -> tuple[bytes, bool]:
         closing = root.closing or b""
         patience = allowance = _PATIENCE + _PATIENCE_PER_BYTE * min(len(closing), _HORIZON)
-        best, visited = root, {root.key}
+        best, visited, lead = root, {root.key}, 0
         open_ends = [(root, self._moves(root))]
         queue = [(0, len(closing), 0)]
         while queue and patience:
@@ -129,7 +129,8 @@ class CompletionSearch:
                 if not left or (not whole and len(closing) - left > _HORIZON):
                     return child.text + rest, True
                 if left < least:
-                    best, least, patience, departures, departs = child, left, allowance, 0, False
+                    best, least, patience, lead = child, left, allowance, lead - 1
+                    departures, departs = lead, False
             heappush(queue, (departures + (1 if departs else 0), len(rest), len(open_ends)))
             open_ends.append((child, self._moves(child)))
         if not queue:

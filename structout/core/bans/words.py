@@ -1,14 +1,14 @@
 """What counts as an occurrence of a bad word."""
 
+import re
 import unicodedata
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, lru_cache
-from typing import Final, NamedTuple
+from typing import Any, Final, NamedTuple
 
 import numpy as np
-import regex
 
 from structout.core.positions.encoding import UTF8, pending_chars, read
 from structout.errors import GrammarError, LimitError
@@ -20,8 +20,6 @@ _LONGEST_WORD: Final = 256
 _UNSPACED = "Han Hiragana Katakana Bopomofo Hangul Yi Thai Lao Khmer Myanmar Tibetan Javanese Balinese Tai_Tham"
 _KANA_MARKS = "\u3099\u309a\u30fc\uff70\uff9e\uff9f"
 _SCRIPTS = "".join([rf"\p{{Script={script}}}" for script in _UNSPACED.split()])
-_LETTER = regex.compile(r"(?V1)[[\p{L}\p{M}\p{N}]--[\p{Variation_Selector}" + _KANA_MARKS + _SCRIPTS + "]]")
-"""What can make a word longer. Where a script has no spaces, or joins particles as Korean does, nothing can."""
 _LAST_CASED = 0x1E943
 
 
@@ -44,7 +42,7 @@ class WordList:
         self._sorted = tuple(sorted(self._originals))
         self._leads: dict[str, frozenset[bytes]] = {}
         self.nbytes = sum(300 + 8 * len(form) for form in self._sorted)
-        self.filler = b"q" * (1 + max(map(len, regex.findall("q+", " ".join(self._sorted))), default=0))
+        self.filler = b"q" * (1 + max(map(len, re.findall("q+", " ".join(self._sorted))), default=0))
         """Letters that are part of no word, so that nothing before them counts."""
 
     def read(self, reading: Reading, char: str) -> Reading | None:
@@ -93,7 +91,7 @@ def finish_as_letter(pending: bytes) -> bytes | None:
     for byte in pending:
         code = read(code, byte, UTF8)
     for first, last in pending_chars(code, UTF8).ranges() if code > 0 else ():
-        if letter := _LETTER.search(_characters(first, last)):
+        if letter := _letter().search(_characters(first, last)):
             return letter[0].encode()[len(pending) :]
     return None
 
@@ -104,7 +102,7 @@ def _forms(word: str) -> set[str]:
         raise GrammarError(f"a bad word has {len(word):,} characters, and {_LONGEST_WORD} are allowed")
     if not word.strip():
         raise GrammarError(f"a bad word must not be empty or blank, as {word!r} is")
-    if regex.search(r"\p{Cs}", word):
+    if re.search(r"[\ud800-\udfff]", word):
         raise GrammarError(f"the bad word {word!r} holds a lone surrogate, which is not text")
     return set(map(_folded, {word, unicodedata.normalize("NFC", word), unicodedata.normalize("NFD", word)}))
 
@@ -119,10 +117,18 @@ def _fold(char: str) -> str:
     return " " if char.isspace() else folded if len(folded) == 1 else char.lower()[0]
 
 
+@cache
+def _letter() -> Any:
+    """What can make a word longer. Where a script has no spaces, or joins particles as Korean does, nothing can."""
+    import regex
+
+    return regex.compile(r"(?V1)[[\p{L}\p{M}\p{N}]--[\p{Variation_Selector}" + _KANA_MARKS + _SCRIPTS + "]]")
+
+
 @lru_cache(1 << 14)
 def _classify(char: str) -> tuple[str, bool]:
     char = _fold(char)
-    return char, _LETTER.match(char) is not None
+    return char, _letter().match(char) is not None
 
 
 def _leads(chars: Iterable[str]) -> Iterator[bytes]:

@@ -80,11 +80,11 @@ class Walk:
         self._slack: i64 = 0
         self._visits: i64 = 0
         self._depth: i64 = 0
+        self._postponed: list[tuple[TokenSuffixes, Position, Exceptions | None]] = []
         # Most walks need none of these.
         self._exceptions: dict[int, Exceptions] | None = None
         self._all_exceptions: list[Exceptions] | None = None
         self._forks: dict[int, Position] | None = None
-        self._postponed: list[tuple[TokenSuffixes, Position, Exceptions | None]] | None = None
         # For a walk through one frame: the nodes at which it ends, and whether the frame alone decides that.
         self._exits = vec[i64]()
         self._is_context_free = True
@@ -192,7 +192,6 @@ class Walk:
         if len(node.labels) == 0:
             return
         if self._depth == _DEEPEST:  # Tokens may be long, and the C stack is short.
-            self._postponed = self._postponed or []
             self._postponed.append((node, position, within))
             return
         self._depth += 1

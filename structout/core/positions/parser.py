@@ -141,12 +141,25 @@ class Parser:
     def _pushed(self, top: Symbol | None, below: Stacks) -> Stacks:
         if top is None or (top.is_star and not below.has_bottom and all(other is top for other in below.tops)):
             return below
+        if top.is_star and top in below.tops:
+            below = self._without(top, below)
+        return self._single(top, below)
+
+    def _single(self, top: Symbol, below: Stacks) -> Stacks:
         key = mix(below.number, top.number)
         stacks = self._stacks.get(key)
         if stacks is None or stacks.tops[0] is not top or stacks.belows[0] is not below:
             stacks = self._stacks[key] = Stacks([top], [below], False)
             self._entries += 1
         return stacks
+
+    def _without(self, star: Symbol, stacks: Stacks) -> Stacks:
+        """The stacks less a `star` on top. One more absorbs it, or each `+` of `e: e "+" e` would add a reading."""
+        rests = [self._bottom] if stacks.has_bottom else []
+        for index in range(len(stacks.tops)):
+            top, below = stacks.tops[index], stacks.belows[index]
+            rests.append(below if top is star else self._single(top, below))
+        return self.union(rests)
 
     def union(self, sets: list[Stacks]) -> Stacks:
         if all(stacks is sets[0] for stacks in sets):

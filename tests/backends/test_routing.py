@@ -14,7 +14,7 @@ from structout.backends.routing import compile_program
 from structout.errors import GrammarError
 from structout.pattern.parse import parse_whole
 from structout.pattern.terms import literal
-from structout.syntax.expr import Alternatives, Loop, Rule, Sequence
+from structout.syntax.expr import Sequence, Tokens
 from structout.tokenizer import Tokenizer, byte_tokenizer
 from tests.support.engines import accepts
 
@@ -47,10 +47,8 @@ def test_auto_passes_over_an_engine_that_is_not_installed(monkeypatch):
 
 
 def test_when_all_refuse_each_gives_its_reason():
-    rule = Rule("x")
-    rule.body = Alternatives((literal("a"), Sequence((literal("("), Loop(rule, 0, 10**9), literal(")")))))
     with pytest.raises(GrammarError, match=r"llguidance.*xgrammar.*outlines"):
-        compile_program(rule, byte_tokenizer(), "auto")
+        compile_program(Tokens((range(5, 9),)), byte_tokenizer(), "auto")
 
 
 def test_an_unknown_backend():

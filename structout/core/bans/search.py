@@ -36,7 +36,8 @@ class _Attempt:
         self.context = context
         self.text = text
         self.closing = position.closing()
-        self.key = mix(position.hash, context)
+        # A position's hash leaves out the text of a new key, which may still have to grow to differ from an old one.
+        self.key = mix(mix(position.hash, context), len(self.closing or b""))
 
 
 @final

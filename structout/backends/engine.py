@@ -13,14 +13,11 @@ from structout.backends.routing import compile_program
 from structout.backends.vocabulary import row_words
 from structout.core.masks.rows import Row
 from structout.core.masks.vocabulary import Vocabulary
-from structout.core.positions.values import parents_within
 from structout.errors import GrammarError, LimitError
-from structout.lazy import lazy
 from structout.limits import Limits
 from structout.meter import Meter
-from structout.schema.form import Array, Object
-from structout.syntax.context_free import Lowered, for_an_engine
-from structout.syntax.expr import Expr, Json, walk
+from structout.syntax.context_free import for_an_engine
+from structout.syntax.expr import Expr
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +26,7 @@ _TOKENS_AT_ONCE = 16
 
 
 class GrammarEngine:
-    """A named engine gets its grammar at once, and may refuse it. Under "auto", none is built until it is needed."""
+    """A named engine gets its grammar at once, and may refuse it. Under "auto", one is built only to tell its name."""
 
     def __init__(self, root: Expr, backend: BackendChoice, vocabulary: Vocabulary, limits: Limits) -> None:
         self._root = root
@@ -55,24 +52,9 @@ class GrammarEngine:
         return self._program.nbytes if self._program else 0
 
     def _build(self, backend: BackendChoice) -> None:
-        engine, self._program = compile_program(self._lowered.root, self._vocabulary.tokenizer, backend)
+        tokenizer = self._vocabulary.tokenizer
+        engine, self._program = compile_program(for_an_engine(self._root, tokenizer).root, tokenizer, backend)
         self._name = engine.name
-
-    def can_replace_the_walk(self) -> bool:
-        if not self._lowered.is_exact:
-            return False
-        return not self._forbids_repeats and bool(self.name and self._program and self._program.exact)
-
-    @lazy
-    def _lowered(self) -> Lowered:
-        return for_an_engine(self._root, self._vocabulary.tokenizer)
-
-    @lazy
-    def _forbids_repeats(self) -> bool:
-        """No grammar can forbid a repeated key or item."""
-        documents = (expr.node for expr in walk(self._lowered.root) if isinstance(expr, Json))
-        shapes = (shape for root in documents for node in parents_within(root, True) for shape in node.shapes)
-        return any(s.extras if isinstance(s, Object) else isinstance(s, Array) and s.unique for s in shapes)
 
     def cursor(self) -> "LaggingCursor":
         assert self._program is not None

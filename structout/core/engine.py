@@ -21,7 +21,4 @@ class Engine(Protocol):
     def named(self) -> int:
         """0 under "auto". Otherwise a number for the engine that the caller has named, which computes each new mask."""
 
-    def can_replace_the_walk(self) -> bool:
-        """Whether its masks need no narrowing. This builds the engine's grammar."""
-
     def cursor(self) -> EngineCursor: ...

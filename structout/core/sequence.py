@@ -13,7 +13,7 @@ from structout.core.engine import EngineCursor
 from structout.core.masks.cache import NO_MASK, CacheGeneration
 from structout.core.masks.rows import Row, RowBuilder, allows
 from structout.core.masks.table import UNCONSTRAINED
-from structout.core.masks.walk import WITH_TARGETS, Walk
+from structout.core.masks.walk import WITH_TARGETS
 from structout.core.positions.position import Position
 from structout.core.reasoning import ReasoningScript, count_down
 from structout.core.states import UNKNOWN_NEED, State, StateSpace
@@ -240,7 +240,7 @@ class TokenSequence:
         plan = self._plan_from(self.state.position, self._context)
         before = self._states[count - 1] if count else None
         if (plan is None or len(plan) >= self.left) and before is not None:
-            walk = Walk(self.space.cache.splits, before.position, WITH_TARGETS)
+            walk = self.space.walk(before.position, WITH_TARGETS)
             for index, target in enumerate(walk.targets):
                 if self.tokens[count - 1] in walk.members(index).members():
                     other = self._plan_from(count_down(target), self._context)

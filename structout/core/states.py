@@ -8,11 +8,13 @@ from mypy_extensions import i64, mypyc_attr
 
 from structout.core.engine import Engine
 from structout.core.masks.cache import NO_MASK, CacheGeneration, CacheOwner, MaskCache
+from structout.core.masks.readings import PositionAutomaton
 from structout.core.masks.rows import Row, RowBuilder
 from structout.core.masks.walk import TOKENS_ONLY, WITH_BOUND, WITH_TARGETS, Walk
 from structout.core.positions.lexemes import Text
 from structout.core.positions.position import (
     BEFORE_ANSWER,
+    CONTEXT_FREE,
     COUNTS_TOKENS,
     END,
     NAMES_TOKENS,
@@ -34,8 +36,9 @@ UNKNOWN_NEED: Final = 1 << 60
 _STATE_BYTES: Final = 600
 _BRANCH_BYTES: Final = 300
 _ENTRY_BYTES: Final = 100
-_PATIENCE: Final = 100_000
-"""After so many steps of one walk, an engine is likely to be faster."""
+_PATIENCE: Final = 20_000
+"""After so many steps of one walk through splits, a `PositionAutomaton` is likely to be faster."""
+_FEW_NODES: Final = 20_000
 _ids: Final = count(1)
 
 
@@ -71,7 +74,9 @@ class StateSpace(CacheOwner):
         """After the stop token. Its mask offers stop tokens: a row that allows nothing turns logits into NaN."""
         self.finished.need = 0
         self._named_engine: i64 = 0 if engine is None else engine.named
-        self._prefers_engine = False
+        self._automata: list[PositionAutomaton] = []
+        self._prefers_automaton = False
+        self._has_too_many_states = False
         self.key: i64 = cache.number_of(stops) << 3 | self._named_engine << 1
         lengths = self.vocabulary.plain_lengths
         # A stop token that is plain characters too must not be taken for others of its length.
@@ -81,7 +86,7 @@ class StateSpace(CacheOwner):
         self._narrowed: dict[tuple[int, int], int] = {}
 
     def forget(self) -> None:
-        self._states, self._edges, self._narrowed = {}, {}, {}
+        self._states, self._edges, self._narrowed, self._automata = {}, {}, {}, []
         self.costs.forget()
 
     def state_at(self, position: Position) -> State:
@@ -133,27 +138,19 @@ class StateSpace(CacheOwner):
         """The grammar's own mask. `ask` gives the engine's, for a sequence that has led to this state."""
         if generation.has(state.mask):
             return state.mask
-        in_answer = state.position.flags & BEFORE_ANSWER == 0 and state is not self.finished
-        with_need = with_need and state.need == UNKNOWN_NEED
-        walk = self._walk_unless_slower(state) if in_answer and not with_need else None
-        if walk is None and in_answer and not with_need and (row := ask()) is not None:
-            builder = RowBuilder(self.vocabulary.words)
-            builder.row[:] = row
-            self.cache.masks_from_engine += 1
-            mask = generation.add(self.with_stops(builder, state.position.can_end))
-        else:
-            walk = walk or (self._measure(state) if with_need else self._walk(state, TOKENS_ONLY))
-            key = walk.key(self.key + (1 if state.position.can_end else 0))
-            mask = generation.by_key.get(key, NO_MASK)
-            if mask == NO_MASK:
-                builder = walk.row()
-                row = ask() if self._named_engine and in_answer else None
-                if row is None:
-                    self.cache.masks_from_core += 1
-                else:
-                    builder.row &= row
-                    self.cache.masks_from_engine += 1
-                mask = generation.add(self.with_stops(builder, state.position.can_end), key)
+        walk = self._measure(state) if with_need and state.need == UNKNOWN_NEED else self._walk(state, TOKENS_ONLY)
+        key = walk.key(self.key + (1 if state.position.can_end else 0))
+        mask = generation.by_key.get(key, NO_MASK)
+        if mask == NO_MASK:
+            builder = walk.row()
+            in_answer = state.position.flags & BEFORE_ANSWER == 0 and state is not self.finished
+            row = ask() if self._named_engine and in_answer else None
+            if row is None:
+                self.cache.masks_from_core += 1
+            else:
+                builder.row &= row
+                self.cache.masks_from_engine += 1
+            mask = generation.add(self.with_stops(builder, state.position.can_end), key)
         if mask == generation.empty:
             raise GrammarError("no token of the vocabulary can continue this text")
         state.mask = mask
@@ -161,22 +158,30 @@ class StateSpace(CacheOwner):
 
     def _walk(self, state: State, mode: i64) -> Walk:
         with Meter(self.cache.limits):
-            return Walk(self.cache.splits, state.position, mode)
+            return self.walk(state.position, mode)
 
-    def _walk_unless_slower(self, state: State) -> Walk | None:
-        """None if the engine should compute this mask alone, as it then does all of this grammar's."""
-        if self._prefers_engine:
-            return None
-        meter = Meter(self.cache.limits)
-        meter.work = min(meter.work, _PATIENCE)
-        try:
-            with meter:
-                return Walk(self.cache.splits, state.position, TOKENS_ONLY)
-        except LimitError as error:
-            if error.limit != "work":
-                raise
-        self._prefers_engine = self.engine is not None and self.engine.can_replace_the_walk()
-        return None if self._prefers_engine else self._walk(state, TOKENS_ONLY)
+    def walk(self, position: Position, mode: i64) -> Walk:
+        """Through splits, unless the grammar has so many readings that an automaton over them is faster."""
+        if position.flags & CONTEXT_FREE == 0 or self._has_too_many_states:
+            return Walk(self.cache.splits, position, mode)
+        if not self._prefers_automaton:
+            meter = Meter(self.cache.limits)
+            meter.work = min(meter.work, _PATIENCE)
+            try:
+                with meter:
+                    return Walk(self.cache.splits, position, mode)
+            except LimitError as error:
+                if error.limit != "work":
+                    raise
+        automata = self._automata  # Two threads never share one.
+        automaton = automata.pop() if automata else PositionAutomaton(self.vocabulary)
+        before = automaton.nbytes()
+        found = automaton.walk(position, mode != TOKENS_ONLY)
+        self._has_too_many_states, self._prefers_automaton = found is None, automaton.visits < _FEW_NODES
+        if found is not None:
+            automata.append(automaton)
+            self.cache.charge(self, max(automaton.nbytes() - before, 0))
+        return Walk(self.cache.splits, position, mode, None, found)
 
     def with_stops(self, builder: RowBuilder, can_stop: bool) -> Row:
         """A stop token is no text, and is allowed just when the text is complete."""
@@ -206,7 +211,7 @@ class StateSpace(CacheOwner):
             return known
         before = self.costs.nbytes
         with Meter(self.cache.limits):
-            walk = Walk(self.cache.splits, state.position, WITH_TARGETS)
+            walk = self.walk(state.position, WITH_TARGETS)
             costs = [self.costs.at_most(target, left - 2) for target in walk.targets]
             chosen = [index for index, cost in enumerate(costs) if cost <= left - 2]
             if len(chosen) == len(costs):

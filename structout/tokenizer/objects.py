@@ -43,6 +43,8 @@ def state_of(source: Any) -> Hashable:
 
 
 def from_object(source: Any) -> Tokenizer:
+    if type(source).__module__.startswith("mistral_common."):  # Its own encoding numbers the tokens differently.
+        return from_files(Path(source.file_path), {})
     configs = _configs(source)
     if pipeline := _pipeline(source):
         return configs.with_stops(from_pipeline(json.loads(pipeline.to_str()), configs))
@@ -52,8 +54,6 @@ def from_object(source: Any) -> Tokenizer:
         return configs.with_stops(from_sentencepiece(source.serialized_model_proto(), configs))
     if hasattr(source, "sp_model"):
         return configs.with_stops(_from_python_wrapper(source, configs))
-    if type(source).__module__.startswith("mistral_common."):
-        return from_files(Path(source.file_path), {})
     if hasattr(source, "init_xgrammar") and (info := source.init_xgrammar()[0]) is not None:
         return configs.with_stops(_from_xgrammar(info, source))
     raise TokenizerError(

@@ -127,7 +127,8 @@ def serve():
 
         def start(drafts=0, grammar_backend="structout", model=SMOLLM, stops=frozenset([EOS]), ranks=1, **flags):
             stack.enter_context(get_context().override_server_args(grammar_backend=grammar_backend, **flags))
-            stack.enter_context(get_parallel().override(tp_rank=0, pp_rank=0, tp_size=ranks))
+            sizes = dict.fromkeys(["tp_size", "attn_tp_size", "moe_tp_size"], ranks)
+            stack.enter_context(get_parallel().override(tp_rank=0, pp_rank=0, **sizes))
             return Server(drafts, model, stops)
 
         yield start
@@ -397,10 +398,14 @@ def test_metrics(serve):
 
 
 def test_the_tokenizer_classes_of_sglang(tmp_path):
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto
     from sglang.srt.tokenizer.ergo_tokenizer import ErgoTokenizer
     from transformers import MistralCommonBackend
 
-    ergo = structout.load_tokenizer(ErgoTokenizer(str(mistral_file("mistral_instruct_tokenizer_240323.model.v3"))))
+    model = ModelProto.FromString(mistral_file("mistral_instruct_tokenizer_240323.model.v3").read_bytes())
+    model.trainer_spec.pad_piece = "<s>"  # That class needs one.
+    (tmp_path / "ergo.model").write_bytes(model.SerializeToString())
+    ergo = structout.load_tokenizer(ErgoTokenizer(str(tmp_path / "ergo.model")))
     assert (ergo.pieces, ergo.stop_tokens) == (mistral().pieces, {2})
 
     regular = [{"bytes": [byte], "token": byte} for byte in range(256)]

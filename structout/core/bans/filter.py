@@ -17,7 +17,7 @@ from structout.core.masks.cache import NO_MASK, CacheGeneration, CacheOwner, Mas
 from structout.core.masks.classes import Buckets
 from structout.core.masks.rows import RowBuilder, TokenSet, set_of
 from structout.core.masks.vocabulary import filled
-from structout.core.masks.walk import WITH_TARGETS, Walk
+from structout.core.masks.walk import WITH_TARGETS
 from structout.core.positions.position import UNBOUNDED, Position
 from structout.core.reasoning import count_down
 from structout.core.states import State, StateSpace
@@ -122,7 +122,7 @@ class BadWordFilter(CacheOwner):
         return screening
 
     def _screen(self, space: StateSpace, state: State, mask: i64, left: i64, generation: CacheGeneration) -> Screening:
-        walk = Walk(self._cache.splits, state.position, WITH_TARGETS)
+        walk = space.walk(state.position, WITH_TARGETS)
         targets = [count_down(target) for target in walk.targets]
         safe: list[int] = []
         unsafe: list[int] = []

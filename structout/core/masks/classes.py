@@ -13,7 +13,7 @@ from mypy_extensions import i64, mypyc_attr
 
 from structout.core.masks.automaton import DEAD, LexemeAutomaton
 from structout.core.masks.rows import TokenSet
-from structout.core.masks.vocabulary import WITH_SUBTREE, TokenTrie, Vocabulary, filled
+from structout.core.masks.vocabulary import NO_LETTER, WITH_SUBTREE, TokenTrie, Vocabulary, filled
 from structout.core.positions.alphabet import Alphabet
 from structout.core.positions.encoding import (
     BACKSLASH,
@@ -66,7 +66,11 @@ class ClassTrie:
         self.tokens = Buckets()
         """The nodes of `source` whose tokens end at each node, other than with the closing quote."""
         self.exits = Buckets()
-        """The nodes of `source` at which tokens go on, should the lexeme end at each node."""
+        """The nodes of `source` at which tokens go on, should the lexeme end at each node.
+
+        With `merge`, only those under which some token leaves the lexeme: the others are allowed already. That spares
+        `[a-z]+` an exit after each letter of each word.
+        """
         self.nbytes: i64 = 0
         self.charged: i64 = 0
         """How much of `nbytes` its table has counted."""
@@ -98,10 +102,12 @@ class ClassTrie:
         # By the depth under a start: the node of this trie after the whole characters so far, and what is pending.
         owners, pendings = filled(longest + 1, 0), filled(longest + 1, pending)
         ends_anywhere = encoding < QUOTED and needs_exits
-        may_skip = self._merge is not None
+        merges = self._merge is not None
+        path = filled(longest + 1 if ends_anywhere and merges else 0, 0)
         visited: i64 = 0
         for start in starts:
             node, stop, base = start + 1, ends[start], depths[start]
+            listed: i64 = 0  # Down to this depth, the nodes of `path` are among the exits.
             while node < stop:
                 visited += 1
                 if visited % _NODES_PER_CHARGE == 0:
@@ -114,6 +120,7 @@ class ClassTrie:
                 if pendings[depth - 1] or not (BACKSLASH < code < 0x80):
                     code = read(pendings[depth - 1], code, encoding)
                 child: i64 = DEAD
+                is_skipped = False
                 if 0 <= code < PENDING:
                     label = latin[code] if code < 256 else alphabet.class_of(code)
                     if label >= 0:
@@ -122,28 +129,39 @@ class ClassTrie:
                         child = self._child(owner, label)
                     owners[depth], pendings[depth] = child, 0
                     if child >= 0 and ends[node] > node + 1:
-                        if ends_anywhere:
+                        if ends_anywhere and not merges:
                             self.exits.add(child, node)
-                        elif may_skip and trie.only_letters_below[node] and self._loops_on_letters(child):
+                        elif merges and self._loops_on(trie.kinds_below[node], child):
                             self.tokens.add(child, node + WITH_SUBTREE)
-                            child = DEAD
+                            child, is_skipped = DEAD, True
                 elif code >= PENDING:
                     owners[depth], pendings[depth] = owner, code
                     child = self._pending_child(owner, code) if has_tokens else owner
                 elif code == CLOSING_QUOTE and needs_exits and (closed := self._child(owner, quote)) >= 0:
                     self.exits.add(closed, node)
+                if ends_anywhere and merges:
+                    path[depth], listed = node, min(listed, depth - 1)
+                    if (child < 0 and not is_skipped) or (code >= PENDING and has_tokens):
+                        for above in range(listed + 1, depth):
+                            if not pendings[above]:
+                                self.exits.add(owners[above], path[above])
+                        listed = depth - 1
                 if child >= 0 and has_tokens:
                     self.tokens.add(child, node)
                 node = ends[node] if child < 0 else node + 1
         spend(2 + visited % _NODES_PER_CHARGE // _NODES_PER_STEP)
 
-    def _loops_on_letters(self, node: i64) -> bool:
-        """Then the tokens of a word's whole subtree end in one state."""
+    def _loops_on(self, kinds: i64, node: i64) -> bool:
+        """Whether some kinds of letter all lead back to a node. Then the tokens of a whole subtree end there."""
+        if kinds & NO_LETTER:
+            return False
         if self._loops[node] == _UNKNOWN:
-            labels = self._alphabet.letter_classes
-            loops = all(label >= 0 and self._child(node, label) == node for label in labels)
-            self._loops[node] = 1 if loops else 0
-        return self._loops[node] == 1
+            loops: i64 = 0
+            for kind, labels in enumerate(self._alphabet.letter_classes):
+                if all(label >= 0 and self._child(node, label) == node for label in labels):
+                    loops |= 1 << kind
+            self._loops[node] = loops
+        return kinds & ~self._loops[node] == 0
 
     def _child(self, parent: i64, label: i64) -> i64:
         cell = parent * (self.quote + 1) + label

@@ -14,7 +14,7 @@ from structout.core.masks.rows import TokenSet
 from structout.core.masks.suffixes import SuffixTable, TokenSuffixes
 from structout.core.masks.vocabulary import Vocabulary, filled
 from structout.core.positions.alphabet import Alphabet
-from structout.core.positions.encoding import BYTES, LONGEST_CHAR, QUOTED
+from structout.core.positions.encoding import BYTES, LONGEST_CHAR, QUOTED, UTF8
 from structout.core.positions.lexemes import NO_LIMIT, Lexeme, Text
 from structout.core.positions.position import Frame, mix
 from structout.meter import spend
@@ -207,7 +207,7 @@ class SplitTable:
         else:
             # No text can spoil a search, so only the tokens that end it need be run through its states.
             term = None if text.term is ANYTHING else restart(text.term)
-            if term is None or (text.encoding < QUOTED and split.needs_leftovers):
+            if term is None or (text.encoding == BYTES and split.needs_leftovers):
                 return False
             other = self.split(
                 suffixes, Text(ANYTHING, text.encoding, text.low, NO_LIMIT, text.pending), text.encoding >= QUOTED
@@ -215,7 +215,7 @@ class SplitTable:
             if other is None:
                 return False
             split.term = term
-            if split.needs_leftovers:
+            if split.needs_leftovers and text.encoding >= QUOTED:
                 split.leftovers = self._leftovers(self._scan(split, LexemeAutomaton(text, alphabet), True))
         split.inside, split.reached, split.scanned = other.inside, other.reached, other.scanned
         return True
@@ -239,6 +239,8 @@ class SplitTable:
 
     def _leftovers(self, scan: _Scan) -> TokenSuffixes | None:
         nodes = scan.exits()
+        if scan.lexemes[0].encoding == UTF8:  # In an ambiguous grammar, many cuts of a token lead to one node.
+            nodes = vec[i64](sorted(set(nodes)))
         return self.suffixes.union_of(nodes) if len(nodes) else None
 
     def _by_shape(self, split: Split, alphabet: Alphabet) -> bool:
@@ -252,7 +254,9 @@ class SplitTable:
         vocabulary, lexeme, alphabet, starts = self.vocabulary, split.lexeme, automaton.alphabet, split.suffixes.nodes
         by_shape = not quotes_only and self._by_shape(split, alphabet)
         source, exits = vocabulary.shapes if by_shape else vocabulary.trie, split.needs_leftovers and not by_shape
-        if not alphabet.is_coarse:
+        # A grammar's terminal has few states, so a trie for each is cheaper than one that lists every exit.
+        is_terminal = exits and isinstance(lexeme, Text) and lexeme.encoding == UTF8 and lexeme.high == NO_LIMIT
+        if is_terminal or not alphabet.is_coarse:
             return _Scan(
                 ClassTrie(vocabulary, source, starts, lexeme, alphabet, automaton, quotes_only, exits), automaton
             )

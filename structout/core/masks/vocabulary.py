@@ -24,6 +24,10 @@ _ASCII_LETTERS: Final = bytes.maketrans(ascii_letters.encode(), b"a" * 26 + b"A"
 _OTHER_LETTERS: Final = re.compile(
     "[" + "".join([f"{chr(low)}-{chr(high)}" for low, high in LETTERS[2].ranges()]) + "]"
 )
+NO_LETTER: Final = 8
+_KIND_OF_BYTE: Final = bytes(
+    [4 if code >= 0x80 else 1 if chr(code).islower() else 2 if chr(code).isupper() else 8 for code in range(256)]
+)
 
 
 def filled(count: i64, value: i64) -> vec[i64]:
@@ -64,14 +68,8 @@ class TokenTrie:
         self.depth = depth
         self.end = end
         self.first = append(first, len(order))
-        self.only_letters_below = filled(len(byte), 1)
-        """Whether all bytes under a node are from a to z."""
-        for node in range(len(byte) - 1, 0, -1):
-            child = node + 1
-            while child < end[node] and self.only_letters_below[node]:
-                if not (self.only_letters_below[child] and ord("a") <= byte[child] <= ord("z")):
-                    self.only_letters_below[node] = 0
-                child = end[child]
+        self.kinds_below = self._kinds_below(texts)
+        """For a node between two characters: a bit for each of `LETTERS` that is under it, and one for all else."""
         self.has_quote = has_quote
         """Whether the byte of a node, or of one under it, is a quote."""
         # The first two levels have many children each, so those are looked up.
@@ -83,6 +81,18 @@ class TokenTrie:
                 self._shallow[top] = node
             elif depth[node] == 2:
                 self._shallow[(top + 1) * 256 + byte[node]] = node
+
+    def _kinds_below(self, texts: list[bytes]) -> vec[i64]:
+        kinds, byte, first = filled(len(self.byte), 0), self.byte, self.first
+        for node in range(len(byte) - 1, 0, -1):
+            child = node + 1
+            while child < self.end[node]:
+                kind: i64 = _KIND_OF_BYTE[byte[child]]
+                kinds[node] |= kinds[child] | kind
+                if first[child] < first[child + 1] and not _has_only_whole_letters(texts[self.tokens[first[child]]]):
+                    kinds[node] |= NO_LETTER
+                child = self.end[child]
+        return kinds
 
     def tokens_at(self, nodes: vec[i64], words: i64) -> TokenSet:
         """The tokens that end at some nodes or, where `WITH_SUBTREE` is added to one, under it too."""
@@ -224,6 +234,11 @@ def _shape_of(text: bytes) -> bytes:
     if not text.isascii():
         text = _OTHER_LETTERS.sub("é", text.decode(errors="surrogateescape")).encode(errors="surrogateescape")
     return text.translate(_ASCII_LETTERS)
+
+
+def _has_only_whole_letters(text: bytes) -> bool:
+    """Whether all of it that is not ASCII is."""
+    return text.isascii() or _OTHER_LETTERS.sub("", text.decode(errors="surrogateescape")).isascii()
 
 
 def _plain_length(piece: bytes) -> int:

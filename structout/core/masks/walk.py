@@ -1,4 +1,4 @@
-"""The one way to compute a mask: walk the vocabulary's trie through a position's steps.
+"""A mask is computed by a walk of the vocabulary's trie through a position's steps.
 
 The walk skips every branch whose byte the position does not take. A lexeme that takes much of the vocabulary is not
 stepped through: its split has the tokens that stay inside it, and the walk goes on below it with their leftovers.
@@ -65,9 +65,19 @@ class Exceptions:
 
 @final
 class Walk:
-    """The tokens that `start` allows are the `members` of each of its `sets`."""
+    """The tokens that `start` allows are the `members` of each of its `sets`.
 
-    def __init__(self, splits: SplitTable, start: Position, mode: i64, suffixes: TokenSuffixes | None = None) -> None:
+    It goes through `suffixes`, by default the whole vocabulary, unless a `PositionAutomaton` has `found` the sets.
+    """
+
+    def __init__(
+        self,
+        splits: SplitTable,
+        start: Position,
+        mode: i64,
+        suffixes: TokenSuffixes | None = None,
+        found: list[tuple[TokenSet, Position]] | None = None,
+    ) -> None:
         self.sets: list[TokenSet] = []
         self.targets: list[Position] = [] if mode == WITH_TARGETS else _NO_TARGETS
         self.bound: i64 = 0
@@ -89,9 +99,12 @@ class Walk:
         self._exits = vec[i64]()
         self._is_context_free = True
 
-        self._go_on(
-            suffixes or self._suffixes.root, start, self._named_tokens() if start.flags & NAMES_TOKENS else None
-        )
+        named = self._named_tokens() if start.flags & NAMES_TOKENS else None
+        if found is None:
+            self._go_on(suffixes or self._suffixes.root, start, named)
+        else:
+            for tokens, target in found:
+                self._allow(tokens, target, named)
         while self._postponed:
             self._go_on(*self._postponed.pop())
         self.bound += self._slack

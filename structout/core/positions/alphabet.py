@@ -37,8 +37,8 @@ class Alphabet:
         self._classes = vec[i64]([flips[start] for start in starts])
         self.key = repr(sorted(flips.items()))
         """Equal for equal alphabets."""
-        kinds = [len(self._kinds_among(letters)) for letters in LETTERS]
-        self.letter_classes = sorted(self._kinds_among(LETTERS[0]))
+        self.letter_classes = [sorted(self._kinds_among(letters)) for letters in LETTERS]
+        kinds = [len(found) for found in self.letter_classes]
         self.ignores_letters = max(kinds) == 1
         """Whether it treats alike all members of each of `LETTERS`."""
         self.is_coarse = kinds[0] <= _FEW_KINDS_OF_LETTER and len(classes) <= _FEW_CLASSES

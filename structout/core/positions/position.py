@@ -35,6 +35,8 @@ BEFORE_ANSWER: Final = 16
 """It belongs to a model's reasoning, of which an engine's grammar knows nothing."""
 COUNTS_TOKENS: Final = 1 << 10
 """It ends a terminal after some number of tokens."""
+CONTEXT_FREE: Final = 1 << 11
+"""It belongs to a grammar of rules, in which a token may have many readings."""
 
 _HASH_MASK: Final = (1 << 42) - 1
 _COMPARISONS: Final = 4096

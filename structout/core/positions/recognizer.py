@@ -7,7 +7,7 @@ from structout.core.positions.lexemes import NamedToken, plain_text
 from structout.core.positions.lexer import Lexer
 from structout.core.positions.parser import Parser
 from structout.core.positions.part_frames import PartFrames
-from structout.core.positions.position import ANY_SYMBOL, NAMES_TOKENS, End, Frame, Position, Stack
+from structout.core.positions.position import ANY_SYMBOL, CONTEXT_FREE, NAMES_TOKENS, End, Frame, Position, Stack
 from structout.core.positions.symbols import Census, Leaf, Symbol, find_nullable
 from structout.core.positions.tokens import TokenRanges
 from structout.core.positions.values import JsonLayout
@@ -107,7 +107,7 @@ class _BinaryForm:
 
     def __init__(self, recognizer: Recognizer, root: Expr) -> None:
         self.leaves: list[Leaf] = []
-        self.flags = 0
+        self.flags = CONTEXT_FREE
         self._recognizer = recognizer
         self._all: list[Symbol] = []
         self._symbols: dict[Expr, Symbol] = {}

@@ -51,6 +51,8 @@ class Style:
     """A regex for the strings that a server reads as null, whatever their type."""
     server_unquotes: bool = False
     """Whether a server takes the quotes off a string that looks like a literal."""
+    server_strips: bool = False
+    """Whether a server takes the whitespace off both ends of a string."""
 
     @property
     def is_typed(self) -> bool:
@@ -137,7 +139,8 @@ GLM = arg_tags()
 MINIMAX = Style(
     member='<parameter name="$key">$value</parameter>~',
     excludes=r"<\s*/\s*parameter\s*>|<\s*parameter\s+name\s*=|<invoke name=|</invoke>|</?minimax:tool_call>",
-    server_nulls="(?i:null|none|nil)",
+    server_nulls=r"\s*(?i:null|none|nil)\s*",
+    server_strips=True,
 )
 MUSE = Style(member='<atem:parameter name="$key">$value</atem:parameter>~', excludes="</?atem:")
 MINICPM = Style(

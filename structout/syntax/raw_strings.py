@@ -41,6 +41,8 @@ _LOOKALIKES = {
 _LOOKALIKES["object"] += r"|\s*(?:true|false|null|-?\d+(?:\.\d+)?(?:[eE][+-]?\d+)?)\s*"
 _LOOKALIKES["array"] = _LOOKALIKES["object"]
 QUOTED = r"""(?s)\s*(?:\\?".*"|'.*')\s*"""
+PADDED = r"(?s)[\s\x1c-\x1f\x85].*|.*[\s\x1c-\x1f\x85]"
+"""The strings that Python's `strip` changes."""
 _NEEDLESS_ESCAPE = r"""\\(?:['"]|u(?:[0-9a-ce-f][0-9a-f]|d[0-7])[0-9a-f]{2})"""
 _UNPRINTABLE = "".join(char for char in map(chr, range(256)) if not char.isprintable())
 

@@ -14,7 +14,7 @@ from structout.schema.form import Array, Extra, Item, Keyword, Node, Object, Sha
 from structout.schema.numbers import Number
 from structout.specs.argument_types import DeclaredTypes
 from structout.specs.call_styles import PYTHON, Style
-from structout.syntax.raw_strings import QUOTED, lookalikes, quoted, regex, without
+from structout.syntax.raw_strings import PADDED, QUOTED, lookalikes, quoted, regex, without
 
 LONGEST_REPEATED_KEY = 64
 
@@ -104,8 +104,11 @@ class Spellable:
             misread = lookalikes(frozenset(kind for kind in kinds - {"object", "array"} if not _takes_all(node, kind)))
         if self._for_server and not _takes_all(node, "null"):
             misread = either(misread, regex(style.server_nulls))
-        if style.server_unquotes and (shape.term is not ANYTHING or shape.min_length):
-            misread = either(misread, regex(QUOTED))
+        if shape.term is not ANYTHING or shape.min_length:  # Otherwise a shorter reading is valid too.
+            if style.server_unquotes:
+                misread = either(misread, regex(QUOTED))
+            if style.server_strips and self._for_server:
+                misread = either(misread, regex(PADDED))
         narrowed = without(shape, self._excludes, misread)
         return narrowed if narrowed and any(quoted(narrowed, quotes) for quotes in style.strings) else None
 

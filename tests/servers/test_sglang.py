@@ -33,6 +33,7 @@ from sglang.srt.sampling.sampling_params import SamplingParams
 from sglang.srt.server_args import ServerArgs
 
 import structout
+from tests.support.call_walks import PLAIN, SERVERS_PARSERS, check_parser, tools_of
 from tests.support.servers import (
     ADA,
     COUNT,
@@ -335,7 +336,7 @@ def test_a_thought_is_ended_in_time_for_the_answer(serve, drafts):
     assert "with the end of its reasoning" in ending(requests.pop(5))["message"]
     for size, request in requests.items():
         assert why_invalid(STORY, text_of(request.output_ids_through_stop).partition("</think>")[2]) is None
-        assert ending(request)["type"] == ("stop" if size >= len(says) else "length")
+        assert ending(request)["type"] == ("stop" if size >= len(says) else "length"), text_of(request.output_ids)
 
 
 @pytest.mark.usefixtures("recommended")
@@ -417,3 +418,12 @@ def test_the_tokenizer_classes_of_sglang(tmp_path):
 
     shutil.copy(mistral_file("tekken_240718.json"), tmp_path / "tekken.json")
     assert structout.load_tokenizer(MistralCommonBackend(tmp_path / "tekken.json")).pieces == tekken().pieces
+
+
+@pytest.mark.parametrize("format", SERVERS_PARSERS)
+def test_sglangs_own_parser_reads_valid_arguments_from_whatever_is_finished(format):
+    def parse(text):
+        parser = FunctionCallParser([Tool(**tool) for tool in tools_of(PLAIN)], SERVERS_PARSERS[format].sglang)
+        return [(call.name, call.parameters) for call in parser.parse_non_stream(text)[1]]
+
+    check_parser(format, parse)

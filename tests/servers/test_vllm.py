@@ -31,6 +31,8 @@ from vllm.v1.outputs import DraftTokenIds, ModelRunnerOutput
 
 import structout
 from structout.hosts.vllm.hooks import ENGINE_HOOKS, FRONT_END_HOOKS, check_hooks
+from structout.specs.call_formats import FORMATS
+from tests.support.call_walks import PLAIN, SERVERS_PARSERS, check_parser, tools_of
 from tests.support.servers import (
     ADA,
     COUNT,
@@ -425,3 +427,21 @@ def test_the_tokenizer_classes_of_vllm(tmp_path):
     ours = structout.load_tokenizer(kimi)
     assert ours.encode("Hello, 世界") == kimi.encode("Hello, 世界")
     assert ours.special_token("<|im_msg_end|>") == 151645
+
+
+@pytest.mark.parametrize("format", SERVERS_PARSERS)
+def test_vllms_own_parser_reads_valid_arguments_from_whatever_is_finished(format):
+    from transformers import AutoTokenizer
+    from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
+    from vllm.tool_parsers import ToolParserManager
+
+    tokenizer = AutoTokenizer.from_pretrained(SMOLLM)
+    tokenizer.add_tokens(list(FORMATS[format].markers))
+    request = ChatCompletionRequest(model="any", messages=[], tools=tools_of(PLAIN))
+
+    def parse(text):
+        parser = ToolParserManager.get_tool_parser(SERVERS_PARSERS[format].vllm)(tokenizer, request.tools)
+        calls = parser.extract_tool_calls(text, request).tool_calls
+        return [(call.function.name, call.function.arguments) for call in calls]
+
+    check_parser(format, parse)

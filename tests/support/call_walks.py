@@ -3,11 +3,14 @@
 import json
 import random
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
+import structout
 from structout.specs.call_formats import FORMATS
 from structout.tokenizer import Tokenizer
+from tests.support.validation import why_invalid
 
 
 def record(required=True, closed=True, **properties):
@@ -141,3 +144,37 @@ def streamed(tools, pieces):
 def _without_repeats(pairs):
     assert len(dict(pairs)) == len(pairs), pairs
     return dict(pairs)
+
+
+class Parsers(NamedTuple):
+    vllm: str
+    sglang: str
+
+
+SERVERS_PARSERS = {
+    "qwen_3_coder": Parsers("qwen3_coder", "qwen3_coder"),
+    "mimo": Parsers("mimo", "mimo"),
+    "glm_4_7": Parsers("glm47", "glm47"),
+    "minimax": Parsers("minimax_m2", "minimax-m2"),
+    "minimax_m3": Parsers("minimax_m3", "minimax-m3"),
+    "deepseek_v3_2": Parsers("deepseek_v32", "deepseekv32"),
+    "deepseek_v4": Parsers("deepseek_v4", "deepseekv4"),
+    "deepseek_v4_1": Parsers("deepseek_v41", "deepseekv41"),
+    "kimi_k3": Parsers("kimi_k3", "kimi_k3"),
+    "gemma_4": Parsers("gemma4", "gemma4"),
+}
+"""The formats for which servers send a tag, and whose arguments are not JSON: a parser must work out each value."""
+
+
+def check_parser(format, parse, walks=150):
+    """`parse` gives each call's name and its arguments as JSON. It must find the one call of each walk, valid."""
+    from xgrammar import get_model_structural_tag
+
+    tools, faults = tools_of(PLAIN, strict=True), []
+    tag = get_model_structural_tag(format, tools, tool_choice="required", reasoning=False, parallel_tool_calls=False)
+    grammar = structout.compile(structout.StructuralTag(tag), tokenizer_for(format))
+    for text in (walk(grammar, seed) for seed in range(walks)):
+        if len(calls := parse(text)) != 1:
+            faults.append(("not one call", calls, text))
+        faults += [(why, value, text) for name, value in calls if (why := why_invalid(PLAIN[name], value))]
+    assert not faults, f"{len(faults)} faults, such as {min(faults, key=lambda fault: len(fault[2]))}"

@@ -92,7 +92,7 @@ def finish_as_letter(pending: bytes) -> bytes | None:
         code = read(code, byte, UTF8)
     for first, last in pending_chars(code, UTF8).ranges() if code > 0 else ():
         if letter := _letter().search(_characters(first, last)):
-            return letter[0].encode()[len(pending) :]
+            return str(letter[0]).encode()[len(pending) :]
     return None
 
 

@@ -136,7 +136,8 @@ class _BudgetGrammar(SglangGrammar):
         if not self._count and self.matcher.error is None:
             self._begin(0)
         matcher = self.matcher
-        if self._sees_logits and self._cut_at is None and (ruled_out := matcher._ruled_out_by_budget()) is not None:
+        # Even after a cut, which may be that of a draft: drafts are accepted before their logits are judged.
+        if self._sees_logits and (ruled_out := matcher._ruled_out_by_budget()) is not None:
             self.masks.watch(vocab_mask, row, partial(self._judge, hash(matcher.tokens), matcher.bitmask(), ruled_out))
         return matcher
 

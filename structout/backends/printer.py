@@ -235,7 +235,7 @@ class Printer(ABC):
         extra = extras and self.define(extras)
         needed = sum([run.required for run in runs])
         low, high = max(shape.min_properties, needed), shape.max_properties
-        self.exact &= not shape.demands
+        self.exact &= not shape.required_extras
         if high is not None and high <= needed:
             runs, extra = [run for run in runs if run.required], ""
 

@@ -8,7 +8,7 @@ from librt.vecs import append, vec
 from mypy_extensions import i64
 
 from structout.core.bans.automaton import AT_BOUNDARY
-from structout.core.bans.filter import ANY_BUDGET, NO_BUDGET, BadWordFilter, Screening, Verdict
+from structout.core.bans.filter import ANY_BUDGET, NO_BUDGET, BadWordFilter, Candidates, Verdict
 from structout.core.engine import EngineCursor
 from structout.core.masks.cache import NO_MASK, CacheGeneration
 from structout.core.masks.rows import Row, RowBuilder, allows
@@ -60,7 +60,7 @@ class TokenSequence:
         self._plans: dict[int, tuple[list[int], int]] | None = None
         """By the number of tokens so far: tokens that finish in time, from an index on. Few steps need one."""
         self._last_mask: i64 = NO_MASK
-        self._screening: Screening | None = None
+        self._candidates: Candidates | None = None
         self._cursor: EngineCursor | None = None
 
     def begin(self, max_tokens: int | None) -> None:
@@ -148,7 +148,7 @@ class TokenSequence:
             ample = self.space.mask(self.state, generation, self._ask_engine, False)
             if self.words is not None:
                 with Meter(self.space.cache.limits):
-                    ample = self._screened(self.words, ample, ANY_BUDGET, generation).mask
+                    ample = self._filtered(self.words, ample, ANY_BUDGET, generation).mask
         return None if ample == mask else generation.read(ample) & ~generation.read(mask)
 
     def _compute_mask(self, generation: CacheGeneration) -> i64:
@@ -160,10 +160,10 @@ class TokenSequence:
             mask = ample = space.mask(state, generation, self._ask_engine, self._has_budget and words is None)
             if words is not None:
                 with Meter(space.cache.limits):
-                    verdict = self._screened(words, mask, ANY_BUDGET if self._has_budget else NO_BUDGET, generation)
+                    verdict = self._filtered(words, mask, ANY_BUDGET if self._has_budget else NO_BUDGET, generation)
                     ample = verdict.mask
                     if verdict.need > self.left:
-                        verdict = self._screened(words, mask, self.left, generation)
+                        verdict = self._filtered(words, mask, self.left, generation)
                     mask = verdict.mask
                     if mask == generation.empty and not self._has_budget:
                         raise words.no_way_out(state.position, self._context)
@@ -176,13 +176,13 @@ class TokenSequence:
         self._last_mask = mask
         return mask
 
-    def _screened(self, words: BadWordFilter, mask: i64, left: i64, generation: CacheGeneration) -> Verdict:
-        screening = self._screening
-        if screening is None or screening.state is not self.state or screening.left != left:
-            screening = None
-        if screening is None or not generation.has(screening.mask):
-            screening = self._screening = words.screening(self.space, self.state, mask, left, generation)
-        return words.verdict(self.space, screening, self._context, generation)
+    def _filtered(self, words: BadWordFilter, mask: i64, left: i64, generation: CacheGeneration) -> Verdict:
+        candidates = self._candidates
+        if candidates is None or candidates.state is not self.state or candidates.left != left:
+            candidates = None
+        if candidates is None or not generation.has(candidates.mask):
+            candidates = self._candidates = words.candidates(self.space, self.state, mask, left, generation)
+        return words.verdict(self.space, candidates, self._context, generation)
 
     def _ask_engine(self) -> Row | None:
         if self._cursor is None and self.space.engine is not None:

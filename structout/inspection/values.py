@@ -133,8 +133,10 @@ class ValueSampler:
                 yield name, node, after
 
     def _undeclared(self, members: InObject) -> Iterator[tuple[str, Node, InObject]]:
-        # Those that meet a demand come first, then those that the schema has a pattern for.
-        for extra in sorted(members.extras(), key=lambda e: (not e.meets & members.demands, is_untyped(e.node))):
+        # The required ones come first, then those that the schema has a pattern for.
+        for extra in sorted(
+            members.extras(), key=lambda e: (not e.meets & members.required_extras, is_untyped(e.node))
+        ):
             proposals = (self._strings.string(extra.extra.keys) for _ in range(_ATTEMPTS))
             for name in chain(proposals, islice(members.info.fresh_keys(extra.keys, "", members.seen), 1)):
                 is_new = not (members.info.names.has(name) or members.seen.has(name))

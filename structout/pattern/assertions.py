@@ -27,7 +27,7 @@ from structout.pattern.terms import (
     negate,
     repeat,
 )
-from structout.pattern.tree import END, START, Chain, Fork, Look, Neighbour, Times, Tree, chain, single_chars
+from structout.pattern.tree import END, START, Alternation, Chain, Look, Neighbour, Times, Tree, chain, single_chars
 
 _MAX_COPIES = 4
 _MAX_ROUNDS = 16
@@ -50,7 +50,7 @@ def resolve(tree: Tree, padding: Term) -> Term:
     match tree:
         case Term():
             return concat(padding, tree, padding)
-        case Fork(options):
+        case Alternation(options):
             return either(*(resolve(option, padding) for option in options))
         case Chain((first, Term() as text, last)) if first is START and last is END:
             return text
@@ -74,7 +74,7 @@ class Resolver:
                 for part in reversed(parts):
                     rest = self.before(part, rest)
                 return rest
-            case Fork(options):
+            case Alternation(options):
                 return tuple(map(either, *(self.before(option, rest) for option in options)))
             case Times():
                 return self.times_before(tree, rest)
@@ -160,7 +160,7 @@ class Resolver:
                     moves = self.text_moves(tree, context)
                 case Chain(parts):
                     moves = reduce(self.then, parts, {context: EMPTY})
-                case Fork(options):
+                case Alternation(options):
                     moves = merged(move for option in options for move in self.moves(option, context).items())
                 case Times():
                     moves = merged(self.times_moves(tree, context))
@@ -224,7 +224,7 @@ def _sets_behind(tree: Tree) -> Iterator[CharSet]:
     match tree:
         case Neighbour(True, members):
             yield members
-        case Chain(parts) | Fork(parts):
+        case Chain(parts) | Alternation(parts):
             for part in parts:
                 yield from _sets_behind(part)
         case Look(body=body) | Times(body=body):

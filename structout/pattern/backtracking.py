@@ -18,7 +18,7 @@ from structout.pattern.dfa import Automaton
 from structout.pattern.dialects import unordered, without_assertions
 from structout.pattern.lexing import Reading, canonical, greedy
 from structout.pattern.terms import ANYTHING, NOTHING, Chars, Term, Words, both, concat, either, negate, words
-from structout.pattern.tree import Chain, Fork, Look, Neighbour, Times, Tree, chain
+from structout.pattern.tree import Alternation, Chain, Look, Neighbour, Times, Tree, chain
 
 
 def first_matches(tree: Tree) -> tuple[Reading, ...]:
@@ -28,7 +28,7 @@ def first_matches(tree: Tree) -> tuple[Reading, ...]:
             return (Reading(tree),) if is_live(tree) else ()
         case Times(Chars(), is_lazy=False) | Chain((Term(), Times(Chars(), is_lazy=False))):
             return greedy(without_assertions(tree)) if is_live(without_assertions(tree)) else ()
-        case Fork(options) if all(isinstance(option, Words) for option in options):
+        case Alternation(options) if all(isinstance(option, Words) for option in options):
             return _first_words([text for option in options if isinstance(option, Words) for text in option.texts])
     return _Matcher(tree).readings()
 
@@ -133,7 +133,7 @@ class _Matcher:
                     pending.append((rest, ahead, begun))
                 case Chain(parts):
                     pending.append(((*parts, *rest), ahead, begun))
-                case Fork(options):
+                case Alternation(options):
                     pending += [((option, *rest), ahead, begun) for option in reversed(options)]
                 case Neighbour() | Look():
                     pending.append((rest, both(ahead, self.resolver.ahead(head)[behind]), begun))

@@ -7,12 +7,12 @@ from structout.errors import LimitError
 from structout.pattern import classes
 from structout.pattern.charset import CharSet
 from structout.pattern.lexing import is_prefix_free
-from structout.pattern.parse import FLAGS, Meanings, Parser
+from structout.pattern.parse import FLAGS, Meanings, RegexParser
 from structout.pattern.terms import EMPTY, Term, chars, concat, either, literal, optional, repeat
 from structout.pattern.tree import (
     END,
+    Alternation,
     Chain,
-    Fork,
     Look,
     Neighbour,
     Times,
@@ -45,7 +45,7 @@ def _rust_unicode() -> Meanings:
     return Meanings.of(digit, word, space, _LF)
 
 
-class PythonParser(Parser):
+class PythonParser(RegexParser):
     """Its tree keeps the order of options and the laziness of counts. A part is a term only if it leaves no choice."""
 
     def meanings(self, has_unicode_sets: bool = False) -> Meanings:
@@ -56,7 +56,7 @@ class PythonParser(Parser):
             return options[0]
         if None not in (sets := [single_chars(option) for option in options]):
             return chars(CharSet.union(filter(None, sets)))
-        return _term_if_no_choice(Fork(tuple(options)))
+        return _term_if_no_choice(Alternation(tuple(options)))
 
     def chain(self, parts: list[Tree]) -> Tree:
         return _term_if_no_choice(chain(parts))
@@ -79,7 +79,7 @@ class PythonParser(Parser):
 
 
 def _term_if_no_choice(tree: Tree) -> Tree:
-    parts = tree.parts if isinstance(tree, Chain) else tree.options if isinstance(tree, Fork) else ()
+    parts = tree.parts if isinstance(tree, Chain) else tree.options if isinstance(tree, Alternation) else ()
     if not parts or not all(isinstance(part.body if isinstance(part, Times) else part, Term) for part in parts):
         return tree
     term = unordered(tree)
@@ -87,11 +87,11 @@ def _term_if_no_choice(tree: Tree) -> Tree:
 
 
 def unordered(tree: Tree) -> Tree:
-    """A tree of `PythonParser` as `Parser` would have built it: it says only which texts can match."""
+    """A tree of `PythonParser` as `RegexParser` would have built it: it says only which texts can match."""
     match tree:
         case Chain(parts):
             return chain(list(map(unordered, parts)))
-        case Fork(options):
+        case Alternation(options):
             return fork(list(map(unordered, options)))
         case Times(body, low, high, offset):
             return times(unordered(body), low, high, offset)
@@ -105,14 +105,14 @@ def without_assertions(tree: Tree) -> Term:
             return tree
         case Chain(parts):
             return concat(*map(without_assertions, parts))
-        case Fork(options):
+        case Alternation(options):
             return either(*map(without_assertions, options))
         case Times(body, low, high):
             return repeat(without_assertions(body), low, high)
     return EMPTY
 
 
-class RustParser(Parser):
+class RustParser(RegexParser):
     """Its classes nest, and have `&&`, `--` and `~~`. It notes what llguidance has not, and Lark has."""
 
     needs_python = False

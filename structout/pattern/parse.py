@@ -11,7 +11,7 @@ from structout.pattern import classes
 from structout.pattern.assertions import resolve
 from structout.pattern.charset import ALL_CHARS, CharSet
 from structout.pattern.terms import ANY_CHAR, ANYTHING, EMPTY, NOTHING, Term, chars, literal
-from structout.pattern.tree import END, START, Chain, Fork, Neighbour, Tree, chain, fork, look, times
+from structout.pattern.tree import END, START, Alternation, Chain, Neighbour, Tree, chain, fork, look, times
 
 # Plain ints: the members of `re.RegexFlag` take a microsecond for each `&`.
 _IGNORE_CASE, _DOT_ALL, _MULTILINE, _VERBOSE, _ASCII, _UNICODE = map(int, (re.I, re.S, re.M, re.X, re.A, re.U))
@@ -23,7 +23,7 @@ def parse_search(pattern: str) -> Term:
     """The strings in which `pattern` matches somewhere, as JSON Schema has it."""
     with current_meter():
         check_size(pattern)
-        return resolve(Parser(pattern, 0).parse(), padding=ANYTHING)
+        return resolve(RegexParser(pattern, 0).parse(), padding=ANYTHING)
 
 
 def parse_whole(pattern: str, flags: int = 0) -> Term:
@@ -32,7 +32,7 @@ def parse_whole(pattern: str, flags: int = 0) -> Term:
         raise GrammarError(f"the regex flag {re.RegexFlag(unknown)!r} is not supported")
     with current_meter():
         check_size(pattern)
-        return resolve(Parser(pattern, int(flags)).parse(), padding=EMPTY)
+        return resolve(RegexParser(pattern, int(flags)).parse(), padding=EMPTY)
 
 
 _TEXT = re.compile(r"[^\\^$.|?*+()\[{\s#\ud800-\udfff]+(?![?*+{\s#]|\(\?#)")
@@ -78,8 +78,8 @@ class Meanings(NamedTuple):
             "A": START,
             "Z": END,
             "z": END,
-            "b": Fork((Chain((after_word, before_gap)), Chain((after_gap, before_word)))),
-            "B": Fork((Chain((after_word, before_word)), Chain((after_gap, before_gap)))),
+            "b": Alternation((Chain((after_word, before_gap)), Chain((after_gap, before_word)))),
+            "B": Alternation((Chain((after_word, before_word)), Chain((after_gap, before_gap)))),
         }
         line_start, line_stop = (Neighbour(behind, line_end, True) for behind in (True, False))
         return Meanings(sets, anchors, chars(~line_end), line_start, line_stop, dollar)
@@ -94,7 +94,7 @@ def check_size(pattern: str) -> None:
         raise LimitError(f"the regex has {size:,} characters, more than {limit:,}", "regex_size", size)
 
 
-class Parser:
+class RegexParser:
     """Other dialects override the methods from `meanings` to `char_class`, and `class_item`."""
 
     def __init__(self, pattern: str, flags: int) -> None:
@@ -329,7 +329,7 @@ class Parser:
 
 
 @lru_cache(1024)
-def _known_class(dialect: type[Parser], text: str, flags: int) -> Term | None:
+def _known_class(dialect: type[RegexParser], text: str, flags: int) -> Term | None:
     """Most classes have been seen before. A faulty one gives None, to be read again where its offset is known."""
     parser = dialect(text, flags)
     parser.at = 1

@@ -37,7 +37,7 @@ class Chain:
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Fork:
+class Alternation:
     options: tuple["Tree", ...]
 
 
@@ -50,7 +50,7 @@ class Times:
     is_lazy: bool = False
 
 
-Tree: TypeAlias = Term | Neighbour | Look | Chain | Fork | Times
+Tree: TypeAlias = Term | Neighbour | Look | Chain | Alternation | Times
 
 START = Neighbour(True, CharSet(), True)
 END = Neighbour(False, CharSet(), True)
@@ -102,7 +102,7 @@ def fork(options: list[Tree]) -> Tree:
     others = [option for option in options if not isinstance(option, Term)]
     if not others:
         return either(*regular)
-    return Fork((either(*regular), *others) if regular else tuple(others))
+    return Alternation((either(*regular), *others) if regular else tuple(others))
 
 
 def times(body: Tree, low: int, high: int | None, offset: int) -> Tree:
@@ -115,7 +115,7 @@ def times(body: Tree, low: int, high: int | None, offset: int) -> Tree:
 
 def look(behind: bool, negative: bool, body: Tree, offset: int) -> Tree:
     members, or_edge = CharSet(), False
-    for option in body.options if isinstance(body, Fork) else (body,):
+    for option in body.options if isinstance(body, Alternation) else (body,):
         if isinstance(option, Neighbour) and option.behind == behind:
             members, or_edge = members | option.members, or_edge or option.or_edge
         elif (single := single_chars(option)) is not None:

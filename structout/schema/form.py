@@ -81,7 +81,7 @@ class Property(NamedTuple):
 
 
 class Extra(NamedTuple):
-    """Undeclared keys and their value. Bit `i` of `meets` says that such a member meets the object's demand `i`."""
+    """Undeclared keys and their value. With bit `i` of `meets`, such a member is the object's required extra `i`."""
 
     keys: String
     node: Node
@@ -96,8 +96,8 @@ class Object:
     An extra's key is never one of `reserved`, whatever its `keys` say. `reserved` is sorted, and holds the names of
     the properties and the names that are forbidden.
 
-    A demand is "some undeclared key has such a value", which negation gives rise to; each of the `demands` must be
-    met. The extras that meet none have disjoint keys. Those that meet some lie within them, and have keys to spare.
+    A required extra is "some undeclared key has such a value", which negation gives rise to, and each must be met.
+    The extras that meet none have disjoint keys. Those that meet some lie within them, and have keys to spare.
     """
 
     properties: tuple[Property, ...] = ()
@@ -105,7 +105,7 @@ class Object:
     reserved: tuple[str, ...] = ()
     min_properties: int = 0
     max_properties: int | None = None
-    demands: int = 0
+    required_extras: int = 0
     ordered: bool = True
 
 

@@ -22,7 +22,7 @@ _SCHEMA_WORDS = ("required", "additionalProperties")
 """Authors put these one level too high, where they can have only one meaning."""
 
 
-class Definition(NamedTuple):
+class ToolDefinition(NamedTuple):
     name: str
     schema: object
     description: object = None
@@ -47,12 +47,12 @@ def listed_tools(source: object) -> Iterable[Any]:
     return [tools] if isinstance(tools, str) or not isinstance(tools, Iterable) else tools
 
 
-def read_definition(tool: Any) -> Definition:
+def read_definition(tool: Any) -> ToolDefinition:
     outer: Mapping[str, Any] = {}
     if isinstance(tool := plain_data(tool), (dict, Mapping)) and not is_omitted(tool.get("function")):
         outer, tool = tool, plain_data(tool["function"])
     if callable(tool):
-        return Definition(_name(getattr(tool, "__name__", None)), python_schema_text(tool), _docstring(tool))
+        return ToolDefinition(_name(getattr(tool, "__name__", None)), python_schema_text(tool), _docstring(tool))
     if not isinstance(tool, (dict, Mapping)):
         raise GrammarError(f"a tool is a definition or a function, not a value of type {type(tool).__name__}")
     # PHP writes an empty object as [].
@@ -71,13 +71,13 @@ def read_definition(tool: Any) -> Definition:
             raise _unreadable(
                 name, f'"{name}" has "{unknown[0]}"; the schema of its arguments belongs under "parameters"'
             )
-        return Definition(name, NO_ARGUMENTS, tool.get("description"))
-    definition = Definition(name, schemas[0], tool.get("description"))
+        return ToolDefinition(name, NO_ARGUMENTS, tool.get("description"))
+    definition = ToolDefinition(name, schemas[0], tool.get("description"))
     strays = {word: place[word] for place in (outer, tool) for word in _SCHEMA_WORDS if place.get(word) is not None}
     return _with_strays(definition, strays) if strays else definition
 
 
-def _with_strays(definition: Definition, strays: dict[str, Any]) -> Definition:
+def _with_strays(definition: ToolDefinition, strays: dict[str, Any]) -> ToolDefinition:
     schema = definition.schema
     if not isinstance(strays.get("required", []), list):
         del strays["required"]

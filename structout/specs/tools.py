@@ -10,7 +10,13 @@ from structout.specs.call_formats import CallFormat, call_format
 from structout.specs.call_parser import CallParser, Reply
 from structout.specs.kinds import JsonSchema, KeyOrder, flag
 from structout.specs.snapshot import size_of
-from structout.specs.tool_definitions import Definition, UnreadableSchema, listed_tools, read_choice, read_definition
+from structout.specs.tool_definitions import (
+    ToolDefinition,
+    UnreadableSchema,
+    listed_tools,
+    read_choice,
+    read_definition,
+)
 
 _ANY_ARGUMENTS = {"type": "object"}
 
@@ -39,7 +45,7 @@ class Tools:
     response: JsonSchema | None
     unenforced: tuple[tuple[str, str, str], ...] = field(repr=False)
     warnings: tuple[str, ...] = field(repr=False)
-    _definitions: tuple[Definition, ...] = field(repr=False, compare=False)
+    _definitions: tuple[ToolDefinition, ...] = field(repr=False, compare=False)
 
     def __init__(
         self,
@@ -106,7 +112,7 @@ class Tools:
 class _Catalogue:
     def __init__(self, form: CallFormat, **options: Any) -> None:
         JsonSchema(True, **options)  # A bad option is an error even where no schema is left to take it.
-        self.definitions: dict[str, Definition] = {}
+        self.definitions: dict[str, ToolDefinition] = {}
         self.unenforced: list[tuple[str, str, str]] = []
         self._form = form
         self._options = options
@@ -116,7 +122,7 @@ class _Catalogue:
             try:
                 definition = read_definition(tool)
             except UnreadableSchema as error:
-                definition = Definition(error.name, self._loosened(error.name, error))
+                definition = ToolDefinition(error.name, self._loosened(error.name, error))
             self._check_name(definition.name)
         except GrammarError as error:
             if self._is_strict:
@@ -144,7 +150,7 @@ class _Catalogue:
             schema = self.schema(definition.schema)
         except GrammarError as error:
             schema = self.schema(self._loosened(name, _blamed(f'tool "{name}"', error) if self._is_strict else error))
-        self.definitions[name] = Definition(name, schema, definition.description, definition.warning)
+        self.definitions[name] = ToolDefinition(name, schema, definition.description, definition.warning)
         return schema
 
     @property

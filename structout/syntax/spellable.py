@@ -195,7 +195,7 @@ class Spellable:
             return None
         properties = tuple(prop for prop in shape.properties if prop.node in self.depths)
         extras = tuple(extra for extra in shape.extras if extra.node in self.depths)
-        if any(not any(extra.meets >> demand & 1 for extra in extras) for demand in range(shape.demands)):
+        if any(not any(extra.meets >> bit & 1 for extra in extras) for bit in range(shape.required_extras)):
             return None
         if (short := shape.min_properties - len(properties)) > 0:
             keys = [extra.keys for extra in extras if not extra.meets]

@@ -7,7 +7,7 @@ from typing import Any
 from structout.errors import TokenizerError
 from structout.tokenizer.files import blaming, has_gguf_magic, read_json
 from structout.tokenizer.hub import HubOptions
-from structout.tokenizer.locate import Folder, Location, locate
+from structout.tokenizer.locate import Folder, VocabularyFile, locate
 from structout.tokenizer.objects import unwrap
 
 # In the order in which transformers prefers them.
@@ -33,16 +33,16 @@ def chat_template_of(source: Any) -> str | None:
     return next(filter(None, found), None) or _in_metadata(getattr(source, "metadata", None))
 
 
-def _locate(source: str | os.PathLike[str]) -> Location:
+def _locate(source: str | os.PathLike[str]) -> VocabularyFile:
     try:
         return locate(source, HubOptions())
     except TokenizerError:
         if not os.path.isdir(source) or any(name.endswith(".gguf") for name in os.listdir(source)):
             raise
-        return Location(Folder(Path(source)), "")  # The template needs no vocabulary beside it.
+        return VocabularyFile(Folder(Path(source)), "")  # The template needs no vocabulary beside it.
 
 
-def _in_files(location: Location) -> str | None:
+def _in_files(location: VocabularyFile) -> str | None:
     place, name = location
     folder = name.rpartition("/")[0]
     for file in [name] if name.endswith((".jinja", ".j2")) else [f"{folder}/{file}".lstrip("/") for file in _FILES]:

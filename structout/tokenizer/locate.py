@@ -35,7 +35,7 @@ class Folder:
         return read_header(self._path / name)
 
 
-class Location(NamedTuple):
+class VocabularyFile(NamedTuple):
     """The file with the vocabulary, and the place that holds it."""
 
     place: Folder | Repository
@@ -55,7 +55,7 @@ class Location(NamedTuple):
         return {file: self.place.fetch(name) for file, name in names.items() if name in present}
 
 
-def locate(source: str | os.PathLike[str], options: HubOptions, *, gguf: bool = False) -> Location:
+def locate(source: str | os.PathLike[str], options: HubOptions, *, gguf: bool = False) -> VocabularyFile:
     """With `gguf`, a GGUF file is wanted even where there is a `tokenizer.json` beside it."""
     name = os.fsdecode(source)
     path = Path(os.path.expanduser(name))
@@ -64,7 +64,7 @@ def locate(source: str | os.PathLike[str], options: HubOptions, *, gguf: bool = 
             return _choose(Folder(path), "", None, gguf)
         if not path.is_file():
             raise TokenizerError(f"{name} is not a regular file")
-        return Location(Folder(path.parent), first_shard(path.name))
+        return VocabularyFile(Folder(path.parent), first_shard(path.name))
     hub_name = split_hub_name(name) if isinstance(source, str) else None
     # `models/x.gguf` could be a repository too, but with a folder `models` at hand it is a mistyped path.
     if hub_name is None or (path.suffix in (".gguf", ".json", ".model") and "/" in name and os.path.isdir(path.parent)):
@@ -90,18 +90,18 @@ def gguf_path(source: str | os.PathLike[str], options: HubOptions | None = None)
 _repository = lru_cache(maxsize=32)(Repository)
 
 
-def _choose(place: Folder | Repository, within: str, quantization: str | None, gguf: bool) -> Location:
+def _choose(place: Folder | Repository, within: str, quantization: str | None, gguf: bool) -> VocabularyFile:
     if within in place.names:
-        return Location(place, first_shard(within))
+        return VocabularyFile(place, first_shard(within))
     prefix = f"{within}/" if within else ""
     if not gguf and not quantization:
         for name in VOCABULARIES:
             if prefix + name in place.names:
-                return Location(place, prefix + name)
+                return VocabularyFile(place, prefix + name)
     models = _models([name for name in place.names if name.startswith(prefix)], quantization)
     # Every quantization in a repository has the same tokenizer. A local folder may hold any mix of models.
     if len(models) == 1 or (models and not gguf and isinstance(place, Repository)):
-        return Location(place, models[0])
+        return VocabularyFile(place, models[0])
     if models:
         raise TokenizerError(f"{place.id} has several GGUF models, so name one: {_listing(models)}")
     wanted = "GGUF model" if gguf else f"tokenizer ({', '.join(VOCABULARIES)} or a GGUF file)"

@@ -13,7 +13,7 @@ from structout.tokenizer.core import Tokenizer, canonical, with_stop_tokens
 from structout.tokenizer.files import blaming, from_files, has_gguf_magic
 from structout.tokenizer.gguf import from_gguf, has_vocabulary, named_stops
 from structout.tokenizer.hub import HubOptions
-from structout.tokenizer.locate import Folder, Location, locate
+from structout.tokenizer.locate import Folder, VocabularyFile, locate
 from structout.tokenizer.objects import from_object, state_of, unwrap
 
 logger = logging.getLogger(__name__)
@@ -85,7 +85,7 @@ def _stamp(path: Path) -> Hashable:
         return path.absolute(), status.st_size, status.st_mtime_ns, status.st_ctime_ns, hash(file.read(1 << 18))
 
 
-def _load_gguf(location: Location, given: Tokenizer | None) -> Tokenizer:
+def _load_gguf(location: VocabularyFile, given: Tokenizer | None) -> Tokenizer:
     header = location.place.header(location.name)
     if given is None:
         return from_gguf(header)

@@ -270,7 +270,7 @@ def test_a_definition_is_one_node():
 def test_few_keys_that_meet_a_demand_become_properties():
     schema = {"type": "object", "not": {"patternProperties": {"^[ab]$": INTEGER}}}
     shapes = normalize(schema).root.shapes
-    assert all(isinstance(shape, Object) and not shape.demands for shape in shapes)
+    assert all(isinstance(shape, Object) and not shape.required_extras for shape in shapes)
     assert key_orders(schema) == [["a"], ["b"]]
 
 

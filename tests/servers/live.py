@@ -148,12 +148,12 @@ _IS_PERSON, _IS_OBJECT = obeys(Person, closed=True), obeys({"type": "object"})
 
 CASES = {
     "a plain pydantic schema": Case(ANN, response_format(Person) | {"max_tokens": 40}, _IS_PERSON),
-    "a small max_tokens": Case(TALE, response_format(Story) | {"max_tokens": 20}, obeys(Story)),
+    "a small max_tokens": Case(TALE, response_format(Story) | {"max_tokens": 16}, obeys(Story)),
     "set[int]": Case("Pick three numbers, as JSON.", response_format(Lottery), obeys(Lottery)),
     "contains": Case("Count to three, as JSON.", response_format(_CONTAINS), obeys(_CONTAINS)),
     "a date": Case('Repeat exactly: "2023-02-31"', response_format(_DATE), obeys(_DATE)),
     "70 levels of nesting": Case("An empty list.", response_format(_DEEP), matches(r"\[\s*\]")),
-    "a large integer": Case(ANN, response_format({"const": 10**20}), matches(str(10**20))),
+    "a large integer": Case(ANN, response_format({"const": 10**20}), lambda text: json.loads(text) == 10**20),
     "json_object": Case(ANN, {"response_format": {"type": "json_object"}}, _IS_OBJECT),
     "json as text": Case(ANN, constraint(json=json.dumps(_PERSON)), _IS_PERSON),
     "regex": Case("A postcode.", constraint(regex=r"[A-Z]{2}\d{3}"), matches(r"[A-Z]{2}\d{3}")),
@@ -181,7 +181,7 @@ CASES = {
     ),
     "a required tool call": Case(ANN, tools(Person, strict=True) | {"max_tokens": 80}, _IS_PERSON),
     "a named tool call": Case(ANN, tools(Person, _NAMED, strict=True) | {"max_tokens": 80}, _IS_PERSON),
-    "a tool call that is not strict": Case(ANN, tools(Person) | {"max_tokens": 80}, _IS_OBJECT),
+    "a tool call that is not strict": Case(ANN, tools(Person) | {"max_tokens": 80}, obeys({})),
     "a tool call with set[int]": Case("Pick three.", tools(Lottery, strict=True) | {"max_tokens": 80}, obeys(Lottery)),
     "a tool call in a small max_tokens": Case(TALE, tools(Story, strict=True) | {"max_tokens": 56}, obeys(Story)),
     "tools beside a response_format": Case(

@@ -141,11 +141,11 @@ def test_a_streamed_tool_call(server):
 
 def test_a_refused_stream_is_a_400_too(server):
     with pytest.raises(openai.BadRequestError, match="/properties/secret/minimum"):
-        server.chat(ANN, **response_format(IMPOSSIBLE), stream=True, n=2)
+        server.chat(ANN, **response_format(IMPOSSIBLE), stream=True, n=2, temperature=1)
 
 
 def test_a_request_with_no_constraint_is_left_alone(server):
-    chunks = list(server.chat("Count to 100.", max_tokens=5, stream=True))
+    chunks = list(server.chat(TALE, max_tokens=3, stream=True))
     assert chunks[-1].choices[0].finish_reason == "length"
 
 

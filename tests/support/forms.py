@@ -70,7 +70,7 @@ def _fits_object(shape, members):
             masks = {extra.meets for extra in extras if _fits(extra.keys, key) and allows(extra.node, value)}
         if not (met := {earlier | mask for earlier in met for mask in masks}):
             return False
-    return (1 << shape.demands) - 1 in met
+    return (1 << shape.required_extras) - 1 in met
 
 
 def nodes_of(root):
@@ -115,14 +115,14 @@ def _check_shape(shape):
             assert not (shape.unique and shape.max_items in (0, 1))
         case Object():
             assert list(shape.reserved) == sorted({*shape.reserved, *(member.name for member in shape.properties)})
-            fewest = sum(member.required for member in shape.properties) + bool(shape.demands)
+            fewest = sum(member.required for member in shape.properties) + bool(shape.required_extras)
             assert _within(max(fewest, shape.min_properties), 0, shape.max_properties)
             plain = [extra for extra in shape.extras if not extra.meets]
             keys = [key for extra in plain for key in _free_keys(shape, extra, 5)]
             assert all(sum(_fits(extra.keys, key) for extra in plain) == 1 for key in keys)
             assert len(keys) + len(shape.properties) >= min(shape.min_properties, 5)
             assert all(len(_free_keys(shape, extra, 5)) >= (5 if extra.meets else 1) for extra in shape.extras)
-            assert all(any(extra.meets >> bit & 1 for extra in shape.extras) for bit in range(shape.demands))
+            assert all(any(extra.meets >> bit & 1 for extra in shape.extras) for bit in range(shape.required_extras))
 
 
 def _free_keys(shape, extra, most):

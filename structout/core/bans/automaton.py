@@ -13,7 +13,7 @@ from typing import Final, NamedTuple, final
 from librt.vecs import append, vec
 from mypy_extensions import i32, i64
 
-from structout.core.bans.words import Reading, WordList, finish_as_letter
+from structout.core.bans.words import WordList, WordProgress, finish_as_letter
 from structout.core.positions.encoding import BACKSLASH, SINGLE_BYTES
 from structout.meter import spend
 
@@ -33,8 +33,8 @@ _UNFINISHED_ESCAPE = re.compile(rf"(?:{_HIGH})?(?:\\(?:u[0-9a-fA-F]{{0,3}})?)?")
 
 
 class _Meaning(NamedTuple):
-    written: Reading
-    decoded: Reading
+    written: WordProgress
+    decoded: WordProgress
     escape: str = ""
     """An unfinished escape, which `decoded` has not read."""
     pending: bytes = b""
@@ -47,7 +47,7 @@ class WordAutomaton:
 
     def __init__(self, words: WordList) -> None:
         self.words = words
-        boundary, inside = Reading(), Reading(True)
+        boundary, inside = WordProgress(), WordProgress(True)
         self._meanings = [_Meaning(boundary, boundary)]  # A filler for `BANNED`, whose row is known.
         self._contexts: dict[_Meaning, int] = {}
         self._table = vec[i32]([BANNED] * 256)
@@ -101,7 +101,7 @@ class WordAutomaton:
             # Most bytes continue no word, and lead where they would if none were begun.
             telling = bytes([*self.words.next_bytes(written), *self.words.next_bytes(decoded), BACKSLASH])
             if byte not in telling:
-                unbegun = self._context_of(_Meaning(Reading(*written[:2]), Reading(*decoded[:2])))
+                unbegun = self._context_of(_Meaning(WordProgress(*written[:2]), WordProgress(*decoded[:2])))
                 for other in range(i64(256)):
                     if other not in telling:
                         self._set(context, other, self.step(unbegun, other))
@@ -146,7 +146,7 @@ class WordAutomaton:
             as_decoded = as_decoded if escape else words.narrowed(as_decoded, pending)
         return _Meaning(as_written, as_decoded, escape, pending)
 
-    def _read(self, reading: Reading | None, text: str) -> Reading | None:
+    def _read(self, reading: WordProgress | None, text: str) -> WordProgress | None:
         for char in text:
             reading = None if reading is None else self.words.read(reading, char)
         return reading

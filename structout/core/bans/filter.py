@@ -44,7 +44,7 @@ class Verdict:
 
 @final
 @mypyc_attr(acyclic=True)
-class Screening:
+class Candidates:
     """One state's mask, with `left` tokens to go. Most tokens lead to where any word can be got away from.
 
     The others are `doubtful`: `tokens[i]` leads to `targets[target_numbers[i]]`.
@@ -77,8 +77,8 @@ class BadWordFilter(CacheOwner):
         self._banned: dict[int, TokenSet | None] = {}
         self._banned_by_first_byte: dict[int, vec[i64]] = {}
         self._sets: dict[bytes, TokenSet] = {}
-        self._screenings: dict[int, Screening] = {}
-        self._tight_screenings: dict[tuple[int, int], Screening] = {}
+        self._candidates: dict[int, Candidates] = {}
+        self._tight_candidates: dict[tuple[int, int], Candidates] = {}
         self._counted: i64 = 0
         self._nbytes: i64 = 0
         # A first mask fills most of the automaton's table, which is too slow for a step.
@@ -87,7 +87,7 @@ class BadWordFilter(CacheOwner):
 
     def forget(self) -> None:
         self._banned, self._banned_by_first_byte, self._sets = {}, {}, {}
-        self._screenings, self._tight_screenings = {}, {}
+        self._candidates, self._tight_candidates = {}, {}
         self._counted = self._nbytes = 0
         self.search.forget()
 
@@ -102,26 +102,28 @@ class BadWordFilter(CacheOwner):
 
     def known_verdict(self, state: State, context: i64, left: i64) -> Verdict | None:
         """`left` is `NO_BUDGET` or `ANY_BUDGET`."""
-        screening = self._screenings.get(state.id * 2 + (0 if left == NO_BUDGET else 1))
-        return None if screening is None else screening.by_context.get(context)
+        candidates = self._candidates.get(state.id * 2 + (0 if left == NO_BUDGET else 1))
+        return None if candidates is None else candidates.by_context.get(context)
 
-    def screening(
+    def candidates(
         self, space: StateSpace, state: State, mask: i64, left: i64, generation: CacheGeneration
-    ) -> Screening:
+    ) -> Candidates:
         """`mask` is the state's own."""
         is_tight, key = left != NO_BUDGET and left != ANY_BUDGET, state.id * 2 + (0 if left == NO_BUDGET else 1)
-        screening = self._tight_screenings.get((state.id, left)) if is_tight else self._screenings.get(key)
-        if screening is None or not generation.has(screening.mask):
-            screening = self._screen(space, state, mask, left, generation)
+        candidates = self._tight_candidates.get((state.id, left)) if is_tight else self._candidates.get(key)
+        if candidates is None or not generation.has(candidates.mask):
+            candidates = self._find_candidates(space, state, mask, left, generation)
             if state.is_shared and is_tight:
-                self._tight_screenings[state.id, left] = screening
+                self._tight_candidates[state.id, left] = candidates
             elif state.is_shared:
-                self._screenings[key] = screening
+                self._candidates[key] = candidates
             if state.is_shared:
-                self._nbytes += 2000 + 24 * len(screening.tokens) + 200 * len(screening.targets)
-        return screening
+                self._nbytes += 2000 + 24 * len(candidates.tokens) + 200 * len(candidates.targets)
+        return candidates
 
-    def _screen(self, space: StateSpace, state: State, mask: i64, left: i64, generation: CacheGeneration) -> Screening:
+    def _find_candidates(
+        self, space: StateSpace, state: State, mask: i64, left: i64, generation: CacheGeneration
+    ) -> Candidates:
         walk = space.walk(state.position, WITH_TARGETS)
         targets = [count_down(target) for target in walk.targets]
         safe: list[int] = []
@@ -147,9 +149,9 @@ class BadWordFilter(CacheOwner):
         spend(len(tokens) // 32)
         builder.row &= generation.read(mask)
         doubtful.sort(256)
-        screening = Screening(state, left, generation.add(space.with_stops(builder, False)), need, doubtful)
-        screening.tokens, screening.target_numbers, screening.targets = tokens, target_numbers, tuple(targets)
-        return screening
+        candidates = Candidates(state, left, generation.add(space.with_stops(builder, False)), need, doubtful)
+        candidates.tokens, candidates.target_numbers, candidates.targets = tokens, target_numbers, tuple(targets)
+        return candidates
 
     def _cost(self, space: StateSpace, way: bytes | None, left: i64) -> i64:
         """The budget that a token needs if `way` is to follow it; `UNBOUNDED` if that is more than is left."""
@@ -158,49 +160,49 @@ class BadWordFilter(CacheOwner):
         cost = space.costs.of_text(way) + 2
         return cost if cost <= left and cost < UNBOUNDED else UNBOUNDED
 
-    def verdict(self, space: StateSpace, screening: Screening, context: i64, generation: CacheGeneration) -> Verdict:
+    def verdict(self, space: StateSpace, candidates: Candidates, context: i64, generation: CacheGeneration) -> Verdict:
         """The mask after a text that has led to `context`."""
-        verdict = screening.by_context.get(context)
+        verdict = candidates.by_context.get(context)
         if verdict is not None:
             return verdict
-        need, banned = screening.need, self._banned_after(context)
+        need, banned = candidates.need, self._banned_after(context)
         denied = [] if banned is None else [banned]
         for byte in range(i64(256)):
-            if screening.doubtful.has_any(byte):
-                dead = self._dead_ends(space, screening, byte, self.automaton.step(context, byte))
+            if candidates.doubtful.has_any(byte):
+                dead = self._dead_ends(space, candidates, byte, self.automaton.step(context, byte))
                 need = max(need, dead.need)
                 if dead.tokens is not None:
                     denied.append(dead.tokens)
-        can_stop = screening.state.position.can_end and self.automaton.may_end(context)
+        can_stop = candidates.state.position.can_end and self.automaton.may_end(context)
         writer = BytesWriter()
-        for number in [_FILTER_KEY, screening.mask, space.key if can_stop else 0, *[tokens.id for tokens in denied]]:
+        for number in [_FILTER_KEY, candidates.mask, space.key if can_stop else 0, *[tokens.id for tokens in denied]]:
             write_i64_le(writer, number)
         key = writer.getvalue()
         mask = generation.by_key.get(key, NO_MASK)
         if mask == NO_MASK:
             builder = RowBuilder(self._vocabulary.words)
-            builder.row[:] = generation.read(screening.mask)
+            builder.row[:] = generation.read(candidates.mask)
             for tokens in denied:
                 builder.discard_all(tokens)
             mask = generation.add(space.with_stops(builder, can_stop), key)
-        verdict = screening.by_context[context] = Verdict(None, mask, need)
+        verdict = candidates.by_context[context] = Verdict(None, mask, need)
         self._nbytes += _ENTRY_BYTES
         nbytes = self._nbytes + self.search.nbytes
         growth, self._counted = nbytes - self._counted, nbytes
         self._cache.charge(self, max(growth, 1))
         return verdict
 
-    def _dead_ends(self, space: StateSpace, screening: Screening, byte: i64, context: i64) -> Verdict:
+    def _dead_ends(self, space: StateSpace, candidates: Candidates, byte: i64, context: i64) -> Verdict:
         """Those of the doubtful tokens with one first byte, which has led to `context`, that have no way to finish."""
-        verdict = screening.by_first_byte.get(context << 8 | byte)
+        verdict = candidates.by_first_byte.get(context << 8 | byte)
         if verdict is not None:
             return verdict
-        texts, doubtful, whole = self._vocabulary.texts, screening.doubtful, screening.left != NO_BUDGET
+        texts, doubtful, whole = self._vocabulary.texts, candidates.doubtful, candidates.left != NO_BUDGET
         costs: dict[int, int] = {}
         alive, dead = vec[i64](), vec[i64]()
         need: i64 = 0
         for at in range(doubtful.starts[byte], doubtful.starts[byte + 1]):
-            token, target = screening.tokens[doubtful.values[at]], screening.target_numbers[doubtful.values[at]]
+            token, target = candidates.tokens[doubtful.values[at]], candidates.target_numbers[doubtful.values[at]]
             end, text = context, texts[token]
             for index in range(1, len(text)):
                 end = self.automaton.step(end, text[index])
@@ -208,7 +210,7 @@ class BadWordFilter(CacheOwner):
                 continue
             cost: i64 = costs.get(end << 24 | target, -1)
             if cost < 0:
-                cost = self._cost(space, self.search.way(screening.targets[target], end, whole), screening.left)
+                cost = self._cost(space, self.search.way(candidates.targets[target], end, whole), candidates.left)
                 costs[end << 24 | target] = cost
             if cost < UNBOUNDED:
                 alive, need = append(alive, token), max(need, cost)
@@ -217,7 +219,7 @@ class BadWordFilter(CacheOwner):
         spend(1 + (len(alive) + len(dead)) // 16)
         if len(dead) and len(alive):  # One reading of a token is enough.
             dead = vec[i64](sorted(set(dead) - set(alive)))
-        verdict = screening.by_first_byte[context << 8 | byte] = Verdict(self._set_of(dead), NO_MASK, need)
+        verdict = candidates.by_first_byte[context << 8 | byte] = Verdict(self._set_of(dead), NO_MASK, need)
         self._nbytes += _ENTRY_BYTES
         return verdict
 

@@ -23,7 +23,7 @@ _SCRIPTS = "".join([rf"\p{{Script={script}}}" for script in _UNSPACED.split()])
 _LAST_CASED = 0x1E943
 
 
-class Reading(NamedTuple):
+class WordProgress(NamedTuple):
     """What matters of a text that holds no bad word so far."""
 
     in_word: bool = False
@@ -45,27 +45,27 @@ class WordList:
         self.filler = b"q" * (1 + max(map(len, re.findall("q+", " ".join(self._sorted))), default=0))
         """Letters that are part of no word, so that nothing before them counts."""
 
-    def read(self, reading: Reading, char: str) -> Reading | None:
+    def read(self, progress: WordProgress, char: str) -> WordProgress | None:
         """None if the text holds a bad word with `char`."""
         char, letter = _classify(char)
-        texts = [text if char == " " == text[-1] else text + char for text in reading.begun]
-        if not (letter and reading.in_word):
+        texts = [text if char == " " == text[-1] else text + char for text in progress.begun]
+        if not (letter and progress.in_word):
             texts.append(char)
         complete = not self._originals.keys().isdisjoint(texts)
-        if not letter and (complete or reading.complete):
+        if not letter and (complete or progress.complete):
             return None
-        return Reading(letter, complete, tuple(filter(self._goes_on, texts)))
+        return WordProgress(letter, complete, tuple(filter(self._goes_on, texts)))
 
-    def narrowed(self, reading: Reading, pending: bytes) -> Reading:
+    def narrowed(self, progress: WordProgress, pending: bytes) -> WordProgress:
         """Without the words that the unfinished character `pending` cannot continue, so that more states are equal."""
-        if not reading.begun:
-            return reading
-        begun = tuple(text for text in reading.begun if pending in self._leads_after(text))
-        return Reading(reading.in_word, reading.complete, begun)
+        if not progress.begun:
+            return progress
+        begun = tuple(text for text in progress.begun if pending in self._leads_after(text))
+        return WordProgress(progress.in_word, progress.complete, begun)
 
-    def next_bytes(self, reading: Reading) -> list[int]:
+    def next_bytes(self, progress: WordProgress) -> list[int]:
         """The bytes with which a word that is begun may go on."""
-        return [lead[0] for text in reading.begun for lead in self._leads_after(text)]
+        return [lead[0] for text in progress.begun for lead in self._leads_after(text)]
 
     def last_in(self, text: str) -> str | None:
         """The word that ends last in `text`, as the caller wrote it."""

@@ -137,7 +137,7 @@ class InMembers(Keyed):
         spend(len(places) // 16)
         used: set[bytes] = set()
         undeclared: list[bytes | None] = []
-        for extra in shape.meeting(state.demands):
+        for extra in shape.meeting(state.required_extras):
             undeclared += self._undeclared_members(extra, 1, used) or [None]
         short = shape.min_properties - state.count - len(places) - len(undeclared)
         if short > 0:

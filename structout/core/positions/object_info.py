@@ -57,7 +57,7 @@ class ObjectInfo:
         self.is_endless = all(extra.is_endless for extra in self.extras)
         self.min_properties = as_count(shape.min_properties)
         self.max_properties = as_count(shape.max_properties)
-        self.counts = bool(self.min_properties or self.max_properties != NO_LIMIT or shape.demands)
+        self.counts = bool(self.min_properties or self.max_properties != NO_LIMIT or shape.required_extras)
         """Whether one key can use up the room for another."""
         self._members: dict[int, bytes | None] = {}
         self._member_bounds = vec[i64]([-1] * len(self.index))
@@ -146,9 +146,9 @@ class ObjectInfo:
             self._spare_keys = self.min_properties if found >= enough else found
         return self._spare_keys
 
-    def meeting(self, demands: int) -> list[ExtraInfo]:
-        """The fewest extras that meet all of `demands`."""
-        paths: dict[int, list[ExtraInfo]] = {demands: []}
+    def meeting(self, required_extras: int) -> list[ExtraInfo]:
+        """The fewest extras that meet all of `required_extras`."""
+        paths: dict[int, list[ExtraInfo]] = {required_extras: []}
         while 0 not in paths:
             spend(len(paths) * len(self.extras))
             paths = {

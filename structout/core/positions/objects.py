@@ -70,14 +70,16 @@ class InObject(Frame):
     it, and `seen` the undeclared keys so far.
     """
 
-    def __init__(self, info: ObjectInfo, phase: i64, remaining: int, count: i64, demands: int, seen: Seen) -> None:
+    def __init__(
+        self, info: ObjectInfo, phase: i64, remaining: int, count: i64, required_extras: int, seen: Seen
+    ) -> None:
         code = mix(mix(id(info), hash(remaining)), count * 4 + phase)
         super().__init__(code if info.is_endless else mix(code, seen.hash), False, PRIVATE if seen.count else 0)
         self.info = info
         self.phase = phase
         self.remaining = remaining
         self.count = count
-        self.demands = demands
+        self.required_extras = required_extras
         self.seen = seen
         self._candidates = -1
         self._bound_with_any: i64 = -1
@@ -86,7 +88,11 @@ class InObject(Frame):
     def equals(self, other: Frame) -> bool:
         if not isinstance(other, InObject) or self.info is not other.info or self.phase != other.phase:
             return False
-        if self.remaining != other.remaining or self.count != other.count or self.demands != other.demands:
+        if (
+            self.remaining != other.remaining
+            or self.count != other.count
+            or self.required_extras != other.required_extras
+        ):
             return False
         return self.seen is other.seen or self.seen.equals(other.seen)
 
@@ -105,11 +111,11 @@ class InObject(Frame):
         return b"}," if self.phase == AFTER_VALUE else b'}"'
 
     def may_close(self) -> bool:
-        missing = self.remaining & self.info.required or self.demands or self.count < self.info.min_properties
+        missing = self.remaining & self.info.required or self.required_extras or self.count < self.info.min_properties
         return not missing and self.phase != AFTER_COMMA
 
     def in_phase(self, phase: i64) -> "InObject":
-        return InObject(self.info, phase, self.remaining, self.count, self.demands, self.seen)
+        return InObject(self.info, phase, self.remaining, self.count, self.required_extras, self.seen)
 
     def _keys(self, below: Position) -> Position | None:
         """The position after the quote that opens a key."""
@@ -154,7 +160,7 @@ class InObject(Frame):
 
     def after_property(self, place: int) -> "InObject | None":
         remaining = self.remaining >> place + 1 << place + 1 if self.info.ordered else self.remaining & ~(1 << place)
-        return self._after(remaining, self.demands, self.seen)
+        return self._after(remaining, self.required_extras, self.seen)
 
     def closing_after(self, place: int) -> bytes | None:
         """Each start of a name asks for this, for every property that it may become."""
@@ -166,21 +172,25 @@ class InObject(Frame):
         return None if after is None else after.closing()
 
     def after_extra(self, extra: ExtraInfo, seen: Seen) -> "InObject | None":
-        return self._after(0 if self.info.ordered else self.remaining, self.demands & ~extra.meets, seen)
+        return self._after(0 if self.info.ordered else self.remaining, self.required_extras & ~extra.meets, seen)
 
-    def _after(self, remaining: int, demands: int, seen: Seen) -> "InObject | None":
+    def _after(self, remaining: int, required_extras: int, seen: Seen) -> "InObject | None":
         """The object after one more member, if it can then be finished."""
         info = self.info
         count: i64 = 0
         if info.counts:
             count = self.count + 1
-            fewest = count + (remaining & info.required).bit_count() + (len(info.meeting(demands)) if demands else 0)
+            fewest = (
+                count
+                + (remaining & info.required).bit_count()
+                + (len(info.meeting(required_extras)) if required_extras else 0)
+            )
             most = count + remaining.bit_count() + max(info.spare_keys() - seen.count, 0)
             if most < info.min_properties or (info.max_properties != NO_LIMIT and fewest > info.max_properties):
                 return None
             if info.max_properties == NO_LIMIT:
                 count = min(count, info.min_properties)
-        return InObject(info, AFTER_VALUE, remaining, count, demands, seen)
+        return InObject(info, AFTER_VALUE, remaining, count, required_extras, seen)
 
     def before_colon(self, node: Node, after: "InObject | None", below: Position) -> Position | None:
         layout = self.info.layout
@@ -205,7 +215,7 @@ class InObject(Frame):
             spend(len(chosen) // 16)
         if not info.counts:
             return [info.member(place) for place in chosen]
-        meeting = info.meeting(self.demands)
+        meeting = info.meeting(self.required_extras)
         short = info.min_properties - self.count - len(chosen) - len(meeting)
         if short > 0:
             members = [(info.member(place), place) for place in places_in(self.remaining & ~info.required)]
@@ -250,7 +260,7 @@ class InObject(Frame):
 
 
 def opened_object(info: ObjectInfo) -> InObject:
-    return InObject(info, OPENED, (1 << len(info.index)) - 1, 0, (1 << info.shape.demands) - 1, NONE_SEEN)
+    return InObject(info, OPENED, (1 << len(info.index)) - 1, 0, (1 << info.shape.required_extras) - 1, NONE_SEEN)
 
 
 @final

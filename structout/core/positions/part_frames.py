@@ -5,7 +5,7 @@ from typing import final
 from structout.core.positions.containers import opened_items, opened_members
 from structout.core.positions.encoding import UTF8, WHITESPACE
 from structout.core.positions.lexemes import NamedToken, Text, as_count, plain_text
-from structout.core.positions.parts import BeforeKey, FrameMaker, Options
+from structout.core.positions.parts import BeforeKey, FrameMaker, InOneOf
 from structout.core.positions.position import Frame
 from structout.core.positions.values import JsonLayout
 from structout.pattern.terms import Term
@@ -60,7 +60,7 @@ class PartFrames(FrameMaker):
         if isinstance(part, Spaced):
             return self._value(part.value, part.blanks.encode())
         if isinstance(part, OneOf):
-            return Options(self, part, any(self._is_nullable(option) for option in part.options))
+            return InOneOf(self, part, any(self._is_nullable(option) for option in part.options))
         if isinstance(part, Switch):
             return BeforeKey(self, part)
         if isinstance(part, Members):

@@ -89,7 +89,7 @@ class Delegating(Frame):
 
 
 @final
-class Options(Delegating):
+class InOneOf(Delegating):
     def __init__(self, maker: FrameMaker, part: OneOf, nullable: bool) -> None:
         super().__init__(id(part) >> 4, nullable, maker.flags)
         self._maker = maker

@@ -231,7 +231,7 @@ def parents_within(root: Node, optional: bool) -> dict[Node, list[Node]]:
         children: dict[Node, None] = {}
         for shape in node.shapes:
             if isinstance(shape, Object):
-                is_open = optional or shape.min_properties > 0 or shape.demands > 0
+                is_open = optional or shape.min_properties > 0 or shape.required_extras > 0
                 for prop in shape.properties:
                     if is_open or prop.required:
                         children[prop.node] = None

@@ -47,7 +47,7 @@ _CLASS_OPERATOR = re.compile(r"\[(?:\^?\[[^\]]{1,200}\]|(?:[^\]\\]|\\.){1,200}?)
 _NO_JSON_ESCAPE = re.compile(r'(?:[^\\]|\\["\\/bfnrtux])*+\\')
 
 
-class Parser(Reader):
+class LarkParser(Reader):
     TOKEN = re.compile(
         rf"""(?:[\s\ufeff]+|(?:\#|//)[^\n]*|\\[ \t\r]*\n)*+
         (?: (?P<string> "[^"\\\n]*(?:\\.[^"\\\n]*)*+"i? ) | (?P<name> {_NAME} ) | (?P<bar> \| )
@@ -315,7 +315,7 @@ class Parser(Reader):
         raise self.error("%regex takes one of substring_words or substring_chars with a string, or substring_chunks")
 
 
-class _Shipped(Parser):
+class _Shipped(LarkParser):
     def statement(self) -> None:
         if self.token != "%declare":
             return super().statement()

@@ -13,8 +13,8 @@ from structout.pattern.plain import bounded_by
 from structout.pattern.terms import ANYTHING, EMPTY, NOTHING, Term, Words, concat, either
 from structout.pattern.tree import Neighbour
 from structout.syntax.expr import Alternatives, Expr, Json, Lexed, Rule, Sequence, Terminal, loop
-from structout.syntax.lark.parse import Parser, shipped
-from structout.syntax.lark.rivals import Lexeme, set_readings
+from structout.syntax.lark.parse import LarkParser, shipped
+from structout.syntax.lark.rivals import TerminalStrings, set_readings
 from structout.syntax.lark.terminals import NotOfLark, NotOfLlguidance, Terminals
 from structout.syntax.lark.tree import Count, Definition, Extension, Group, Literal, Name, Node, is_terminal
 from structout.syntax.rules import drop_endless_rules, simplify
@@ -30,7 +30,7 @@ def read_lark(text: str, read_json: Callable[[Any], Expr] | None = None, tokeniz
     A grammar that the `lark` package can load means what it does there, and any other what it does to llguidance.
     """
     with current_meter():
-        parser = Parser(text, read_json, tokenizer)
+        parser = LarkParser(text, read_json, tokenizer)
         module = parser.parse()
         for name in parser.uses:
             if name.text not in module.definitions:
@@ -48,7 +48,7 @@ def read_lark(text: str, read_json: Callable[[Any], Expr] | None = None, tokeniz
 class _Rules:
     """What both dialects do with rules and templates."""
 
-    def __init__(self, parser: Parser, is_llguidance: bool) -> None:
+    def __init__(self, parser: LarkParser, is_llguidance: bool) -> None:
         self.parser = parser
         self.module = parser.module
         self.terminals = Terminals(parser, self.find, is_llguidance)
@@ -121,7 +121,7 @@ class _Rules:
 class _Lark(_Rules):
     """Lark's default parser tries each terminal that may come next by itself, with `re.match`."""
 
-    def __init__(self, parser: Parser) -> None:
+    def __init__(self, parser: LarkParser) -> None:
         super().__init__(parser, False)
         self._known: dict[Node, Expr] = {}
         self._ignored = [terminal for node in self.module.ignored if (terminal := self._read(node)).readings]
@@ -156,9 +156,9 @@ class _Lark(_Rules):
 class _Llguidance(_Rules):
     """Its lexer runs all terminals that may come next at once; see `rivals`."""
 
-    def __init__(self, parser: Parser) -> None:
+    def __init__(self, parser: LarkParser) -> None:
         super().__init__(parser, True)
-        self._lexemes: dict[Terminal, Lexeme] = {}
+        self._lexemes: dict[Terminal, TerminalStrings] = {}
         self._has_no_rules: dict[Definition, bool] = {}
         ignored = [self._read(node)[0] for node in self.module.ignored]
         self._ignored = [self._lexemes.pop(terminal) for terminal in ignored if isinstance(terminal, Terminal)]
@@ -227,7 +227,7 @@ class _Llguidance(_Rules):
         if not (isinstance(term, Words) and term.texts) and not is_live(term):
             return NOTHING
         terminal = Terminal("", term)
-        self._lexemes[terminal] = Lexeme(term, is_lazy)
+        self._lexemes[terminal] = TerminalStrings(term, is_lazy)
         return terminal
 
     def _placed(self, terminal: Expr, is_optional: bool) -> Expr:

@@ -20,24 +20,26 @@ from structout.syntax.expr import Expr, Json, Loop, Sequence, Special, Terminal,
 _STARTS_OF_JSON = CharSet.of('{["-0123456789tfn')
 
 
-class Lexeme(NamedTuple):
+class TerminalStrings(NamedTuple):
     """The strings of a terminal, none of which is empty."""
 
     term: Term
     is_lazy: bool = False
 
 
-def set_readings(root: Expr, gap: Expr, lexemes: Mapping[Terminal, Lexeme], ignored: list[Lexeme]) -> None:
+def set_readings(
+    root: Expr, gap: Expr, lexemes: Mapping[Terminal, TerminalStrings], ignored: list[TerminalStrings]
+) -> None:
     """Give readings to those of `lexemes` that have none. Each stands in one place. `gap` is what is ignored."""
     graph = _Graph(root, gap)
-    rivals: dict[Terminal, set[Lexeme]] = defaultdict(lambda: set(ignored))
+    rivals: dict[Terminal, set[TerminalStrings]] = defaultdict(lambda: set(ignored))
     followers: dict[Terminal, set[CharSet]] = defaultdict(lambda: {first_chars(term) for term, _ in ignored})
     states, known = [(frozenset[Hashable]([(root, 0)]), list[Expr]())], set()
     for points, previous in states:
         alike: dict[object, list[tuple[Expr, Hashable]]] = defaultdict(list)
         for leaf, end in graph.leaves_at(points):
             alike[lexemes[leaf] if isinstance(leaf, Terminal) else leaf].append((leaf, end))
-        running = [key for key in alike if isinstance(key, Lexeme)]
+        running = [key for key in alike if isinstance(key, TerminalStrings)]
         firsts = {first_chars(term) for term, _ in running} | {
             _STARTS_OF_JSON for key in alike if isinstance(key, Json)
         }
@@ -50,7 +52,7 @@ def set_readings(root: Expr, gap: Expr, lexemes: Mapping[Terminal, Lexeme], igno
         known.add(points)
         by_first = _by_first_char(running)
         for key, places in alike.items():
-            if isinstance(key, Lexeme):
+            if isinstance(key, TerminalStrings):
                 others = by_first.get(_first_char(key), []) + by_first.get(None, []) if _first_char(key) else running
                 spend(len(places) * (1 + len(others) // 8))
                 for leaf, _ in places:
@@ -69,12 +71,12 @@ def _may_precede(reading: Reading, followers: Iterable[CharSet]) -> bool:
     return any(not first_chars(reading.ahead).isdisjoint(members) for members in followers)
 
 
-def _first_char(lexeme: Lexeme) -> str | None:
+def _first_char(lexeme: TerminalStrings) -> str | None:
     """For a literal. A grammar may allow thousands of those at once, of which few start alike."""
     return lexeme.term.texts[0][0] if isinstance(lexeme.term, Words) and len(lexeme.term.texts) == 1 else None
 
 
-def _by_first_char(lexemes: list[Lexeme]) -> dict[str | None, list[Lexeme]]:
+def _by_first_char(lexemes: list[TerminalStrings]) -> dict[str | None, list[TerminalStrings]]:
     groups = defaultdict(list)
     for lexeme in lexemes:
         groups[_first_char(lexeme)].append(lexeme)
@@ -82,7 +84,9 @@ def _by_first_char(lexemes: list[Lexeme]) -> dict[str | None, list[Lexeme]]:
 
 
 @cached
-def _readings(lexeme: Lexeme, rivals: frozenset[Lexeme], followers: frozenset[CharSet]) -> tuple[Reading, ...]:
+def _readings(
+    lexeme: TerminalStrings, rivals: frozenset[TerminalStrings], followers: frozenset[CharSet]
+) -> tuple[Reading, ...]:
     spend(2 + len(rivals))
     term, is_lazy = lexeme
     near = [rival for rival in rivals - {lexeme} if not first_chars(rival.term).isdisjoint(first_chars(term))]

@@ -9,19 +9,20 @@ from benchmarks import cold, step
 from benchmarks.chart import draw
 
 # Each gets a process of its own, so that none finds what another has warmed.
-_OTHERS = ("stalls", "scaling", "kernels", "growth", "bad_words", "tokenizer", "end_to_end")
+_OTHERS = ("stalls", "grammars", "scaling", "kernels", "growth", "bad_words", "tokenizer", "end_to_end")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--maskbench", type=Path, metavar="FOLDER", help="MaskBench's data, for cold and collector")
+    parser.add_argument("--maskbench", type=Path, metavar="FOLDER", help="MaskBench's data, which some parts need")
     parser.add_argument("--chart", type=Path, default=Path("docs/speed.svg"))
     arguments = parser.parse_args()
 
     panels = {}
     if arguments.maskbench:
         panels["A schema seen for the first time (µs)"] = cold.main(arguments.maskbench)["plain"]
-        subprocess.run([sys.executable, "-m", "benchmarks.collector", arguments.maskbench], check=True)
+        for name in "collector", "catalogue":
+            subprocess.run([sys.executable, "-m", f"benchmarks.{name}", arguments.maskbench], check=True)
     panels["Warm step (µs a row)"] = step.main()
     draw(dict(reversed(panels.items())), arguments.chart)
     for name in _OTHERS:

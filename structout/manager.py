@@ -163,7 +163,7 @@ class StructuredOutputManager:
     def warm_up(self, device: "torch.device | str | None" = None) -> None:
         """Load and build now all that a request or a step would have to wait for.
 
-        That is the tokenizer with its encoder, the engine, and the kernel for logits on `device`, by default the CPU.
+        That is the tokenizer with its encoder, any named engine, and the kernel for `device`, by default the CPU.
         """
         self._queue.check_open()
         vocabulary = self._loader.load().result().masks.vocabulary
@@ -176,7 +176,6 @@ class StructuredOutputManager:
             matcher.bitmask()
             matcher.forced_tokens()
             matcher.accept(token)
-        _ = matcher.grammar.backend  # Under "auto", a step may hand a slow grammar over to this engine.
         self._mask_worker.submit(lambda: None)
         warm_up_kernel(device)
 

@@ -108,7 +108,7 @@ def test_random_specs(kind, engine):
                 continue
         stats = manager.stats()
     assert equal >= (5 if kind == "any schemas" else 45)
-    assert stats["masks_from_core"] > 20 * stats["masks_from_engine"]
+    assert stats["masks_from_core"] > stats["masks_from_engine"] == 0
 
 
 @pytest.mark.parametrize("call_format", ["hermes", "llama", "mistral"])

@@ -13,6 +13,7 @@ from structout.syntax.expr import Rule
 from structout.syntax.gbnf import _Gbnf
 from structout.syntax.lark import read_lark
 from tests.support.grammars import accepts, lark_accepts, random_text
+from tests.support.tokenizers import smollm
 
 TERMINALS = [
     *('"a"', '"b"', '"ab"', '"("', '")"', '" "'),
@@ -128,3 +129,28 @@ def test_an_ambiguous_grammar_meets_the_limit_on_work_and_harms_no_other_request
         assert len(greedy.tokens) > 20
         assert greedy.error.limit == "work"
         assert modest.accept([0, 1, 0, len(PIECES) - 1])
+
+
+CHAINS = """
+root ::= (group bond?)+
+group ::= atom ((bond? (atom | [0-9]))+ | "(" (bond? group)+ ")")*
+atom ::= [A-P] | [acehinoprst] | "Br" | "Cl" | "[" [A-Z] [a-z]? "]"
+bond ::= [-=#]
+"""
+WORDS = 'root ::= item ("," item)*\nitem ::= [a-zà-ÿ]+ ("ß" | "\'s" | "…")? | "(" root ")" | "#" [^\\n]* "\\n"'
+
+
+@pytest.mark.parametrize(
+    ("text", "starts"), [(CHAINS, ["C(", "[Na]c1"]), (WORDS, ["", "(ab", "#a"])], ids=["chains", "words"]
+)
+def test_a_real_vocabularys_mask_has_just_the_tokens_that_can_be_stepped_through(text, starts):
+    """The first grammar has so many readings that an automaton takes over. In the second, most exits are left out."""
+    tokenizer = smollm()
+    grammar = structout.compile(structout.Ebnf(text), tokenizer)
+    for start, options in product(starts, [{}, {"max_tokens": 999}]):
+        matcher = grammar.matcher(**options)
+        assert matcher.accept(tokenizer.encode_fragment(start))
+        position, pieces = matcher._sequence.state.position, enumerate(tokenizer.pieces)
+        expected = {token for token, piece in pieces if position.feed(piece)} - tokenizer.special_tokens
+        assert set(matcher.allowed_tokens()) - tokenizer.stop_tokens == expected
+    assert bool(matcher._sequence.space._automata) == (text is CHAINS)

@@ -230,3 +230,33 @@ def test_a_prompt_gets_the_pattern_as_it_was_written():
         {"type": "string", "pattern": r"^\w+$"},
         {"type": "string", "format": "base64"},
     ]
+
+
+def model(config=None, **fields):
+    return pydantic.create_model("Model", __config__=config, **fields)
+
+
+@pytest.mark.parametrize("alias", [{"alias": "x"}, {"validation_alias": pydantic.AliasChoices("x", "y")}])
+def test_a_fields_other_keys_are_not_extras(alias):
+    kept = model({"extra": "allow", "populate_by_name": True}, a=(int, pydantic.Field(0, **alias)))
+    grammar = structout.compile(kept)
+    assert [grammar.matches(text) for text in ('{"x":1,"z":"q"}', '{"a":"q"}')] == [True, False]
+    assert grammar.matches('{"y":"q"}') == ("alias" in alias)
+
+
+@pytest.mark.parametrize(
+    ("kind", "field", "keywords"),
+    [
+        (set[pydantic.constr(to_lower=True)], pydantic.Field(min_length=2), ["minItems"]),
+        (set[bool | int], pydantic.Field(min_length=2), ["minItems"]),
+        (dict[float, int], pydantic.Field(min_length=2), ["minProperties"]),
+        (set[str], pydantic.Field(min_length=2), []),
+        (dict[str, int], pydantic.Field(min_length=2), []),
+        (int, pydantic.Field(-1, gt=0, validate_default=True), ["default"]),
+        (int, pydantic.Field(le=5, json_schema_extra={"maximum": 100}), ["type"]),
+        (int, pydantic.Field(le=5, json_schema_extra={"unit": "kg"}), []),
+    ],
+)
+def test_what_pydantic_may_still_reject_is_listed(kind, field, keywords):
+    listed = structout.compile(model(a=(kind, field))).unenforced
+    assert [(one.keyword, one.pointer.split("/")[2]) for one in listed] == [(keyword, "a") for keyword in keywords]

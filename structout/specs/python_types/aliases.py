@@ -8,15 +8,15 @@ from structout.specs.python_types.keywords import Schema
 AliasPath: TypeAlias = tuple[str | int, ...]
 
 
-def path_of(name: str, field: Mapping[str, Any], config: Mapping[str, Any]) -> AliasPath:
-    """One of the places that pydantic tries: a plain key if there is one."""
+def paths_of(name: str, field: Mapping[str, Any], config: Mapping[str, Any]) -> list[AliasPath]:
+    """The places that pydantic tries, with plain keys first."""
     alias = field.get("validation_alias")
     if alias is None or config.get("validate_by_alias") is False:
-        return (name,)
+        return [(name,)]
     paths = [[alias]] if isinstance(alias, str) else alias if isinstance(alias[0], list) else [alias]
     if config.get("validate_by_name") or config.get("populate_by_name"):
         paths = [*paths, [name]]
-    return tuple(next((path for path in paths if len(path) == 1), paths[0]))
+    return sorted(map(tuple, paths), key=lambda path: len(path) > 1)
 
 
 def container(members: list[tuple[AliasPath, Schema, bool]], *, is_closed: bool = False) -> Schema:

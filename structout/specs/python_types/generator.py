@@ -11,7 +11,7 @@ from pydantic_core import PydanticOmit, SchemaValidator, to_json
 
 from structout.specs.python_checks import LEFT_TO_PYTHON, PythonCheck
 from structout.specs.python_types import networks, numbers, strings, temporal
-from structout.specs.python_types.aliases import AliasPath, container, path_of
+from structout.specs.python_types.aliases import AliasPath, container, paths_of
 from structout.specs.python_types.constraints import Core, Narrower, constraints_checked_by
 from structout.specs.python_types.keywords import Schema, also, noted
 from structout.specs.python_types.validators import TEXTUAL, check_made_by, function_of, known_validator, name_of
@@ -27,6 +27,10 @@ _BLIND_HOOKS = (
     *(f"pydantic._internal._generate_schema.GenerateSchema._{kind}_schema" for kind in ("ip", "zoneinfo", "fraction")),
 )
 _HASHABLE = {"type": ["string", "number", "boolean", "null"]}
+_DISTINCT = ("int", "bool", "literal", "enum")
+_CONSTRAINTS = {"type", "$ref", "anyOf", "oneOf", "allOf", "enum", "const", "pattern", "format", "multipleOf", "items"}
+_CONSTRAINTS |= {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "minLength", "maxLength", "minItems"}
+_CONSTRAINTS |= {"maxItems", "minProperties", "maxProperties", "properties", "required", "additionalProperties"}
 
 
 class SchemaGenerator(GenerateJsonSchema):
@@ -155,8 +159,8 @@ class SchemaGenerator(GenerateJsonSchema):
 
     def set_schema(self, schema: Any) -> Schema:
         generated = super().set_schema(schema)
-        items = generated["items"]
-        if not items:
+        generated = self._counted(generated, schema, "items_schema", "minItems")
+        if not generated["items"]:
             return generated | {"items": dict(_HASHABLE)}
         core = schema["items_schema"]
         core = self._cores.get(core.get("schema_ref"), core)
@@ -169,10 +173,27 @@ class SchemaGenerator(GenerateJsonSchema):
     def dict_schema(self, schema: Any) -> Schema:
         values = self.generate_inner(schema["values_schema"]) if "values_schema" in schema else {}
         generated = {"type": "object", "additionalProperties": values or True} | strings.lengths(schema, "Properties")
+        generated = self._counted(generated, schema, "keys_schema", "minProperties")
         keys = self._keys(schema.get("keys_schema"))
         return generated if keys in ({}, {"type": "string"}) else generated | {"propertyNames": keys}
 
     counter_schema = ordered_dict_schema = frozendict_schema = dict_schema
+
+    def _counted(self, generated: Schema, core: Core, part: str, keyword: str) -> Schema:
+        """Texts that differ can be one value in Python, as `1` and `"1"` are for a Decimal."""
+        member = core.get(part) or {"type": "any" if part == "items_schema" else "str"}
+        member = self._cores.get(member.get("schema_ref", ""), member)
+        changes = ("to_lower", "to_upper", "strip_whitespace")
+        is_changed = any(member.get(name, self._settings.get(f"str_{name}")) for name in changes)
+        if generated.get(keyword, 0) < 2 or member["type"] in _DISTINCT or (member["type"] == "str" and not is_changed):
+            return generated
+        return noted(generated, keyword, "pydantic counts what is left once it has merged equal values")
+
+    def default_schema(self, schema: Any) -> Schema:
+        generated = super().default_schema(schema)
+        if schema.get("validate_default", self._settings.get("validate_default")):
+            return noted(generated, "default", "if this is left out, pydantic validates its default")
+        return generated
 
     def _keys(self, core: Core | None) -> Schema:
         return {} if core is None else self._as_keys(self.generate_inner(core))
@@ -209,9 +230,10 @@ class SchemaGenerator(GenerateJsonSchema):
     def _object(self, fields: Mapping[str, Any], core: Core) -> Schema:
         """It is closed unless it keeps extras: a model should not spend tokens on keys that are dropped."""
         members: list[tuple[AliasPath, Schema, bool]] = []
-        skipped = []
+        skipped, other_keys = [], set[str | int]()
         for name, field in fields.items():
-            path = path_of(name, field, self._settings)
+            path, *others = paths_of(name, field, self._settings)
+            other_keys.update(other[0] for other in others)
             is_required = self.field_is_required(field, core.get("total", True))
             try:
                 schema = dict(self.generate_inner(field))
@@ -225,6 +247,8 @@ class SchemaGenerator(GenerateJsonSchema):
         keeps_extras = core.get("extra_behavior", self._settings.get("extra_fields_behavior")) == "allow"
         extras = self.generate_inner(core["extras_schema"]) if keeps_extras and "extras_schema" in core else {}
         generated["additionalProperties"] = extras or keeps_extras
+        if keeps_extras and (taken := other_keys - generated.get("properties", {}).keys()):  # They are no extras.
+            generated["allOf"] = [{"propertyNames": {"not": {"enum": sorted(taken)}}}]
         for name in skipped:
             generated = noted(generated, "required", f"{name} is required, but its schema is skipped", warns=True)
         return generated
@@ -263,6 +287,10 @@ def _checks_in(core: Core) -> list[PythonCheck]:
     hooks = core.get("metadata", {}).get("pydantic_js_annotation_functions", ())
     if any(name_of(hook).startswith("pydantic.json_schema.WithJsonSchema.") for hook in hooks):
         checks.append(PythonCheck("type", "the grammar follows WithJsonSchema, and pydantic follows the type"))
+    config = getattr(core.get("cls"), "model_config", {})
+    extra = core.get("metadata", {}).get("pydantic_js_extra") or config.get("json_schema_extra") or {}
+    if callable(extra) or not _CONSTRAINTS.isdisjoint(extra):
+        checks.append(PythonCheck("type", "the grammar follows json_schema_extra, and pydantic follows the type"))
     return checks
 
 

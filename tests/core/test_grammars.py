@@ -13,7 +13,7 @@ from structout.syntax.expr import Rule
 from structout.syntax.gbnf import _Gbnf
 from structout.syntax.lark import read_lark
 from tests.support.grammars import accepts, lark_accepts, random_text
-from tests.support.tokenizers import smollm
+from tests.support.tokenizers import llama3
 
 TERMINALS = [
     *('"a"', '"b"', '"ab"', '"("', '")"', '" "'),
@@ -132,8 +132,8 @@ def test_an_ambiguous_grammar_meets_the_limit_on_work_and_harms_no_other_request
 
 
 CHAINS = """
-root ::= (group bond?)+
-group ::= atom ((bond? (atom | [0-9]))+ | "(" (bond? group)+ ")")*
+root ::= (group bond?)* "CO" group+ | group+ "OC" (bond? group)*
+group ::= atom (("." atom | bond? (atom | [0-9] | "%" [0-9] [0-9]))+ | "(" (bond? group)+ ")")*
 atom ::= [A-P] | [acehinoprst] | "Br" | "Cl" | "[" [A-Z] [a-z]? "]"
 bond ::= [-=#]
 """
@@ -145,7 +145,7 @@ WORDS = 'root ::= item ("," item)*\nitem ::= [a-zà-ÿ]+ ("ß" | "\'s" | "…")?
 )
 def test_a_real_vocabularys_mask_has_just_the_tokens_that_can_be_stepped_through(text, starts):
     """The first grammar has so many readings that an automaton takes over. In the second, most exits are left out."""
-    tokenizer = smollm()
+    tokenizer = llama3()
     grammar = structout.compile(structout.Ebnf(text), tokenizer)
     for start, options in product(starts, [{}, {"max_tokens": 999}]):
         matcher = grammar.matcher(**options)

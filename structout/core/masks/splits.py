@@ -26,6 +26,7 @@ _NEAR: Final = 32
 """Many tokens reach a bound that is so near, so it is not worth asking whether one does."""
 _AMPLE_ROOM: Final = 256
 _LEXEME_BYTES: Final = 130
+_SPLIT_STEPS: Final = 30
 
 
 @final
@@ -175,6 +176,7 @@ class SplitTable:
         alphabet = lexeme.alphabet()
         if alphabet is None:
             return None
+        spend(_SPLIT_STEPS + len(suffixes.nodes) // 8)
         split = Split(suffixes, lexeme, needs_leftovers)
         if not (isinstance(lexeme, Text) and self._borrow(split, lexeme, alphabet)):
             automaton = LexemeAutomaton(lexeme, alphabet)

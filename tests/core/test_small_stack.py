@@ -53,12 +53,12 @@ SCHEMAS = {
 CASES = {"outputs": OUTPUTS, "schemas": SCHEMAS}
 
 
-def follow(spec, text, **options):
+def follow(spec, text):
     """The error, if there is one. Everything is freed on the way out, from the deepest point of the text."""
     with StructuredOutputManager(
         TOKENIZER, synchronous=True, compile_timeout=None, limits=Limits(mask_milliseconds=10**6)
     ) as manager:
-        future, data = manager.grammar_init(spec, **options), text.encode()
+        future, data = manager.grammar_init(spec), text.encode()
         if error := future.exception():
             return error
         matcher, cut = future.result(), len(data) // 3
@@ -66,21 +66,34 @@ def follow(spec, text, **options):
             twin = matcher.fork()
             matcher.bitmask()
             matcher.forced_tokens()
+            if error := matcher.error or step_with_options(matcher, part[0]):
+                return error
             assert matcher.accept(part) or matcher.error
         assert matcher.can_stop or matcher.error
         twin.rollback(len(twin.tokens) // 2)
         return matcher.error or twin.error
 
 
+def step_with_options(plain, token):
+    """With these each token costs a new mask, so the matcher is put at the deep place and not led there."""
+    try:
+        matcher = plain.grammar.matcher(max_tokens=10**6, bad_words=["zebra"])
+    except (GrammarError, LimitError) as error:
+        return error
+    matcher._sequence.state = plain._sequence.state
+    matcher.forced_tokens()
+    assert matcher.accept(token) or matcher.error
+    return matcher.error
+
+
 def run(kind):
     for name, case in CASES[kind].items():
-        for options in {}, {"max_tokens": 10**6, "bad_words": ["zebra"]}:
-            print(name, options, flush=True)
-            spec, text, may_fail = case()
-            if error := follow(spec, text, **options):
-                assert may_fail and isinstance(error, GrammarError | LimitError), error
-            del spec, error
-            gc.collect()
+        print(name, flush=True)
+        spec, text, may_fail = case()
+        if error := follow(spec, text):
+            assert may_fail and isinstance(error, GrammarError | LimitError), error
+        del spec, error
+        gc.collect()
     print("done")
 
 

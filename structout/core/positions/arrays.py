@@ -232,6 +232,8 @@ class UniqueItem(Frame):
         """A way to finish the item as a new one, once one is known."""
         self._finished: InArray | None = None
         self.nesting: i64 = 1 + _nesting_in(item)
+        if self.nesting > 2:  # A byte goes through each of the items, and makes a new frame for each.
+            spend(2)
         if self.nesting > _DEEPEST_UNIQUE:
             raise LimitError("the text is nested too deeply for its items to be compared", "depth")
 

@@ -57,6 +57,8 @@ class State:
         top = position.top if isinstance(position, Stack) else None
         self.counts_chars = isinstance(top, Text) and top.term is ANYTHING and not (top.pending or top.nullable)
         """Whether all tokens of plain characters and one length lead to one state."""
+        self.loops = False
+        """Whether they all lead back to this one, as in a string with no length. That spares most tokens a look-up."""
 
 
 @final
@@ -101,6 +103,8 @@ class StateSpace(CacheOwner):
 
     def known_successor(self, state: State, token: i64) -> State | None:
         """`token` is within the vocabulary."""
+        if state.loops and self._lengths[token]:
+            return state
         return self._edges.get(self._edge(state, token))
 
     def _edge(self, state: State, token: i64) -> i64:
@@ -119,7 +123,9 @@ class StateSpace(CacheOwner):
                 position = self._take(state.position, token)
                 if position is not None:
                     after = state if position.equals(state.position) else self.state_at(position)
-        if after is not None and after.is_shared and state.is_shared:
+        if after is state and state.counts_chars and self._lengths[token]:
+            state.loops = True
+        elif after is not None and after.is_shared and state.is_shared:
             self._edges[self._edge(state, token)] = after
             self.cache.charge(self, _ENTRY_BYTES)
         return after

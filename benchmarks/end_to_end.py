@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
 from rich.console import Console
 from rich.table import Table
 
@@ -14,7 +15,7 @@ import structout
 from structout.backends import BACKENDS
 from structout.cli.decoding import Logits, decode
 from structout.cli.runners import TransformersRunner
-from structout.hosts.one_call import encode_prompt
+from structout.hosts.prompts import encode_prompt
 from tests.support.pretrained import auto_tokenizer, smollm_model
 
 PERSON = Path(__file__).parents[1] / "examples" / "person.json"
@@ -61,7 +62,7 @@ def median_seconds(runs: dict[str, Callable[[], object]], rounds: int) -> dict[s
 def throughput(rounds: int) -> Table:
     """transformers' own `generate`. The free run writes as many tokens as the constrained ones."""
     model, tokenizer = smollm_model(), auto_tokenizer()
-    inputs = encode_prompt(tokenizer, PROMPT)
+    inputs = {"input_ids": torch.tensor([encode_prompt(tokenizer, PROMPT)])}
     processors = {
         backend: TimedProcessor(structout.compile(PERSON, tokenizer, backend=backend).logits_processor())
         for backend in BACKENDS
@@ -85,7 +86,7 @@ def throughput(rounds: int) -> Table:
 def jump_forward(rounds: int) -> Table:
     """The loop of `structout generate`. The answers may differ, as forced text is cut into its usual tokens."""
     model, tokenizer = smollm_model(), auto_tokenizer()
-    prompt = encode_prompt(tokenizer, PROMPT)["input_ids"][0].tolist()
+    prompt = encode_prompt(tokenizer, PROMPT)
 
     def answer(grammar: structout.Grammar, jump: bool) -> tuple[int, int]:
         runner, matcher = CountingRunner(model), grammar.matcher(max_tokens=MAX_TOKENS)

@@ -39,6 +39,12 @@ follow_imports = silent
 ignore_missing_imports = False
 """
 
+# How mypyc sets an attribute that holds an object. It tests the old value first if that may be missing.
+ASSIGNMENT = re.compile(
+    r"(?P<tested>if \(.* != NULL\) \{\s+)?CPy_DECREF\w*\((?P<attribute>\(\(\w+ \*\)\w+\)->\w+)\);"
+    r"(?(tested)\s+\})\s+(?P=attribute) = (?P<value>\w+);"
+)
+
 ROOT = Path(__file__).parent
 SUFFIX = sysconfig.get_config_var("EXT_SUFFIX")
 STAMP = ROOT / "build" / f"stamp{SUFFIX}.txt"
@@ -131,7 +137,7 @@ def can_compile(flags):
     return True
 
 
-def mend_deallocators(path):
+def mend_deallocators(source):
     """mypyc 2.5 frees an `acyclic` object through CPython's trashcan, which is only for those of the collector.
 
     At a depth of 50, the trashcan writes to a header that such an object lacks, and so corrupts the heap.
@@ -141,9 +147,15 @@ def mend_deallocators(path):
         is_collected = "PyObject_GC_UnTrack" in function[0]
         return function[0] if is_collected else re.sub(r" +CPy_TRASHCAN_(BEGIN|END)\(.*\n", "", function[0])
 
-    source = path.read_text()
-    if (mended := re.sub(r"^\w+_dealloc\(.*?^\}", mend, source, flags=re.MULTILINE | re.DOTALL)) != source:
-        path.write_text(mended)
+    return re.sub(r"^\w+_dealloc\(.*?^\}", mend, source, flags=re.MULTILINE | re.DOTALL)
+
+
+def mend_assignments(source):
+    """mypyc 2.5 frees an attribute's old value before it stores the new one.
+
+    Freeing can run Python code, and so let in another thread, which would then read a pointer to freed memory.
+    """
+    return ASSIGNMENT.sub(r"Py_XSETREF(\g<attribute>, \g<value>);", source)
 
 
 def compile_core(folder):
@@ -168,7 +180,8 @@ def compile_core(folder):
     )
     library = extensions[0]
     for path in (folder / "c").rglob("__native*.c"):
-        mend_deallocators(path)
+        if (mended := mend_assignments(mend_deallocators(source := path.read_text()))) != source:
+            path.write_text(mended)
     # A newer compiler's warning about generated code is no reason to refuse an install.
     library.extra_compile_args[:] = [flag for flag in library.extra_compile_args if flag != "-Werror"]
     # The first lets calls within the library be direct or inlined. The second spreads its one C file over all cores.

@@ -9,6 +9,7 @@ import grimp
 import pytest
 
 import hatch_build
+import structout
 from structout.core import is_compiled
 
 WARN_TWICE = """
@@ -56,6 +57,19 @@ def test_is_compiled_is_true_of_every_module_or_of_none():
     for path in hatch_build.sources():
         module = importlib.import_module(".".join(path.relative_to(hatch_build.ROOT).with_suffix("").parts))
         assert module.__file__.endswith(hatch_build.SUFFIX) == is_compiled(), path
+
+
+def test_an_attribute_has_its_new_value_before_the_old_one_is_freed():
+    """Otherwise a thread that runs meanwhile reads freed memory."""
+    space, seen = structout.compile(structout.Regex("freed")).matcher()._sequence.space, []
+
+    class Witness:
+        def __del__(self):
+            seen.append(id(space._edges))
+
+    space._edges[-1] = Witness()
+    space.forget()
+    assert seen == [id(space._edges)]
 
 
 def test_only_an_uncompiled_core_warns_and_only_once():

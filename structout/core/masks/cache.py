@@ -4,6 +4,8 @@ Each kind has its share of the bound, and is dropped when it outgrows that: mask
 grammar at a time. So a hit does no bookkeeping. No result depends on what is kept.
 """
 
+from collections.abc import Iterator
+from itertools import count
 from typing import Final, final
 
 import numpy as np
@@ -74,7 +76,9 @@ class MaskCache:
         self.vocabulary = vocabulary
         self.limits = limits
         self._eighth: i64 = min(limits.mask_cache_bytes, 1 << 50) // 8
-        self.generation = CacheGeneration(vocabulary, 0, 3 * self._eighth)
+        # Two threads may each start a generation at once, and their mask ids must differ.
+        self._bases: Iterator[int] = count(0, GENERATION_ROWS)
+        self.generation = CacheGeneration(vocabulary, next(self._bases), 3 * self._eighth)
         self.splits = SplitTable(vocabulary, self._eighth)
         self._owners: dict[CacheOwner, None] = {}
         self._state_bytes: i64 = 0
@@ -121,9 +125,8 @@ class MaskCache:
         for owner in list(self._owners):
             self.release(owner)
         self.splits = SplitTable(self.vocabulary, self._eighth)
-        self.generation = CacheGeneration(self.vocabulary, self.generation.base + GENERATION_ROWS, 0)
+        self.generation = CacheGeneration(self.vocabulary, next(self._bases), 0)
 
     def _next_generation(self) -> None:
         self.evictions += 1
-        base = self.generation.base + GENERATION_ROWS
-        self.generation = CacheGeneration(self.vocabulary, base, 3 * self._eighth)
+        self.generation = CacheGeneration(self.vocabulary, next(self._bases), 3 * self._eighth)

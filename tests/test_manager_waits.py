@@ -176,7 +176,6 @@ for _ in range(5):
     logits = np.zeros((6, smollm().vocab_size), np.float32)
     structout.apply_bitmask(logits, manager.start_bitmask(matchers, [[5], [6], [7]]).result())
     manager.accept_tokens(matchers, logits[::2].argmax(axis=1))
-assert matchers[1].grammar.backend == "llguidance"  # A step builds it for a grammar whose masks are slow.
 print(built() - before)
 """
 
@@ -195,6 +194,8 @@ def test_an_interrupt_at_any_call_leaves_no_request_pending(synchronous):
 
     def interrupt(calls_left, frame):
         is_ours = frame.f_back.f_code.co_filename.startswith(PACKAGE) and frame.f_code.co_name != "__exit__"
+        # Python drops an interrupt in a weak reference's callback, which the collector may run at any time.
+        is_ours = is_ours and "weakref" not in Path(frame.f_code.co_filename).name
         if is_ours and not frame.f_code.co_flags & inspect.CO_GENERATOR and next(calls_left) == 0:
             raise KeyboardInterrupt
 

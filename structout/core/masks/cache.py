@@ -113,7 +113,7 @@ class MaskCache:
         owner.charged += nbytes
         self._state_bytes += nbytes
         while self._state_bytes > 2 * self._eighth and self._owners:
-            self.release(next(iter(self._owners), owner))
+            self.release(next(iter(self._owners.copy()), owner))  # Another thread may change the original.
 
     def release(self, owner: CacheOwner) -> None:
         self._owners.pop(owner, None)

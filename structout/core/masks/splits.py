@@ -268,7 +268,7 @@ class SplitTable:
         self.trie_bytes += trie.nbytes - trie.charged
         trie.charged = trie.nbytes
         while self.trie_bytes > self._most_trie_bytes and self._tries:  # The least recently used go first.
-            oldest = self._tries.pop(next(iter(self._tries)), None)
+            oldest = self._tries.pop(next(iter(self._tries.copy()), None), None)
             if oldest is not None:
                 self.trie_bytes -= oldest.charged
         self._tries[key] = trie

@@ -53,7 +53,7 @@ class GrammarEngine:
 
     def _build(self, backend: BackendChoice) -> None:
         tokenizer = self._vocabulary.tokenizer
-        engine, self._program = compile_program(for_an_engine(self._root, tokenizer).root, tokenizer, backend)
+        engine, self._program = compile_program(for_an_engine(self._root, tokenizer), tokenizer, backend)
         self._name = engine.name
 
     def cursor(self) -> "LaggingCursor":

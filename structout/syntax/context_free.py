@@ -2,7 +2,6 @@
 
 from functools import cache
 from itertools import chain
-from typing import NamedTuple
 
 from structout.meter import spend
 from structout.pattern.terms import ANY_CHAR, EMPTY, Term, both, literal, repeat
@@ -37,15 +36,9 @@ from structout.syntax.raw_strings import regex
 from structout.tokenizer import Tokenizer
 
 
-class Lowered(NamedTuple):
-    root: Expr
-    is_exact: bool
-
-
-def for_an_engine(root: Expr, tokenizer: Tokenizer) -> Lowered:
+def for_an_engine(root: Expr, tokenizer: Tokenizer) -> Expr:
     """At least the texts of `root`. Engines know a token by its id only if it is special."""
-    lowering = _Lowering(tokenizer, is_typical=False)
-    return Lowered(lowering.root(root), lowering.is_exact)
+    return _Lowering(tokenizer, is_typical=False).root(root)
 
 
 def typical(root: Expr) -> Expr:
@@ -55,7 +48,6 @@ def typical(root: Expr) -> Expr:
 
 class _Lowering:
     def __init__(self, tokenizer: Tokenizer | None, *, is_typical: bool) -> None:
-        self.is_exact = True
         self._tokenizer = tokenizer
         self._is_typical = is_typical
         self._values: dict[OneOf, Expr | None] = {}
@@ -88,7 +80,6 @@ class _Lowering:
             text = self._tokenizer.pieces[token].decode()
         except UnicodeDecodeError:
             return Special(token)
-        self.is_exact = False
         return literal(text)
 
     def _row(self, parts: Parts) -> Expr:
@@ -109,7 +100,6 @@ class _Lowering:
                 return alternatives(*(sequence(self._key(k), self._row(s)) for k, s in zip(keys, sequels, strict=True)))
             case OneOf():
                 return self._one_of(part)
-        self.is_exact = False
         match part:
             case Spaced(value, blanks):
                 return Json(value.node, value.max_whitespace if " " in blanks or not self._is_typical else 0)

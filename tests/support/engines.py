@@ -42,7 +42,7 @@ def compiled(backend, spec, tokenizer):
     engine = load_backend(backend, tokenizer)
     with Meter(Limits()):
         root = read(spec, tokenizer).root
-        return root, engine.compile(for_an_engine(root, tokenizer).root)
+        return root, engine.compile(for_an_engine(root, tokenizer))
 
 
 def allowed(cursor, tokenizer):

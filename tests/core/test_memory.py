@@ -25,6 +25,9 @@ def traced():
             pass
         return tracemalloc.get_traced_memory()[0]
 
+    # The tokenizer's trie and the tables of letters are built at their first use, and belong to no request.
+    with StructuredOutputManager(byte_tokenizer(), synchronous=True) as manager:
+        manager.grammar_init(TEXT, bad_words=["cd"], max_tokens=9).result().bitmask()
     gc.freeze()  # Collections need not visit what other tests have left.
     tracemalloc.start()
     yield held

@@ -108,3 +108,21 @@ def spend(steps: int = 1) -> None:
 def current_meter() -> Meter:
     """The meter of the running job; outside of one, a new meter with the default limits."""
     return _this_thread().meter or Meter(_DEFAULT_LIMITS)
+
+
+class TooLarge(Exception):
+    """Work that was worth trying, but not worth failing a request for, has run out of steps."""
+
+
+@contextmanager
+def at_most(steps: int) -> Iterator[None]:
+    """Raise `TooLarge` past `steps`, which the running job is not charged for. Its deadline still holds."""
+    job = current_meter()
+    meter = Meter(job.limits)
+    meter.work = steps
+    try:
+        with meter:
+            yield
+    except LimitError:
+        job.check()
+        raise TooLarge from None

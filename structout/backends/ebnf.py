@@ -13,12 +13,11 @@ from itertools import count, groupby
 from os.path import commonprefix
 from typing import NamedTuple
 
-from structout.backends.effort import TooLarge, at_most
 from structout.backends.printer import ANY_NUMBER, FREE_STRING, Marks, Printer, binding_lengths
 from structout.backends.spelling import escapes, raw, spelled
 from structout.core.positions.encoding import is_verbatim
 from structout.errors import GrammarError
-from structout.meter import spend
+from structout.meter import TooLarge, at_most, spend
 from structout.pattern.automaton import edges
 from structout.pattern.charset import CharSet
 from structout.pattern.terms import ANYTHING, NOTHING, Chars, Concat, Either, Term, Words, both, negate, words

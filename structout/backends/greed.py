@@ -11,9 +11,8 @@ from functools import cache, lru_cache, reduce
 from operator import or_
 from typing import NamedTuple
 
-from structout.backends.effort import TooLarge, at_most
 from structout.errors import GrammarError
-from structout.meter import spend
+from structout.meter import TooLarge, at_most, spend
 from structout.pattern.automaton import derive, edges
 from structout.pattern.charset import CharSet
 from structout.pattern.terms import NOTHING, Chars, Concat, Either, Repeat, Term, Words, literal

@@ -13,14 +13,13 @@ from functools import lru_cache
 from itertools import count
 from typing import NamedTuple
 
-from structout.backends.effort import TooLarge
 from structout.backends.greed import lexemes_to_split
 from structout.backends.printer import Marks, Printer, binding_lengths
 from structout.backends.regexes import MAX_COUNT, check_parts, per_term, quantifier, regex, spelled_regex, spelled_text
 from structout.backends.spelling import spelled
 from structout.core.positions.encoding import is_verbatim
 from structout.errors import GrammarError
-from structout.meter import spend
+from structout.meter import TooLarge, spend
 from structout.pattern.charset import ALL_CHARS
 from structout.pattern.terms import (
     ANY_CHAR,

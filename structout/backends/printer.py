@@ -8,10 +8,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence as Many
 from typing import ClassVar, NamedTuple
 
-from structout.backends.effort import TooLarge
 from structout.backends.regexes import quantifier
 from structout.errors import GrammarError
-from structout.meter import spend
+from structout.meter import TooLarge, spend
 from structout.pattern.charset import CharSet
 from structout.pattern.terms import ANYTHING, Term, chars, repeat
 from structout.schema.form import Array, Item, Keyword, Node, Object, Shape, String

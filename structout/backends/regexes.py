@@ -6,10 +6,9 @@ from functools import lru_cache, wraps
 from typing import TypeVar
 from weakref import WeakKeyDictionary
 
-from structout.backends.effort import TooLarge
 from structout.backends.spelling import spelled
 from structout.core.positions.encoding import is_verbatim
-from structout.meter import spend
+from structout.meter import TooLarge, spend
 from structout.pattern.charset import CharSet
 from structout.pattern.terms import Chars, Concat, Either, Repeat, Term, Words
 

@@ -5,11 +5,11 @@ once, counts only what is cheap to count, and gives up on a value that is free, 
 that value's opening bracket, anything goes. The position enforces what is left out.
 """
 
-from structout.backends.effort import TooLarge, at_most
 from structout.backends.printer import ANY_NUMBER, Marks, Printer, binding_lengths
 from structout.backends.regexes import escape, quantifier, regex, spelled_regex, spelled_text
 from structout.backends.spelling import spelled
 from structout.errors import GrammarError
+from structout.meter import TooLarge, at_most
 from structout.pattern.automaton import edges, reachable
 from structout.pattern.charset import ALL_CHARS
 from structout.pattern.terms import ANYTHING, Term, repeat

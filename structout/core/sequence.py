@@ -11,7 +11,7 @@ from structout.core.bans.automaton import AT_BOUNDARY
 from structout.core.bans.filter import ANY_BUDGET, NO_BUDGET, BadWordFilter, Candidates, Verdict
 from structout.core.engine import EngineCursor
 from structout.core.masks.cache import NO_MASK, CacheGeneration
-from structout.core.masks.rows import Row, RowBuilder, allows
+from structout.core.masks.rows import Row, RowBuilder
 from structout.core.masks.table import UNCONSTRAINED
 from structout.core.masks.walk import WITH_TARGETS
 from structout.core.positions.position import Position
@@ -285,7 +285,7 @@ class TokenSequence:
             if not generation.has(mask) or mask == generation.empty:
                 generation = space.cache.trim()
                 mask = self._compute_mask(generation)
-            if not allows(generation.read(mask), token):
+            if not generation.allows(mask, token):
                 return None
         return space.successor(state, token)
 

@@ -1,6 +1,7 @@
 """The states of one grammar: its positions at the ends of tokens, with what is known of each. Requests share them."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import count
 from typing import Final, final
 
@@ -28,8 +29,8 @@ from structout.core.positions.position import (
 from structout.core.positions.tokens import count_token
 from structout.core.reasoning import count_down
 from structout.core.token_costs import TokenCosts
-from structout.errors import GrammarError, LimitError
-from structout.meter import Meter
+from structout.errors import GrammarError
+from structout.meter import Meter, TooLarge, at_most
 from structout.pattern.terms import ANYTHING
 
 UNKNOWN_NEED: Final = 1 << 60
@@ -171,14 +172,8 @@ class StateSpace(CacheOwner):
         if position.flags & CONTEXT_FREE == 0 or self._has_too_many_states:
             return Walk(self.cache.splits, position, mode)
         if not self._prefers_automaton:
-            meter = Meter(self.cache.limits)
-            meter.work = min(meter.work, _PATIENCE)
-            try:
-                with meter:
-                    return Walk(self.cache.splits, position, mode)
-            except LimitError as error:
-                if error.limit != "work":
-                    raise
+            with suppress(TooLarge), at_most(min(self.cache.limits.work, _PATIENCE)):
+                return Walk(self.cache.splits, position, mode)
         automata = self._automata  # Two threads never share one.
         automaton = automata.pop() if automata else PositionAutomaton(self.vocabulary)
         before = automaton.nbytes()

@@ -6,7 +6,7 @@ from structout.core.positions.arrays import InArray, UniqueItem
 from structout.core.positions.encoding import QUOTED
 from structout.core.positions.lexemes import Gap, Lexeme, Numeral
 from structout.core.positions.objects import Colon, DeclaredKey, InObject, UndeclaredKey
-from structout.core.positions.position import Fork, Position, Stack
+from structout.core.positions.position import Position, Stack, branches_of
 from structout.inspection.complaints import Complaints
 from structout.inspection.explanation import Explanation
 from structout.inspection.language import Language
@@ -57,8 +57,7 @@ def _is_in_json(position: Position) -> bool:
 
 
 def _stacks_of(position: Position) -> list[Stack]:
-    branches = position.branches if isinstance(position, Fork) else [position]
-    return [branch for branch in branches if isinstance(branch, Stack)]
+    return [branch for branch in branches_of(position) if isinstance(branch, Stack)]
 
 
 def _expected_text(language: Language, text: str, place: Place) -> str:

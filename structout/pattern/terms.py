@@ -154,7 +154,7 @@ _interned: Final[WeakValueDictionary[tuple[Any, ...], Term]] = WeakValueDictiona
 def _intern(kind: Any, *fields: Any) -> Term:
     # There is no lock, so that a fork cannot inherit a held one. A race makes a twin, which only costs a cache miss.
     spend(2)  # Also for a term that exists, so that a count does not depend on what other grammars hold.
-    key = (kind, *fields)
+    key = (id(kind), *fields)  # The collector would track a tuple with a class in it.
     term = _interned.get(key)
     if term is None:
         term = _interned[key] = kind(*fields)

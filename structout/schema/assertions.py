@@ -15,7 +15,7 @@ from structout.pattern.terms import ANYTHING, NOTHING, Term, either, negate, wor
 from structout.schema.arrays import Arrays, Contains
 from structout.schema.dialects import ARRAY_KEYWORDS, NUMBER_KEYWORDS, OBJECT_KEYWORDS, STRING_KEYWORDS
 from structout.schema.documents import Location
-from structout.schema.form import Unenforced
+from structout.schema.form import FALSE_VALUE, NULL, TRUE_VALUE, Unenforced
 from structout.schema.formats import format_shape
 from structout.schema.formulas import FALSE, TRUE, Formula, conjoin, within
 from structout.schema.numbers import Number, exact
@@ -26,9 +26,6 @@ from structout.schema.type_names import advice_on, first_unknown
 from structout.schema.unions import (
     DISPUTED,
     EVERYTHING,
-    FALSE_VALUE,
-    NULL,
-    TRUE_VALUE,
     TYPES,
     Doubted,
     Part,

@@ -8,10 +8,11 @@ from structout.lazy import lazy
 from structout.meter import spend
 from structout.schema.array_plans import ArrayPlan
 from structout.schema.documents import Location
+from structout.schema.form import NULL
 from structout.schema.formulas import FALSE, Formula
 from structout.schema.object_plans import ObjectPlan
 from structout.schema.subschemas import Subschemas, describe, keywords_of
-from structout.schema.unions import NULL, Union, bound_of
+from structout.schema.unions import Union, bound_of
 
 NARROWING = ("enum", "const", "$ref", "allOf")
 _TYPE_NAMES = {

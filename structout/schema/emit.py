@@ -10,14 +10,14 @@ from structout.schema.arrays import Arrays
 from structout.schema.barred import BarredMembers
 from structout.schema.distinct import DistinctValues, Plan, Scalar, most_distinct
 from structout.schema.expand import Expander
-from structout.schema.form import Array, Extra, Item, Keyword, Node, Object, Shape, String, Unenforced
+from structout.schema.form import ANY_VALUE, FALSE_VALUE, NULL, TRUE_VALUE, Keyword, Node, Shape, String, Unenforced
 from structout.schema.formulas import FALSE, TRUE, Formula, lower
 from structout.schema.numbers import Number
 from structout.schema.object_plans import ObjectPlan, plan_objects
 from structout.schema.objects import Objects
 from structout.schema.scalars import Strings
 from structout.schema.subschemas import PLAIN_TYPES, Subschemas, keywords_of
-from structout.schema.unions import CROWDED, FALSE_VALUE, NULL, TRUE_VALUE, Doubted, Sure, bound_of
+from structout.schema.unions import CROWDED, Doubted, Sure, bound_of
 
 _CONTAINERS = (ObjectPlan, ArrayPlan)
 _UNSATISFIABLE = "no value satisfies the schema"
@@ -25,8 +25,6 @@ _UNSATISFIABLE = "no value satisfies the schema"
 
 def _common() -> tuple[dict[Formula, list[Plan]], dict[Formula, Node]]:
     """Nearly every schema has plain scalars, and any value under its undeclared keys, so all schemas share those."""
-    anything = Node(is_common=True)
-    containers = Object(extras=(Extra(String(), anything),)), Array(rest=(Item(anything),))
     scalars: dict[str, list[Scalar]] = {
         "string": [String()],
         "number": [Number()],
@@ -34,11 +32,10 @@ def _common() -> tuple[dict[Formula, list[Plan]], dict[Formula, Node]]:
         "boolean": [TRUE_VALUE, FALSE_VALUE],
         "null": [NULL],
     }
-    anything.shapes = (*containers, *scalars["string"], *scalars["number"], *scalars["boolean"], NULL)
     plans: dict[Formula, list[Plan]] = {PLAIN_TYPES[name]: [*shapes] for name, shapes in scalars.items()}
     nodes = {PLAIN_TYPES[name]: Node(tuple(shapes), is_common=True) for name, shapes in scalars.items()}
     # Plans are only kept to count distinct values, and strings alone are more than enough.
-    return plans | {TRUE: [String()]}, nodes | {TRUE: anything}
+    return plans | {TRUE: [String()]}, nodes | {TRUE: ANY_VALUE}
 
 
 _COMMON_PLANS, _COMMON_NODES = _common()

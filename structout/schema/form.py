@@ -111,6 +111,15 @@ class Object:
 
 Shape: TypeAlias = Keyword | Number | String | Array | Object
 
+ANY_VALUE = Node(is_common=True)
+ANY_MEMBERS = (Extra(String(), ANY_VALUE),)
+"""Most objects have just these extras. Sharing them spares the garbage collector three objects for each."""
+TRUE_VALUE, FALSE_VALUE, NULL = Keyword("true"), Keyword("false"), Keyword("null")
+ANY_VALUE.shapes = (
+    *(Object(extras=ANY_MEMBERS), Array(rest=(Item(ANY_VALUE),))),
+    *(String(), Number(), TRUE_VALUE, FALSE_VALUE, NULL),
+)
+
 
 class Unenforced(NamedTuple):
     """A keyword that `strict=False` dropped."""

@@ -12,7 +12,7 @@ from structout.meter import spend
 from structout.pattern.automaton import is_live, matches, never_runs_out, strings
 from structout.pattern.terms import ANY_CHAR, ANYTHING, Both, Repeat, Term, Words, both, negate, words
 from structout.schema.assertions import is_writable
-from structout.schema.form import Extra, Node, Object, Property, String
+from structout.schema.form import ANY_MEMBERS, Extra, Node, Object, Property, String
 from structout.schema.formulas import FALSE, TRUE, Formula, Logic, conjoin, implies, within
 from structout.schema.objects import KeyRule, Objects, RequiredExtra
 from structout.schema.scalars import intersect
@@ -74,7 +74,7 @@ class ObjectPlan:
         reserved = tuple(sorted(self.reserved))
         return Object(
             tuple(properties),
-            tuple(extras),
+            ANY_MEMBERS if tuple(extras) == ANY_MEMBERS else tuple(extras),
             reserved,
             objects.low,
             objects.high,

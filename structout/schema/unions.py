@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 from structout.meter import spend
 from structout.pattern.terms import Words, either
 from structout.schema.arrays import ALL_ARRAYS, Arrays
-from structout.schema.form import Keyword, Unenforced
+from structout.schema.form import FALSE_VALUE, NULL, TRUE_VALUE, Keyword, Unenforced
 from structout.schema.formulas import FALSE, Logic
 from structout.schema.numbers import Number
 from structout.schema.objects import ALL_OBJECTS, Objects
@@ -37,7 +37,6 @@ class Doubted(NamedTuple):
 Part: TypeAlias = Sure | Doubted
 Union: TypeAlias = Sequence[Part]
 
-NULL, TRUE_VALUE, FALSE_VALUE = Keyword("null"), Keyword("true"), Keyword("false")
 TYPES: dict[str, tuple[Sure, ...]] = {
     "object": (ALL_OBJECTS,),
     "array": (ALL_ARRAYS,),

@@ -1,7 +1,8 @@
 """Bad words: banned as text, however they are tokenized, and steered around before they become a dead end.
 
-words      what counts as an occurrence, character by character
-automaton  the same over bytes, as a table
-search     a way for a position to finish that avoids the words
-filter     the tokens of a mask that neither complete a word nor lead to where one cannot be avoided
+words        what counts as an occurrence, character by character
+automaton    the same over bytes, as a table
+transitions  the same over tokens
+search       a way for a position to finish that avoids the words
+filter       the tokens of a mask that neither complete a word nor lead to where one cannot be avoided
 """

@@ -10,11 +10,12 @@ import threading
 from codecs import utf_8_decode
 from typing import Final, NamedTuple, final
 
-from librt.vecs import append, vec
+from librt.vecs import extend, vec
 from mypy_extensions import i32, i64
 
 from structout.core.bans.words import WordList, WordProgress, finish_as_letter
-from structout.core.positions.encoding import BACKSLASH, SINGLE_BYTES
+from structout.core.masks.vocabulary import filled
+from structout.core.positions.encoding import SINGLE_BYTES
 from structout.meter import spend
 
 # The automaton's states are called contexts, to tell them from a grammar's: what matters of the text so far.
@@ -22,10 +23,15 @@ BANNED: Final = 0
 AT_BOUNDARY: Final = 1
 IN_WORD: Final = 2
 """Inside a word that is on its way to no bad one."""
+AFTER_WORD: Final = 3
+"""Right after a bad word, which only a letter can turn into another word."""
+PLAIN_CONTEXTS: Final = (AT_BOUNDARY, IN_WORD, AFTER_WORD)
+"""Those in which no bad word is begun."""
 BREAK: Final = 0xFF
 """What stands for a special token and for the end of the text: a boundary that is part of no word."""
 
 _UNKNOWN: Final = -1
+_UNKNOWN_ROW: Final = vec[i32]([_UNKNOWN] * 256)
 _CONTEXT_BYTES: Final = 1024 + 600
 _HIGH = r"\\u[dD][89abAB][0-9a-fA-F]{2}"
 _ESCAPE = re.compile(rf'{_HIGH}\\u[dD][c-fC-F][0-9a-fA-F]{{2}}|\\u[0-9a-fA-F]{{4}}|\\["\\/bfnrt]')
@@ -47,13 +53,12 @@ class WordAutomaton:
 
     def __init__(self, words: WordList) -> None:
         self.words = words
-        boundary, inside = WordProgress(), WordProgress(True)
-        self._meanings = [_Meaning(boundary, boundary)]  # A filler for `BANNED`, whose row is known.
+        self._meanings = [_Meaning(WordProgress(), WordProgress())]  # A filler for `BANNED`, whose row is known.
         self._contexts: dict[_Meaning, int] = {}
         self._table = vec[i32]([BANNED] * 256)
         self._lock = threading.Lock()
-        self._context_of(_Meaning(boundary, boundary))
-        self._context_of(_Meaning(inside, inside))
+        for progress in (WordProgress(), WordProgress(True), WordProgress(True, True)):  # as in `PLAIN_CONTEXTS`
+            self._context_of(_Meaning(progress, progress))
 
     def nbytes(self) -> int:
         return _CONTEXT_BYTES * len(self._meanings) + self.words.nbytes
@@ -69,6 +74,13 @@ class WordAutomaton:
 
     def may_end(self, context: i64) -> bool:
         return self.step(context, BREAK) != BANNED
+
+    def plain(self, context: i64) -> i64:
+        """The plain context that is most like this one. The text may end in both or in neither."""
+        _, decoded, escape, pending = self._meanings[context]
+        if not self.may_end(context):
+            return AFTER_WORD
+        return IN_WORD if decoded.in_word and not (escape or pending) else AT_BOUNDARY
 
     def clean_length(self, context: i64, data: bytes) -> i64:
         """How many bytes of `data` come before the one that is banned."""
@@ -97,13 +109,16 @@ class WordAutomaton:
     def _fill(self, context: i64, byte: i64) -> i64:
         meaning = self._meanings[context]
         written, decoded, escape, pending = meaning
-        if not (escape or pending) and (written.begun or decoded.begun):
+        if not pending and (written.begun or decoded.begun):
             # Most bytes continue no word, and lead where they would if none were begun.
-            telling = bytes([*self.words.next_bytes(written), *self.words.next_bytes(decoded), BACKSLASH])
+            telling = self.words.next_bytes(written, "") + self.words.next_bytes(decoded, escape)
             if byte not in telling:
-                unbegun = self._context_of(_Meaning(WordProgress(*written[:2]), WordProgress(*decoded[:2])))
+                unbegun = self._context_of(_Meaning(WordProgress(*written[:2]), WordProgress(*decoded[:2]), escape))
+                skipped = filled(256, 0)
+                for at in range(len(telling)):
+                    skipped[telling[at]] = 1
                 for other in range(i64(256)):
-                    if other not in telling:
+                    if not skipped[other]:
                         self._set(context, other, self.step(unbegun, other))
                 return self.step(unbegun, byte)
         spend(4)
@@ -118,10 +133,7 @@ class WordAutomaton:
         with self._lock:
             context = self._contexts.get(meaning)
             if context is None:
-                table = self._table
-                for _ in range(256):
-                    table = append(table, _UNKNOWN)
-                self._table = table
+                self._table = extend(self._table, _UNKNOWN_ROW)
                 context = self._contexts[meaning] = len(self._meanings)
                 self._meanings.append(meaning)
         return context
@@ -143,7 +155,8 @@ class WordAutomaton:
             if (as_written.complete or as_decoded.complete) and finish_as_letter(pending) is None:
                 return None
             as_written = words.narrowed(as_written, pending)
-            as_decoded = as_decoded if escape else words.narrowed(as_decoded, pending)
+        if escape or pending:
+            as_decoded = words.narrowed(as_decoded, escape.lower().encode() or pending)
         return _Meaning(as_written, as_decoded, escape, pending)
 
     def _read(self, reading: WordProgress | None, text: str) -> WordProgress | None:

@@ -1,22 +1,17 @@
-"""The tokens of a mask that neither complete a bad word nor lead to where one cannot be avoided.
-
-A token's fate depends on the text before it only through the context that its first byte leads to. So verdicts are
-kept by that byte and that context, and a new context finds most of them known.
-"""
+"""The tokens of a mask that neither complete a bad word nor lead to where one cannot be avoided."""
 
 from typing import Final, final
 
-from librt.strings import BytesWriter, write_i64_le
+import numpy as np
 from librt.vecs import append, vec
 from mypy_extensions import i64, mypyc_attr
 
-from structout.core.bans.automaton import AT_BOUNDARY, BANNED, BREAK, IN_WORD, WordAutomaton
+from structout.core.bans.automaton import BANNED, BREAK, WordAutomaton
 from structout.core.bans.search import CompletionSearch
+from structout.core.bans.transitions import TokenTransitions
 from structout.core.bans.words import WordList
 from structout.core.masks.cache import NO_MASK, CacheGeneration, CacheOwner, MaskCache
-from structout.core.masks.classes import Buckets
-from structout.core.masks.rows import RowBuilder, TokenSet, set_of
-from structout.core.masks.vocabulary import filled
+from structout.core.masks.rows import RowBuilder
 from structout.core.masks.walk import WITH_TARGETS
 from structout.core.positions.position import UNBOUNDED, Position
 from structout.core.reasoning import count_down
@@ -29,15 +24,15 @@ ANY_BUDGET: Final = UNBOUNDED
 """There is a budget, and the tokens that it would need are to be counted."""
 _ENTRY_BYTES: Final = 120
 _FILTER_KEY: Final = -1
+_TARGET_BITS: Final = 24
 
 
 @final
 @mypyc_attr(acyclic=True)
 class Verdict:
-    """Some `tokens`, which are allowed or denied as its maker says, and what the allowed ones need of a budget."""
+    """A mask, and what its tokens need of a budget."""
 
-    def __init__(self, tokens: TokenSet | None, mask: i64, need: i64) -> None:
-        self.tokens = tokens
+    def __init__(self, mask: i64, need: i64) -> None:
         self.mask = mask
         self.need = need
 
@@ -47,21 +42,32 @@ class Verdict:
 class Candidates:
     """One state's mask, with `left` tokens to go. Most tokens lead to where any word can be got away from.
 
-    The others are `doubtful`: `tokens[i]` leads to `targets[target_numbers[i]]`.
+    The others are *doubtful*. `readings` has each of those with the index of a target that it leads to, sorted.
     """
 
-    def __init__(self, state: State, left: i64, mask: i64, need: i64, doubtful: Buckets) -> None:
+    def __init__(
+        self, state: State, left: i64, mask: i64, need: i64, readings: vec[i64], targets: tuple[Position, ...]
+    ) -> None:
         self.state = state
         self.left = left
         self.mask = mask
         self.need = need
-        self.doubtful = doubtful
-        """The indices of `tokens`, by their first byte."""
-        self.tokens = vec[i64]()
-        self.target_numbers = vec[i64]()
-        self.targets: tuple[Position, ...] = ()
-        self.by_first_byte: dict[int, Verdict] = {}
+        self.readings = readings
+        self.targets = targets
         self.by_context: dict[int, Verdict] = {}
+
+    def first_reading(self, token: i64) -> i64:
+        """An index of `readings`, or -1 if the token is not doubtful. `bisect` would box each number that it reads."""
+        readings = self.readings
+        low: i64 = 0
+        high: i64 = len(readings)
+        while low < high:
+            middle = (low + high) >> 1
+            if readings[middle] >> _TARGET_BITS < token:
+                low = middle + 1
+            else:
+                high = middle
+        return low if low < len(readings) and readings[low] >> _TARGET_BITS == token else -1
 
 
 @final
@@ -74,22 +80,17 @@ class BadWordFilter(CacheOwner):
         self._vocabulary = cache.vocabulary
         self.automaton = WordAutomaton(WordList(words, cache.limits))
         self.search = CompletionSearch(self.automaton, cache.vocabulary)
-        self._banned: dict[int, TokenSet | None] = {}
-        self._banned_by_first_byte: dict[int, vec[i64]] = {}
-        self._sets: dict[bytes, TokenSet] = {}
+        self._transitions = TokenTransitions(self.automaton, cache.vocabulary)
         self._candidates: dict[int, Candidates] = {}
         self._tight_candidates: dict[tuple[int, int], Candidates] = {}
         self._counted: i64 = 0
         self._nbytes: i64 = 0
-        # A first mask fills most of the automaton's table, which is too slow for a step.
-        for context in (AT_BOUNDARY, IN_WORD, *[self.automaton.feed(AT_BOUNDARY, word.encode()) for word in words[:1]]):
-            self._banned_after(context)
 
     def forget(self) -> None:
-        self._banned, self._banned_by_first_byte, self._sets = {}, {}, {}
         self._candidates, self._tight_candidates = {}, {}
         self._counted = self._nbytes = 0
         self.search.forget()
+        self._transitions.forget()
 
     def after(self, context: i64, token: i64) -> i64:
         text = self._vocabulary.texts[token]
@@ -118,7 +119,7 @@ class BadWordFilter(CacheOwner):
             elif state.is_shared:
                 self._candidates[key] = candidates
             if state.is_shared:
-                self._nbytes += 2000 + 24 * len(candidates.tokens) + 200 * len(candidates.targets)
+                self._nbytes += 2000 + 8 * len(candidates.readings) + 200 * len(candidates.targets)
         return candidates
 
     def _find_candidates(
@@ -136,22 +137,17 @@ class BadWordFilter(CacheOwner):
                 need = max(need, cost)
             elif left in (NO_BUDGET, ANY_BUDGET) or space.costs.at_most(target, left - 2) <= left - 2:
                 unsafe.append(index)
-        builder, texts = walk.row(safe), self._vocabulary.texts
-        tokens, target_numbers, doubtful = vec[i64](), vec[i64](), Buckets()
+        builder, readings = walk.row(safe), vec[i64]()
         for index in unsafe:
             for token in walk.members(index).members():
                 if not builder.has(token):
-                    text = texts[token]
-                    doubtful.add(text[0] if len(text) else BREAK, len(tokens))
-                    tokens, target_numbers = append(tokens, token), append(target_numbers, index)
-        for token in tokens:
-            builder.add(token)
-        spend(len(tokens) // 32)
+                    readings = append(readings, token << _TARGET_BITS | index)
+        for reading in readings:
+            builder.add(reading >> _TARGET_BITS)
+        spend(len(readings) // 32)
         builder.row &= generation.read(mask)
-        doubtful.sort(256)
-        candidates = Candidates(state, left, generation.add(space.with_stops(builder, False)), need, doubtful)
-        candidates.tokens, candidates.target_numbers, candidates.targets = tokens, target_numbers, tuple(targets)
-        return candidates
+        mask = generation.add(space.with_stops(builder, False))
+        return Candidates(state, left, mask, need, vec[i64](np.sort(readings)), tuple(targets))
 
     def _cost(self, space: StateSpace, way: bytes | None, left: i64) -> i64:
         """The budget that a token needs if `way` is to follow it; `UNBOUNDED` if that is more than is left."""
@@ -163,106 +159,81 @@ class BadWordFilter(CacheOwner):
     def verdict(self, space: StateSpace, candidates: Candidates, context: i64, generation: CacheGeneration) -> Verdict:
         """The mask after a text that has led to `context`."""
         verdict = candidates.by_context.get(context)
-        if verdict is not None:
-            return verdict
-        need, banned = candidates.need, self._banned_after(context)
-        denied = [] if banned is None else [banned]
-        for byte in range(i64(256)):
-            if candidates.doubtful.has_any(byte):
-                dead = self._dead_ends(space, candidates, byte, self.automaton.step(context, byte))
-                need = max(need, dead.need)
-                if dead.tokens is not None:
-                    denied.append(dead.tokens)
+        if verdict is None:
+            if context in self._transitions.banned:
+                verdict = self._plain_verdict(space, candidates, context, generation)
+            else:
+                verdict = self._amended_verdict(space, candidates, context, generation)
+            candidates.by_context[context] = verdict
+            self._nbytes += _ENTRY_BYTES
+            nbytes = self._nbytes + self.search.nbytes + self._transitions.nbytes
+            growth, self._counted = nbytes - self._counted, nbytes
+            self._cache.charge(self, max(growth, 1))
+        return verdict
+
+    def _plain_verdict(
+        self, space: StateSpace, candidates: Candidates, context: i64, generation: CacheGeneration
+    ) -> Verdict:
+        builder, need = RowBuilder(self._vocabulary.words), candidates.need
+        builder.row[:] = generation.read(candidates.mask)
+        builder.discard_all(self._transitions.banned[context])
+        costs: dict[int, int] = {}
+        spend(len(candidates.readings) // 16)
+        for reading in candidates.readings:
+            token = reading >> _TARGET_BITS
+            if builder.has(token):
+                cost = self._cost_after(space, candidates, token, self.after(context, token), costs)
+                if cost == UNBOUNDED:
+                    builder.discard(token)
+                else:
+                    need = max(need, cost)
         can_stop = candidates.state.position.can_end and self.automaton.may_end(context)
-        writer = BytesWriter()
-        for number in [_FILTER_KEY, candidates.mask, space.key if can_stop else 0, *[tokens.id for tokens in denied]]:
-            write_i64_le(writer, number)
-        key = writer.getvalue()
+        return Verdict(generation.add(space.with_stops(builder, can_stop)), need)
+
+    def _amended_verdict(
+        self, space: StateSpace, candidates: Candidates, context: i64, generation: CacheGeneration
+    ) -> Verdict:
+        """That of a plain context, with the tokens judged again that lead elsewhere from this one."""
+        differences = self._transitions.differences(context)
+        plain = self.verdict(space, candidates, differences.plain, generation)
+        changed, need = vec[i64](), plain.need
+        costs: dict[int, int] = {}
+        spend(len(differences.tokens) // 64)
+        for at in range(len(differences.tokens)):
+            token, end = differences.tokens[at], differences.ends[at]
+            is_open = end == BANNED or differences.plain_ends[at] == BANNED or candidates.first_reading(token) >= 0
+            if is_open and generation.allows(candidates.mask, token):
+                cost = self._cost_after(space, candidates, token, end, costs)
+                if cost < UNBOUNDED:
+                    need = max(need, cost)
+                if (cost < UNBOUNDED) != generation.allows(plain.mask, token):
+                    changed = append(changed, token)
+        if not len(changed):
+            return plain if need == plain.need else Verdict(plain.mask, need)
+        key = bytes(memoryview(vec[i64]([_FILTER_KEY, plain.mask]))) + bytes(memoryview(changed))
         mask = generation.by_key.get(key, NO_MASK)
         if mask == NO_MASK:
             builder = RowBuilder(self._vocabulary.words)
-            builder.row[:] = generation.read(candidates.mask)
-            for tokens in denied:
-                builder.discard_all(tokens)
-            mask = generation.add(space.with_stops(builder, can_stop), key)
-        verdict = candidates.by_context[context] = Verdict(None, mask, need)
-        self._nbytes += _ENTRY_BYTES
-        nbytes = self._nbytes + self.search.nbytes
-        growth, self._counted = nbytes - self._counted, nbytes
-        self._cache.charge(self, max(growth, 1))
-        return verdict
+            builder.row[:] = generation.read(plain.mask)
+            for token in changed:
+                builder.flip(token)
+            mask = generation.add(builder.row, key)
+        return Verdict(mask, need)
 
-    def _dead_ends(self, space: StateSpace, candidates: Candidates, byte: i64, context: i64) -> Verdict:
-        """Those of the doubtful tokens with one first byte, which has led to `context`, that have no way to finish."""
-        verdict = candidates.by_first_byte.get(context << 8 | byte)
-        if verdict is not None:
-            return verdict
-        texts, doubtful, whole = self._vocabulary.texts, candidates.doubtful, candidates.left != NO_BUDGET
-        costs: dict[int, int] = {}
-        alive, dead = vec[i64](), vec[i64]()
-        need: i64 = 0
-        for at in range(doubtful.starts[byte], doubtful.starts[byte + 1]):
-            token, target = candidates.tokens[doubtful.values[at]], candidates.target_numbers[doubtful.values[at]]
-            end, text = context, texts[token]
-            for index in range(1, len(text)):
-                end = self.automaton.step(end, text[index])
-            if end == BANNED:
-                continue
-            cost: i64 = costs.get(end << 24 | target, -1)
+    def _cost_after(
+        self, space: StateSpace, candidates: Candidates, token: i64, end: i64, known: dict[int, int]
+    ) -> i64:
+        """The least `_cost` of the readings of a candidate that leads to the context `end`; 0 if it is in no doubt."""
+        if end == BANNED:
+            return UNBOUNDED
+        at, readings = candidates.first_reading(token), candidates.readings
+        least: i64 = 0 if at < 0 else UNBOUNDED
+        while 0 <= at < len(readings) and readings[at] >> _TARGET_BITS == token:
+            target = readings[at] & (1 << _TARGET_BITS) - 1
+            cost: i64 = known.get(end << _TARGET_BITS | target, -1)
             if cost < 0:
-                cost = self._cost(space, self.search.way(candidates.targets[target], end, whole), candidates.left)
-                costs[end << 24 | target] = cost
-            if cost < UNBOUNDED:
-                alive, need = append(alive, token), max(need, cost)
-            else:
-                dead = append(dead, token)
-        spend(1 + (len(alive) + len(dead)) // 16)
-        if len(dead) and len(alive):  # One reading of a token is enough.
-            dead = vec[i64](sorted(set(dead) - set(alive)))
-        verdict = candidates.by_first_byte[context << 8 | byte] = Verdict(self._set_of(dead), NO_MASK, need)
-        self._nbytes += _ENTRY_BYTES
-        return verdict
-
-    def _banned_after(self, context: i64) -> TokenSet | None:
-        """The tokens that would complete a bad word."""
-        if context not in self._banned:
-            tokens = vec[i64](self._vocabulary.specials) if not self.automaton.may_end(context) else vec[i64]()
-            for byte in range(i64(256)):
-                for token in self._banned_under(byte, self.automaton.step(context, byte)):
-                    tokens = append(tokens, token)
-            self._banned[context] = self._set_of(tokens)
-            self._nbytes += _ENTRY_BYTES
-        return self._banned.get(context)
-
-    def _banned_under(self, byte: i64, context: i64) -> vec[i64]:
-        """Those with one first byte, which has led to `context`."""
-        known = self._banned_by_first_byte.get(context << 8 | byte)
-        if known is not None:
-            return known
-        trie, tokens = self._vocabulary.trie, vec[i64]()
-        contexts = filled(self._vocabulary.longest + 1, 0)
-        node = trie.child(0, byte)
-        stop = trie.end[node] if node else 0
-        spend((stop - node) // 64)
-        while node < stop:
-            depth = trie.depth[node]
-            after = context if depth == 1 else self.automaton.step(contexts[depth - 1], trie.byte[node])
-            contexts[depth] = after
-            if after == BANNED:
-                for rank in range(trie.first[node], trie.first[trie.end[node]]):
-                    tokens = append(tokens, trie.tokens[rank])
-            node = trie.end[node] if after == BANNED else node + 1
-        self._banned_by_first_byte[context << 8 | byte] = tokens
-        self._nbytes += 2 * _ENTRY_BYTES + 8 * len(tokens)
-        return tokens
-
-    def _set_of(self, tokens: vec[i64]) -> TokenSet | None:
-        """Equal sets get one id, so that their masks have one key."""
-        if not len(tokens):
-            return None
-        key = bytes(memoryview(tokens))
-        found = self._sets.get(key)
-        if found is None:
-            found = self._sets[key] = set_of(tokens, self._vocabulary.words)
-            self._nbytes += len(key) + found.nbytes()
-        return found
+                way = self.search.way(candidates.targets[target], end, candidates.left != NO_BUDGET)
+                cost = self._cost(space, way, candidates.left)
+                known[end << _TARGET_BITS | target] = cost
+            least, at = min(least, cost), at + 1
+        return least

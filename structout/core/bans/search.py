@@ -12,7 +12,7 @@ from mypy_extensions import i64
 
 from structout.core.bans.automaton import BANNED, BREAK, IN_WORD, WordAutomaton
 from structout.core.masks.vocabulary import Vocabulary
-from structout.core.positions.encoding import BYTES, SINGLE_BYTES
+from structout.core.positions.encoding import BYTES, PENDING, SINGLE_BYTES
 from structout.core.positions.lexemes import Lexeme
 from structout.core.positions.position import BEFORE_ANSWER, TOKEN, Position, Stack, mix, symbols_of
 from structout.core.positions.seen import assuming_distinct
@@ -27,6 +27,8 @@ _MOVE_STEPS: Final = 6
 _HORIZON: Final = 2048
 _ENTRY_BYTES: Final = 400
 _LONGEST_REST_OF_A_CHAR: Final = 3
+_ESCAPE_ENDINGS: Final = {PENDING: b"n", 2 * PENDING: b"00e9"}
+"""After a backslash, and after its `u`: a blank ends no bad word, and a letter leaves room for more."""
 
 
 @final
@@ -69,8 +71,10 @@ class CompletionSearch:
     def way_from_any_context(self, position: Position, whole: bool) -> bytes | None:
         """Where there is room for letters that are part of no word, nothing before them matters."""
         filler = self._automaton.words.filler
-        if isinstance(position, Stack) and isinstance(position.top, Lexeme) and position.top.encoding == BYTES:
-            filler += filler[:1] * _LONGEST_REST_OF_A_CHAR  # Such a lexeme does not know if a character is unfinished.
+        if isinstance(position, Stack) and isinstance(position.top, Lexeme):
+            filler = _ESCAPE_ENDINGS.get(position.top.pending, b"") + filler
+            if position.top.encoding == BYTES:  # Such a lexeme does not know if a character is unfinished.
+                filler += filler[:1] * _LONGEST_REST_OF_A_CHAR
         after = _after(position, filler)
         rest = None if after is None else self.way(after, IN_WORD, whole)
         return None if rest is None else filler + rest

@@ -4,13 +4,13 @@ import re
 import unicodedata
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import Any, Final, NamedTuple
 
 import numpy as np
 
-from structout.core.positions.encoding import UTF8, pending_chars, read
+from structout.core.positions.encoding import ALL_BYTES, QUOTED, UTF8, by_code, pending_chars, read, spell
 from structout.errors import GrammarError, LimitError
 from structout.limits import Limits
 from structout.meter import spend
@@ -21,6 +21,8 @@ _UNSPACED = "Han Hiragana Katakana Bopomofo Hangul Yi Thai Lao Khmer Myanmar Tib
 _KANA_MARKS = "\u3099\u309a\u30fc\uff70\uff9e\uff9f"
 _SCRIPTS = "".join([rf"\p{{Script={script}}}" for script in _UNSPACED.split()])
 _LAST_CASED = 0x1E943
+_BACKSLASH: Final = b"\\\\"
+"""Where a word goes on with a backslash, any escape may continue it: one that is never finished stands for itself."""
 
 
 class WordProgress(NamedTuple):
@@ -56,16 +58,19 @@ class WordList:
             return None
         return WordProgress(letter, complete, tuple(filter(self._goes_on, texts)))
 
-    def narrowed(self, progress: WordProgress, pending: bytes) -> WordProgress:
-        """Without the words that the unfinished character `pending` cannot continue, so that more states are equal."""
-        if not progress.begun:
-            return progress
-        begun = tuple(text for text in progress.begun if pending in self._leads_after(text))
-        return WordProgress(progress.in_word, progress.complete, begun)
+    def narrowed(self, progress: WordProgress, unfinished: bytes) -> WordProgress:
+        """Without the words that an unfinished character or escape cannot continue, so that more states are equal."""
+        begun = [text for text in progress.begun if not self._leads_after(text).isdisjoint((unfinished, _BACKSLASH))]
+        return WordProgress(progress.in_word, progress.complete, tuple(begun))
 
-    def next_bytes(self, progress: WordProgress) -> list[int]:
-        """The bytes with which a word that is begun may go on."""
-        return [lead[0] for text in progress.begun for lead in self._leads_after(text)]
+    def next_bytes(self, progress: WordProgress, escape: str) -> bytes:
+        """At least the bytes with which a word that is begun may go on, after an unfinished escape or none."""
+        start = escape.lower().encode()
+        leads = [lead for text in progress.begun for lead in self._leads_after(text)]
+        if _BACKSLASH in leads:
+            return ALL_BYTES
+        found = bytes([lead[-1] for lead in leads if lead[:-1] == start])
+        return found + found.upper() if escape else found
 
     def last_in(self, text: str) -> str | None:
         """The word that ends last in `text`, as the caller wrote it."""
@@ -80,7 +85,7 @@ class WordList:
     def _leads_after(self, text: str) -> frozenset[bytes]:
         if (leads := self._leads.get(text)) is None:
             chars = {form[len(text)] for form in starting_with(self._sorted, text) if form != text}
-            leads = self._leads[text] = frozenset(_leads(chars | {" "} if text[-1] == " " else chars))
+            leads = self._leads[text] = frozenset().union(*map(_leads, chars | {" "} if text[-1] == " " else chars))
         return leads
 
 
@@ -131,11 +136,14 @@ def _classify(char: str) -> tuple[str, bool]:
     return char, _letter().match(char) is not None
 
 
-def _leads(chars: Iterable[str]) -> Iterator[bytes]:
-    """The starts of the characters that fold to one of `chars`."""
-    for char in chars:
-        for spelling in map(str.encode, char + _unfoldings().get(char, "")):
-            yield from (spelling[:length] for length in range(1, len(spelling) + 1))
+@lru_cache(1 << 12)
+def _leads(char: str) -> frozenset[bytes]:
+    """The starts of each spelling, raw or escaped, of the characters that fold to `char`."""
+    spellings: list[bytes] = []
+    for one in char + _unfoldings().get(char, ""):
+        short = b"\\/" if one == "/" else spell(one, QUOTED)
+        spellings += [one.encode(), short, by_code(one).encode()]
+    return frozenset([spelling[:length] for spelling in spellings for length in range(1, len(spelling) + 1)])
 
 
 @cache

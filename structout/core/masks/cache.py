@@ -4,6 +4,7 @@ Each kind has its share of the bound, and is dropped when it outgrows that: mask
 grammar at a time. So a hit does no bookkeeping. No result depends on what is kept.
 """
 
+from collections import OrderedDict
 from collections.abc import Iterator
 from itertools import count
 from typing import Final, final
@@ -57,6 +58,10 @@ class CacheGeneration:
         row: Row = self.table.rows[mask - self.base]
         return row
 
+    def allows(self, mask: i64, token: i64) -> bool:
+        word: i64 = self.table.rows.item(mask - self.base, token >> 5)
+        return word >> (token & 31) & 1 != 0
+
 
 class CacheOwner:
     """Something that keeps states, or what it has learnt of them, and drops those when asked."""
@@ -80,7 +85,7 @@ class MaskCache:
         self._bases: Iterator[int] = count(0, GENERATION_ROWS)
         self.generation = CacheGeneration(vocabulary, next(self._bases), 3 * self._eighth)
         self.splits = SplitTable(vocabulary, self._eighth)
-        self._owners: dict[CacheOwner, None] = {}
+        self._owners: OrderedDict[CacheOwner, None] = OrderedDict()
         self._state_bytes: i64 = 0
         self._stop_sets: dict[frozenset[int], int] = {}
         self.masks_from_core = 0
@@ -112,8 +117,12 @@ class MaskCache:
             self._owners[owner] = None
         owner.charged += nbytes
         self._state_bytes += nbytes
-        while self._state_bytes > 2 * self._eighth and self._owners:
-            self.release(next(iter(self._owners.copy()), owner))  # Another thread may change the original.
+        while self._state_bytes > 2 * self._eighth:
+            try:
+                oldest, _ = self._owners.popitem(last=False)
+            except KeyError:  # Another thread has taken the last.
+                break
+            self.release(oldest)
 
     def release(self, owner: CacheOwner) -> None:
         self._owners.pop(owner, None)

@@ -61,7 +61,7 @@ class ClassTrie:
         self.label = vec[i64]()
         self.pendings: list[int] = []
         """For each label past `quote`: one of the unfinished characters that have it."""
-        self.pending_classes: list[list[int]] = []
+        self.pending_classes: list[tuple[int, ...]] = []
         """And the classes that those may turn out to have."""
         self.tokens = Buckets()
         """The nodes of `source` whose tokens end at each node, other than with the closing quote."""
@@ -205,7 +205,7 @@ class ClassTrie:
             self._pending_labels[kind] = self.quote + len(self.pendings) + 1 if classes else -1
             if classes:
                 self.pendings.append(pending)
-                self.pending_classes.append(classes)
+                self.pending_classes.append(tuple(classes))
         return self._pending_labels.get(kind, -1)
 
     def set_at(self, nodes: vec[i64]) -> TokenSet:

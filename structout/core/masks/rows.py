@@ -34,6 +34,10 @@ class RowBuilder:
         octet: i64 = self._octets[token >> 3]
         self._octets[token >> 3] = int(octet & ~(1 << (token & 7)))
 
+    def flip(self, token: i64) -> None:
+        octet: i64 = self._octets[token >> 3]
+        self._octets[token >> 3] = int(octet ^ 1 << (token & 7))
+
     def add_all(self, tokens: "TokenSet") -> None:
         if tokens.row is not None:
             self.row |= tokens.row

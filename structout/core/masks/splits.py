@@ -3,6 +3,7 @@
 That depends on nothing below the lexeme, so it is worked out once for all grammars.
 """
 
+from collections import OrderedDict
 from typing import Final, final
 
 from librt.vecs import append, vec
@@ -156,7 +157,7 @@ class SplitTable:
         self.suffixes = SuffixTable(vocabulary)
         self._splits: dict[int, Split] = {}
         self.of_common_frames: dict[int, FrameSplit] = {}
-        self._tries: dict[object, ClassTrie] = {}
+        self._tries: OrderedDict[object, ClassTrie] = OrderedDict()
         self.split_bytes: i64 = 0
         self._most_trie_bytes = trie_bytes
         self.trie_bytes: i64 = 0
@@ -267,9 +268,11 @@ class SplitTable:
         trie = known or ClassTrie(vocabulary, source, starts, lexeme, alphabet, None, quotes_only, exits)
         self.trie_bytes += trie.nbytes - trie.charged
         trie.charged = trie.nbytes
-        while self.trie_bytes > self._most_trie_bytes and self._tries:  # The least recently used go first.
-            oldest = self._tries.pop(next(iter(self._tries.copy()), None), None)
-            if oldest is not None:
-                self.trie_bytes -= oldest.charged
+        while self.trie_bytes > self._most_trie_bytes:
+            try:
+                _, least_recently_used = self._tries.popitem(last=False)
+            except KeyError:
+                break
+            self.trie_bytes -= least_recently_used.charged
         self._tries[key] = trie
         return _Scan(trie, automaton)

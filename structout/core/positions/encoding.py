@@ -150,8 +150,12 @@ def spell(text: str, encoding: i64, pending: i64 = 0) -> bytes:
         return usual
     if pending >> _SIZE_SHIFT or (count == 1 and usual[0] == BACKSLASH):
         return usual[count:]
-    units = text[0].encode("utf-16-be").hex(" ", 2).split()
-    return "".join([f"\\u{unit}" for unit in units]).encode()[count:] + spell(text[1:], encoding)
+    return by_code(text[0]).encode()[count:] + spell(text[1:], encoding)
+
+
+def by_code(char: str) -> str:
+    """A character as `\\uXXXX`, or as a pair of those."""
+    return "".join([f"\\u{unit}" for unit in char.encode("utf-16-be").hex(" ", 2).split()])
 
 
 def unspell(data: bytes) -> str:

@@ -325,7 +325,7 @@ class Position:
         pending = [self]
         while pending:
             position = pending[-1]
-            parts = position.branches if isinstance(position, Fork) else []
+            parts = list(position.branches) if isinstance(position, Fork) else []
             if isinstance(position, Stack):
                 parts = [position.below]
             if missing := [part for part in parts if part not in moved]:
@@ -386,7 +386,7 @@ class Stack(Position):
 class Fork(Position):
     """Several readings of the text so far. None of them is a fork."""
 
-    def __init__(self, branches: list[Position]) -> None:
+    def __init__(self, branches: tuple[Position, ...]) -> None:
         hash: i64 = 1
         flags: i64 = 0
         can_end = False
@@ -394,6 +394,7 @@ class Fork(Position):
             hash, flags, can_end = mix(hash, branch.hash), flags | branch.flags, can_end or branch.can_end
         super().__init__(hash, can_end, flags, 0)
         self.branches = branches
+        """The collector stops tracking a tuple of what it does not see, but never a list."""
 
     def step(self, symbol: i64) -> Position | None:
         results: list[Position | None] = []
@@ -421,6 +422,10 @@ def _feed(position: Position, data: bytes) -> Position | None:
     return position
 
 
+def branches_of(position: Position) -> tuple[Position, ...]:
+    return position.branches if isinstance(position, Fork) else (position,)
+
+
 def either(first: Position | None, second: Position | None) -> Position | None:
     return second if first is None else first if second is None else fork([first, second])
 
@@ -439,7 +444,7 @@ def fork(positions: list[Position]) -> Position:
     first, second = positions[0], positions[1]
     if len(positions) == 2 and isinstance(first, Stack) and isinstance(second, Stack):
         if first.top.hash != second.top.hash and not (first.top.is_group and second.top.is_group):
-            return Fork([first, second])
+            return Fork((first, second))
         if first.equals(second):
             return first
     return _merge(positions, 0, {})
@@ -451,7 +456,7 @@ def _merge(positions: list[Position], level: i64, merged: dict[tuple[Position, .
     groups: list[Stack] = []
     count = 0
     for position in positions:
-        for branch in position.branches if isinstance(position, Fork) else [position]:
+        for branch in branches_of(position):
             if isinstance(branch, Stack) and branch.top.is_group:
                 _unite(groups, branch)
                 continue
@@ -476,7 +481,7 @@ def _merge(positions: list[Position], level: i64, merged: dict[tuple[Position, .
         else:
             branches += dict.fromkeys(alike)
     branches.extend(groups)
-    return branches[0] if len(branches) == 1 else Fork(branches)
+    return branches[0] if len(branches) == 1 else Fork(tuple(branches))
 
 
 def _unite(groups: list[Stack], stack: Stack) -> None:

@@ -11,10 +11,10 @@ from structout.core.positions.position import (
     COUNTS_TOKENS,
     NAMES_TOKENS,
     TOKEN,
-    Fork,
     Frame,
     Position,
     Stack,
+    branches_of,
     fork,
     mix,
     token_text,
@@ -64,13 +64,13 @@ class TokenLimit(Frame):
 def count_token(position: Position) -> Position:
     """The position at the end of a token. A terminal that has had its last is over, once its character is."""
     readings: list[Position] = []
-    for branch in _branches(position):
+    for branch in branches_of(position):
         if not isinstance(branch, Stack):
             readings.append(branch)
         elif isinstance(branch.top, TokenLimit):
             readings.append(branch.below)
         else:
-            readings += [_counted(branch.top, below) for below in _branches(branch.below)]
+            readings += [_counted(branch.top, below) for below in branches_of(branch.below)]
     return fork(readings)
 
 
@@ -80,8 +80,4 @@ def _counted(top: Frame, below: Position) -> Position:
     limit = below.top
     if limit.left > 1 or top.pending:
         return Stack(top, Stack(TokenLimit(max(limit.left - 1, 1), limit.instead), below.below))
-    return fork([Stack(limit.instead, after.below) for after in _branches(below.below) if isinstance(after, Stack)])
-
-
-def _branches(position: Position) -> list[Position]:
-    return position.branches if isinstance(position, Fork) else [position]
+    return fork([Stack(limit.instead, after.below) for after in branches_of(below.below) if isinstance(after, Stack)])

@@ -26,6 +26,7 @@ _TOOLS = [
 ]
 _THOUGHT = re.compile(r"</?think>|\s")
 _ENVELOPE = re.compile("(?i)tool|call|function|action|invoke")
+_APPEND = re.compile(r"(\{%-? *set) _ = (\w+\.\w+)\.append\((\w+)\)(?= *-?%\})")
 
 
 def detect_tool_format(source: Any) -> str:
@@ -71,6 +72,8 @@ def after_the_question(template: str, answers: list[dict[str, Any]], tools: list
     """What the template writes after the user's message. With no `answers`, that is its generation prompt."""
     from transformers.utils.chat_template_utils import render_jinja_template
 
+    # The sandbox lets no list change, as llama.cpp's Kimi K2 templates would have it. A namespace may take a new one.
+    template = _APPEND.sub(r"\1 \2 = \2 + [\3]", template)
     variables: dict[str, Any] = {"bos_token": "<s>", "eos_token": "</s>", "add_generation_prompt": not answers}
     chat = [{"role": "user", "content": _QUESTION}, *answers]
     text: str = render_jinja_template([chat], tools=tools, chat_template=template, **variables)[0][0]

@@ -43,6 +43,13 @@ def test_a_format_is_known_by_what_the_template_writes(format):
     assert detect_tool_format(TEMPLATES[format]) == format
 
 
+def test_a_template_may_append_to_a_list_in_a_namespace():
+    """The calls are written from that list, so it is not enough to skip the statement."""
+    gather = template("{%- set _ = seen.calls.append(f) -%}", "{% set seen = namespace(calls=[]) %}", "WRITE")
+    write = f"{{% for f in seen.calls %}}<tool_call>{JSON_CALL}</tool_call>{{% endfor %}}"
+    assert detect_tool_format(gather.replace("WRITE", write)) == "hermes"
+
+
 def test_every_source_gives_its_template(tmp_path):
     text = TEMPLATES["glm_4_7"]
     gguf = write_gguf(tmp_path / "hermes.gguf", tiny_vocabulary(), more=lambda writer: writer.add_chat_template(text))
@@ -66,6 +73,7 @@ def test_every_source_gives_its_template(tmp_path):
         (GPT2, TokenizerError, "has no chat template"),
         ("{% if %}", GrammarError, "TemplateSyntaxError"),
         ("{{ messages.pop() }}", GrammarError, "SecurityError"),
+        ("{% set m = {'all': messages} %}{% set _ = m.all.append(m) %}", GrammarError, "non-namespace"),
     ],
 )
 def test_no_format_is_guessed(source, error, message):

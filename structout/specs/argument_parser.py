@@ -201,7 +201,7 @@ def _scalar(text: str, kinds: frozenset[str], style: Style) -> str | None:
     if number := _NUMBER.fullmatch(text):
         is_expected = "number" in kinds or ("integer" in kinds and not number.lastindex)
         return text if is_expected and is_json(text) else None
-    kind, spelled = _WORDS.get("null" if text == "None" and style.python_words else text.lower(), ("", ""))
+    kind, spelled = _WORDS.get("null" if text == "None" and text in style.python_words else text.lower(), ("", ""))
     return spelled if kind in kinds else None
 
 

@@ -24,6 +24,10 @@ class CallFormat:
     separator: str = "~"
     close: str = ""
     """`open` and `close` enclose a run of calls."""
+    paired: bool = False
+    """Whether the optional parts of `open` and `close` are written both or neither."""
+    parallel: bool = True
+    """False where a server's parser reads no call if a second follows."""
     answer: str = ""
     """What encloses text that is not a call. A format that has this has no other text."""
     answer_may_lead: bool = False
@@ -68,8 +72,8 @@ def _json_call(name: str = "name", arguments: str = "arguments", first: str = ""
     return f'{{~{first}"{name}"~:~"$name"~,~"{arguments}"~:~$arguments~{last}}}'
 
 
-def _json_list(start: str, end: str = "", call: str = _json_call()) -> CallFormat:
-    return CallFormat(open=f"~{start}~[~", calls=(call,), separator="~,~", close=f"~]{end and '~' + end}")
+def _json_list(start: str, end: str = "") -> CallFormat:
+    return CallFormat(open=f"~{start}~[~", calls=(_json_call(),), separator="~,~", close=f"~]{end and '~' + end}")
 
 
 def _functions(style: Style, tag: str = "tool_call") -> CallFormat:
@@ -147,10 +151,12 @@ FORMATS = {
     "nemotron_v2": _json_list("<TOOLCALL>", "</TOOLCALL>"),
     "hunyuan_a13b": _json_list("<tool_calls>", "</tool_calls>"),
     "minimax_m1": CallFormat(open="~<tool_calls>\n", calls=(_json_call() + "\n",), separator="", close="</tool_calls>"),
-    "apertus": _json_list("<|tools_prefix|>", "<|tools_suffix|>", '{~"$name"~:~$arguments~}'),
+    "apertus": CallFormat(
+        open="~<|tools_prefix|>[~", calls=('{~"$name"~:~$arguments~}',), separator="~,~", close="~]~<|tools_suffix|>"
+    ),
     "granite_3": _json_list("<|tool_call|>"),
     "granite_20b": CallFormat(calls=(f"<function_call>~{_json_call()}",), end="~"),
-    "internlm2": CallFormat(calls=(f"<|action_start|><|plugin|>~{_json_call()}<|action_end|>",)),
+    "internlm2": CallFormat(calls=(f"<|action_start|><|plugin|>~{_json_call()}<|action_end|>",), parallel=False),
     "functionary": CallFormat(calls=("<function=$name>$arguments</function>",), telltale="<function="),
     "solar_open": CallFormat(
         open="<|tool_calls|>",
@@ -172,7 +178,7 @@ FORMATS = {
         name=r'[^\x00-\x1f<>"\\]',
         sorts_keys=True,
     ),
-    "gigachat": CallFormat(calls=(f"<|function_call|>{_json_call()}",)),
+    "gigachat": CallFormat(calls=(f"<|function_call|>{_json_call()}",), parallel=False),
     "qwen_3_coder": _functions(styles.QWEN),
     "seed_oss": _functions(styles.SEED, "seed:tool_call"),
     "mimo": CallFormat(
@@ -187,14 +193,14 @@ FORMATS = {
         calls=("<tool_call:opensource>$name<tool_sep:opensource>\n$arguments</tool_call:opensource>\n",),
         separator="",
         close="</tool_calls:opensource>",
-        style=styles.arg_tags(suffix=":opensource"),
+        style=styles.arg_tags("tool_calls", suffix=":opensource"),
     ),
     "k2_horizon": CallFormat(
         open="<ifm|tool_calls>\n",
         calls=("<ifm|tool_call>$name\n$arguments</ifm|tool_call>\n",),
         separator="",
         close="</ifm|tool_calls>",
-        style=styles.arg_tags(prefix="ifm|"),
+        style=styles.arg_tags("tool_calls", prefix="ifm|"),
     ),
     "minimax": _invokes(styles.MINIMAX, "minimax:tool_call"),
     "deepseek_v3_2": _invokes(styles.DEEPSEEK, "｜DSML｜function_calls", "｜DSML｜invoke"),
@@ -259,6 +265,7 @@ FORMATS = {
     "lfm2": _pythonic(styles.LFM, "<|tool_call_start|>", "<|tool_call_end|>"),
     "pythonic": replace(
         _pythonic(styles.PYTHONIC, "(<|python_start|>)", "(<|python_end|>)"),
+        paired=True,
         telltale=r"\[[A-Za-z0-9_.-]+\(",
     ),
     "llama": CallFormat(

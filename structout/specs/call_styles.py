@@ -29,6 +29,8 @@ class Style:
     separator: str = ""
     key: str = r'[^\s<>"\x00-\x1f]+(?: [^\s<>"\x00-\x1f]+)*'
     """A regex for the keys that can be written."""
+    own_keys: tuple[str, ...] = ()
+    """The keys that would spell one of the format's own tags."""
     key_quotes: tuple[str, ...] = ("",)
     entities: str = ""
     """The characters that a key has as XML entities."""
@@ -43,8 +45,10 @@ class Style:
     """These three are set if the style goes on inside values. Otherwise objects and arrays are JSON."""
     python_containers: bool = False
     """Whether objects and arrays may also be as Python writes them."""
-    python_words: bool = False
-    """Whether `True`, `False` and `None` may be written."""
+    python_words: tuple[str, ...] = ()
+    """Those of `True`, `False` and `None` that may be written."""
+    python_only: bool = False
+    """Whether a parser takes only Python, in which JSON's `true` is a name."""
     excludes: str = ""
     """A regex for what no value can hold, because a parser would take it for markup."""
     server_nulls: str = ""
@@ -81,12 +85,12 @@ def _labels(string: str, scalar: str, **others: str) -> dict[str, str]:
     return dict.fromkeys(("number", "boolean", "null", "object", "array"), scalar) | {"string": string} | others
 
 
-def arg_tags(prefix: str = "", suffix: str = "") -> Style:
+def arg_tags(*more: str, prefix: str = "", suffix: str = "") -> Style:
     """GLM's style, which others have taken up with tags of their own."""
-    key, value, call = (f"{prefix}{name}{suffix}" for name in ("arg_key", "arg_value", "tool_call"))
+    key, value, *calls = (f"{prefix}{name}{suffix}" for name in ("arg_key", "arg_value", "tool_call", *more))
     return Style(
         member=f"<{key}>$key</{key}>~<{value}>$value</{value}>~",
-        excludes=f"</?(?:{_any_of(key, value, call)})>",
+        excludes=f"</?(?:{_any_of(key, value, *calls)})>",
         server_unquotes=True,
     )
 
@@ -100,6 +104,7 @@ def _dsml(space: str) -> Style:
     )
 
 
+_PYTHON_WORDS = ("True", "False", "None")
 _PYTHON_STRINGS = (Quotes("'", "'", escapes=True), Quotes('"', '"', escapes=True))
 PYTHON = Style(
     member="$key:~$value",
@@ -110,7 +115,8 @@ PYTHON = Style(
     object="{$members}",
     array="[$members]",
     item="$value",
-    python_words=True,
+    python_words=_PYTHON_WORDS,
+    python_only=True,
 )
 PYTHONIC = Style(
     arguments=r"\($members\)",
@@ -119,21 +125,24 @@ PYTHONIC = Style(
     key="[A-Za-z_][A-Za-z0-9_.-]*",
     strings=_PYTHON_STRINGS,
     python_containers=True,
-    python_words=True,
+    python_words=_PYTHON_WORDS,
+    python_only=True,
+    excludes=_any_of("<|python_start|>", "<|python_end|>"),
 )
 LFM = replace(
     PYTHONIC,
     strings=(Quotes("'", "'", before=",)"), Quotes('"', '"', before=",)")),
     python_containers=False,
+    python_only=False,
     excludes=_any_of("<|tool_call_start|>", "<|tool_call_end|>"),
 )
 MIMO = Style(
     member="<parameter=$key>$value</parameter>~",
-    python_words=True,
+    python_words=("True", "False"),
     excludes=r"<\s*/\s*parameter\s*>|<\s*parameter\s*=|<function=|</function>|</?tool_call>",
     server_nulls="(?i:null)",
 )
-QWEN = replace(MIMO, padding="\n")
+QWEN = replace(MIMO, padding="\n", python_words=_PYTHON_WORDS)
 SEED = replace(QWEN, python_containers=True, excludes=QWEN.excludes + "|</?seed:tool_call>")
 GLM = arg_tags()
 MINIMAX = Style(
@@ -142,12 +151,15 @@ MINIMAX = Style(
     server_nulls=r"\s*(?i:null|none|nil)\s*",
     server_strips=True,
 )
-MUSE = Style(member='<atem:parameter name="$key">$value</atem:parameter>~', excludes="</?atem:")
+MUSE = Style(
+    member='<atem:parameter name="$key">$value</atem:parameter>~',
+    excludes=_any_of("<atem:", "</atem:", "<|start|>", "<|message|>", "<|eom|>", "<|eot|>"),
+)
 MINICPM = Style(
     member='<param name="$key">$value</param>~',
-    strings=(Quotes(excludes="<"), Quotes("<![CDATA[", "]]>")),
+    strings=(Quotes(excludes="[<&\n]"), Quotes("<![CDATA[", "]]>")),
     python_containers=True,
-    python_words=True,
+    python_words=_PYTHON_WORDS,
     excludes="</param>|</function>|<function name=",
 )
 DEEPSEEK = _dsml("")
@@ -168,7 +180,7 @@ GEMMA = Style(
     object="{$members}",
     array="[$members]",
     item="$value",
-    python_words=True,
+    python_words=("None",),
     excludes=_any_of("<|tool_call>", "<tool_call|>"),
 )
 FUNCTIONGEMMA = Style(
@@ -177,7 +189,7 @@ FUNCTIONGEMMA = Style(
     separator=",",
     key=GEMMA.key,
     python_containers=True,
-    python_words=True,
+    python_words=_PYTHON_WORDS,
     excludes="<escape>|<(?:start|end)_function_call>",
 )
 MINIMAX_NAMESPACE = "]<]minimax[>["
@@ -185,10 +197,12 @@ MINIMAX_M3 = Style(
     member=f"{MINIMAX_NAMESPACE}<$key>$value{MINIMAX_NAMESPACE}</$key>",
     arguments="$members",
     key=r'[^\s<>"/\x00-\x1f]+',
+    own_keys=("tool_call", "invoke"),
     object="$members",
     array="$members",
     item=f"{MINIMAX_NAMESPACE}<item>$value{MINIMAX_NAMESPACE}</item>",
     excludes=re.escape(MINIMAX_NAMESPACE),
+    server_strips=True,
 )
 COFL = Style(
     member='<cofl:value name="$key" type="$type">$value</cofl:value>~',

@@ -60,9 +60,8 @@ class Tools:
         closed: bool = False,
         max_whitespace: int = 64,
     ) -> None:
-        catalogue = _Catalogue(
-            call_format(format), key_order=key_order, strict=strict, closed=closed, max_whitespace=max_whitespace
-        )
+        form = call_format(format)
+        catalogue = _Catalogue(form, key_order=key_order, strict=strict, closed=closed, max_whitespace=max_whitespace)
         for index, tool in enumerate(listed_tools(tools)):
             catalogue.add(index, tool)
         mode, names, once = read_choice(choice, catalogue.definitions.keys(), strict=strict)
@@ -77,7 +76,7 @@ class Tools:
         vars(self).update(
             tools=chosen,
             mode=mode,
-            parallel=flag("parallel", parallel) and not once,
+            parallel=flag("parallel", parallel) and form.parallel and not once,
             format=format,
             response=response,
             unenforced=tuple(catalogue.unenforced),

@@ -100,15 +100,15 @@ class ArgumentWriter:
                     if isinstance(shape, Object)
                     else self._items(shape, inner)
                 )
-            elif not isinstance(shape, String):
+            elif not isinstance(shape, String) and not (style.python_only and isinstance(shape, Keyword)):
                 in_json.append(shape)
         if in_json:
             yield (Json(Node(tuple(in_json)), self._max_whitespace),)
-        # No server reads `None`, and those that are told a value's type read only JSON.
-        if style.python_words and not (self._for_server and style.is_typed):
-            keywords = [shape.text for shape in shapes if isinstance(shape, Keyword)]
-            if spelled := [_PYTHON_WORDS[text] for text in keywords if text != "null" or not self._for_server]:
-                yield (words(spelled),)
+        spelled = {_PYTHON_WORDS[shape.text] for shape in shapes if isinstance(shape, Keyword)}
+        if self._for_server:  # Templates write it, but servers read it as a string.
+            spelled.discard("None")
+        if allowed := [word for word in style.python_words if word in spelled]:
+            yield (words(allowed),)
 
     def _strings(self, shape: String, style: Style, end: Parts) -> Iterator[Parts]:
         pads = dict.fromkeys(("", style.padding))
@@ -172,8 +172,7 @@ class ArgumentWriter:
         for shape in node.shapes:
             label = style.types.get(kind_of(shape), "")
             if isinstance(shape, Keyword):
-                is_python = style.python_words and not self._for_server and style.strings[0].escapes
-                bare[label].append(literal(_PYTHON_WORDS[shape.text] if is_python else shape.text))
+                bare[label].append(literal(_PYTHON_WORDS[shape.text] if style.python_only else shape.text))
             elif isinstance(shape, Number):
                 bare[label].append(shape.term if shape.integer else both(shape.term, regex(_PLAIN_NUMBER)))
             elif isinstance(shape, String):

@@ -39,6 +39,7 @@ class Spellable:
         """Whether an array has lost its `uniqueItems`."""
         self._excludes = excludes
         self._for_server = for_server
+        self._has_json = True
         self._nodes: dict[object, Node] = {}
         self._pending: list[tuple[Node, Node, _Place]] = []
 
@@ -47,6 +48,7 @@ class Spellable:
         return self._finish(self._node(root, _Place(None, None)))
 
     def arguments(self, root: Node, style: Style, types: DeclaredTypes) -> Node | None:
+        self._has_json = not style.python_only
         asks = self._for_server or not style.is_typed
         place = _Place(style, types if asks else None)
         objects = [self._object(shape, place) for shape in root.shapes if isinstance(shape, Object)]
@@ -116,8 +118,9 @@ class Spellable:
         style = place.style
         assert style is not None
         if not style.object:
-            yield self._container(shape, _Place(None, None))
-            if style.python_containers and not self._for_server:
+            if not style.python_only:
+                yield self._container(shape, _Place(None, None))
+            if style.python_containers:
                 yield self._container(shape, _Place(PYTHON, None))
         elif style.is_typed:
             yield self._container(shape, place)
@@ -126,17 +129,18 @@ class Spellable:
             yield self._array(replace(shape, min_items=max(shape.min_items, "string" in kinds)), place)
         else:
             least = max(shape.min_properties, not kinds.isdisjoint(("string", "array")))
-            yield self._object(replace(shape, min_properties=least), place, ["item"] * ("array" in kinds))
+            yield self._object(replace(shape, min_properties=least), place, ("item",) * ("array" in kinds))
 
     def _container(self, shape: Object | Array, place: _Place) -> Shape | None:
         return self._object(shape, place) if isinstance(shape, Object) else self._array(shape, place)
 
-    def _object(self, shape: Object, place: _Place, unwritten: list[str] | None = None) -> Object | None:
+    def _object(self, shape: Object, place: _Place, unwritten: tuple[str, ...] = ()) -> Object | None:
         style, types = place
+        unwritten += style.own_keys if style else ()
         properties = []
         for prop in shape.properties:
             spend(2)
-            is_spelled = prop.name not in (unwritten or ()) and (style is None or style.spell(prop.name) is not None)
+            is_spelled = prop.name not in unwritten and (style is None or style.spell(prop.name) is not None)
             if is_spelled and without(String(words([prop.name])), self._excludes):
                 inner = _Place(style, types and types.member(prop.name))
                 properties.append(prop._replace(node=self._node(prop.node, inner)))
@@ -149,7 +153,7 @@ class Spellable:
             if (keys := self._keys(extra.keys, style)) and (not extra.meets or never_runs_out(keys.term))
         ]
         # A parser reads a key's value by the type that any branch of the schema declares for it.
-        reserved = {*shape.reserved, *(unwritten or ()), *(types.names() if types else ())}
+        reserved = {*shape.reserved, *unwritten, *(types.names() if types else ())}
         narrowed = replace(shape, properties=tuple(properties), extras=tuple(extras), reserved=tuple(sorted(reserved)))
         self.styles[narrowed] = style
         return narrowed
@@ -170,7 +174,7 @@ class Spellable:
             return tuple(item._replace(node=self._node(item.node, inner)) for item in ways)
 
         if shape.unique and style and not all(map(_is_fresh_text, _shapes_in(shape))):
-            if style is PYTHON:  # The same array can be written as JSON.
+            if style is PYTHON and self._has_json:  # The same array can be written as JSON.
                 return None
             self.drops_unique, shape = True, replace(shape, unique=False)
         listed = types.prefix_length() - len(shape.prefix) if types and shape.rest else 0

@@ -73,9 +73,12 @@ class _Turn:
 
     def _run_of_calls(self, before: Expr, opening: str) -> Expr:
         form = self._form
-        first = self._call([sequence(before, spelling) for spelling in self._spellings(opening)])
+        opens, closes = [sequence(before, one) for one in self._spellings(opening)], self._spellings(form.close)
         others = loop(self._call(self._spellings(form.separator))) if self._spec.parallel else EMPTY
-        return sequence(first, others, alternatives(*self._spellings(form.close)))
+        if form.paired:
+            pairs = zip(opens, closes, strict=True)
+            return alternatives(*(sequence(self._call([start]), others, close) for start, close in pairs))
+        return sequence(self._call(opens), others, alternatives(*closes))
 
     def _call(self, befores: list[Expr]) -> Expr:
         return alternatives(

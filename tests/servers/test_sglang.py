@@ -15,6 +15,7 @@ import time
 from array import array
 from contextlib import ExitStack
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -33,7 +34,9 @@ from sglang.srt.sampling.sampling_params import SamplingParams
 from sglang.srt.server_args import ServerArgs
 
 import structout
+from structout.specs.call_formats import FORMATS
 from tests.support.call_walks import PLAIN, SERVERS_PARSERS, check_parser, tools_of
+from tests.support.server_parsers import ORDINARY, PARSERS, check_tools, formats_of
 from tests.support.servers import (
     ADA,
     COUNT,
@@ -420,10 +423,25 @@ def test_the_tokenizer_classes_of_sglang(tmp_path):
     assert structout.load_tokenizer(MistralCommonBackend(tmp_path / "tekken.json")).pieces == tekken().pieces
 
 
+def parser_of(format, schemas):
+    tools, name = [Tool(**tool) for tool in tools_of(schemas)], PARSERS[format].sglang
+    # Some parsers look for their markers in the vocabulary, and Harmony's starts at the end of the analysis.
+    vocabulary = {marker: at for at, marker in enumerate(FORMATS[format].markers)}
+    tokenizer = Mock(get_vocab=lambda: vocabulary)
+    lead = "<|start|>assistant" * (format == "harmony")
+
+    def parse(text):
+        calls = FunctionCallParser(tools, name, tokenizer).parse_non_stream(lead + text)[1]
+        return [(call.name, call.parameters) for call in calls]
+
+    return parse
+
+
 @pytest.mark.parametrize("format", SERVERS_PARSERS)
 def test_sglangs_own_parser_reads_valid_arguments_from_whatever_is_finished(format):
-    def parse(text):
-        parser = FunctionCallParser([Tool(**tool) for tool in tools_of(PLAIN)], SERVERS_PARSERS[format].sglang)
-        return [(call.name, call.parameters) for call in parser.parse_non_stream(text)[1]]
+    check_parser(format, parser_of(format, PLAIN))
 
-    check_parser(format, parse)
+
+@pytest.mark.parametrize("format", formats_of("sglang"))
+def test_sglangs_own_parser_reads_what_tools_finishes(format):
+    check_tools("sglang", format, parser_of(format, ORDINARY))

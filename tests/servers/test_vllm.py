@@ -33,6 +33,7 @@ import structout
 from structout.hosts.vllm.hooks import ENGINE_HOOKS, FRONT_END_HOOKS, check_hooks
 from structout.specs.call_formats import FORMATS
 from tests.support.call_walks import PLAIN, SERVERS_PARSERS, check_parser, tools_of
+from tests.support.server_parsers import ORDINARY, PARSERS, check_tools, formats_of
 from tests.support.servers import (
     ADA,
     COUNT,
@@ -429,19 +430,30 @@ def test_the_tokenizer_classes_of_vllm(tmp_path):
     assert ours.special_token("<|im_msg_end|>") == 151645
 
 
-@pytest.mark.parametrize("format", SERVERS_PARSERS)
-def test_vllms_own_parser_reads_valid_arguments_from_whatever_is_finished(format):
+def parser_of(format, schemas):
     from transformers import AutoTokenizer
     from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
+    from vllm.tokenizers.hf import get_cached_tokenizer
     from vllm.tool_parsers import ToolParserManager
 
-    tokenizer = AutoTokenizer.from_pretrained(SMOLLM)
+    tokenizer = AutoTokenizer.from_pretrained(SMOLLM, token_suffix=":opensource")  # Hy3's parser looks that up.
     tokenizer.add_tokens(list(FORMATS[format].markers))
-    request = ChatCompletionRequest(model="any", messages=[], tools=tools_of(PLAIN))
+    tokenizer = get_cached_tokenizer(tokenizer)
+    request = ChatCompletionRequest(model="any", messages=[], tools=tools_of(schemas))
 
     def parse(text):
-        parser = ToolParserManager.get_tool_parser(SERVERS_PARSERS[format].vllm)(tokenizer, request.tools)
+        parser = ToolParserManager.get_tool_parser(PARSERS[format].vllm)(tokenizer, request.tools)
         calls = parser.extract_tool_calls(text, request).tool_calls
         return [(call.function.name, call.function.arguments) for call in calls]
 
-    check_parser(format, parse)
+    return parse
+
+
+@pytest.mark.parametrize("format", SERVERS_PARSERS)
+def test_vllms_own_parser_reads_valid_arguments_from_whatever_is_finished(format):
+    check_parser(format, parser_of(format, PLAIN))
+
+
+@pytest.mark.parametrize("format", formats_of("vllm"))
+def test_vllms_own_parser_reads_what_tools_finishes(format):
+    check_tools("vllm", format, parser_of(format, ORDINARY))

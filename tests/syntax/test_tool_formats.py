@@ -103,6 +103,26 @@ def test_a_string_that_would_be_read_as_an_invalid_number_is_left_out():
     assert [grammar.matches(call.replace("VALUE", value)) for value in ("12", "five", "5")] == [True, True, False]
 
 
+@pytest.mark.parametrize(
+    ("format", "good", "bad"),
+    [
+        ("pythonic", "[f(a=True)]", "[f(a=true)]"),
+        ("pythonic", '[f(a={"b": [None]})]', '[f(a={"b": [null]})]'),
+        ("pythonic", "<|python_start|>[f()]<|python_end|>", "[f()]<|python_end|>"),
+        ("pythonic", "[f(a='<|end|>')]", "[f(a='<|python_end|>')]"),
+        ("gemma_4", "<|tool_call>call:f{a:None}<tool_call|>", "<|tool_call>call:f{a:True}<tool_call|>"),
+        (
+            "minicpm5",
+            '<function name="f"><param name="a"><![CDATA[x\n]]></param></function>',
+            '<function name="f"><param name="a">x\n</param></function>',
+        ),
+    ],
+)
+def test_what_no_template_writes_and_a_server_misreads_is_left_out(format, good, bad):
+    grammar = structout.compile(Tools(tools_of({"f": record(a={}, required=False)}), format=format, choice="f"))
+    assert grammar.matches(good) and not grammar.matches(bad)
+
+
 def test_a_marker_that_is_one_token_must_be_that_token():
     tokenizer = tokenizer_for("qwen_3_coder")
     matcher = structout.compile(Tools(tools_of(PLAIN), format="qwen_3_coder", choice="required"), tokenizer).matcher()

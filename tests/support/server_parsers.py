@@ -102,12 +102,12 @@ MISREAD = {
     "a key is no name in Python": Misread(r"mail\(", vllm="pythonic lfm2", sglang="pythonic lfm2"),
     "a negative number is no literal": Misread(r"[=:]\s*-\d", sglang="pythonic"),
     "an id is read as a part of the name": Misread(r"\[CALL_ID\]", vllm="mistral_v11", sglang="mistral_v11"),
-    "the list must follow a space": Misread(r"^\[TOOL_CALLS\](?! \[)", sglang="mistral"),
     "the channel must come before the name": Misread(" to=functions\\.\\w+<\\|channel", sglang="harmony"),
-    # No template writes these, but 0.1.0 allows them.
-    "no gap may follow the tag": Misread(r"<\|python_tag\|>\s", sglang="llama"),
+    # No template writes this, but xgrammar's tag does, and 0.1.0 allows it.
     "a second call may be lost, or both": Misread(r'(?s)"parameters".*"parameters"', vllm="llama", sglang="llama"),
 }
+# SGLang takes only one gap after these markers, and 0.1.0 allows any. So the walks are given the one that it takes.
+_SGLANGS_GAPS = {"mistral": (r"(?<=^\[TOOL_CALLS\])\s*", " "), "llama": (r"(?<=<\|python_tag\|>)\s*", "")}
 
 
 def formats_of(host):
@@ -122,6 +122,8 @@ def check_tools(host, format, parse, walks=6):
         tools = structout.Tools(tools_of({name: schema}), format=format, choice="required", parallel=at % 2 == 0)
         grammar = structout.compile(tools, tokenizer_for(format))
         for text in (walk(grammar, at * walks + seed, slack=30) for seed in range(walks)):
+            if host == "sglang" and format in _SGLANGS_GAPS:
+                text = re.sub(*_SGLANGS_GAPS[format], text)
             written = tools.parse(text).calls
             if not (fault := _fault(parse, text, written)):
                 right += 1

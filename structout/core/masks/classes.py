@@ -13,10 +13,11 @@ from mypy_extensions import i64, mypyc_attr
 
 from structout.core.masks.automaton import DEAD, LexemeAutomaton
 from structout.core.masks.rows import TokenSet
-from structout.core.masks.vocabulary import NO_LETTER, WITH_SUBTREE, TokenTrie, Vocabulary, filled
+from structout.core.masks.vocabulary import BROKEN, WITH_SUBTREE, TokenTrie, Vocabulary, filled, kinds_of
 from structout.core.positions.alphabet import Alphabet
 from structout.core.positions.encoding import (
     BACKSLASH,
+    BYTES,
     CLOSING_QUOTE,
     PENDING,
     QUOTED,
@@ -26,13 +27,15 @@ from structout.core.positions.encoding import (
     read,
     takes_any_continuation,
 )
-from structout.core.positions.lexemes import Lexeme
+from structout.core.positions.lexemes import Lexeme, Text
 from structout.meter import spend
 
 _NODES_PER_STEP: Final = 64
 _NODES_PER_CHARGE: Final = 8192
 _SMALL: Final = 4096
 _UNKNOWN: Final = -3
+_NOT_ASCII: Final = kinds_of("é€".encode())
+_ESCAPED: Final = kinds_of(b'"\\\t\n\r\0')
 
 
 @final
@@ -84,7 +87,11 @@ class ClassTrie:
         self._children = vec[i64]()
         self._unknown_row = filled(self.quote + 1, _UNKNOWN)
         self._states = vec[i64]()
+        # For each node: the kinds of character that are known to lead back to it, and those that are known not to.
         self._loops = vec[i64]()
+        self._strays = vec[i64]()
+        not_literal = _NOT_ASCII if lexeme.encoding == BYTES else _ESCAPED if lexeme.encoding >= QUOTED else 0
+        self._never_loop: i64 = BROKEN | not_literal if isinstance(lexeme, Text) else -1
         self._nodes: dict[int, int] = {}
         self._pending_labels: dict[int, int] = {}
 
@@ -152,16 +159,20 @@ class ClassTrie:
         spend(2 + visited % _NODES_PER_CHARGE // _NODES_PER_STEP)
 
     def _loops_on(self, kinds: i64, node: i64) -> bool:
-        """Whether some kinds of letter all lead back to a node. Then the tokens of a whole subtree end there."""
-        if kinds & NO_LETTER:
+        """Whether some kinds of character all lead back to a node. Then the tokens of a whole subtree end there."""
+        if kinds & self._strays[node]:
             return False
-        if self._loops[node] == _UNKNOWN:
-            loops: i64 = 0
-            for kind, labels in enumerate(self._alphabet.letter_classes):
-                if all(label >= 0 and self._child(node, label) == node for label in labels):
-                    loops |= 1 << kind
-            self._loops[node] = loops
-        return kinds & ~self._loops[node] == 0
+        untried = kinds & ~self._loops[node]
+        kind: i64 = 0
+        while untried >> kind:
+            if untried >> kind & 1:
+                labels = self._alphabet.classes_of_kind(kind)
+                if not all(label >= 0 and self._child(node, label) == node for label in labels):
+                    self._strays[node] |= i64(1) << kind
+                    return False
+                self._loops[node] |= i64(1) << kind
+            kind += 1
+        return True
 
     def _child(self, parent: i64, label: i64) -> i64:
         cell = parent * (self.quote + 1) + label
@@ -189,7 +200,7 @@ class ClassTrie:
 
     def _new_node(self, parent: i64, label: i64, state: i64) -> i64:
         self._children, self._states = extend(self._children, self._unknown_row), append(self._states, state)
-        self._loops = append(self._loops, _UNKNOWN)
+        self._loops, self._strays = append(self._loops, 0), append(self._strays, self._never_loop)
         self.parent, self.label = append(self.parent, parent), append(self.label, label)
         return len(self.label) - 1
 

@@ -12,7 +12,7 @@ from mypy_extensions import i64
 from structout.core.masks.classes import Buckets
 from structout.core.masks.rows import TokenSet
 from structout.core.masks.vocabulary import Vocabulary, filled
-from structout.core.positions.position import Position
+from structout.core.positions.position import Position, Stack, union
 from structout.meter import spend
 
 _DEAD: Final = -1
@@ -31,6 +31,7 @@ class PositionAutomaton:
         self._vocabulary = vocabulary
         self._positions: list[Position] = []
         self._states: dict[int, int] = {}
+        self._fronts: dict[int, tuple[tuple[Stack, bytes], ...]] = {}
         self._table = vec[i64]()
         self._unknown_row = filled(256, _UNKNOWN)
         self.visits: i64 = 0
@@ -42,7 +43,7 @@ class PositionAutomaton:
     def walk(self, start: Position, by_target: bool) -> list[tuple[TokenSet, Position]] | None:
         """The allowed tokens, with where they lead if `by_target`. None if they lead to too many places."""
         if len(self._positions) > _MOST_KEPT_STATES:
-            self._positions, self._states, self._table = [], {}, vec[i64]()
+            self._positions, self._states, self._fronts, self._table = [], {}, {}, vec[i64]()
         trie, most = self._vocabulary.trie, len(self._positions) + _MOST_NEW_STATES
         first = self._state_of(start)
         states, ends = filled(self._vocabulary.longest + 1, first), Buckets()
@@ -69,13 +70,25 @@ class PositionAutomaton:
         ]
 
     def _step(self, state: i64, byte: i64) -> i64:
-        spend(2)
-        after = self._positions[state].step(byte)
+        if state not in self._fronts:
+            self._open(state)
+        fronts = [front for front, wanted in self._fronts[state] if byte in wanted]
+        spend(2 + len(self._fronts[state]) // 16)
+        after = union([front.top.step(byte, front.below) for front in fronts])
         target: i64 = _DEAD
         if after is not None:
             target = self._state_of(after)
         self._table[state << 8 | byte] = target
         return target
+
+    def _open(self, state: i64) -> None:
+        """Each reading takes few bytes, so it pays to ask once which those are."""
+        fronts = self._fronts[state] = tuple([(one, one.top.next_bytes()) for one in self._positions[state].fronts()])
+        for byte in range(i64(256)):
+            self._table[state << 8 | byte] = _DEAD
+        for _, wanted in fronts:
+            for at in range(len(wanted)):
+                self._table[state << 8 | wanted[at]] = _UNKNOWN
 
     def _state_of(self, position: Position) -> i64:
         state = self._states.get(position.hash)

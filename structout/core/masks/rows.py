@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 Row: TypeAlias = NDArray[np.int32]
 
-_MANY: Final = 1024
+FEW_TOKENS: Final = 1024
 _ids: Final = count(1 << 32)
 
 
@@ -73,12 +73,16 @@ def new_id() -> i64:
 
 
 def set_of(tokens: vec[i64], words: i64) -> TokenSet:
-    if len(tokens) <= _MANY:
+    if len(tokens) <= FEW_TOKENS:
         return TokenSet(new_id(), tokens)
     octets = vec[u8]([0] * (4 * words))
     for token in tokens:
         octets[token >> 3] |= u8(1 << (token & 7))
-    return TokenSet(new_id(), vec[i64](), np.frombuffer(bytes(octets), np.int32))
+    return set_of_bits(octets)
+
+
+def set_of_bits(octets: vec[u8]) -> TokenSet:
+    return TokenSet(new_id(), vec[i64](), np.frombuffer(bytes(memoryview(octets)), np.int32))
 
 
 def set_of_one(token: i64) -> TokenSet:

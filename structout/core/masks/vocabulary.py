@@ -7,11 +7,11 @@ from string import ascii_letters
 from typing import Final, final
 
 from librt.vecs import append, vec
-from mypy_extensions import i64
+from mypy_extensions import i64, u8
 
 from structout.core import warn_if_uncompiled
-from structout.core.masks.rows import TokenSet, set_of
-from structout.core.positions.alphabet import LETTERS
+from structout.core.masks.rows import FEW_TOKENS, TokenSet, set_of, set_of_bits
+from structout.core.positions.alphabet import KINDS, LETTERS
 from structout.core.positions.encoding import QUOTE
 from structout.core.positions.position import is_common
 from structout.errors import TokenizerError
@@ -24,10 +24,14 @@ _ASCII_LETTERS: Final = bytes.maketrans(ascii_letters.encode(), b"a" * 26 + b"A"
 _OTHER_LETTERS: Final = re.compile(
     "[" + "".join([f"{chr(low)}-{chr(high)}" for low, high in LETTERS[2].ranges()]) + "]"
 )
-NO_LETTER: Final = 8
-_KIND_OF_BYTE: Final = bytes(
-    [4 if code >= 0x80 else 1 if chr(code).islower() else 2 if chr(code).isupper() else 8 for code in range(256)]
-)
+BROKEN: Final = 1 << 62
+"""Beside the bits of `KINDS`: a token has a part of a character."""
+_OTHER_LETTER: Final = 1 << 2
+_OTHER_SIGN: Final = 1 << len(KINDS) - 1
+_KIND_OF_BYTE: Final = [
+    next(1 << bit for bit, kind in enumerate(KINDS) if chr(byte) in kind) if byte < 0x80 else _OTHER_LETTER
+    for byte in range(256)
+]
 
 
 def filled(count: i64, value: i64) -> vec[i64]:
@@ -69,7 +73,7 @@ class TokenTrie:
         self.end = end
         self.first = append(first, len(order))
         self.kinds_below = self._kinds_below(texts)
-        """For a node between two characters: a bit for each of `LETTERS` that is under it, and one for all else."""
+        """For a node between two characters: at least the `KINDS` that are under it, as bits."""
         self.has_quote = has_quote
         """Whether the byte of a node, or of one under it, is a quote."""
         # The first two levels have many children each, so those are looked up.
@@ -89,8 +93,8 @@ class TokenTrie:
             while child < self.end[node]:
                 kind: i64 = _KIND_OF_BYTE[byte[child]]
                 kinds[node] |= kinds[child] | kind
-                if first[child] < first[child + 1] and not _has_only_whole_letters(texts[self.tokens[first[child]]]):
-                    kinds[node] |= NO_LETTER
+                if first[child] < first[child + 1]:
+                    kinds[node] |= _kinds_beyond_letters(texts[self.tokens[first[child]]])
                 child = self.end[child]
         return kinds
 
@@ -100,13 +104,19 @@ class TokenTrie:
         size: i64 = 0
         for node in nodes:
             size += first[self._past(node)] - first[node & ~WITH_SUBTREE]
-        found, size = filled(size, 0), 0
+        spend(size // 256)
+        if size <= FEW_TOKENS:
+            few = vec[i64]()
+            for node in nodes:
+                for rank in range(first[node & ~WITH_SUBTREE], first[self._past(node)]):
+                    few = append(few, tokens[rank])
+            return set_of(few, words)
+        octets = vec[u8]([0] * (4 * words))
         for node in nodes:
             for rank in range(first[node & ~WITH_SUBTREE], first[self._past(node)]):
-                found[size] = tokens[rank]
-                size += 1
-        spend(size // 256)
-        return set_of(found, words)
+                token = tokens[rank]
+                octets[token >> 3] |= u8(1 << (token & 7))
+        return set_of_bits(octets)
 
     def _past(self, node: i64) -> i64:
         return self.end[node - WITH_SUBTREE] if node & WITH_SUBTREE else node + 1
@@ -236,9 +246,22 @@ def _shape_of(text: bytes) -> bytes:
     return text.translate(_ASCII_LETTERS)
 
 
-def _has_only_whole_letters(text: bytes) -> bool:
-    """Whether all of it that is not ASCII is."""
-    return text.isascii() or _OTHER_LETTERS.sub("", text.decode(errors="surrogateescape")).isascii()
+def kinds_of(text: bytes) -> i64:
+    """At least the `KINDS` of its characters, as bits."""
+    kinds: i64 = 0
+    for at in range(len(text)):
+        kinds |= _KIND_OF_BYTE[text[at]]
+    return kinds | _kinds_beyond_letters(text)
+
+
+def _kinds_beyond_letters(text: bytes) -> i64:
+    """What its bytes above 127 are, other than whole letters."""
+    if text.isascii():
+        return 0
+    try:
+        return 0 if _OTHER_LETTERS.sub("", text.decode()).isascii() else _OTHER_SIGN
+    except UnicodeDecodeError:
+        return BROKEN
 
 
 def _plain_length(piece: bytes) -> int:

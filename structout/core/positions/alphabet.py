@@ -1,6 +1,6 @@
 """The classes of characters that a lexeme can tell apart."""
 
-from string import ascii_lowercase, ascii_uppercase
+from string import ascii_lowercase, ascii_uppercase, digits, punctuation
 from typing import Final, final
 
 from librt.vecs import vec
@@ -14,7 +14,10 @@ LETTERS: Final = [
     CharSet.of(ascii_uppercase),
     CharSet.of_ranges([(0xC0, 0x167F), (0x1681, 0x1FFF), (0x3001, 0xD7FF)]),  # Most scripts, and no whitespace.
 ]
-_FEW_KINDS_OF_LETTER: Final = 2
+KINDS: Final = [*LETTERS, CharSet.of(digits), *[CharSet.of(char) for char in punctuation + " \t\n\r"]]
+"""All characters, in so few sets that an integer has a bit for each. Most patterns treat the members of one alike."""
+KINDS.extend([CharSet.of_ranges([span]) - CharSet.union(KINDS) for span in ((0, 0x7F), (0x80, 0x10FFFF))])
+_FEW_CLASSES_OF_LETTER: Final = 2
 _FEW_CLASSES: Final = 16
 
 
@@ -37,11 +40,11 @@ class Alphabet:
         self._classes = vec[i64]([flips[start] for start in starts])
         self.key = repr(sorted(flips.items()))
         """Equal for equal alphabets."""
-        self.letter_classes = [sorted(self._kinds_among(letters)) for letters in LETTERS]
-        kinds = [len(found) for found in self.letter_classes]
-        self.ignores_letters = max(kinds) == 1
+        self._of_kinds: dict[int, tuple[int, ...]] = {}
+        counts = [len(self.classes_of_kind(kind)) for kind in range(len(LETTERS))]
+        self.ignores_letters = max(counts) == 1
         """Whether it treats alike all members of each of `LETTERS`."""
-        self.is_coarse = kinds[0] <= _FEW_KINDS_OF_LETTER and len(classes) <= _FEW_CLASSES
+        self.is_coarse = counts[0] <= _FEW_CLASSES_OF_LETTER and len(classes) <= _FEW_CLASSES
         """Whether most words of one length look alike in it."""
         self.latin = vec[i64]([0] * 256)
         """The classes of the first 256 characters."""
@@ -56,9 +59,15 @@ class Alphabet:
         return following == len(self._starts) or last < self._starts[following]
 
     def classes_among(self, chars: CharSet) -> list[int]:
-        return sorted(self._kinds_among(chars) - {-1})
+        return sorted(self._met_among(chars) - {-1})
 
-    def _kinds_among(self, chars: CharSet) -> set[int]:
+    def classes_of_kind(self, kind: int) -> tuple[int, ...]:
+        """Those among one of the `KINDS`, with -1 if it has characters of no class."""
+        if kind not in self._of_kinds:
+            self._of_kinds[kind] = tuple(sorted(self._met_among(KINDS[kind])))
+        return self._of_kinds[kind]
+
+    def _met_among(self, chars: CharSet) -> set[int]:
         found: set[int] = set()
         for at in range(0, len(chars.bounds), 2):
             for index in range(self._range_of(chars.bounds[at]), self._range_of(chars.bounds[at + 1] - 1) + 1):

@@ -279,8 +279,10 @@ class UniqueItem(Frame):
             return True
         if isinstance(item, Stack) and isinstance(item.top, Lexeme) and item.top.variety() > seen.count:
             return True
-        if isinstance(item, Stack) and isinstance(item.top, Literals) and self._has_only_taken_words(item.top):
-            return False
+        if isinstance(item, Stack) and isinstance(item.top, Literals):
+            free = self._free_words(item.top)
+            if free == 0 or free > (1 if seen.has_unknown else 0):
+                return free > 0
         if not seen.has_unknown:
             return self._ending is not None or self._can_leave_the_watch() or self._fresh_ending() is not None
         first: str | None = None
@@ -295,12 +297,12 @@ class UniqueItem(Frame):
             check_decided()
         return first is not None
 
-    def _has_only_taken_words(self, words: Literals) -> bool:
-        """For an item that is a word of an enum, the two tries tell that by their counts."""
+    def _free_words(self, words: Literals) -> i64:
+        """How many words of an enum the item can still become, by the counts of two tries. -1 for any other item."""
         watch = self._watch
         if not (self.after.info.is_enum and isinstance(watch, RepeatWatch)) or words.pending:
-            return False
-        return watch.node.count >= words.node.count
+            return -1
+        return max(words.node.count - watch.node.count, 0)
 
     def _can_leave_the_watch(self) -> bool:
         watch, item = self._watch, self.item

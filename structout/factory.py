@@ -9,7 +9,7 @@ from structout.core.masks.vocabulary import Vocabulary
 from structout.core.positions.position import END, Position, Stack
 from structout.core.reasoning import AnyText, ReasoningScript, Thought, ThoughtMarkers
 from structout.core.sequence import TokenSequence
-from structout.core.states import StateSpace
+from structout.core.space import StateSpace
 from structout.errors import GrammarError, TokenizerError
 from structout.limits import Limits
 from structout.meter import Meter

@@ -9,21 +9,19 @@ from numpy.typing import NDArray
 
 from structout.core.jump_forward import forced_tokens
 from structout.core.masks.rows import tokens_in
-from structout.core.sequence import TokenSequence
+from structout.core.sequence import SequenceHolder, TokenSequence
 from structout.errors import StructoutError
 from structout.tokenizer.detokenizer import as_list
 
 
-class Matcher:
+class Matcher(SequenceHolder):
     """Follows one sequence of tokens. Get one from `Grammar.matcher` or `StructuredOutputManager.grammar_init`.
 
     One thread at a time may use it; its forks are independent of it.
     """
 
-    __slots__ = ("__weakref__", "_grammar", "_sequence")
-
     def __init__(self, sequence: TokenSequence, grammar: object = None) -> None:
-        self._sequence = sequence
+        super().__init__(sequence)
         self._grammar = grammar
 
     @property

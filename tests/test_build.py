@@ -65,11 +65,11 @@ def test_an_attribute_has_its_new_value_before_the_old_one_is_freed():
 
     class Witness:
         def __del__(self):
-            seen.append(id(space._edges))
+            seen.append(id(space._states))
 
-    space._edges[-1] = Witness()
+    space._states[-1] = Witness()
     space.forget()
-    assert seen == [id(space._edges)]
+    assert seen == [id(space._states)]
 
 
 def test_only_an_uncompiled_core_warns_and_only_once():

@@ -10,9 +10,8 @@ from typing import Any, Final, final
 from mypy_extensions import i64
 
 from structout.core.masks.cache import CacheGeneration, MaskCache
-from structout.core.masks.rows import RowBuilder
 from structout.core.masks.table import UNCONSTRAINED, MaskTable
-from structout.core.sequence import TokenSequence
+from structout.core.sequence import SequenceHolder, TokenSequence
 
 _OUTSIDE: Final = -1
 
@@ -39,19 +38,20 @@ class BatchStepper:
         Without a `cache`, that of a matcher is used. There is no table if there is neither.
         """
         started = perf_counter()
-        sequences = _sequences_of(matchers)
-        for sequence in sequences if cache is None else []:
-            if cache is None and sequence is not None:
-                cache = sequence.space.cache
+        batch = _checked(matchers)
+        for matcher in batch if cache is None else []:
+            if cache is None and matcher is not None:
+                cache = matcher._sequence.space.cache
         numbers: list[int] = []
         failed: list[int] = []
         misses = 0
         table = None
         if cache is None:
-            numbers = [UNCONSTRAINED] * (len(sequences) + sum([len(tokens) for tokens, _ in drafts or []]))
+            numbers = [UNCONSTRAINED] * (len(batch) + sum([len(tokens) for tokens, _ in drafts or []]))
         else:
             generation, misses = cache.trim(), cache.misses()
-            for at, sequence in enumerate(sequences):
+            for at, matcher in enumerate(batch):
+                sequence = None if matcher is None else matcher._sequence
                 if drafts is None:
                     numbers.append(_row_of(cache, sequence, generation))
                 else:
@@ -67,26 +67,21 @@ class BatchStepper:
         return table, numbers, tuple(failed)
 
 
-def _sequences_of(matchers: Sequence[Any]) -> list[TokenSequence | None]:
-    """The sequence of each matcher. A wrong type anywhere is an error before any of them is touched."""
-    sequences: list[TokenSequence | None] = []
-    for matcher in matchers if isinstance(matchers, list) else list(matchers):
-        sequence = None if matcher is None else getattr(matcher, "_sequence", None)
-        if matcher is None or isinstance(sequence, TokenSequence):
-            sequences.append(sequence)
-        elif isinstance(matcher, Future):
-            raise TypeError("a batch holds matchers, not their futures; take the result() of each")
-        else:
+def _checked(matchers: Sequence[Any]) -> list[SequenceHolder | None]:
+    """A wrong type anywhere is an error before any matcher is touched."""
+    batch = matchers if isinstance(matchers, list) else list(matchers)
+    for matcher in batch:
+        if not isinstance(matcher, SequenceHolder) and matcher is not None:
+            if isinstance(matcher, Future):
+                raise TypeError("a batch holds matchers, not their futures; take the result() of each")
             raise TypeError(f"a batch holds matchers and None, not {type(matcher).__name__}")
-    return sequences
+    return batch
 
 
 def is_known(matchers: Sequence[Any], has_drafts: bool) -> bool:
     """Whether a step would only look its rows up."""
-    for sequence in _sequences_of(matchers):
-        if sequence is not None and (has_drafts or not sequence.space.cache.generation.has(sequence.known_mask())):
-            return False
-    return True
+    sequences = [matcher._sequence for matcher in _checked(matchers) if matcher is not None]
+    return all(not has_drafts and one.space.cache.generation.has(one.known_mask()) for one in sequences)
 
 
 def _row_of(cache: MaskCache, sequence: TokenSequence | None, generation: CacheGeneration) -> i64:
@@ -96,12 +91,10 @@ def _row_of(cache: MaskCache, sequence: TokenSequence | None, generation: CacheG
     theirs = sequence.space.cache
     if theirs is cache:
         return sequence.mask(generation) - generation.base
-    if theirs.vocabulary.tokenizer != cache.vocabulary.tokenizer:
+    if theirs.vocabulary is not cache.vocabulary and theirs.vocabulary.tokenizer != cache.vocabulary.tokenizer:
         raise ValueError("a matcher in this batch was made for another tokenizer")
     own = theirs.trim()
-    row, builder = own.read(sequence.mask(own)), RowBuilder(cache.vocabulary.words)
-    builder.row[: len(row)] = row[: len(builder.row)]
-    return generation.add(builder.row) - generation.base
+    return generation.copy(sequence.mask(own), own) - generation.base
 
 
 def _draft_rows(
@@ -134,17 +127,17 @@ def _draft_rows(
 
 def accept_each(matchers: Sequence[Any], tokens: Any) -> list[bool]:
     """Give each matcher its one token. A wrong type anywhere is an error before any of them moves."""
-    sequences = _sequences_of(matchers)
+    batch = _checked(matchers)
     given: list[object] = tokens if isinstance(tokens, list) else _listed(tokens)
-    if len(given) != len(sequences):
-        raise ValueError(f"there are {len(sequences)} matchers and {len(given)} tokens")
+    if len(given) != len(batch):
+        raise ValueError(f"there are {len(batch)} matchers and {len(given)} tokens")
     if not all(isinstance(token, int) for token in given):
-        given = [_OUTSIDE if one is None and sequences[at] is None else _plain(one) for at, one in enumerate(given)]
+        given = [_OUTSIDE if one is None and batch[at] is None else _plain(one) for at, one in enumerate(given)]
     accepted: list[bool] = []
-    for at, sequence in enumerate(sequences):
+    for at, matcher in enumerate(batch):
         token = given[at]
         assert isinstance(token, int)
-        accepted.append(sequence is None or (0 <= token < 1 << 31 and sequence.step(token)))
+        accepted.append(matcher is None or (0 <= token < 1 << 31 and matcher._sequence.step(token)))
     return accepted
 
 

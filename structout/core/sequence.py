@@ -5,7 +5,7 @@ from time import perf_counter, thread_time
 from typing import Final, final
 
 from librt.vecs import append, vec
-from mypy_extensions import i64
+from mypy_extensions import i64, mypyc_attr
 
 from structout.core.bans.automaton import AT_BOUNDARY
 from structout.core.bans.filter import ANY_BUDGET, NO_BUDGET, BadWordFilter, Candidates, Verdict
@@ -16,7 +16,8 @@ from structout.core.masks.table import UNCONSTRAINED
 from structout.core.masks.walk import WITH_TARGETS
 from structout.core.positions.position import Position
 from structout.core.reasoning import ReasoningScript, count_down
-from structout.core.states import UNKNOWN_NEED, State, StateSpace
+from structout.core.space import StateSpace
+from structout.core.states import UNKNOWN_NEED, State
 from structout.errors import GrammarError, LimitError, StructoutError
 from structout.meter import Meter
 
@@ -334,3 +335,11 @@ class TokenSequence:
                 self._move(self.space.successor(self.state, token) or self.state, token)
         except Exception as error:
             self.fail(error)
+
+
+@mypyc_attr(allow_interpreted_subclasses=True)
+class SequenceHolder:
+    """The base of `Matcher`, so that a step finds each sequence without a look-up by name."""
+
+    def __init__(self, sequence: TokenSequence) -> None:
+        self._sequence = sequence

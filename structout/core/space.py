@@ -2,17 +2,15 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import count
 from typing import Final, final
 
-from mypy_extensions import i64, mypyc_attr
+from mypy_extensions import i64
 
 from structout.core.engine import Engine
 from structout.core.masks.cache import NO_MASK, CacheGeneration, CacheOwner, MaskCache
 from structout.core.masks.readings import PositionAutomaton
 from structout.core.masks.rows import Row, RowBuilder
 from structout.core.masks.walk import TOKENS_ONLY, WITH_BOUND, WITH_TARGETS, Walk
-from structout.core.positions.lexemes import Text
 from structout.core.positions.position import (
     BEFORE_ANSWER,
     CONTEXT_FREE,
@@ -24,42 +22,20 @@ from structout.core.positions.position import (
     UNBOUNDED,
     Fork,
     Position,
-    Stack,
 )
 from structout.core.positions.tokens import count_token
 from structout.core.reasoning import count_down
+from structout.core.states import UNKNOWN_NEED, EdgeTable, State
 from structout.core.token_costs import TokenCosts
 from structout.errors import GrammarError
 from structout.meter import Meter, TooLarge, at_most
-from structout.pattern.terms import ANYTHING
 
-UNKNOWN_NEED: Final = 1 << 60
 _STATE_BYTES: Final = 600
 _BRANCH_BYTES: Final = 300
 _ENTRY_BYTES: Final = 100
 _PATIENCE: Final = 20_000
 """After so many steps of one walk through splits, a `PositionAutomaton` is likely to be faster."""
 _FEW_NODES: Final = 20_000
-_ids: Final = count(1)
-
-
-@final
-@mypyc_attr(acyclic=True)
-class State:
-    """A warm step reads `mask` and `need`, and looks up `id` with the token."""
-
-    def __init__(self, position: Position) -> None:
-        self.position = position
-        self.is_shared = position.flags & PRIVATE == 0
-        self.id: i64 = next(_ids) if self.is_shared else 0
-        self.mask: i64 = NO_MASK
-        self.need: i64 = UNKNOWN_NEED
-        """A budget of so many tokens leaves the mask as it is."""
-        top = position.top if isinstance(position, Stack) else None
-        self.counts_chars = isinstance(top, Text) and top.term is ANYTHING and not (top.pending or top.nullable)
-        """Whether all tokens of plain characters and one length lead to one state."""
-        self.loops = False
-        """Whether they all lead back to this one, as in a string with no length. That spares most tokens a look-up."""
 
 
 @final
@@ -85,11 +61,11 @@ class StateSpace(CacheOwner):
         # A stop token that is plain characters too must not be taken for others of its length.
         self._lengths = bytes(len(lengths)) if any(lengths[token] for token in stops) else lengths
         self._states: dict[int, State] = {}
-        self._edges: dict[int, State] = {}
+        self._edges = EdgeTable()
         self._narrowed: dict[tuple[int, int], int] = {}
 
     def forget(self) -> None:
-        self._states, self._edges, self._narrowed, self._automata = {}, {}, {}, []
+        self._states, self._edges, self._narrowed, self._automata = {}, EdgeTable(), {}, []
         self.costs.forget()
 
     def state_at(self, position: Position) -> State:
@@ -127,7 +103,7 @@ class StateSpace(CacheOwner):
         if after is state and state.counts_chars and self._lengths[token]:
             state.loops = True
         elif after is not None and after.is_shared and state.is_shared:
-            self._edges[self._edge(state, token)] = after
+            self._edges.add(self._edge(state, token), after)
             self.cache.charge(self, _ENTRY_BYTES)
         return after
 

@@ -15,7 +15,8 @@ from structout.core.masks.rows import RowBuilder
 from structout.core.masks.walk import WITH_TARGETS
 from structout.core.positions.position import UNBOUNDED, Position
 from structout.core.reasoning import count_down
-from structout.core.states import State, StateSpace
+from structout.core.space import StateSpace
+from structout.core.states import State
 from structout.errors import GrammarError
 from structout.meter import spend
 

@@ -21,20 +21,22 @@ from structout.limits import Limits
 NO_MASK: Final = -1
 GENERATION_ROWS: Final = 1 << 28
 _KEY_BYTES: Final = 130
+_bases: Final[Iterator[int]] = count(0, GENERATION_ROWS)
 
 
 @final
 class CacheGeneration:
     """The masks since the last eviction. A batch in flight keeps its table alive.
 
-    A *mask id* is `base` plus the number of a row. It is never used again, so a stale one simply misses.
+    A *mask id* is `base` plus the number of a row. No other generation has it, so a stale one simply misses.
     """
 
-    def __init__(self, vocabulary: Vocabulary, base: i64, limit: int) -> None:
-        self.base = base
+    def __init__(self, vocabulary: Vocabulary, limit: int) -> None:
+        self.base: i64 = next(_bases)
         self.table = MaskTable(vocabulary.size, capacity=min(limit, 1 << 30) // (4 * vocabulary.words) + 64)
         self.by_key: dict[bytes, int] = {}
         """Mask ids, by the key of a walk or of a bad-word filter."""
+        self._copies: dict[int, int] = {}
         self.nbytes: i64 = 0
         self._row_bytes = 4 * vocabulary.words
         self._rows: i64 = 0
@@ -52,6 +54,16 @@ class CacheGeneration:
             self.by_key[key] = self.base + number
             self.nbytes += _KEY_BYTES + len(key)
         return self.base + number
+
+    def copy(self, mask: i64, source: "CacheGeneration") -> i64:
+        """The id here of a mask of another cache, whose rows may have another width."""
+        copy = self._copies.get(mask)
+        if copy is None:
+            theirs, row = source.read(mask), np.zeros(self.table.words, np.int32)
+            row[: len(theirs)] = theirs[: len(row)]
+            copy = self._copies[mask] = self.add(row)
+            self.nbytes += _KEY_BYTES
+        return copy
 
     def read(self, mask: i64) -> Row:
         """The row, read-only."""
@@ -81,9 +93,7 @@ class MaskCache:
         self.vocabulary = vocabulary
         self.limits = limits
         self._eighth: i64 = min(limits.mask_cache_bytes, 1 << 50) // 8
-        # Two threads may each start a generation at once, and their mask ids must differ.
-        self._bases: Iterator[int] = count(0, GENERATION_ROWS)
-        self.generation = CacheGeneration(vocabulary, next(self._bases), 3 * self._eighth)
+        self.generation = CacheGeneration(vocabulary, 3 * self._eighth)
         self.splits = SplitTable(vocabulary, self._eighth)
         self._owners: OrderedDict[CacheOwner, None] = OrderedDict()
         self._state_bytes: i64 = 0
@@ -134,8 +144,8 @@ class MaskCache:
         for owner in list(self._owners):
             self.release(owner)
         self.splits = SplitTable(self.vocabulary, self._eighth)
-        self.generation = CacheGeneration(self.vocabulary, next(self._bases), 0)
+        self.generation = CacheGeneration(self.vocabulary, 0)
 
     def _next_generation(self) -> None:
         self.evictions += 1
-        self.generation = CacheGeneration(self.vocabulary, next(self._bases), 3 * self._eighth)
+        self.generation = CacheGeneration(self.vocabulary, 3 * self._eighth)

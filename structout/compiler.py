@@ -28,7 +28,7 @@ Key: TypeAlias = tuple[Spec, BackendChoice]
 
 _FAILURE_SECONDS = 30.0
 _FAILURE_BYTES = 2000
-_MASKS_BETWEEN_WEIGHINGS = 1024
+_MASKS_BETWEEN_WEIGHINGS = 128
 _WEIGHED_AT_ONCE = 64
 _NOTEBOOK_TIMEOUT = 120.0
 _METERED_PACKAGES = tuple(
@@ -128,14 +128,14 @@ class Compiler:
             counts["grammar_cache_evictions"] += 1
         for old in dropped:
             if isinstance(old.result, Grammar):
-                old.result._factory.forget()
+                old.result._forget()
 
     def clear(self) -> None:
         """Free all that requests have made it keep."""
         with self._lock:
-            self._entries.clear()
-            self._unweighed = []
+            dropped, self._entries, self._unweighed = list(self._entries.values()), OrderedDict(), []
             self._counts["grammar_cache_bytes"] = 0
+            self._evict(dropped)
         self._caches.clear()
         _clear_shared_caches()
 

@@ -54,6 +54,11 @@ class Grammar:
     def _nbytes(self) -> int:
         return self._engine.nbytes + self._recognizer.nbytes + _BYTES_PER_SPEC_BYTE * self._spec.nbytes
 
+    def _forget(self) -> None:
+        """Drop the states that requests have left. Matchers that exist make theirs again."""
+        self._factory.forget()
+        self._recognizer.forget()
+
     @property
     def spec(self) -> Spec:
         return self._spec

@@ -211,6 +211,20 @@ def test_close_from_a_futures_callback():
     assert closed.wait(PATIENCE)
 
 
+def test_matchers_of_other_managers_keep_their_own_masks_through_evictions(manager):
+    """Each of the others numbers its first mask alike, and starts again at each eviction."""
+    others = [StructuredOutputManager(byte_tokenizer(), limits=Limits(mask_cache_bytes=2000)) for _ in range(2)]
+    texts = [b"abcdefghijklmnopqrstuvwxyz", b"ABCDEFGHIJKLMNOPQRSTUVWXYZ"]
+    batch = [other.grammar_init(Choice([text.decode()])).result() for other, text in zip(others, texts, strict=True)]
+    manager.warm_up()
+    for tokens in zip(*texts, strict=True):
+        assert [allowed(row) for row in manager.grammar_bitmask(batch).numpy()] == [[token] for token in tokens]
+        assert all(manager.accept_tokens(batch, tokens))
+    for other in others:
+        assert other.stats()["mask_cache_evictions"]
+        other.close()
+
+
 def test_a_mixed_batch(manager):
     specs = [(Choice(["a"]), "outlines"), (Ebnf('root ::= "b" root?  "c"'), "xgrammar"), ({"const": 1}, "llguidance")]
     matchers = [manager.grammar_init(spec, backend=backend).result() for spec, backend in specs]

@@ -35,20 +35,34 @@ def traced():
     gc.unfreeze()
 
 
+def leaves_less_than(most, traced, work):
+    """A leak shows in each round. A process-wide dict that is resized shows in one, with all that it held before."""
+    for turn in range(3):
+        before = traced()
+        work(turn)
+        if traced() - before < most:
+            return True
+    return False
+
+
 @pytest.mark.parametrize("options", [{}, {"bad_words": ["ab"]}], ids=["budget", "bad words too"])
 @pytest.mark.parametrize("spare", [5, 100_000], ids=["tight", "ample"])
 def test_a_long_minimum_keeps_little_and_nothing_after_close(traced, spare, options):
-    # The table of masks reserves its whole share at once, so a small limit keeps that from hiding the rest.
-    limits, before = Limits(mask_cache_bytes=4 << 20, mask_milliseconds=10**6), traced()
-    with StructuredOutputManager(byte_tokenizer(), synchronous=True, limits=limits) as manager:
-        matcher = manager.grammar_init({**TEXT, "minLength": 100_000}, max_tokens=100_003 + spare, **options).result()
-        for token in b'"' + b"x" * 60:
-            assert not manager.grammar_bitmask([matcher]).failed, matcher.error
-            assert matcher.accept(token)
-        assert manager.stats()["mask_cache_bytes"] <= limits.mask_cache_bytes
-        assert traced() - before < 2 * limits.mask_cache_bytes
-        del matcher
-    assert traced() - before < 500_000
+    limits, peaks = Limits(mask_cache_bytes=4 << 20, mask_milliseconds=10**6), []
+
+    def serve(turn):
+        before, length = traced(), 100_000 + turn
+        with StructuredOutputManager(byte_tokenizer(), synchronous=True, limits=limits) as manager:
+            future = manager.grammar_init({**TEXT, "minLength": length}, max_tokens=length + 3 + spare, **options)
+            matcher = future.result()
+            for token in b'"' + b"x" * 60:
+                assert not manager.grammar_bitmask([matcher]).failed, matcher.error
+                assert matcher.accept(token)
+            assert manager.stats()["mask_cache_bytes"] <= limits.mask_cache_bytes
+            peaks.append(traced() - before)
+
+    assert leaves_less_than(500_000, traced, serve)
+    assert peaks[-1] < 2 * limits.mask_cache_bytes
 
 
 def named(number):
@@ -89,12 +103,10 @@ def test_dropped_grammars_leave_nothing(traced, name):
                 assert model.write(matcher, random.Random(number % 8), limit=15).error is None
             return weakref.ref(matcher.grammar)
 
-    serve(range(100, 108))
-    before = traced()
-    grammar = serve([*range(100, 108)] * 2)
-    after = traced()
+    grammar = serve(range(100, 108))
+    traced()
     assert grammar() is None
-    assert after - before < 16 * 200
+    assert leaves_less_than(16 * 200, traced, lambda _: serve([*range(100, 108)] * 2))
 
 
 def test_close_frees_the_states_of_patterns(traced):
@@ -105,9 +117,26 @@ def test_close_frees_the_states_of_patterns(traced):
                 RandomModel(byte_tokenizer()).write(matcher, random.Random(0), limit=15)
 
     serve([200])
-    before = traced()
-    serve(range(201, 241))
-    assert traced() - before < 40 * 500
+    assert leaves_less_than(40 * 500, traced, lambda turn: serve(range(201 + 40 * turn, 241 + 40 * turn)))
+
+
+def test_an_evicted_grammar_frees_its_parsers_states_without_the_collector():
+    def serve(manager, number):
+        matcher = manager.grammar_init(SPECS["grammar"](number)).result()
+        for token in b"(" * 300:
+            assert not manager.grammar_bitmask([matcher]).failed and matcher.accept(token)
+
+    with StructuredOutputManager(byte_tokenizer(), synchronous=True) as manager:
+        serve(manager, 0)
+        gc.disable()
+        try:
+            before = sys.getallocatedblocks()
+            serve(manager, 1)
+            grown = sys.getallocatedblocks() - before
+            manager.close()
+            assert sys.getallocatedblocks() - before < grown / 10
+        finally:
+            gc.enable()
 
 
 def test_an_open_manager_levels_off(traced):

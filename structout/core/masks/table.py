@@ -1,5 +1,6 @@
 """Each distinct mask, stored once and known by its number."""
 
+import mmap
 import threading
 from typing import Final, TypeAlias, final
 
@@ -29,7 +30,7 @@ class MaskTable:
         self.vocab_size = vocab_size
         self.words = -(-vocab_size // 32)
         self._padding = -1 << vocab_size % 32 if vocab_size % 32 else 0
-        self._store: Int32s = np.empty((max(capacity, 1), self.words), np.int32)
+        self._store = _pages(max(capacity, 1), self.words)
         self._numbers: dict[int, int] = {}
         self._lock = threading.Lock()
         self._rows = self._store[:0]
@@ -75,9 +76,14 @@ class MaskTable:
         number = self._count
         if number == len(self._store):
             # A kernel may be reading the old store, which lives on for as long as it does.
-            store = np.empty((2 * number, self.words), np.int32)
+            store = _pages(2 * number, self.words)
             store[:number] = self._store
             self._store = store
         self._store[number] = row
         self._count = number + 1
         return number
+
+
+def _pages(rows: int, words: int) -> Int32s:
+    """Straight from the system. malloc would keep a dropped table's memory, once for each thread that has made one."""
+    return np.frombuffer(mmap.mmap(-1, 4 * rows * words, access=mmap.ACCESS_COPY), np.int32).reshape(rows, words)

@@ -187,7 +187,7 @@ class Parser:
     def ways(self, state: ParserState) -> list[_Way]:
         """The terminals that may come next."""
         if self._entries > _MOST_ENTRIES:
-            self._forget()
+            self.forget()
         ways: dict[Leaf, _Way] = {}
         size: i64 = 0
         for top, belows in _uppermost(state.stacks).items():
@@ -235,7 +235,8 @@ class Parser:
         assert isinstance(after, ParserState)
         return TokenLimit(way.leaf.max_tokens, self.state(after.stacks, self.lexer.free))
 
-    def _forget(self) -> None:
+    def forget(self) -> None:
+        """States refer to each other through their ways, so this also frees them without the collector."""
         opened, self._opened, self._stacks, self._states, self._entries = self._opened, [], {}, {}, 0
         for state in opened:
             state.ways = None

@@ -72,6 +72,10 @@ class Recognizer:
         examples += sum([parts.nbytes() for parts in self._parts])
         return examples + int(self.census.nbytes) + sum([parser.nbytes() for parser in self._parsers])
 
+    def forget(self) -> None:
+        for parser in self._parsers:
+            parser.forget()
+
     def frame_of(self, expr: Expr) -> Frame:
         if isinstance(expr, Term):
             return plain_text(expr)

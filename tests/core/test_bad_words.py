@@ -270,6 +270,7 @@ def test_a_character_that_can_only_end_the_word_is_not_begun():
         Choice(["Tokyo", "TOKYO"]),
         Regex("[a-z]* Tokyo"),
         Ebnf('root ::= "(" root ")" | "[ Tokyo"'),
+        Ebnf('root ::= "Tokyo" | "(" root ")" | "[" root "]"'),
     ],
 )
 def test_a_grammar_with_no_way_out_is_refused_at_the_start(spec):
@@ -452,3 +453,18 @@ def test_a_character_is_not_begun_if_all_of_its_kind_are_banned():
     faces = [chr(point) for point in range(0x1F600, 0x1F640)]
     assert start(TEXT, faces).validate('"😀'.encode()) == 3
     assert start(TEXT, faces[:-1]).accept(f'"{faces[-1]}"'.encode())
+
+
+@pytest.mark.parametrize("max_tokens", [None, 60])
+@pytest.mark.parametrize("more", ["", ' | "[" x "]" | x "+" x | "-" x | "f(" x "," x ")"'])
+def test_a_recursive_rule_that_always_ends_in_a_bad_word_is_left_out(more, max_tokens):
+    tokenizer = tokenizers.smollm()
+    grammar = structout.compile(Ebnf('root ::= "ok" | x\nx ::= "secret" | "(" x ")"' + more), tokenizer)
+    matcher = grammar.matcher(bad_words=["secret"], max_tokens=max_tokens)
+    assert sorted(map(tokenizer.token_bytes, matcher.allowed_tokens())) == [b"o", b"ok"]
+
+
+def test_a_way_round_that_lies_deeper_is_found():
+    spec = Ebnf('root ::= "secret" | "(" a ")"\na ::= "secret" | "(" b ")"\nb ::= "secret" | "(" root ")" | "[ok]"')
+    matcher = structout.compile(spec).matcher(bad_words=["secret"])
+    assert matcher.accept(b"((((([ok])))))") and matcher.can_stop

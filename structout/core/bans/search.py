@@ -23,6 +23,8 @@ _PATIENCE: Final = 3000
 _PATIENCE_PER_BYTE: Final = 8
 _ALIKE: Final = 64
 """How many characters are tried of those that lead to one position: as many as a last byte can make."""
+_DETOURS: Final = 4
+"""How many attempts are tried of those that meet a word just as another does, and only have more to close after it."""
 _MOVE_STEPS: Final = 6
 _HORIZON: Final = 2048
 _ENTRY_BYTES: Final = 400
@@ -40,6 +42,25 @@ class _Attempt:
         self.closing = position.closing()
         # A position's hash leaves out the text of a new key, which may still have to grow to differ from an old one.
         self.key = mix(mix(position.hash, context), len(self.closing or b""))
+
+
+@final
+class _Detours:
+    """A recursive grammar has endless attempts, such as `(((`, that get no further than one before them."""
+
+    def __init__(self) -> None:
+        self.has_cut = False
+        self._least: dict[object, int] = {}
+        self._counts: dict[object, int] = {}
+
+    def are_too_many(self, attempt: _Attempt, closing: bytes, shortfall: i64) -> bool:
+        key = (attempt.context, closing[: len(closing) + 1 - shortfall], attempt.position.next_bytes())
+        least = self._least[key] = min(self._least.get(key, shortfall), shortfall)
+        if shortfall == least:
+            return False
+        count = self._counts[key] = self._counts.get(key, 0) + 1
+        self.has_cut = self.has_cut or count > _DETOURS
+        return count > _DETOURS
 
 
 @final
@@ -112,6 +133,7 @@ class CompletionSearch:
         closing = root.closing or b""
         patience = allowance = _PATIENCE + _PATIENCE_PER_BYTE * min(len(closing), _HORIZON)
         best, visited, lead = root, {root.key}, 0
+        detours = _Detours()
         open_ends = [(root, self._moves(root))]
         queue = [(0, len(closing), 0)]
         while queue and patience:
@@ -136,9 +158,11 @@ class CompletionSearch:
                 if left < least:
                     best, least, patience, lead = child, left, allowance, lead - 1
                     departures, departs = lead, False
+                if detours.are_too_many(child, self._as_read(rest), left):
+                    continue
             heappush(queue, (departures + (1 if departs else 0), len(rest), len(open_ends)))
             open_ends.append((child, self._moves(child)))
-        if not queue:
+        if not (queue or detours.has_cut):
             self._dead_ends |= visited - {root.key}
             self.nbytes += 80 * len(visited)
         return best.text + (best.closing or b""), False

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any, TypeAlias
 
 from structout.backends import BACKENDS
-from structout.backends.protocol import BackendName
+from structout.backends.protocol import BackendChoice, BackendName
 from structout.cli.inputs import read_spec
 from structout.cli.terminal import one_line, print_table, status
 from structout.compiler import compile
@@ -48,14 +48,16 @@ def _check(name: str, tokenizer: Tokenizer, backends: Sequence[BackendName]) -> 
         spec = read_spec(name)
     except StructoutError as error:
         return report | {"error": _described(error)}
-    results = {backend: _try(spec, tokenizer, backend, report) for backend in backends}
+    results: dict[str, _Report] = {backend: _try(spec, tokenizer, backend, report) for backend in backends}
     ok = any(result["ok"] for result in results.values())
+    if not ok and backends == BACKENDS and (result := _try(spec, tokenizer, "auto", report))["ok"]:
+        ok, results["auto"] = True, result  # The core needs no engine.
     errors = [result["error"] for result in results.values()]
     shared = errors[0] if errors.count(errors[0]) == len(errors) else None
     return report | {"ok": ok, "kind": type(spec).__name__, "error": shared, "backends": results}
 
 
-def _try(spec: Spec, tokenizer: Tokenizer, backend: BackendName, report: _Report) -> _Report:
+def _try(spec: Spec, tokenizer: Tokenizer, backend: BackendChoice, report: _Report) -> _Report:
     started, failure = time.perf_counter(), None
     try:
         report["warnings"] = list(compile(spec, tokenizer, backend=backend).warnings)

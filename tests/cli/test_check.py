@@ -38,6 +38,13 @@ def test_one_backend_is_enough_unless_another_is_named(tmp_path):
     assert structout("check", path, "--backend", "outlines").status == 1
 
 
+def test_a_grammar_that_only_the_core_takes(tmp_path):
+    outcome = structout("check", write(tmp_path, "tokens.lark", 'start: (<[65-70]> | "x")+'), "--json")
+    (report,) = json.loads(outcome.out)
+    assert (outcome.status, report["error"]) == (0, None)
+    assert [name for name, result in report["backends"].items() if result["ok"]] == ["auto"]
+
+
 def test_each_file_is_reported_whatever_becomes_of_the_others(tmp_path):
     wrong = write(tmp_path, "wrong.json", '{"properties": {"a": {"type": "strng"}}}')
     files = [wrong, tmp_path / "missing.json", write(tmp_path, "cut.json", '{\n"type":'), tmp_path, PERSON]

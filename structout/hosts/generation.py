@@ -58,6 +58,8 @@ class Generation:
         self._key_order, self._backend = key_order, check_backend(backend)
         self._variables = template_variables(tokenizer, chat_template_kwargs)
         self._generate_options = generate_options
+        if generate_options.get("stop_strings"):
+            generate_options["tokenizer"] = tokenizer
         eos = self._generate_options.pop("eos_token_id", model.generation_config.eos_token_id)
         self._stops = stop_tokens(load_tokenizer(tokenizer), eos)
         self._options = Options.of(self._stops, bad_words, max_tokens, reasoning)

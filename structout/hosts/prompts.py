@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
+from structout.specs import Tools
 from structout.tokenizer import Tokenizer
 from structout.tokenizer.detokenizer import as_list
 
@@ -22,6 +23,8 @@ def template_variables(tokenizer: Any, chat_template_kwargs: Mapping[str, Any] |
     variables = dict(chat_template_kwargs or {})
     if variables and not (tokenizer.chat_template or variables.get("chat_template")):
         raise ValueError("this tokenizer has no chat template, so chat_template_kwargs would have no effect")
+    if isinstance(tools := variables.get("tools"), Tools):
+        variables["tools"] = tools.definitions
     return variables
 
 

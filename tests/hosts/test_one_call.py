@@ -5,6 +5,7 @@ import subprocess
 import sys
 from dataclasses import dataclass
 from enum import Enum
+from functools import partial
 from typing import Literal, TypedDict
 
 import pydantic
@@ -118,9 +119,17 @@ def test_chat_template_kwargs_reach_the_template(monkeypatch):
     assert prompt_of(monkeypatch, "Hi") == "Hi >"
     assert prompt_of(monkeypatch, "Hi", enable_thinking=False) == "Hi > quick"
     assert prompt_of(monkeypatch, "Hi", tools=[{"name": "go"}]) == '[{"name": "go"}]Hi >'
+    assert '"function": {"name": "Person"' in prompt_of(monkeypatch, "Hi", tools=Tools([Person]))
     assert prompt_of(monkeypatch, [{"role": "assistant", "content": "So"}], continue_final_message=True) == "So"
     with pytest.raises(ValueError, match="no chat template"):
         generate(tiny_t5(), auto_tokenizer(T5), "Hi", bool, chat_template_kwargs={"enable_thinking": False})
+
+
+def test_a_stop_string_that_cuts_the_answer_is_an_error():
+    ask = partial(generate, tiny_llama(), auto_tokenizer(), "Hi", Choice(["one two three"]))
+    assert ask(stop_strings=["four"]) == "one two three"
+    with pytest.raises(IncompleteAnswerError):
+        ask(stop_strings=["two"])
 
 
 def test_encoder_decoder_models():

@@ -17,7 +17,8 @@ _NAMES: list[tuple[str, dict[str, Any]]] = [
     ("string|uuid|guid", {"format": "uuid"}),
     (r"number|num|numeric|(big)?decimal|real|double( precision)?|float(4|8|16|32|64)?|f(32|64)", {}),
     ("integer|(tiny|small|medium|big)?(int|integer|serial)|int[248]|i(nt)?(8|16|32|64|128)|isize|long|short", {}),
-    ("integer|uint|u(int)?(8|16|32|64|128)|usize|ulong|unsigned( int| long)?", {"minimum": 0}),
+    *((f"integer|u(int)?{bits}", {"minimum": 0, "maximum": 2**bits - 1}) for bits in (8, 16, 32)),
+    ("integer|uint|u(int)?(64|128)|usize|ulong|unsigned( int| long)?", {"minimum": 0}),
     ("boolean|bool", {}),
     ("null|none|nonetype|nil", {}),
 ]

@@ -18,11 +18,11 @@ from tests.support.call_walks import INTEGER, STRING, record, streamed, tools_of
 _POINT = record(tags={"type": "array", "items": STRING}, on={"type": "boolean"})
 _SCHEMAS = {
     "draw": record(text=STRING, size={"type": "number"}, bold={"type": "boolean"}, point=_POINT),
-    "wait": record(seconds=INTEGER),
+    "wait": record(seconds=INTEGER, reasons={"type": "array", "items": STRING}),
 }
 _CALLS = [
     ("draw", {"text": 'é "<&\\\nx', "size": -2.5, "bold": False, "point": {"tags": ["a b", "7"], "on": True}}),
-    ("wait", {"seconds": 30}),
+    ("wait", {"seconds": 30, "reasons": ["it's late", "x"]}),
 ]
 
 

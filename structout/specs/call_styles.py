@@ -132,7 +132,6 @@ PYTHONIC = Style(
 LFM = replace(
     PYTHONIC,
     strings=(Quotes("'", "'", before=",)"), Quotes('"', '"', before=",)")),
-    python_containers=False,
     python_only=False,
     excludes=_any_of("<|tool_call_start|>", "<|tool_call_end|>"),
 )

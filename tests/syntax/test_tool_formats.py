@@ -123,6 +123,13 @@ def test_what_no_template_writes_and_a_server_misreads_is_left_out(format, good,
     assert grammar.matches(good) and not grammar.matches(bad)
 
 
+def test_lfm2_has_lists_as_python_writes_them_and_mappings_as_json():
+    tools = Tools(tools_of({"f": record(a={"type": "array"}, b={"type": "object"})}), format="lfm2")
+    text = """<|tool_call_start|>[f(a=['x', "it's", True, None, {'n': 1}], b={"on": true})]<|tool_call_end|>"""
+    assert structout.compile(tools).matches(text)
+    assert tools.parse(text).calls[0].arguments == {"a": ["x", "it's", True, None, {"n": 1}], "b": {"on": True}}
+
+
 def test_a_marker_that_is_one_token_must_be_that_token():
     tokenizer = tokenizer_for("qwen_3_coder")
     matcher = structout.compile(Tools(tools_of(PLAIN), format="qwen_3_coder", choice="required"), tokenizer).matcher()

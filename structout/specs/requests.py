@@ -37,7 +37,7 @@ _KNOWN_FIELDS = {
     *("messages", "input", "system", "prompt", "metadata", "extra_headers", "extra_query", "chat_template_kwargs"),
 }
 _CONSTRAINING_NAME = re.compile(
-    r"(?i)schema|grammar|regex|guided|ebnf|structur|constrain|response_?(?:model|mime|format)"
+    r"(?i)schema|grammar|regex|guided|ebnf|structur|constrain|response_?(?:model|mime|format)|tool_?config"
 )
 _CONSTRAINING_TYPES = ("json_schema", "json_object", "structural_tag", "grammar", "regex")
 _VLLM_KINDS = ("json", "json_object", "structural_tag", "regex", "choice", "grammar")

@@ -164,6 +164,8 @@ def test_openai_as_its_client_takes_it():
         ({"tools": TOOLS, "toolChoice": "required"}, 'did you mean "tool_choice"'),
         ({"extra_body": {"guided_json": SCHEMA}}, "not an OpenAI field"),
         ({"model": "m", "format": SCHEMA}, "not an OpenAI field"),
+        ({"toolConfig": {"toolChoice": {"any": {}}}}, "looks like a constraint"),
+        ({"tool_config": {"function_calling_config": {"mode": "ANY"}}}, "looks like a constraint"),
         (JsonSchema(SCHEMA), "a request is an object"),
         (json.dumps, "a request is an object"),
     ],

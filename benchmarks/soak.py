@@ -77,6 +77,10 @@ class _Request(NamedTuple):
     future: Future[Matcher]
 
 
+class _CollectorClock(threading.local):
+    started = seconds = 0.0
+
+
 class Soak:
     def __init__(self, requests: int, schemas: int, limits: Limits, backend: Any) -> None:
         self._requests, self._schemas, self._limits = requests, schemas, limits
@@ -86,6 +90,7 @@ class Soak:
         self._model = HastyModel(smollm())
         self._tickets = count()
         self._lock = threading.Lock()
+        self._collections = _CollectorClock()
         self._report = Report(Counter(), [], [], {}, [])
 
     def run(self, threads: int) -> Report:
@@ -99,6 +104,7 @@ class Soak:
                 self._synchronous.grammar_init(KINDS[kind](rng).spec).exception()
         gc.collect()
         gc.freeze()  # As servers do, so that a step's time has no collection of what was loaded at start-up.
+        gc.callbacks.append(self._time_collection)
         samples, resident, objects = self._report.samples, process.memory_info().rss, sys.getallocatedblocks()
 
         def sample(before: Sample) -> Sample:
@@ -120,6 +126,8 @@ class Soak:
                     self._interrupt_a_compile(rng)
         for client in clients:
             client.result()
+        gc.callbacks.remove(self._time_collection)
+        manager.close()  # The matchers that outlived it have gone on to fill its caches.
         gc.collect()
         gc.unfreeze()
         self._report.after_close.append(sample(latest))
@@ -213,11 +221,22 @@ class Soak:
 
     @contextmanager
     def _timed(self, call: str) -> Iterator[None]:
-        started = thread_time()
+        started = thread_time() - self._collections.seconds
         yield
-        seconds, slowest = thread_time() - started, self._report.slowest
-        if seconds > slowest.get(call, 0):
-            slowest[call] = seconds
+        self._note(call, thread_time() - self._collections.seconds - started)
+
+    def _time_collection(self, phase: str, details: dict[str, int]) -> None:
+        """A collection lands in any call that allocates, so it is counted apart."""
+        clock = self._collections
+        if phase == "start":
+            clock.started = thread_time()
+        else:
+            seconds = thread_time() - clock.started
+            clock.seconds += seconds
+            self._note("a garbage collection", seconds)
+
+    def _note(self, call: str, seconds: float) -> None:
+        self._report.slowest[call] = max(seconds, self._report.slowest.get(call, 0))
 
     def _count(self, outcome: str, fault: str | None = None) -> None:
         with self._lock:

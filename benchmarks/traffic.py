@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from tests.support.schemas import random_schema
 from tests.support.validation import why_invalid
 
 LONGEST_ANSWER = 128
+_ONE_AT_A_TIME = threading.Lock()  # lark calls `ast`, which two threads cannot share before Python 3.11.8.
 _BAD_WORDS = "the and of in is that for with was on as are be this by from or have".split()  # noqa: SIM905
 
 
@@ -68,8 +70,10 @@ def recursive_grammar(rng: random.Random) -> Case:
     gbnf = "\n".join([f"{name} ::= {body}" for name, body in {"root": "sum", **rules, "NUMBER": digits}.items()])
 
     def judge(answer: str) -> str | None:
+        with _ONE_AT_A_TIME:
+            parser = lark.Lark(text, parser="lalr")
         try:
-            lark.Lark(text, parser="lalr").parse(answer)
+            parser.parse(answer)
         except lark.UnexpectedInput:
             return "is refused by Lark"
         return None

@@ -5,7 +5,6 @@ cannot match "aab". A text is lost only where one lexeme has matched, and some l
 also begin what follows the match. We look for such places, and hand the lexeme that goes on to the parser, in parts.
 """
 
-from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from functools import cache, lru_cache, reduce
 from operator import or_
@@ -19,6 +18,7 @@ from structout.pattern.terms import NOTHING, Chars, Concat, Either, Repeat, Term
 from structout.schema.form import Array, Keyword, Object, Shape, String
 from structout.schema.numbers import Number
 from structout.syntax.expr import Alternatives, Expr, Json, Loop, Sequence, Special, children
+from structout.syntax.follow import FollowGraph
 
 _MAX_STEPS = 1_500_000
 _MAX_PARSED_BYTES = 80
@@ -65,50 +65,21 @@ _State = frozenset[tuple[_Lexeme, Term]]
 
 
 class _Lexer:
-    """Follows the grammar as a finite automaton in which a rule may return to any of its callers."""
+    """The states of llguidance's lexer over a grammar."""
 
     def __init__(self, root: Expr, splits: dict[Expr, Expr]) -> None:
-        self._skips: dict[Hashable, list[Hashable]] = defaultdict(list)
-        self._lexemes: dict[Hashable, list[_Lexeme]] = defaultdict(list)
-        self._starts: list[frozenset[Hashable]] = [frozenset([(root, 0)])]
+        self._graph = graph = FollowGraph(root, lambda part: splits.get(part, part))
+        # No lexeme runs into a special token, or out of one.
+        restarts = [end for leaves in graph.leaves.values() for leaf, end in leaves if isinstance(leaf, Special)]
+        self._starts = [frozenset([point]) for point in (graph.start, *restarts)]
         self._allowed = cache(self._find_allowed)
         self._next_bytes = cache(lambda point: _union(_first_bytes(each.leaf) for each in self._allowed(point)))
-        compounds, known = [root], {root}
-        for expr in compounds:
-            for start, child, end in self._links(expr):
-                spend(3)
-                child = splits.get(child, child)
-                if isinstance(child, Special):
-                    self._starts.append(frozenset([end]))  # no lexeme runs into a special token, or out of one
-                elif isinstance(child, (Term, Json)):
-                    self._lexemes[start].append(_Lexeme(child, end))
-                    if isinstance(child, Term) and child.nullable:
-                        self._skips[start].append(end)
-                else:
-                    self._skips[start].append((child, 0))
-                    self._skips[child, -1].append(end)
-                    if child not in known:
-                        known.add(child)
-                        compounds.append(child)
-
-    def _links(self, expr: Expr) -> list[tuple[Hashable, Expr, Hashable]]:
-        entry, leave = (expr, 0), (expr, -1)
-        if isinstance(expr, Sequence):
-            points = [*((expr, index) for index in range(len(expr.parts))), leave]
-            return list(zip(points, expr.parts, points[1:], strict=False))
-        if isinstance(expr, Loop):
-            self._skips[entry] += [leave] * (expr.low == 0)
-            self._skips[leave] += [entry] * (expr.high != 1)
-        return [(entry, child, leave) for child in children(expr)]
 
     def _find_allowed(self, point: Hashable) -> frozenset[_Lexeme]:
-        points, known = [point], {point}
-        for each in points:
-            fresh = set(self._skips[each]) - known
-            known |= fresh
-            points += fresh
-            spend(1 + len(self._skips[each]) + len(self._lexemes[each]))
-        return frozenset(lexeme for each in points for lexeme in self._lexemes[each])
+        leaves = self._graph.leaves_at([point])
+        allowed = frozenset(_Lexeme(leaf, end) for leaf, end in leaves if isinstance(leaf, Term | Json))
+        spend(2 * len(allowed))
+        return allowed
 
     def greedy_terms(self) -> set[Term]:
         greedy: set[Term] = set()

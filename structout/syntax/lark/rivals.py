@@ -1,21 +1,20 @@
 """The terminals that llguidance's lexer runs side by side.
 
 It starts all that the parser allows, goes on while any of them can, stops at the first match of a lazy one, and never
-backs up. So where one ends depends on the others. They are found here ahead of time, by following the grammar as a
-finite automaton in which a rule may return to any of its callers.
+backs up. So where one ends depends on the others. They are found here ahead of time.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping
-from itertools import pairwise
+from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple
 
 from structout.meter import spend
 from structout.pattern.automaton import cached, is_live
 from structout.pattern.charset import CharSet
 from structout.pattern.lexing import Reading, cut_short, first_chars, greedy
-from structout.pattern.terms import ANYTHING, NOTHING, Term, Words, both, chars, concat, either
-from structout.syntax.expr import Expr, Json, Loop, Sequence, Special, Terminal, Tokens, children
+from structout.pattern.terms import ANYTHING, EMPTY, NOTHING, Term, Words, both, chars, concat, either
+from structout.syntax.expr import Expr, Json, Terminal
+from structout.syntax.follow import FollowGraph
 
 _STARTS_OF_JSON = CharSet.of('{["-0123456789tfn')
 
@@ -31,10 +30,10 @@ def set_readings(
     root: Expr, gap: Expr, lexemes: Mapping[Terminal, TerminalStrings], ignored: list[TerminalStrings]
 ) -> None:
     """Give readings to those of `lexemes` that have none. Each stands in one place. `gap` is what is ignored."""
-    graph = _Graph(root, gap)
+    graph = FollowGraph(root, lambda part: EMPTY if part is gap or isinstance(part, Term) else part)
     rivals: dict[Terminal, set[TerminalStrings]] = defaultdict(lambda: set(ignored))
     followers: dict[Terminal, set[CharSet]] = defaultdict(lambda: {first_chars(term) for term, _ in ignored})
-    states, known = [(frozenset[Hashable]([(root, 0)]), list[Expr]())], set()
+    states, known = [(frozenset([graph.start]), list[Expr]())], set()
     for points, previous in states:
         alike: dict[object, list[tuple[Expr, Hashable]]] = defaultdict(list)
         for leaf, end in graph.leaves_at(points):
@@ -101,47 +100,3 @@ def _readings(
         longer = concat(term, chars(onward), ANYTHING)
         near = [rival for rival in near if is_live(both(longer, rival.term))]
     return greedy(term, either(*(rival.term for rival in near)), onward)
-
-
-class _Graph:
-    """The points between the parts of expressions, and the leaves that lead from one to another."""
-
-    def __init__(self, root: Expr, gap: Expr) -> None:
-        self._skips: dict[Hashable, list[Hashable]] = defaultdict(list)
-        self._leaves: dict[Hashable, list[tuple[Expr, Hashable]]] = defaultdict(list)
-        compounds, known = [root], {root}
-        for expr in compounds:
-            for start, child, end in self._links(expr):
-                spend(3)
-                if isinstance(child, Terminal | Json | Special | Tokens):
-                    self._leaves[start].append((child, end))
-                elif child is gap or isinstance(child, Term):
-                    self._skips[start].append(end)
-                else:
-                    self._skips[start].append((child, 0))
-                    self._skips[child, -1].append(end)
-                    if child not in known:
-                        known.add(child)
-                        compounds.append(child)
-
-    def _links(self, expr: Expr) -> Iterable[tuple[Hashable, Expr, Hashable]]:
-        entry, leave = (expr, 0), (expr, -1)
-        if isinstance(expr, Sequence):
-            points = pairwise([*((expr, index) for index in range(len(expr.parts))), leave])
-            return [(start, part, end) for part, (start, end) in zip(expr.parts, points, strict=True)]
-        if isinstance(expr, Loop):
-            self._skips[entry] += [leave] * (expr.low == 0)
-            self._skips[leave] += [entry] * (expr.high != 1)
-        return [(entry, child, leave) for child in children(expr)]
-
-    def leaves_at(self, starts: Iterable[Hashable]) -> Iterator[tuple[Expr, Hashable]]:
-        """The leaves that may come next, each with the point after it."""
-        points = list(starts)
-        known = set(points)
-        for point in points:
-            yield from self._leaves.get(point, ())
-            for other in self._skips.get(point, ()):
-                if other not in known:
-                    known.add(other)
-                    points.append(other)
-        spend(len(points))

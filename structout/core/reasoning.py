@@ -141,8 +141,8 @@ class Thought(Lexeme):
     def alphabet(self) -> Alphabet | None:
         return self.markers.alphabet
 
-    def watches(self, for_closings: bool) -> list[Watch]:
-        return [_EndWatch(self.markers, self.matched, 0)]
+    def watch(self, for_closings: bool) -> Watch | None:
+        return _EndWatch(self.markers, self.matched, 0)
 
     def stand_in(self, below: Position) -> Position | None:
         return Stack(Thought(self.markers, 0), below)
@@ -255,8 +255,8 @@ class Opening(Frame):
     def choices(self) -> Iterable[bytes]:
         return ()
 
-    def watches(self, for_closings: bool) -> list[Watch]:
-        return [_StartWatch(bytes({rest[0] for rest in self._rests}))]
+    def watch(self, for_closings: bool) -> Watch | None:
+        return _StartWatch(bytes({rest[0] for rest in self._rests}))
 
     def stand_in(self, below: Position) -> Position | None:
         return self._answer

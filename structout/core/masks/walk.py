@@ -245,7 +245,7 @@ class Walk:
         if top.is_watched:
             stand_in = top.stand_in(below)
             if stand_in is not None:
-                self._go_on(node, stand_in, self._follow_watches(node, top, below, within))
+                self._go_on(node, stand_in, self._follow_watch(node, top, below, within))
                 return
         elif isinstance(top, Lexeme) and top.may_be_wide:
             split = self._splits.split(
@@ -314,7 +314,7 @@ class Walk:
             self._go_on(split.leftovers, below, within)
         return split.is_known
 
-    def _follow_watches(
+    def _follow_watch(
         self, node: TokenSuffixes, top: Frame, below: Position, within: Exceptions | None
     ) -> Exceptions | None:
         """Step through the few tokens that a watched frame's stand-in may get wrong, and make exceptions of them."""
@@ -326,7 +326,8 @@ class Walk:
         if quotes_only and not node.has_quote:
             return within
         excepted: list[TokenSet] = []
-        pending: list[tuple[TokenSuffixes, Frame, Watch]] = [(node, top, watch) for watch in top.watches(for_closings)]
+        first = top.watch(for_closings)
+        pending: list[tuple[TokenSuffixes, Frame, Watch]] = [] if first is None else [(node, top, first)]
         while pending:
             parent, frame, watch = pending.pop()
             self._count_visit()

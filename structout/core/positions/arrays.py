@@ -25,6 +25,7 @@ from structout.core.positions.position import (
     joined,
     mix,
     shorter,
+    watch_both,
 )
 from structout.core.positions.search import closings, has_one_ending, seeking
 from structout.core.positions.seen import (
@@ -343,12 +344,12 @@ class UniqueItem(Frame):
             after = after.changed(AFTER_VALUE, after.seen.plus(value))
         return joined([ending, after.closing()])
 
-    def watches(self, for_closings: bool) -> list[Watch]:
-        watches = [self._watch]
+    def watch(self, for_closings: bool) -> Watch | None:
+        watch = self._watch
         if for_closings:  # The items that a closing would make up must differ from this one too.
             for array in (self.after, self.after.after_comma()):
-                watches.append(watch_after(array.made_up(), BETWEEN, self.text.data()))
-        return [watch for watch in watches if watch is not None]
+                watch = watch_both(watch, watch_after(array.made_up(), BETWEEN, self.text.data()))
+        return watch
 
     def stand_in(self, below: Position) -> Position | None:
         after = self.after

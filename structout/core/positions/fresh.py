@@ -8,7 +8,19 @@ from mypy_extensions import i64
 from structout.core.positions.encoding import UTF8, spell
 from structout.core.positions.lexemes import Text, as_count, limit_or_none
 from structout.core.positions.parts import Delegating, FrameMaker, pushed
-from structout.core.positions.position import END, PRIVATE, TOKEN, Frame, Position, Stack, Watch, either, joined, mix
+from structout.core.positions.position import (
+    END,
+    PRIVATE,
+    TOKEN,
+    Frame,
+    Position,
+    Stack,
+    Watch,
+    either,
+    joined,
+    mix,
+    watch_both,
+)
 from structout.core.positions.seen import NO_BYTES, Seen, Transcript, check_decided
 from structout.core.positions.trie import Trie
 from structout.pattern.automaton import strings
@@ -143,9 +155,12 @@ class Fresh(Frame):
             return None
         return joined([ending, pushed(self.source.after(self._text.data() + ending), END).closing()])
 
-    def watches(self, for_closings: bool) -> list[Watch]:
+    def watch(self, for_closings: bool) -> Watch | None:
         ends = self._ends().next_bytes() if self._nodes else b""
-        return [_TakenWatch(node, ends) for node in self._nodes]
+        watch: Watch | None = None
+        for node in self._nodes:
+            watch = watch_both(watch, _TakenWatch(node, ends))
+        return watch
 
     def stand_in(self, below: Position) -> Position | None:
         if self.source.seen.has_unknown or self.lexeme is None:

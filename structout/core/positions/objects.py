@@ -38,6 +38,7 @@ from structout.core.positions.position import (
     joined,
     mix,
     shorter,
+    watch_both,
 )
 from structout.core.positions.seen import (
     FREE_STRING_SLACK,
@@ -417,16 +418,15 @@ class UndeclaredKey(Frame):
             return bound_of(self.closing())
         return stand_in.bound() + self.slack()
 
-    def watches(self, for_closings: bool) -> list[Watch]:
-        owner = self.owner
-        if not (for_closings or owner.seen.count):
-            return [] if self._reserved is None else [self._reserved]
-        tries = [owner.seen.lexemes] if owner.seen.count else []
+    def watch(self, for_closings: bool) -> Watch | None:
+        owner, watch = self.owner, self._reserved
+        if owner.seen.count:
+            watch = watch_both(watch, watch_after(owner.seen.lexemes, IN_KEY, self._text.data()))
         after = owner.after_extra(self.extra, owner.seen.plus_unknown()) if for_closings else None
         if after is not None:  # The keys that a closing would make up must differ from this one too.
-            tries.append(lexemes_in([after.closing(), after.in_phase(AFTER_COMMA).closing()]))
-        watches = [self._reserved, *[watch_after(trie, IN_KEY, self._text.data()) for trie in tries]]
-        return [watch for watch in watches if watch is not None]
+            made_up = lexemes_in([after.closing(), after.in_phase(AFTER_COMMA).closing()])
+            watch = watch_both(watch, watch_after(made_up, IN_KEY, self._text.data()))
+        return watch
 
     def stand_in(self, below: Position) -> Position | None:
         return None if self.owner.seen.has_unknown else self._stand_in(below)

@@ -69,6 +69,29 @@ class Watch:
         return True
 
 
+@final
+@mypyc_attr(acyclic=True)
+class _TwoWatches(Watch):
+    def __init__(self, first: Watch, second: Watch) -> None:
+        self._first = first
+        self._second = second
+
+    def step(self, byte: i64) -> Watch | None:
+        return watch_both(self._first.step(byte), self._second.step(byte))
+
+    def next_bytes(self) -> bytes:
+        first, second = self._first.next_bytes(), self._second.next_bytes()
+        return ALL_BYTES if first is ALL_BYTES or second is ALL_BYTES else bytes(sorted(set(first + second)))
+
+    def goes_on(self) -> bool:
+        return self._first.goes_on() and self._second.goes_on()
+
+
+def watch_both(first: Watch | None, second: Watch | None) -> Watch | None:
+    """One for the texts of either. Followed apart, they would double a walk's work at each byte that they share."""
+    return first if second is None else second if first is None else _TwoWatches(first, second)
+
+
 @mypyc_attr(acyclic=True)
 class Frame:
     """One unfinished thing: a string, an object, a gap. A `nullable` one may end where it is."""
@@ -80,7 +103,7 @@ class Frame:
         self.is_group = False
         """Whether it only groups other frames, and so has `open` in the place of `step`."""
         self.is_watched = False
-        """Whether it has `watches` and `stand_in`."""
+        """Whether it has a `watch` and a `stand_in`."""
         self.is_common = False
         """Whether many grammars have one that equals it."""
         self.has_delegates = False
@@ -125,16 +148,16 @@ class Frame:
     def own_bytes(self) -> bytes:
         return self.next_bytes()
 
-    def watches(self, for_closings: bool) -> list[Watch]:
+    def watch(self, for_closings: bool) -> Watch | None:
         """The texts after which `stand_in` would allow other tokens or, `for_closings`, finish in another way."""
         raise NotImplementedError
 
     def stand_in(self, below: "Position") -> "Position | None":
-        """A position that need not read every byte, and that is right for all texts that leave the `watches`."""
+        """A position that need not read every byte, and that is right for all texts that leave the `watch`."""
         raise NotImplementedError
 
     def is_endless(self) -> bool:
-        """For a watched frame: whether the texts of its watches differ from the others only once a quote ends them."""
+        """For a watched frame: whether the texts of its watch differ from the others only once a quote ends them."""
         return False
 
     def slack(self) -> i64:

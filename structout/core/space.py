@@ -11,6 +11,7 @@ from structout.core.masks.cache import NO_MASK, CacheGeneration, CacheOwner, Mas
 from structout.core.masks.readings import PositionAutomaton
 from structout.core.masks.rows import Row, RowBuilder
 from structout.core.masks.walk import TOKENS_ONLY, WITH_BOUND, WITH_TARGETS, Walk
+from structout.core.positions.lexemes import NO_LIMIT, Text
 from structout.core.positions.position import (
     BEFORE_ANSWER,
     CONTEXT_FREE,
@@ -149,6 +150,9 @@ class StateSpace(CacheOwner):
             return Walk(self.cache.splits, position, mode)
         if not self._prefers_automaton:
             with suppress(TooLarge), at_most(min(self.cache.limits.work, _PATIENCE)):
+                return Walk(self.cache.splits, position, mode)
+            # In a text with a length, the automaton would have each state once for each count.
+            if any(isinstance(front.top, Text) and front.top.high != NO_LIMIT for front in position.fronts()):
                 return Walk(self.cache.splits, position, mode)
         automata = self._automata  # Two threads never share one.
         automaton = automata.pop() if automata else PositionAutomaton(self.vocabulary)

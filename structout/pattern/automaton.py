@@ -309,9 +309,16 @@ def is_live(term: Term, low: int = 0, high: int | None = None) -> bool:
         return True
     if (term.nullable and low <= 0) or (high is None and _is_many_searches(term)):
         return True
+    return shortest(term, max(low, 0), None) is not None if high is None else least_length(term, low, high) <= high
+
+
+def least_length(term: Term, low: int, high: int) -> int:
+    """That of the term's shortest string of at least `low` characters, if it has at most `high`; or else more."""
+    if term.nullable and low <= 0:
+        return 0
     # `high` falls with each character of a text. Rounded up, one search serves for many of them.
-    text = shortest(term, max(low, 0), None if high is None else 1 << high.bit_length())
-    return text is not None and (high is None or len(text) <= high)
+    text = shortest(term, max(low, 0), 1 << high.bit_length())
+    return high + 1 if text is None else len(text)
 
 
 @cached

@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 
 import structout
-from structout import Choice, Ebnf, JsonSchema, Limits, Regex, StructuredOutputManager
+from structout import Choice, Ebnf, JsonSchema, Limits, Regex, StructuredOutputManager, Tokenizer, Tools
+from structout.specs.call_formats import FORMATS
 from tests.support.awkward import accepted, awkward
+from tests.support.call_walks import record, tools_of
 from tests.support.models import RandomModel, allowed
 from tests.support.schemas import near_misses, random_schema
 from tests.support.validation import why_invalid
@@ -80,6 +82,47 @@ def test_a_recursive_grammar(backend):
     grammar = structout.compile(Ebnf('root ::= "[" (root ("," root)*)? "]" | "a"'), awkward(), backend=backend)
     for seed in range(3):
         walk_and_compare(grammar.matcher(), random.Random(seed), steps=8)
+
+
+SHORT_TEXTS = [
+    TEXT,
+    {**TEXT, "minLength": 3},
+    {**TEXT, "pattern": "^[a-z <>]+$"},
+    {**TEXT, "pattern": "^(?!.*(?:the|ing))[^!]*(?:é|ed\\.)$"},
+]
+
+
+@pytest.mark.parametrize("length", [4, 9, 40])
+@pytest.mark.parametrize("text", SHORT_TEXTS[2:], ids=["letters", "words"])
+def test_a_pattern_near_its_length(text, length):
+    grammar = structout.compile({"type": "array", "items": {**text, "maxLength": length}}, awkward())
+    for seed, start in enumerate([b'["', b'["a', b'["ab ']):
+        matcher = grammar.matcher()
+        assert matcher.accept(list(start))
+        walk_and_compare(matcher, random.Random(seed), steps=4)
+
+
+@pytest.mark.parametrize("special_markers", [False, True])
+@pytest.mark.parametrize("format", ["qwen_3_coder", "glm_4_7", "gemma_4", "pythonic", "deepseek_v4"])
+def test_a_raw_string_near_its_length(format, special_markers):
+    crossing = ["a\n</", "ab\n</parameter>", "é\n<", "abc<", ".</", "\n\n</", "a<|", 'ed.")', "x')]", "ing\n"]
+    markers = list(FORMATS[format].markers) if special_markers else []
+    pieces = [*awkward().pieces, *map(str.encode, crossing + markers)]
+    specials = [*awkward().special_tokens, *range(len(pieces) - len(markers), len(pieces))]
+    tokenizer = Tokenizer(pieces, special_tokens=specials, stop_tokens=awkward().stop_tokens)
+    for text in SHORT_TEXTS:
+        schema = record(a={**text, "maxLength": 6})
+        grammar = structout.compile(Tools(tools_of({"f": schema}), format=format, choice="f"), tokenizer)
+        matcher, rng, compared = grammar.matcher(), random.Random(0), 0
+        while not matcher.finished and len(matcher.tokens) < 200 and compared < 6:
+            options = allowed(matcher.bitmask())
+            if len(options) > 20:  # Few are allowed outside the string.
+                assert options == accepted(matcher, len(pieces)), matcher.tokens
+                compared += 1
+            signs = [token for token in options if pieces[token] in (b"<", b"/", b"\n")]
+            visible = [token for token in options if pieces[token].strip() and token < 0x7F]
+            assert matcher.accept(rng.choice(signs * 10 + visible or options))
+        assert compared
 
 
 def compiled_random_schemas(seeds, manager):

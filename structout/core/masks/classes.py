@@ -45,7 +45,7 @@ class ClassTrie:
 
     Each node has a `parent`, which comes before it, and a `label`: a class, `quote`, or more than that for tokens that
     end inside a character. With an automaton to `merge` by, it has one node for each of that one's states, and is of
-    no use to another. With `quotes_only`, it leaves out the tokens that cannot end a JSON string.
+    no use to another. With `ends`, it is for exits alone, and leaves out the tokens that have none of those bytes.
     """
 
     def __init__(
@@ -56,7 +56,7 @@ class ClassTrie:
         lexeme: Lexeme,
         alphabet: Alphabet,
         merge: LexemeAutomaton | None,
-        quotes_only: bool,
+        ends: bytes | None,
         needs_exits: bool,
     ) -> None:
         self.quote: i64 = len(alphabet.examples)
@@ -96,21 +96,25 @@ class ClassTrie:
         self._pending_labels: dict[int, int] = {}
 
         self._new_node(0, 0, 0)
-        self._read(vocabulary.longest, starts, lexeme.pending, quotes_only, needs_exits)
+        self._read(vocabulary.longest, starts, lexeme.pending, ends, needs_exits)
         self._children, self._states, self._nodes, self._pending_labels = vec[i64](), vec[i64](), {}, {}
         self.tokens.sort(len(self.label))
         self.exits.sort(len(self.label))
         sizes = len(self.tokens.values) + len(self.exits.values) + 8 * len(self.label)
         self.nbytes = 1500 + 8 * sizes + 200 * len(self.pendings)
 
-    def _read(self, longest: i64, starts: vec[i64], pending: i64, quotes_only: bool, needs_exits: bool) -> None:
+    def _read(self, longest: i64, starts: vec[i64], pending: i64, wanted: bytes | None, needs_exits: bool) -> None:
         trie, alphabet, encoding, quote = self._source, self._alphabet, self._encoding, self.quote
         bytes_, depths, ends, firsts, latin = trie.byte, trie.depth, trie.end, trie.first, alphabet.latin
         # By the depth under a start: the node of this trie after the whole characters so far, and what is pending.
         owners, pendings = filled(longest + 1, 0), filled(longest + 1, pending)
-        ends_anywhere = encoding < QUOTED and needs_exits
+        ends_anywhere = encoding < QUOTED and needs_exits and wanted is None
+        ends_before = encoding < QUOTED and wanted is not None
         merges = self._merge is not None
-        path = filled(longest + 1 if ends_anywhere and merges else 0, 0)
+        path = filled(longest + 1 if ends_before or (ends_anywhere and merges) else 0, 0)
+        wanted_kinds, is_wanted = kinds_of(wanted or b""), filled(256, 0)
+        for byte in wanted or b"":
+            is_wanted[byte] = 1
         visited: i64 = 0
         for start in starts:
             node, stop, base = start + 1, ends[start], depths[start]
@@ -119,11 +123,15 @@ class ClassTrie:
                 visited += 1
                 if visited % _NODES_PER_CHARGE == 0:
                     spend(_NODES_PER_CHARGE // _NODES_PER_STEP)
-                if quotes_only and not trie.has_quote[node]:
+                depth, code = depths[node] - base, bytes_[node]
+                if wanted_kinds and not (trie.kinds_below[node] & wanted_kinds or is_wanted[code]):
                     node = ends[node]
                     continue
-                depth, code = depths[node] - base, bytes_[node]
                 owner, has_tokens = owners[depth - 1], firsts[node] < firsts[node + 1]
+                if ends_before:
+                    path[depth] = node
+                    if is_wanted[code] and depth > 1 and not pendings[depth - 1]:
+                        self.exits.add(owner, path[depth - 1])
                 if pendings[depth - 1] or not (BACKSLASH < code < 0x80):
                     code = read(pendings[depth - 1], code, encoding)
                 child: i64 = DEAD
@@ -138,7 +146,7 @@ class ClassTrie:
                     if child >= 0 and ends[node] > node + 1:
                         if ends_anywhere and not merges:
                             self.exits.add(child, node)
-                        elif merges and self._loops_on(trie.kinds_below[node], child):
+                        elif merges and not ends_before and self._loops_on(trie.kinds_below[node], child):
                             self.tokens.add(child, node + WITH_SUBTREE)
                             child, is_skipped = DEAD, True
                 elif code >= PENDING:

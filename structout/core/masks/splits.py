@@ -11,7 +11,7 @@ from mypy_extensions import i64, mypyc_attr
 
 from structout.core.masks.automaton import CLOSED, DEAD, LexemeAutomaton
 from structout.core.masks.classes import ClassTrie
-from structout.core.masks.rows import TokenSet
+from structout.core.masks.rows import RowBuilder, TokenSet, new_id
 from structout.core.masks.suffixes import SuffixTable, TokenSuffixes
 from structout.core.masks.vocabulary import Vocabulary, filled
 from structout.core.positions.alphabet import Alphabet
@@ -95,10 +95,13 @@ class _Scan:
 class Split:
     """What `lexeme` makes of `suffixes`. The tokens that just end a JSON string are the root of its leftovers."""
 
-    def __init__(self, suffixes: TokenSuffixes, lexeme: Lexeme, needs_leftovers: bool) -> None:
+    def __init__(self, suffixes: TokenSuffixes, lexeme: Lexeme, needs_leftovers: bool, ends: bytes | None) -> None:
         self.suffixes = suffixes
         self.lexeme = lexeme
         self.needs_leftovers = needs_leftovers
+        self.ends = ends
+        """If it is given, only the leftovers that start with one of these bytes are needed."""
+        self.ends_anywhere = needs_leftovers and ends is None and lexeme.encoding < QUOTED
         self.inside: TokenSet | None = None
         self.leftovers: TokenSuffixes | None = None
         self.reached: tuple[Lexeme, ...] = ()
@@ -109,6 +112,9 @@ class Split:
         """If `scanned` takes any text: what is sure to be left of this lexeme's term after it."""
         self.groups: list[tuple[Lexeme, TokenSet]] | None = None
         self._bound: i64 = -1
+
+    def is_of(self, suffixes: TokenSuffixes, lexeme: Lexeme, ends: bytes | None) -> bool:
+        return self.suffixes is suffixes and self.ends == ends and (self.lexeme is lexeme or self.lexeme.equals(lexeme))
 
     def bound(self) -> i64:
         """The greatest `bound` of a lexeme that an inside token leaves."""
@@ -166,46 +172,54 @@ class SplitTable:
         """Without the tries of classes, which keep to a bound of their own."""
         return self.split_bytes + self.suffixes.nbytes
 
-    def split(self, suffixes: TokenSuffixes, lexeme: Lexeme, needs_leftovers: bool) -> Split | None:
+    def split(
+        self, suffixes: TokenSuffixes, lexeme: Lexeme, needs_leftovers: bool, ends: bytes | None = None
+    ) -> Split | None:
         """None for a lexeme that takes so few tokens that a walk may as well step through them."""
-        key = mix(suffixes.id, lexeme.hash) * 2 + (1 if needs_leftovers else 0)
+        code = lexeme.hash if ends is None else mix(lexeme.hash, hash(ends))
+        key = mix(suffixes.id, code) * 2 + (1 if needs_leftovers else 0)
         split = self._splits.get(key)
-        if split is not None and split.suffixes is suffixes and (split.lexeme is lexeme or split.lexeme.equals(lexeme)):
+        if split is not None and split.is_of(suffixes, lexeme, ends):
             return split
         if isinstance(lexeme, Text) and (simpler := lexeme.without_counts()) is not lexeme:
-            return self.split(suffixes, simpler, needs_leftovers)
+            return self.split(suffixes, simpler, needs_leftovers, ends)
         alphabet = lexeme.alphabet()
         if alphabet is None:
             return None
         spend(_SPLIT_STEPS + len(suffixes.nodes) // 8)
-        split = Split(suffixes, lexeme, needs_leftovers)
+        split = Split(suffixes, lexeme, needs_leftovers, ends)
         if not (isinstance(lexeme, Text) and self._borrow(split, lexeme, alphabet)):
             automaton = LexemeAutomaton(lexeme, alphabet)
-            scan = self._scan(split, automaton, False)
+            scan = self._scan(split, automaton, None)
             inside = scan.inside()
-            split.inside = scan.trie.set_at(inside) if len(inside) else None
+            self._keep(split, scan.trie.set_at(inside) if len(inside) else None)
             if needs_leftovers:
-                split.leftovers = self._leftovers(
-                    self._scan(split, automaton, True) if self._by_shape(split, alphabet) else scan
-                )
+                is_apart = ends is not None or self._by_shape(split, alphabet)
+                split.leftovers = self._leftovers(self._scan_ends(split, automaton) if is_apart else scan)
             split.reached = tuple(scan.lexemes)
-            self.split_bytes += _LEXEME_BYTES * len(scan.lexemes) + (
-                0 if split.inside is None else split.inside.nbytes()
-            )
+            self.split_bytes += _LEXEME_BYTES * len(scan.lexemes)
         self.split_bytes += 2 * _LEXEME_BYTES
         self._splits[key] = split
         return split
+
+    def _keep(self, split: Split, inside: TokenSet | None) -> None:
+        split.inside = inside
+        self.split_bytes += 0 if inside is None else inside.nbytes()
 
     def _borrow(self, split: Split, text: Text, alphabet: Alphabet) -> bool:
         """Take the tokens from the split of a simpler lexeme, if there is one that takes the same."""
         suffixes = split.suffixes
         if text.high != NO_LIMIT:
-            if text.high <= _NEAR:
+            # With a fine alphabet, its own scan would read the whole vocabulary again for each length.
+            can_cut = suffixes is self.suffixes.root and not (alphabet.is_coarse or text.pending or split.ends_anywhere)
+            if text.high <= _NEAR and not can_cut:
                 return False
             unbounded = Text(text.term, text.encoding, text.low, NO_LIMIT, text.pending)
             other = self.split(suffixes, unbounded, split.needs_leftovers)
-            if other is None or text.high < self.vocabulary.longest + other.bound():
+            if other is None:
                 return False
+            if text.high < self.vocabulary.longest + other.bound():
+                return can_cut and self._cut(split, text, alphabet, other)
             split.leftovers, split.term = other.leftovers, other.term
         else:
             # No text can spoil a search, so only the tokens that end it need be run through its states.
@@ -219,8 +233,32 @@ class SplitTable:
                 return False
             split.term = term
             if split.needs_leftovers and text.encoding >= QUOTED:
-                split.leftovers = self._leftovers(self._scan(split, LexemeAutomaton(text, alphabet), True))
+                split.leftovers = self._leftovers(self._scan_ends(split, LexemeAutomaton(text, alphabet)))
         split.inside, split.reached, split.scanned = other.inside, other.reached, other.scanned
+        return True
+
+    def _cut(self, split: Split, text: Text, alphabet: Alphabet, unbounded: Split) -> bool:
+        """Take those tokens of the split with no length that are short enough to leave room for an ending."""
+        if unbounded.scanned is not unbounded.lexeme or unbounded.inside is None or unbounded.inside.row is None:
+            return False
+        words = self.vocabulary.words
+        by_room: dict[int, RowBuilder] = {}
+        for lexeme, tokens in self.groups(unbounded):
+            spend(2)
+            room = text.high - (lexeme.chars_missing(text.high) if isinstance(lexeme, Text) else 0)
+            if room > 0:
+                (by_room.get(room) or by_room.setdefault(room, RowBuilder(words))).add_all(tokens)
+        inside = RowBuilder(words)
+        for length, candidates in by_room.items():
+            short = self.split(split.suffixes, Text(ANYTHING, text.encoding, 0, length), text.encoding >= QUOTED)
+            if short is not None and short.inside is not None:
+                fitting = RowBuilder(words)
+                fitting.add_all(short.inside)
+                inside.row |= fitting.row & candidates.row
+        self._keep(split, TokenSet(new_id(), vec[i64](), inside.row))
+        split.reached = unbounded.reached
+        if split.needs_leftovers:
+            split.leftovers = self._leftovers(self._scan_ends(split, LexemeAutomaton(text, alphabet)))
         return True
 
     def groups(self, split: Split) -> list[tuple[Lexeme, TokenSet]]:
@@ -229,7 +267,7 @@ class SplitTable:
             alphabet = split.scanned.alphabet()
             assert alphabet is not None
             if split.scanned is split.lexeme:
-                groups = self._scan(split, LexemeAutomaton(split.lexeme, alphabet), False).groups()
+                groups = self._scan(split, LexemeAutomaton(split.lexeme, alphabet), None).groups()
                 self.split_bytes += sum([tokens.nbytes() for _, tokens in groups])
             else:
                 other = self.split(split.suffixes, split.scanned, split.needs_leftovers)
@@ -251,21 +289,24 @@ class SplitTable:
         lexeme = split.lexeme
         if split.suffixes is not self.suffixes.root or lexeme.pending or lexeme.encoding == BYTES:
             return False
-        return alphabet.ignores_letters and (lexeme.encoding >= QUOTED or not split.needs_leftovers)
+        return alphabet.ignores_letters and not split.ends_anywhere
 
-    def _scan(self, split: Split, automaton: LexemeAutomaton, quotes_only: bool) -> _Scan:
+    def _scan_ends(self, split: Split, automaton: LexemeAutomaton) -> _Scan:
+        """A scan of the few tokens in which the lexeme can end."""
+        return self._scan(split, automaton, split.ends or b'"')
+
+    def _scan(self, split: Split, automaton: LexemeAutomaton, ends: bytes | None) -> _Scan:
         vocabulary, lexeme, alphabet, starts = self.vocabulary, split.lexeme, automaton.alphabet, split.suffixes.nodes
-        by_shape = not quotes_only and self._by_shape(split, alphabet)
-        source, exits = vocabulary.shapes if by_shape else vocabulary.trie, split.needs_leftovers and not by_shape
+        by_shape = ends is None and self._by_shape(split, alphabet)
+        source = vocabulary.shapes if by_shape else vocabulary.trie
+        exits = split.needs_leftovers and not by_shape and (ends is not None or split.ends is None)
         # A grammar's terminal has few states, so a trie for each is cheaper than one that lists every exit.
         is_terminal = exits and isinstance(lexeme, Text) and lexeme.encoding == UTF8 and lexeme.high == NO_LIMIT
         if is_terminal or not alphabet.is_coarse:
-            return _Scan(
-                ClassTrie(vocabulary, source, starts, lexeme, alphabet, automaton, quotes_only, exits), automaton
-            )
-        key = (split.suffixes.id, alphabet.key, lexeme.encoding, lexeme.pending, quotes_only, exits, by_shape)
+            return _Scan(ClassTrie(vocabulary, source, starts, lexeme, alphabet, automaton, ends, exits), automaton)
+        key = (split.suffixes.id, alphabet.key, lexeme.encoding, lexeme.pending, ends, exits, by_shape)
         known = self._tries.pop(key, None)
-        trie = known or ClassTrie(vocabulary, source, starts, lexeme, alphabet, None, quotes_only, exits)
+        trie = known or ClassTrie(vocabulary, source, starts, lexeme, alphabet, None, ends, exits)
         self.trie_bytes += trie.nbytes - trie.charged
         trie.charged = trie.nbytes
         while self.trie_bytes > self._most_trie_bytes:

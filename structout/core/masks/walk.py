@@ -16,8 +16,8 @@ from mypy_extensions import i64, mypyc_attr
 from structout.core.masks.rows import RowBuilder, TokenSet, set_of, set_of_one, set_of_range, tokens_in
 from structout.core.masks.splits import FrameSplit, Split, SplitTable
 from structout.core.masks.suffixes import TokenSuffixes
-from structout.core.positions.encoding import QUOTED
-from structout.core.positions.lexemes import FINISHED, Gap, Lexeme
+from structout.core.positions.encoding import QUOTED, UTF8
+from structout.core.positions.lexemes import FINISHED, NO_LIMIT, Gap, Lexeme, Text
 from structout.core.positions.position import (
     ANY_SYMBOL,
     END,
@@ -248,9 +248,9 @@ class Walk:
                 self._go_on(node, stand_in, self._follow_watch(node, top, below, within))
                 return
         elif isinstance(top, Lexeme) and top.may_be_wide:
-            split = self._splits.split(
-                node, top, top.encoding >= QUOTED or below is _PAST_THE_FRAME or not isinstance(below, End)
-            )
+            needs_leftovers = top.encoding >= QUOTED or below is _PAST_THE_FRAME or not isinstance(below, End)
+            ends = _ends_of(top, below)
+            split = self._splits.split(node, top, needs_leftovers and ends != b"", ends or None)
             if split is not None:
                 self._take_split(split, below, within)
                 return
@@ -377,3 +377,11 @@ class Walk:
             after = self._start.feed(texts[token])
             if after is not None:
                 self._allow(set_of_one(token), after, None)
+
+
+def _ends_of(lexeme: Lexeme, below: Position) -> bytes | None:
+    """The few signs that can follow a raw string with a length. Otherwise it would end after each letter of a token."""
+    if not isinstance(lexeme, Text) or lexeme.encoding != UTF8 or lexeme.high == NO_LIMIT or below.can_end:
+        return None
+    ends = below.next_bytes()
+    return ends if ends.isascii() and not any(chr(byte).isalpha() for byte in ends) else None

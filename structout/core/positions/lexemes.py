@@ -35,7 +35,7 @@ from structout.core.positions.position import (
     token_text,
 )
 from structout.core.positions.trie import Trie, trie_of
-from structout.pattern.automaton import all_sets, cached, derive, edges, first_sets, is_live, shortest
+from structout.pattern.automaton import all_sets, cached, derive, edges, first_sets, is_live, least_length, shortest
 from structout.pattern.charset import CharSet
 from structout.pattern.terms import ANYTHING, EMPTY, NOTHING, Chars, Repeat, Term, Words, both, chars, concat, repeat
 from structout.schema.form import String
@@ -158,6 +158,13 @@ class Text(Lexeme):
         if self.high != NO_LIMIT and (high == NO_LIMIT or self.high < high):
             high = self.high
         return Text(repeat(term.body), self.encoding, max(self.low, as_count(term.low)), high, self.pending)
+
+    def chars_missing(self, room: i64) -> i64:
+        """The fewest characters that end it, beside a pending one, if `room` are enough; or else more than those."""
+        if not self.pending:
+            return least_length(self.term, self.low, room)
+        ways = _edges_after(self.term, self.pending, self.encoding)
+        return min([least_length(target, self.low - 1, room) for _, target in ways])
 
     def rest(self) -> Term:
         """The strings of `term` whose first character the pending one may become."""

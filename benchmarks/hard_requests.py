@@ -6,7 +6,7 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from benchmarks.workload import FLAG, INTEGER, NUMBER, TEXT, array, english, record
-from structout import JsonSchema, Reasoning, Regex
+from structout import JsonSchema, Reasoning, Regex, Tools
 
 _PROSE = (
     "The ferry left the harbour a little after six, when the fog had lifted enough for the pilot to see the second "
@@ -39,7 +39,7 @@ _LONG_MARKER = (
 
 
 class Request(NamedTuple):
-    spec: JsonSchema | Regex
+    spec: JsonSchema | Regex | Tools
     text: str
     reasoning: Reasoning | None = None
     more_budgets: tuple[int, ...] = ()
@@ -93,6 +93,13 @@ def hard_requests() -> dict[str, Request]:
         ),
         # One integer is two tokens, which is too short for a mean or for a budget to end early.
         "integer-enum": _json(array({"enum": codes}), rng.sample(codes, 40)),
+        "unique-anything": unique({}, [value(kind) for kind in ("string", "integer", "number") * 12]),
+        "raw-string-length": Request(
+            Tools(
+                [{"name": "f", "parameters": record(a={**TEXT, "maxLength": 100})}], format="qwen_3_coder", choice="f"
+            ),
+            f"<tool_call>\n<function=f>\n<parameter=a>\n{_PROSE[:90]}\n</parameter>\n</function>\n</tool_call>",
+        ),
     }
 
 

@@ -5,6 +5,7 @@ schemas. Each request runs with no budget, with an ample one, and with a tight o
 """
 
 import argparse
+import json
 import random
 import re
 from array import array
@@ -107,6 +108,9 @@ def _fault_in(request: Request, matcher: structout.Matcher) -> str | None:
         text = text.partition(request.reasoning.end)[2]
     if isinstance(request.spec, structout.Regex):
         return None if re.fullmatch(request.spec.pattern, text) else "the text breaks the pattern"
+    if isinstance(request.spec, structout.Tools):
+        (call,), (tool,) = request.spec.parse(text).calls, request.spec.definitions
+        return why_invalid(tool["function"]["parameters"], json.dumps(call.arguments))
     return why_invalid(request.spec.schema, text)
 
 

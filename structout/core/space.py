@@ -11,7 +11,7 @@ from structout.core.masks.cache import NO_MASK, CacheGeneration, CacheOwner, Mas
 from structout.core.masks.readings import PositionAutomaton
 from structout.core.masks.rows import Row, RowBuilder
 from structout.core.masks.walk import TOKENS_ONLY, WITH_BOUND, WITH_TARGETS, Walk
-from structout.core.positions.lexemes import NO_LIMIT, Text
+from structout.core.positions.lexemes import Lexeme
 from structout.core.positions.position import (
     BEFORE_ANSWER,
     CONTEXT_FREE,
@@ -23,6 +23,7 @@ from structout.core.positions.position import (
     UNBOUNDED,
     Fork,
     Position,
+    Stack,
 )
 from structout.core.positions.tokens import count_token
 from structout.core.reasoning import count_down
@@ -151,8 +152,8 @@ class StateSpace(CacheOwner):
         if not self._prefers_automaton:
             with suppress(TooLarge), at_most(min(self.cache.limits.work, _PATIENCE)):
                 return Walk(self.cache.splits, position, mode)
-            # In a text with a length, the automaton would have each state once for each count.
-            if any(isinstance(front.top, Text) and front.top.high != NO_LIMIT for front in position.fronts()):
+            # Within a value, the work went into the states of its patterns. An automaton would only have more.
+            if not any(_is_terminal(front) for front in position.fronts()):
                 return Walk(self.cache.splits, position, mode)
         automata = self._automata  # Two threads never share one.
         automaton = automata.pop() if automata else PositionAutomaton(self.vocabulary)
@@ -205,3 +206,7 @@ class StateSpace(CacheOwner):
                     self._narrowed[state.id, left] = mask
         self.cache.charge(self, 2 * _ENTRY_BYTES + max(self.costs.nbytes - before, 0))
         return mask
+
+
+def _is_terminal(front: Stack) -> bool:
+    return isinstance(front.top, Lexeme) and isinstance(front.below, Stack) and front.below.top.is_group

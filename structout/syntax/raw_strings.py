@@ -59,6 +59,7 @@ def lookalikes(kinds: frozenset[str]) -> Term:
 
 def without(shape: String, inside: Term, whole: Term = NOTHING) -> String | None:
     """The strings that hold no text of `inside` and are no text of `whole`; None if there are none."""
+    shape = _with_counts_as_lengths(shape)
     term = shape.term
     if isinstance(term, Words):
         spend(len(term.texts) // 4)
@@ -69,6 +70,15 @@ def without(shape: String, inside: Term, whole: Term = NOTHING) -> String | None
     else:
         term = both(term, negate(whole))
     return replace(shape, term=term) if is_live(term, shape.min_length, shape.max_length) else None
+
+
+def _with_counts_as_lengths(shape: String) -> String:
+    """Inside an intersection, `.{1,80}` would be another term after each character, and its masks not shared."""
+    term = shape.term
+    if not (isinstance(term, Repeat) and isinstance(term.body, Chars)):
+        return shape
+    highs = [high for high in (term.high, shape.max_length) if high is not None]
+    return String(repeat(term.body), max(term.low, shape.min_length), min(highs, default=None))
 
 
 def _may_hold(term: Term, inside: Term) -> bool:

@@ -89,11 +89,12 @@ SHORT_TEXTS = [
     {**TEXT, "minLength": 3},
     {**TEXT, "pattern": "^[a-z <>]+$"},
     {**TEXT, "pattern": "^(?!.*(?:the|ing))[^!]*(?:é|ed\\.)$"},
+    {**TEXT, "pattern": "^.{2,5}$"},
 ]
 
 
 @pytest.mark.parametrize("length", [4, 9, 40])
-@pytest.mark.parametrize("text", SHORT_TEXTS[2:], ids=["letters", "words"])
+@pytest.mark.parametrize("text", SHORT_TEXTS[2:4], ids=["letters", "words"])
 def test_a_pattern_near_its_length(text, length):
     grammar = structout.compile({"type": "array", "items": {**text, "maxLength": length}}, awkward())
     for seed, start in enumerate([b'["', b'["a', b'["ab ']):

@@ -5,9 +5,10 @@ import random
 import pytest
 
 import structout
-from structout import Ebnf, JsonSchema, LimitError, Limits, Reasoning, Regex, StructuredOutputManager
+from structout import Ebnf, JsonSchema, LimitError, Limits, Reasoning, Regex, StructuredOutputManager, Tools
 from structout.meter import Meter, spend
 from tests.support.awkward import awkward
+from tests.support.call_walks import record
 from tests.support.models import RandomModel, allows
 from tests.support.tokenizers import smollm
 from tests.support.validation import why_invalid
@@ -105,3 +106,23 @@ def test_a_marker_of_255_characters_finishes_in_time(budget, max_tokens, caplog)
     matcher = structout.compile(JsonSchema(schema), smollm()).matcher(reasoning=reasoning, max_tokens=max_tokens)
     text = write_in_time(matcher, f"<think>Hm.{LONG_MARKER[:40]} No. " + "Let me see. " * 40, max_tokens, caplog)
     assert why_invalid(schema, text.partition(LONG_MARKER)[2]) is None, text
+
+
+def follow_within(work, spec, text, **options):
+    with StructuredOutputManager(smollm(), synchronous=True, limits=Limits(work=work)) as manager:
+        matcher = manager.grammar_init(spec, **options).result()
+        for token in smollm().encode_fragment(text):
+            assert allows(matcher.bitmask(), token) and matcher.accept(token), matcher.error
+        assert matcher.can_stop
+
+
+def test_unique_items_of_any_type_take_little_work_under_a_budget():
+    schema = {"type": "array", "uniqueItems": True, "minItems": 3, "contains": {"type": "object"}}
+    follow_within(6000, schema, '["hello there", ["a b"], "c", {"a": null}]', max_tokens=4096)
+
+
+@pytest.mark.parametrize("bound", [{"maxLength": 60}, {"pattern": "^.{1,60}$"}], ids=["length", "count"])
+def test_a_short_raw_string_takes_little_work(bound):
+    tool = {"name": "f", "parameters": record(a={"type": "string", **bound})}
+    text = "<tool_call>\n<function=f>\n<parameter=a>\nhi <b>you</b> x\n</parameter>\n</function>\n</tool_call>"
+    follow_within(45_000, Tools([tool], format="qwen_3_coder", choice="f"), text)

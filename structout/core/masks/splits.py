@@ -243,11 +243,16 @@ class SplitTable:
             return False
         words = self.vocabulary.words
         by_room: dict[int, RowBuilder] = {}
+        reached = list(unbounded.reached)
         for lexeme, tokens in self.groups(unbounded):
             spend(2)
-            room = text.high - (lexeme.chars_missing(text.high) if isinstance(lexeme, Text) else 0)
+            missing: i64 = lexeme.chars_missing(text.high) if isinstance(lexeme, Text) else 0
+            room = text.high - missing
             if room > 0:
                 (by_room.get(room) or by_room.setdefault(room, RowBuilder(words))).add_all(tokens)
+                if missing and lexeme.pending and isinstance(lexeme, Text):
+                    # With just enough room, it may have to end in fewer characters that take more bytes.
+                    reached.append(Text(lexeme.term, lexeme.encoding, lexeme.low, missing + 1, lexeme.pending))
         inside = RowBuilder(words)
         for length, candidates in by_room.items():
             short = self.split(split.suffixes, Text(ANYTHING, text.encoding, 0, length), text.encoding >= QUOTED)
@@ -256,7 +261,7 @@ class SplitTable:
                 fitting.add_all(short.inside)
                 inside.row |= fitting.row & candidates.row
         self._keep(split, TokenSet(new_id(), vec[i64](), inside.row))
-        split.reached = unbounded.reached
+        split.reached = tuple(reached)
         if split.needs_leftovers:
             split.leftovers = self._leftovers(self._scan_ends(split, LexemeAutomaton(text, alphabet)))
         return True

@@ -60,11 +60,11 @@ def unicode_property(name: str) -> CharSet | None:
 def matched_by(runs: "re.Pattern[str] | regex.Pattern[str]") -> CharSet:
     """The characters of a pattern such as `\\w+`."""
     spend(_STEPS_TO_SCAN_UNICODE)
-    return CharSet.of_ranges((run.start(), run.end() - 1) for run in runs.finditer(every_code_point()))
+    return CharSet.of_ranges((run.start(), run.end() - 1) for run in runs.finditer(_every_code_point()))
 
 
 @cache
-def every_code_point() -> str:
+def _every_code_point() -> str:
     # The byte order mark tells the codec how this machine lays out the array.
     return array("I", chain([0xFEFF], range(0x110000))).tobytes().decode("utf-32", "surrogatepass")
 

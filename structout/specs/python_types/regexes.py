@@ -5,13 +5,12 @@ Unicode changes that. So the engine itself is asked for the characters of each s
 """
 
 import re
+from array import array
 from collections.abc import Iterator
 from functools import cache, lru_cache
 from itertools import chain
 
 from pydantic_core import SchemaValidator, core_schema
-
-from structout.pattern.classes import every_code_point
 
 _FLAGS = {"i": re.I, "m": re.M, "s": re.S, "x": re.X, "a": re.A}
 _IGNORED = re.compile(r"(?:\s|#[^\n]*)+")
@@ -166,7 +165,12 @@ def _runs_in_rust(atom: str, text: str) -> list[tuple[int, int]]:
 
 @cache
 def _every_character() -> str:
-    return every_code_point()[: _SURROGATES.start] + every_code_point()[_SURROGATES.stop :]
+    # The byte order mark tells the codec how this machine lays out the array.
+    return (
+        array("I", chain([0xFEFF], range(_SURROGATES.start), range(_SURROGATES.stop, 0x110000)))
+        .tobytes()
+        .decode("utf-32")
+    )
 
 
 def _member(char: str) -> str:

@@ -22,12 +22,12 @@ from structout.core.positions.position import (
     Frame,
     Position,
     Stack,
-    Watch,
     joined,
     mix,
     symbols_of,
     token_text,
 )
+from structout.core.positions.watch import Watch
 from structout.errors import GrammarError
 from structout.pattern.charset import CharSet
 

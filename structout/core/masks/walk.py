@@ -31,11 +31,11 @@ from structout.core.positions.position import (
     Frame,
     Position,
     Stack,
-    Watch,
     mix,
 )
 from structout.core.positions.seen import UndecidedError
 from structout.core.positions.tokens import TokenRanges
+from structout.core.positions.watch import Watch
 from structout.meter import spend
 
 # What a walk finds out beyond the allowed tokens.

@@ -20,12 +20,10 @@ from structout.core.positions.position import (
     Frame,
     Position,
     Stack,
-    Watch,
     either,
     joined,
     mix,
     shorter,
-    watch_both,
 )
 from structout.core.positions.search import closings, has_one_ending, seeking
 from structout.core.positions.seen import (
@@ -41,6 +39,7 @@ from structout.core.positions.seen import (
     watch_after,
 )
 from structout.core.positions.trie import Trie
+from structout.core.positions.watch import Watch, watch_both
 from structout.errors import LimitError
 from structout.meter import spend
 from structout.schema.form import Node

@@ -8,21 +8,10 @@ from mypy_extensions import i64
 from structout.core.positions.encoding import UTF8, spell
 from structout.core.positions.lexemes import Text, as_count, limit_or_none
 from structout.core.positions.parts import Delegating, FrameMaker, pushed
-from structout.core.positions.position import (
-    END,
-    PRIVATE,
-    TOKEN,
-    Frame,
-    Position,
-    Stack,
-    Watch,
-    either,
-    joined,
-    mix,
-    watch_both,
-)
+from structout.core.positions.position import END, PRIVATE, TOKEN, Frame, Position, Stack, either, joined, mix
 from structout.core.positions.seen import NO_BYTES, Seen, Transcript, check_decided
 from structout.core.positions.trie import Trie
+from structout.core.positions.watch import Watch, watch_both
 from structout.pattern.automaton import strings
 from structout.pattern.terms import literal
 from structout.syntax.parts import FreshText, KeyAgain

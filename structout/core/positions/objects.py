@@ -32,13 +32,11 @@ from structout.core.positions.position import (
     Frame,
     Position,
     Stack,
-    Watch,
     bound_of,
     either,
     joined,
     mix,
     shorter,
-    watch_both,
 )
 from structout.core.positions.seen import (
     FREE_STRING_SLACK,
@@ -53,6 +51,7 @@ from structout.core.positions.seen import (
     watch_after,
 )
 from structout.core.positions.trie import Trie
+from structout.core.positions.watch import Watch, watch_both
 from structout.meter import spend
 from structout.schema.form import Node
 

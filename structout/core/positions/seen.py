@@ -21,8 +21,9 @@ from structout.core.positions.encoding import (
     read,
     unspell,
 )
-from structout.core.positions.position import Watch, mix
+from structout.core.positions.position import mix
 from structout.core.positions.trie import Trie, trie_of
+from structout.core.positions.watch import Watch
 
 _NOT_A_STRING: Final = chr(0xD800)  # No string that we let through holds a lone surrogate.
 _DIGITS: Final = 15

@@ -27,7 +27,7 @@ class TokenSuffixes(TokenSet):
             for rank in range(trie.first[node], trie.first[node + 1]):
                 tokens = append(tokens, trie.tokens[rank])
             child, stop = node + 1, trie.end[node]
-            has_quote = has_quote or trie.has_quote[node] != 0
+            has_quote = has_quote or trie.has_quote(node)
             while child < stop:
                 labels, child = append(labels, u8(trie.byte[child])), trie.end[child]
         super().__init__(id, tokens)

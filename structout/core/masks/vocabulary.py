@@ -32,6 +32,7 @@ _KIND_OF_BYTE: Final = [
     next(1 << bit for bit, kind in enumerate(KINDS) if chr(byte) in kind) if byte < 0x80 else _OTHER_LETTER
     for byte in range(256)
 ]
+_QUOTE_KIND: Final[i64] = _KIND_OF_BYTE[QUOTE]
 
 
 def filled(count: i64, value: i64) -> vec[i64]:
@@ -48,7 +49,7 @@ class TokenTrie:
 
     def __init__(self, texts: list[bytes]) -> None:
         order = sorted([token for token, text in enumerate(texts) if text], key=texts.__getitem__)
-        byte, depth, end, first, has_quote = filled(1, 0), filled(1, 0), filled(1, 0), filled(1, 0), filled(1, 0)
+        byte, depth, end, first = filled(1, 0), filled(1, 0), filled(1, 0), filled(1, 0)
         path, previous = [0], b""
         for rank, token in enumerate(order):
             text = texts[token]
@@ -60,10 +61,7 @@ class TokenTrie:
             for at in range(shared, len(text)):
                 path.append(len(byte))
                 byte, depth, end = append(byte, text[at]), append(depth, at + 1), append(end, 0)
-                first, has_quote = append(first, rank), append(has_quote, 0)
-                if text[at] == QUOTE:
-                    for node in path:
-                        has_quote[node] = 1
+                first = append(first, rank)
             previous = text
         for node in path:
             end[node] = len(byte)
@@ -74,8 +72,6 @@ class TokenTrie:
         self.first = append(first, len(order))
         self.kinds_below = self._kinds_below(texts)
         """For a node between two characters: at least the `KINDS` that are under it, as bits."""
-        self.has_quote = has_quote
-        """Whether the byte of a node, or of one under it, is a quote."""
         # The first two levels have many children each, so those are looked up.
         self._shallow = filled(257 * 256, 0)
         top: i64 = 0
@@ -88,7 +84,7 @@ class TokenTrie:
 
     def _kinds_below(self, texts: list[bytes]) -> vec[i64]:
         kinds, byte, first = filled(len(self.byte), 0), self.byte, self.first
-        for node in range(len(byte) - 1, 0, -1):
+        for node in range(len(byte) - 1, -1, -1):
             child = node + 1
             while child < self.end[node]:
                 kind: i64 = _KIND_OF_BYTE[byte[child]]
@@ -97,6 +93,10 @@ class TokenTrie:
                     kinds[node] |= _kinds_beyond_letters(texts[self.tokens[first[child]]])
                 child = self.end[child]
         return kinds
+
+    def has_quote(self, node: i64) -> bool:
+        """Whether the byte of a node, or of one under it, is a quote."""
+        return self.byte[node] == QUOTE or self.kinds_below[node] & _QUOTE_KIND != 0
 
     def tokens_at(self, nodes: vec[i64], words: i64) -> TokenSet:
         """The tokens that end at some nodes or, where `WITH_SUBTREE` is added to one, under it too."""

@@ -307,9 +307,9 @@ def is_live(term: Term, low: int = 0, high: int | None = None) -> bool:
         return False
     if term.plain and (term is ANYTHING or low <= term.min_length or high is None or _is_within(term, high)):
         return True
-    if (term.nullable and low <= 0) or (high is None and _is_many_searches(term)):
-        return True
-    return shortest(term, max(low, 0), None) is not None if high is None else least_length(term, low, high) <= high
+    if high is not None:
+        return least_length(term, low, high) <= high
+    return (term.nullable and low <= 0) or _is_many_searches(term) or shortest(term, max(low, 0), None) is not None
 
 
 def least_length(term: Term, low: int, high: int) -> int:

@@ -49,7 +49,6 @@ class _Detours:
     """A recursive grammar has endless attempts, such as `(((`, that get no further than one before them."""
 
     def __init__(self) -> None:
-        self.has_cut = False
         self._least: dict[object, int] = {}
         self._counts: dict[object, int] = {}
 
@@ -59,8 +58,10 @@ class _Detours:
         if shortfall == least:
             return False
         count = self._counts[key] = self._counts.get(key, 0) + 1
-        self.has_cut = self.has_cut or count > _DETOURS
         return count > _DETOURS
+
+    def has_cut(self) -> bool:
+        return any(count > _DETOURS for count in self._counts.values())
 
 
 @final
@@ -162,7 +163,7 @@ class CompletionSearch:
                     continue
             heappush(queue, (departures + (1 if departs else 0), len(rest), len(open_ends)))
             open_ends.append((child, self._moves(child)))
-        if not (queue or detours.has_cut):
+        if not (queue or detours.has_cut()):
             self._dead_ends |= visited - {root.key}
             self.nbytes += 80 * len(visited)
         return best.text + (best.closing or b""), False

@@ -62,7 +62,7 @@ def test_a_long_minimum_keeps_little_and_nothing_after_close(traced, spare, opti
             peaks.append(traced() - before)
 
     assert leaves_less_than(500_000, traced, serve)
-    assert peaks[-1] < 2 * limits.mask_cache_bytes
+    assert max(peaks) < 2 * limits.mask_cache_bytes
 
 
 def named(number):

@@ -12,7 +12,7 @@ import xgrammar
 from llguidance.tiktoken import lltokenizer_from_encoding
 
 import structout
-from structout.pool import usable_cpus
+from structout.runtime.pool import usable_cpus
 from tests.support.tokenizers import llama3, llama3_encoding
 
 

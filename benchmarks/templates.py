@@ -12,7 +12,7 @@ from itertools import product
 from pathlib import Path
 
 import structout
-from structout.detection import after_the_question
+from structout.tools.detection import after_the_question
 from tests.support.call_walks import INTEGER, STRING, record, streamed, tools_of
 
 _POINT = record(tags={"type": "array", "items": STRING}, on={"type": "boolean"})

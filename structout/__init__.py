@@ -5,17 +5,19 @@ Public is what `__all__` names here and in `structout.hosts`, with the members t
 
 import logging
 
-from structout.compiler import compile
-from structout.detection import detect_tool_format
 from structout.errors import GrammarError, LimitError, StructoutError, TokenizerError
 from structout.grammar import Grammar
+from structout.intake.requests import from_openai, from_vllm
 from structout.kernels import BatchMask, apply_bitmask
 from structout.limits import Limits
 from structout.manager import StructuredOutputManager
 from structout.matcher import Matcher
 from structout.options import DraftTree, Reasoning
-from structout.specs import Choice, Ebnf, JsonSchema, Lark, Regex, StructuralTag, Tools, from_openai, from_vllm
+from structout.runtime.compiler import compile
+from structout.specs import Choice, Ebnf, JsonSchema, Lark, Regex, StructuralTag
 from structout.tokenizer import Tokenizer, detokenize_batch, load_tokenizer
+from structout.tools.detection import detect_tool_format
+from structout.tools.spec import Tools
 
 __version__ = "0.2.0"
 

@@ -40,3 +40,12 @@ class LimitError(StructoutError):
 
 class TokenizerError(StructoutError):
     """A tokenizer cannot be loaded, or cannot do what was asked of it."""
+
+
+def too_deep() -> LimitError:
+    return LimitError("the spec is nested too deeply", "depth")
+
+
+def pointer(*path: object) -> str:
+    """The JSON pointer of a path of keys and indices."""
+    return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)

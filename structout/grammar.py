@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 from structout.backends.engine import GrammarEngine
 from structout.backends.protocol import BackendChoice, BackendName
 from structout.core.positions.recognizer import Recognizer
-from structout.factory import SequenceFactory, SharedCaches
+from structout.intake.read import read
+from structout.intake.stand_ins import Spec
 from structout.lazy import lazy
 from structout.matcher import Matcher
 from structout.options import Options, Reasoning
+from structout.runtime.factory import SequenceFactory, SharedCaches
 from structout.schema.form import Unenforced
-from structout.specs import Spec
 from structout.syntax.opening import with_opening_space
-from structout.syntax.read import read
 from structout.tokenizer import Tokenizer
 
 if TYPE_CHECKING:

@@ -10,20 +10,20 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self
 
 from structout.backends.protocol import BackendChoice
-from structout.compile_queue import CompileQueue, Job
-from structout.compiler import Compiler, check_backend, key_for
 from structout.core import is_compiled
 from structout.core.batch import BatchStepper, accept_each, is_known
 from structout.errors import StructoutError
 from structout.grammar import Grammar
+from structout.intake.unread import capture
 from structout.kernels import BatchMask, warm_up_kernel
 from structout.limits import Limits, checked_limits
-from structout.loader import Loader
 from structout.matcher import Matcher
 from structout.options import Draft, DraftTree, Options, Reasoning
-from structout.pool import GilYielder, Promise, Workers, usable_cpus
+from structout.runtime.compile_queue import CompileQueue, Job
+from structout.runtime.compiler import Compiler, check_backend, key_for
+from structout.runtime.loader import Loader
+from structout.runtime.pool import GilYielder, Promise, Workers, usable_cpus
 from structout.specs import JsonSchema
-from structout.specs.unread import capture
 from structout.tokenizer import Tokenizer
 from structout.tokenizer.detokenizer import as_list
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from structout.cli.terminal import CommandError
 from structout.errors import GrammarError
-from structout.specs import Spec, load_spec
+from structout.intake.stand_ins import Spec, load_spec
 from structout.specs.files import read_bytes
 from structout.specs.snapshot import MAX_BYTES
 

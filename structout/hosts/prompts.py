@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
-from structout.specs import Tools
 from structout.tokenizer import Tokenizer
 from structout.tokenizer.detokenizer import as_list
+from structout.tools.spec import Tools
 
 Prompt: TypeAlias = str | Sequence[Mapping[str, Any]]
 

@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from structout.backends.protocol import BackendChoice
-from structout.compiler import key_for
 from structout.grammar import Grammar
-from structout.specs import JsonSchema, Spec, StructuralTag, Tools
+from structout.intake.stand_ins import Spec
+from structout.runtime.compiler import key_for
+from structout.specs import JsonSchema, StructuralTag
 from structout.specs.kinds import KeyOrder
+from structout.tools.spec import Tools
 
 NOTHING_YET = object()
 """In place of a partial value, which may itself be None."""
@@ -39,7 +41,7 @@ def value_of(text: str, output_type: object, spec: Spec) -> Any:
         return text
     if isinstance(output_type, Grammar | JsonSchema | Mapping | bool | str | bytes | bytearray | Path):
         return json.loads(text)
-    from structout.specs.python_types import adapter_for
+    from structout.python_types.schema import adapter_for
 
     return adapter_for(output_type).validate_json(text)
 

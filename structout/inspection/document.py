@@ -4,7 +4,7 @@ import json
 import re
 from dataclasses import dataclass, field
 
-from structout.specs.snapshot import pointer
+from structout.errors import pointer
 
 STRING = r'"(?:[^"\\]++|\\.)*+"'
 TOKEN = re.compile(rf'(?P<string>{STRING})|(?P<open>".*)|(?P<bare>[\w.+-]+)|\S', re.DOTALL)

@@ -5,11 +5,13 @@ from contextlib import suppress
 from typing import Any
 
 from structout.errors import StructoutError
+from structout.intake.stand_ins import Spec
 from structout.lazy import lazy
 from structout.pattern.parse import parse_search
 from structout.pattern.terms import Both, Term, Words
 from structout.schema.formats import format_shape
-from structout.specs import JsonSchema, Spec, StructuralTag, Tools
+from structout.specs import JsonSchema, StructuralTag
+from structout.tools.spec import Tools
 
 
 class Glossary:

@@ -7,17 +7,19 @@ from structout.core.positions.position import Position
 from structout.core.positions.recognizer import Recognizer
 from structout.inspection.glossary import Glossary
 from structout.inspection.places import Place
+from structout.intake.read import read
+from structout.intake.stand_ins import Spec
 from structout.lazy import lazy
 from structout.limits import Limits
 from structout.meter import Meter
 from structout.pattern.terms import ANY_CHAR, Term, repeat, words
-from structout.specs import Spec, StructuralTag, Tools
-from structout.syntax.context_free import typical
+from structout.specs import StructuralTag
 from structout.syntax.expr import Expr, Special, Tokens
-from structout.syntax.read import read
-from structout.syntax.schemas import SchemaReader
-from structout.syntax.tags import read_tag
 from structout.tokenizer import Tokenizer, byte_tokenizer
+from structout.tools.context_free import typical
+from structout.tools.schemas import SchemaReader
+from structout.tools.spec import Tools
+from structout.tools.tags import read_tag
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _MANY_TOKENS = 4096

@@ -12,13 +12,14 @@ from structout.inspection.language import Language
 from structout.inspection.sample import sample
 from structout.inspection.values import is_untyped, says_something
 from structout.inspection.wording import counted, quoted, shape_phrase, values_phrase, visible
+from structout.intake.read import Syntax
 from structout.meter import Meter
 from structout.schema.form import Array, Node, Object, String
-from structout.specs import Choice, Ebnf, JsonSchema, Lark, Regex, StructuralTag, Tools
+from structout.specs import Choice, Ebnf, JsonSchema, Lark, Regex, StructuralTag
 from structout.syntax.expr import Json
-from structout.syntax.read import Syntax
-from structout.syntax.schemas import SchemaReader
 from structout.tokenizer import Tokenizer
+from structout.tools.schemas import SchemaReader
+from structout.tools.spec import Tools
 
 _ROWS, _CHIPS, _CHARACTERS = 30, 48, 1500
 _RECENT_TOKENS = 120

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from structout.errors import GrammarError
 from structout.meter import current_meter
+from structout.python_types.checks import python_checks
 from structout.schema.emit import Emitter
 from structout.schema.form import Node, Unenforced
 from structout.schema.subschemas import MOST_WARNINGS, Subschemas
-from structout.specs.python_checks import python_checks
 
 
 class NormalSchema(NamedTuple):

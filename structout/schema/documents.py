@@ -10,11 +10,10 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 from urllib.parse import unquote, urljoin
 
-from structout.errors import GrammarError, LimitError
+from structout.errors import GrammarError, LimitError, pointer
 from structout.lazy import lazy
 from structout.meter import Meter
 from structout.schema.dialects import EVERY_DRAFT, Dialect, dialect_of
-from structout.specs.snapshot import pointer
 
 _SCHEMA_MAPS = frozenset(
     {"$defs", "definitions", "properties", "patternProperties", "dependencies", "dependentSchemas"}

@@ -11,9 +11,9 @@ from structout.limits import Limits
 from structout.meter import Meter
 from structout.pattern.parse import parse_whole
 from structout.pattern.plain import as_plain
+from structout.pattern.spellings import DATE, HEX, IPV4, IPV6, MINUTE, OCTET, ipv6
 from structout.pattern.terms import Term, concat, either, negate, optional, repeat
 from structout.schema.form import String
-from structout.specs.spellings import DATE, HEX, IPV4, IPV6, MINUTE, OCTET, ipv6
 
 
 def format_shape(name: str) -> String | None:

@@ -5,8 +5,7 @@ import re
 from math import isfinite
 from typing import Any
 
-from structout.errors import GrammarError
-from structout.specs.snapshot import too_deep
+from structout.errors import GrammarError, too_deep
 
 _STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
 _COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*(?s:.*?(?:\*/|\Z))")

@@ -6,8 +6,8 @@ from functools import lru_cache
 from typing import Any, get_origin
 
 from structout.errors import GrammarError
+from structout.python_types.checks import AS_WRITTEN, LEFT_TO_PYTHON
 from structout.specs.files import document
-from structout.specs.python_checks import AS_WRITTEN, LEFT_TO_PYTHON
 from structout.specs.recent import remembered
 from structout.specs.snapshot import snapshot
 from structout.specs.wrappers import unwrap
@@ -43,7 +43,7 @@ def python_schema_text(annotation: object) -> str:
 @lru_cache(1024)
 def _type_text(annotation: Any, hour: int) -> str:
     """It is kept for an hour at most, since the values of a type such as `PastDate` go by the clock."""
-    from structout.specs.python_types import schema_of
+    from structout.python_types.schema import schema_of
 
     return snapshot(schema_of(annotation))
 

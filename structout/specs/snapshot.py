@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from math import isfinite
 from typing import Any
 
-from structout.errors import GrammarError, LimitError
+from structout.errors import GrammarError, LimitError, pointer, too_deep
 from structout.meter import spend
 
 # A spec is made before anyone knows which `Limits` will judge it. These are only the bounds on making one.
@@ -32,20 +32,12 @@ def plain_data(value: Any) -> Any:
     return value
 
 
-def too_deep() -> LimitError:
-    return LimitError("the spec is nested too deeply", "depth")
-
-
 def too_large() -> LimitError:
     return LimitError(f"written out in full, the spec is larger than {MAX_BYTES:,} bytes", "spec_bytes")
 
 
 def size_of(text: str) -> int:
     return len(text) if text.isascii() else len(text.encode(errors="surrogatepass"))
-
-
-def pointer(*path: object) -> str:
-    return "".join("/" + str(step).replace("~", "~0").replace("/", "~1") for step in path)
 
 
 def _measure(value: object, path: list[object], sizes: dict[int, tuple[object, int | None]]) -> int:

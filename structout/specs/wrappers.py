@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from structout.errors import GrammarError
+from structout.errors import GrammarError, pointer, too_deep
 from structout.specs.files import document
-from structout.specs.snapshot import MAX_NESTING, pointer, too_deep
+from structout.specs.snapshot import MAX_NESTING
 
 ARGUMENT_KEYS = ("parameters", "inputSchema", "input_schema", "parametersJsonSchema", "parameters_json_schema")
 NO_ARGUMENTS = {"type": "object", "additionalProperties": False}

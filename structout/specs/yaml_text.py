@@ -10,8 +10,8 @@ from typing import Any
 
 import yaml
 
-from structout.errors import GrammarError
-from structout.specs.snapshot import MAX_NESTING, too_deep
+from structout.errors import GrammarError, too_deep
+from structout.specs.snapshot import MAX_NESTING
 
 _CONSTANTS = {"": None, "~": None} | {
     spelling: value

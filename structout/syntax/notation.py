@@ -7,7 +7,7 @@ from structout.errors import GrammarError, LimitError
 from structout.meter import current_meter
 from structout.pattern.terms import NOTHING
 from structout.syntax.expr import Expr, Special, Tokens, walk
-from structout.syntax.markers import end_at_stop_tokens
+from structout.syntax.stops import end_at_stop_tokens
 from structout.tokenizer import Tokenizer
 
 COUNT = r"[*+?]|\{\s*(?:[0-9]+\s*(?:,\s*(?:[0-9]+\s*|-1\s*)?)?|,\s*[0-9]+\s*)\}"

@@ -12,9 +12,10 @@ from structout.errors import GrammarError, LimitError
 from structout.limits import Limits
 from structout.meter import Meter
 from structout.pattern.terms import ANYTHING, EMPTY, literal
-from structout.specs import Choice, JsonSchema, Regex, StructuralTag, Tools
+from structout.specs import Choice, JsonSchema, Regex, StructuralTag
 from structout.syntax.expr import Special, loop, sequence
 from structout.tokenizer import Tokenizer
+from structout.tools.spec import Tools
 from tests.support import tokenizers
 from tests.support.engines import accepts, allowed, awkward_tokenizer, compiled, follow, wander
 from tests.support.schemas import random_schema

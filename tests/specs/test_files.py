@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from structout.errors import GrammarError, LimitError, StructoutError
-from structout.specs import Ebnf, JsonSchema, Lark, StructuralTag, as_spec, load_spec
+from structout.intake.stand_ins import as_spec, load_spec
+from structout.specs import Ebnf, JsonSchema, Lark, StructuralTag
 
 SCHEMA = {"type": "object", "properties": {"café": {"enum": ["a, ]", "// b", "/* c */"]}}, "required": ["café"]}
 FILES = [

@@ -13,7 +13,9 @@ from referencing import Registry
 from referencing.jsonschema import DRAFT202012
 
 from structout.errors import GrammarError, LimitError
-from structout.specs import Choice, Ebnf, JsonSchema, Lark, Regex, StructuralTag, Tools, as_spec
+from structout.intake.stand_ins import as_spec
+from structout.specs import Choice, Ebnf, JsonSchema, Lark, Regex, StructuralTag
+from structout.tools.spec import Tools
 
 DISTINCT = [
     lambda: JsonSchema({"const": 1}),
@@ -180,7 +182,7 @@ def test_a_mistake_gets_advice(mistake, advice):
 
 def test_specs_of_plain_data_load_nothing_heavy():
     code = (
-        "import sys; from structout.specs import *; as_spec('{}'); Tools([{'name': 'a'}]); from_vllm({'regex': 'a'});"
+        "import sys; from structout import *; JsonSchema('{}'); Tools([{'name': 'a'}]); from_vllm({'regex': 'a'});"
         "print({'pydantic', 'yaml', 'xgrammar'} & sys.modules.keys())"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"

@@ -3,7 +3,8 @@ import json
 import pytest
 
 from structout.errors import GrammarError
-from structout.specs import JsonSchema, StructuralTag, as_spec
+from structout.intake.stand_ins import as_spec
+from structout.specs import JsonSchema, StructuralTag
 
 SCHEMA = {"type": "object", "properties": {"a": {"type": "integer"}}, "required": ["a"]}
 NAMED = {"name": "n", "strict": True, "schema": SCHEMA}

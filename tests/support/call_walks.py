@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 import structout
-from structout.specs.call_formats import FORMATS
 from structout.tokenizer import Tokenizer
+from structout.tools.formats import FORMATS
 from tests.support.validation import why_invalid
 
 

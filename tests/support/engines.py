@@ -11,13 +11,13 @@ from structout.backends import load_backend
 from structout.core.positions.position import TOKEN
 from structout.core.positions.recognizer import Recognizer
 from structout.core.positions.values import parents_within
+from structout.intake.read import read
 from structout.limits import Limits
 from structout.meter import Meter
 from structout.schema.form import Array, Object, String
-from structout.syntax.context_free import for_an_engine, typical
 from structout.syntax.expr import Json, walk
-from structout.syntax.read import read
 from structout.tokenizer import Tokenizer
+from structout.tools.context_free import for_an_engine, typical
 
 _WORDS = (
     '{"', '":', '",', '":"', '","', '"}', '"]', '"}]', '"},{"', "[]", "{}", "[[", "]]", "},", "],", '""', ' "', '": ',

@@ -5,10 +5,10 @@ from functools import cache
 
 from structout.core.positions.position import TOKEN
 from structout.core.positions.recognizer import Recognizer
+from structout.intake.read import read
+from structout.intake.stand_ins import as_spec
 from structout.limits import Limits
 from structout.meter import Meter
-from structout.specs import as_spec
-from structout.syntax.read import read
 from structout.tokenizer import Tokenizer
 
 

@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 import structout
-from structout.specs.call_formats import FORMATS
+from structout.tools.formats import FORMATS
 from tests.support.call_walks import (
     INTEGER,
     PLAIN,

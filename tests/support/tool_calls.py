@@ -3,7 +3,7 @@
 import json
 import re
 
-from structout.specs.call_formats import FORMATS
+from structout.tools.formats import FORMATS
 
 WEATHER = {
     "type": "object",

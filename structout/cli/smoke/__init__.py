@@ -11,8 +11,8 @@ from structout.cli.smoke import vocabulary
 from structout.cli.smoke.results import Result, result_of
 from structout.cli.smoke.weights import check_weights
 from structout.cli.terminal import one_line, print_table
-from structout.detection import detect_tool_format
 from structout.errors import StructoutError
+from structout.tools.detection import detect_tool_format
 
 
 def run(arguments: Namespace) -> int:

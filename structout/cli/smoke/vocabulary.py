@@ -9,9 +9,10 @@ from structout.backends.protocol import BackendName
 from structout.cli.smoke.results import Inconclusive, encoded
 from structout.cli.smoke.weights import SCHEMA
 from structout.cli.terminal import CommandError
-from structout.compiler import compile
 from structout.errors import TokenizerError
-from structout.specs import Regex, Spec
+from structout.intake.stand_ins import Spec
+from structout.runtime.compiler import compile
+from structout.specs import Regex
 from structout.tokenizer import Tokenizer
 from structout.tokenizer.gguf import from_gguf, has_vocabulary
 from structout.tokenizer.gguf_header import Header

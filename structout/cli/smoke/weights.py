@@ -12,8 +12,8 @@ from structout.cli.decoding import Logits, Runner, checked_logits, decode
 from structout.cli.models import GgufModel
 from structout.cli.smoke.results import Inconclusive, Result, encoded, result_of
 from structout.cli.terminal import CommandError
-from structout.compiler import compile
 from structout.lazy import lazy
+from structout.runtime.compiler import compile
 from structout.specs import JsonSchema
 
 SCHEMA = JsonSchema(

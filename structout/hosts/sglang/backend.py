@@ -26,7 +26,8 @@ from structout.errors import LimitError, StructoutError
 from structout.hosts.serving import Service, Settings, is_gauge, metric
 from structout.hosts.sglang.budget import install_budget
 from structout.hosts.sglang.grammar import Masks, SglangGrammar
-from structout.specs import JsonSchema, Regex, StructuralTag, from_vllm
+from structout.intake.requests import from_vllm
+from structout.specs import JsonSchema, Regex, StructuralTag
 
 logger = logging.getLogger(__name__)
 

@@ -20,8 +20,8 @@ from structout.hosts.budget import can_finish, check_budget, limited
 from structout.hosts.serving import Service, Settings
 from structout.hosts.vllm.grammar import VllmGrammar
 from structout.hosts.vllm.rows import MaskBuffer
+from structout.intake.requests import from_vllm
 from structout.matcher import Matcher
-from structout.specs import from_vllm
 
 logger = init_logger("vllm.structout")  # Only loggers under vLLM's own reach its log.
 

@@ -1,0 +1,1 @@
+"""From whatever a caller passes to a spec, and from any spec to its expression."""

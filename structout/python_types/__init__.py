@@ -1,0 +1,1 @@
+"""From a Python type to the JSON Schema of the values that pydantic validates."""

@@ -1,0 +1,1 @@
+"""Tool calling: the models' formats, their grammars and parsers, and structural tags."""

@@ -1,0 +1,173 @@
+"""The JSON Schemas of a spec as expressions. Those of tools are compiled once, for all catalogues and tags."""
+
+from typing import NamedTuple
+
+from structout.errors import GrammarError, LimitError
+from structout.limits import Limits
+from structout.meter import current_meter, spend
+from structout.pattern.automaton import cached
+from structout.pattern.terms import NOTHING, either, words
+from structout.schema.compile import NormalSchema, normalize
+from structout.schema.form import Node, Object, Unenforced
+from structout.specs import JsonSchema
+from structout.specs.spacing import SpacedJsonSchema
+from structout.specs.wrappers import is_mistaken_for_a_schema
+from structout.syntax.expr import Expr, Framed, Json
+from structout.syntax.parts import Parts, Shared, Spaced
+from structout.tools.argument_types import DeclaredTypes
+from structout.tools.arguments import ArgumentWriter
+from structout.tools.markers import Markers
+from structout.tools.raw_strings import regex
+from structout.tools.spellable import Spellable
+from structout.tools.styles import Style
+
+_NO_KEYWORD = 'no key of the schema is a keyword that constrains, so it allows any value; fields go under "properties"'
+_NOT_UNIQUE = "this format can keep only strings, plain numbers and booleans from repeating"
+_KEPT_BYTES = 48 << 20
+_BYTES_PER_SCHEMA_BYTE = 30
+_BYTES_PER_ENTRY = 3000
+
+
+class Notation(NamedTuple):
+    """How a schema's values are written inside a call."""
+
+    style: Style | None = None
+    tokens: tuple[tuple[str, int], ...] = ()
+    """The style's markers that are single tokens."""
+    excludes: tuple[str, ...] = ()
+    is_object: bool = False
+    any_order: bool = False
+    for_server: bool = False
+    """Whether a server's parser reads the output, and not `Tools.parse`."""
+
+
+class _Compiled(NamedTuple):
+    part: Shared
+    unenforced: tuple[Unenforced, ...]
+    warnings: tuple[str, ...]
+
+
+class SchemaReader:
+    """Gathers what there is to tell about one or many schemas.
+
+    In all that is reported, `owner` goes before the reason and `at` before the pointer.
+    """
+
+    def __init__(self) -> None:
+        self.unenforced: list[Unenforced] = []
+        self.warnings: list[str] = []
+
+    def read(self, spec: JsonSchema, *, owner: str = "", at: str = "") -> Json:
+        try:
+            form = _normal_form(spec, spec.key_order == "schema")
+        except GrammarError as error:
+            raise _blamed(error, owner, at) from None
+        self._report(form, owner, at)
+        return Json(form.root, spec.max_whitespace)
+
+    def whole(self, spec: JsonSchema) -> Expr:
+        """For a schema that is the whole spec."""
+        value = self.read(spec)
+        return Framed((Spaced(value, spec.blanks),), frozenset()) if isinstance(spec, SpacedJsonSchema) else value
+
+    def shared(self, spec: JsonSchema, notation: Notation, *, owner: str = "", at: str = "") -> Shared:
+        """Unless it is strict, the malformed schema of a tool, which is one with an `owner`, allows any arguments."""
+        try:
+            compiled = _store(current_meter().limits).get(spec, notation)
+        except LimitError as error:
+            raise LimitError(f"{owner}: {error.reason}" if owner else error.reason, error.limit, error.needed) from None
+        except GrammarError as error:
+            if spec.strict or not owner:
+                raise _blamed(error, owner, at) from None
+            self.loosened(error, owner, at)
+            return self.shared(JsonSchema({"type": "object"}, max_whitespace=spec.max_whitespace), notation)
+        if compiled.unenforced or compiled.warnings:
+            self._report(compiled, owner, at)
+        return compiled.part
+
+    def loosened(self, error: GrammarError, owner: str, at: str) -> None:
+        reason = f"{owner}: any arguments are allowed, because {error.reason}"
+        self.unenforced.append(Unenforced("parameters", at + (error.pointer or ""), reason))
+
+    def _report(self, found: NormalSchema | _Compiled, owner: str, at: str) -> None:
+        prefix = owner and f"{owner}: "
+        self.unenforced += [Unenforced(word, at + pointer, prefix + why) for word, pointer, why in found.unenforced]
+        self.warnings += [prefix + (at and f"in {at}: ") + warning for warning in found.warnings]
+
+
+def _blamed(error: GrammarError, owner: str, at: str) -> GrammarError:
+    return GrammarError((owner and f"{owner}: ") + error.reason, at + (error.pointer or ""))
+
+
+def _normal_form(spec: JsonSchema, ordered: bool) -> NormalSchema:
+    spend(60)
+    schema = spec.schema
+    form = normalize(schema, ordered=ordered, strict=spec.strict, closed=spec.closed, registry=spec.registry)
+    return form._replace(warnings=(*form.warnings, _NO_KEYWORD)) if is_mistaken_for_a_schema(schema) else form
+
+
+def _compile(spec: JsonSchema, notation: Notation) -> _Compiled:
+    style = notation.style
+    form = _normal_form(spec, spec.key_order == "schema" and not notation.any_order)
+    root: Node | None = form.root
+    objects = tuple(shape for shape in form.root.shapes if isinstance(shape, Object))
+    if style or notation.is_object:
+        if not objects:
+            raise GrammarError("its arguments must be a JSON object, and the schema allows none", "")
+        root = form.root if len(objects) == len(form.root.shapes) else Node(objects)
+    excludes = either(words(notation.excludes), regex(style.excludes if style else ""))
+    values = Spellable(excludes, for_server=notation.for_server)
+    if root and style:
+        root = values.arguments(root, style, DeclaredTypes.of(spec.schema))
+    elif root and excludes is not NOTHING:
+        root = values.value(root)
+    if root is None:
+        raise GrammarError("this format cannot write any value that the schema allows", "")
+    unenforced = form.unenforced
+    if values.drops_unique:
+        if spec.strict:
+            raise GrammarError(f"uniqueItems cannot be enforced: {_NOT_UNIQUE}. With strict=False it is left out", "")
+        unenforced += (Unenforced("uniqueItems", "", _NOT_UNIQUE),)
+    value = Json(root, spec.max_whitespace)
+    parts: Parts = (Spaced(value, spec.blanks) if isinstance(spec, SpacedJsonSchema) else value,)
+    if style:
+        writer = ArgumentWriter(
+            values, Markers(dict(notation.tokens)), spec.max_whitespace, for_server=notation.for_server
+        )
+        parts = writer.arguments(root, style)
+    return _Compiled(Shared(parts, bool(notation.tokens)), unenforced, form.warnings)
+
+
+class _Store:
+    """Compiled schemas, of which the least recently used go first. A race at worst compiles one twice."""
+
+    def __init__(self) -> None:
+        self._entries: dict[tuple[JsonSchema, Notation], _Compiled] = {}
+        self._unweighed = 0
+
+    def get(self, spec: JsonSchema, notation: Notation) -> _Compiled:
+        key = (spec, notation)
+        spend(2)
+        compiled = self._entries.pop(key, None)
+        if compiled is None:
+            compiled = _compile(spec, notation)
+            self._unweighed += 1 + spec.nbytes // 4096
+            if self._unweighed >= 64:
+                self._evict()
+        self._entries[key] = compiled
+        return compiled
+
+    def _evict(self) -> None:
+        """Frames grow as they are used, so all are weighed anew."""
+        self._unweighed = kept = 0
+        for key, (part, _, _) in reversed(self._entries.copy().items()):
+            kept += (
+                _BYTES_PER_ENTRY + _BYTES_PER_SCHEMA_BYTE * key[0].nbytes + (part.frames.nbytes() if part.frames else 0)
+            )
+            if kept > _KEPT_BYTES:
+                self._entries.pop(key, None)
+
+
+@cached
+def _store(limits: Limits) -> _Store:
+    return _Store()

@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 
 from structout.core.jump_forward import forced_tokens
 from structout.core.masks.rows import tokens_in
+from structout.core.positions.position import BEFORE_ANSWER
 from structout.core.sequence import SequenceHolder, TokenSequence
 from structout.errors import StructoutError
+from structout.meter import Meter
 from structout.tokenizer.detokenizer import as_list
 
 
@@ -33,6 +35,16 @@ class Matcher(SequenceHolder):
     def tokens(self) -> tuple[int, ...]:
         """The tokens accepted so far."""
         return tuple(self._sequence.tokens)
+
+    @property
+    def in_answer(self) -> bool:
+        """Whether the answer has begun. Under `Reasoning` it is false until the thought has ended or been skipped."""
+        return self._sequence.state.position.flags & BEFORE_ANSWER == 0
+
+    @property
+    def answer_tokens(self) -> tuple[int, ...]:
+        """`tokens` without the thought and its markers."""
+        return tuple(self._sequence.answer()) if self.in_answer else ()
 
     @property
     def can_stop(self) -> bool:
@@ -59,7 +71,7 @@ class Matcher(SequenceHolder):
         generation = self._sequence.space.cache.trim()
         return generation.read(self._sequence.mask(generation)).copy()
 
-    def _ruled_out_by_budget(self) -> NDArray[np.int32] | None:
+    def ruled_out_by_budget(self) -> NDArray[np.int32] | None:
         """The tokens that `bitmask` lacks only because of `max_tokens`, in the same layout; None if there are none."""
         return self._sequence.ruled_out_by_budget(self._sequence.space.cache.trim())
 
@@ -82,14 +94,41 @@ class Matcher(SequenceHolder):
         self._sequence.undo(taken)
         return taken
 
+    def can_finish_within(self, max_tokens: int, after: int | Iterable[int] = ()) -> bool:
+        """Whether so many more tokens, the stop token included, are enough to finish once `after` has been accepted.
+
+        The matcher does not move. It is true of tokens that would be refused, as that is no matter of the budget.
+        """
+        space, state, left = self._sequence.space, self._sequence.state, index(max_tokens) - 1
+        try:
+            for token in as_list(after):
+                following = space.successor(state, token) if 0 <= token < space.vocabulary.size else None
+                if following is None:
+                    return True
+                state = following
+            if space.costs.bytes_are_tokens and state.position.bound() <= left:
+                return True
+            with Meter(space.cache.limits):
+                if space.costs.at_most(state.position, left) <= left:
+                    return True
+                closing = space.costs.spell(state.position.closing())
+        except StructoutError:
+            return True
+        return closing is not None and len(closing) <= left
+
     def rollback(self, n: int = 1) -> None:
         """Undo the last `n` tokens. An error stays."""
         if not 0 <= (n := index(n)) <= len(self._sequence.tokens):
             raise ValueError(f"cannot roll back {n} tokens: {len(self._sequence.tokens)} have been accepted")
         self._sequence.undo(n)
 
-    def fork(self) -> "Matcher":
-        return Matcher(self._sequence.fork(), self._grammar)
+    def fork(self, *, max_tokens: int | None = None) -> "Matcher":
+        """An independent copy. With `max_tokens` it finishes within so many more tokens, or that is a `LimitError`."""
+        twin = self._sequence.fork()
+        if max_tokens is not None:
+            with Meter(twin.space.cache.limits):
+                twin.begin(index(max_tokens))
+        return Matcher(twin, self._grammar)
 
     __copy__ = fork
 

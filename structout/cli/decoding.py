@@ -49,7 +49,7 @@ def decode(
         if not tokens:
             mask = matcher.bitmask()
             # Where the budget leaves one token, the model is still asked, to learn whether it would have chosen it.
-            may_skip = jump_forward and matcher._ruled_out_by_budget() is None
+            may_skip = jump_forward and matcher.ruled_out_by_budget() is None
             if (token := _only_token(mask) if may_skip else None) is None:
                 scores, unread = checked_logits(runner, unread), []
                 if temperature:  # The largest logit after Gumbel noise is a sample of the softmax.

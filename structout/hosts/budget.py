@@ -2,9 +2,8 @@
 
 from collections.abc import Iterable
 
-from structout.errors import LimitError, StructoutError
+from structout.errors import LimitError
 from structout.matcher import Matcher
-from structout.meter import Meter
 
 
 def limited(matcher: Matcher, left: int) -> Matcher:
@@ -12,10 +11,7 @@ def limited(matcher: Matcher, left: int) -> Matcher:
 
     A server ends a request at its last token, so no room is kept for a stop token.
     """
-    twin = matcher.fork()
-    with Meter(twin._sequence.space.cache.limits):
-        twin._sequence.begin(left + 1)
-    return twin
+    return matcher.fork(max_tokens=left + 1)
 
 
 def can_finish(matcher: Matcher, tokens: Iterable[int], left: int) -> bool:
@@ -23,22 +19,7 @@ def can_finish(matcher: Matcher, tokens: Iterable[int], left: int) -> bool:
 
     It is true of tokens that the matcher will refuse or fail on, as that is no matter of the budget.
     """
-    space, state = matcher._sequence.space, matcher._sequence.state
-    try:
-        for token in tokens:
-            after = space.successor(state, token) if 0 <= token < space.vocabulary.size else None
-            if after is None:
-                return True
-            state = after
-        if space.costs.bytes_are_tokens and state.position.bound() <= left:
-            return True
-        with Meter(space.cache.limits):
-            if space.costs.at_most(state.position, left) <= left:
-                return True
-            closing = space.costs.spell(state.position.closing())
-    except StructoutError:
-        return True
-    return closing is not None and len(closing) <= left
+    return matcher.can_finish_within(left + 1, tokens)
 
 
 def shortest_answer(matcher: Matcher) -> int:

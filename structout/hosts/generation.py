@@ -148,7 +148,7 @@ class Question:
             raise matcher.error or IncompleteAnswerError(reason, decode(tokens))
         if not matcher.can_stop:
             raise IncompleteAnswerError(f"the generation was cut off after {len(tokens):,} tokens", decode(tokens))
-        return decode(matcher._sequence.answer())
+        return decode(matcher.answer_tokens)
 
     def _budget_warning(self, tokens: list[int], row: int | None) -> BudgetWarning | None:
         start = self.processor.overridden_after(tokens)

@@ -6,7 +6,6 @@ from contextlib import closing
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
 
-from structout.core.positions.position import BEFORE_ANSWER
 from structout.hosts.generation import Generation, Question
 from structout.hosts.prompts import Prompt
 from structout.hosts.values import NOTHING_YET, partial_value
@@ -35,10 +34,10 @@ def _values(generation: Generation, question: Question) -> Generator[Any, None, 
     with closing(_tokens(generation, question)) as coming:
         for token in coming:
             tokens.append(token)
-            if not matcher.accept(token) or matcher.finished or matcher._sequence.state.position.flags & BEFORE_ANSWER:
+            if not matcher.accept(token) or matcher.finished or not matcher.in_answer:
                 continue
             # Without a flush, a character is held back until its last byte has come.
-            text = question.grammar.tokenizer.detokenizer().step(matcher._sequence.answer())
+            text = question.grammar.tokenizer.detokenizer().step(matcher.answer_tokens)
             value = partial_value(text, question.grammar.spec)
             if value is not NOTHING_YET and value != shown:
                 shown = value

@@ -34,7 +34,7 @@ def budget_overrides(matcher: Matcher, scores: NDArray[np.float32], temperature:
     `scores` are not masked yet. A model that samples has no one choice, so it also counts as overridden where it loses
     most of its probability: ten digits can each be less likely than the end of a number.
     """
-    if (ruled_out := matcher._ruled_out_by_budget()) is None:
+    if (ruled_out := matcher.ruled_out_by_budget()) is None:
         return False
     lost, kept = (scores[tokens[tokens < len(scores)]] for tokens in map(tokens_in, (ruled_out, matcher.bitmask())))
     if lost.max(initial=-np.inf) > kept.max(initial=-np.inf):

@@ -65,7 +65,7 @@ class Step(NamedTuple):
 
     def is_overridden(self, row: int, matcher: Matcher) -> bool:
         # The scores leave their device only near the end of a budget.
-        if matcher._ruled_out_by_budget() is None:
+        if matcher.ruled_out_by_budget() is None:
             return False
         return budget_overrides(matcher, self.scores[row].detach().float().cpu().numpy(), self.temperature)
 

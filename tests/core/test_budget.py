@@ -187,7 +187,7 @@ def test_what_a_budget_rules_out_is_what_its_mask_lacks(bad_words):
     tight, narrowed = grammar.matcher(bad_words=bad_words, max_tokens=len(matcher.tokens) + 3), 0
     for token in matcher.tokens:
         lacking = free.bitmask() & ~tight.bitmask()
-        ruled_out = tight._ruled_out_by_budget()
+        ruled_out = tight.ruled_out_by_budget()
         assert not lacking.any() if ruled_out is None else np.array_equal(ruled_out, lacking)
         narrowed += ruled_out is not None
         assert free.accept(token) and tight.accept(token)

@@ -118,7 +118,7 @@ class _BudgetGrammar(SglangGrammar):
         if not self._count and self.matcher.error is None:
             self._begin(len(tokens))
         matcher = self.matcher
-        cuts = matcher._ruled_out_by_budget() is not None and hash(matcher.tokens) not in self._spared
+        cuts = matcher.ruled_out_by_budget() is not None and hash(matcher.tokens) not in self._spared
         if not super().try_accept_tokens(tokens):
             return False
         if cuts and self._cut_at is None:
@@ -137,7 +137,7 @@ class _BudgetGrammar(SglangGrammar):
             self._begin(0)
         matcher = self.matcher
         # Even after a cut, which may be that of a draft: drafts are accepted before their logits are judged.
-        if self._sees_logits and (ruled_out := matcher._ruled_out_by_budget()) is not None:
+        if self._sees_logits and (ruled_out := matcher.ruled_out_by_budget()) is not None:
             self.masks.watch(vocab_mask, row, partial(self._judge, hash(matcher.tokens), matcher.bitmask(), ruled_out))
         return matcher
 

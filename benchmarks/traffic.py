@@ -13,7 +13,7 @@ import numpy as np
 
 from benchmarks.workload import FLAG, INTEGER, NUMBER, TEXT, array, enum, nullable, record
 from structout import Ebnf, Lark, Reasoning, Regex, StructoutError, Tokenizer, Tools
-from structout.tools.formats import FORMATS
+from structout.tools.formats.table import FORMATS
 from tests.support.schemas import random_schema
 from tests.support.validation import why_invalid
 

@@ -16,8 +16,8 @@ from structout.core.masks.vocabulary import Vocabulary
 from structout.errors import GrammarError, LimitError
 from structout.limits import Limits
 from structout.meter import Meter
+from structout.syntax.context_free import for_an_engine
 from structout.syntax.expr import Expr
-from structout.tools.context_free import for_an_engine
 
 logger = logging.getLogger(__name__)
 

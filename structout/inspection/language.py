@@ -14,12 +14,12 @@ from structout.limits import Limits
 from structout.meter import Meter
 from structout.pattern.terms import ANY_CHAR, Term, repeat, words
 from structout.specs import StructuralTag
+from structout.syntax.context_free import typical
 from structout.syntax.expr import Expr, Special, Tokens
+from structout.syntax.schemas import SchemaReader
 from structout.tokenizer import Tokenizer, byte_tokenizer
-from structout.tools.context_free import typical
-from structout.tools.schemas import SchemaReader
 from structout.tools.spec import Tools
-from structout.tools.tags import read_tag
+from structout.tools.tags.read import read_tag
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _MANY_TOKENS = 4096

@@ -17,8 +17,8 @@ from structout.meter import Meter
 from structout.schema.form import Array, Node, Object, String
 from structout.specs import Choice, Ebnf, JsonSchema, Lark, Regex, StructuralTag
 from structout.syntax.expr import Json
+from structout.syntax.schemas import SchemaReader
 from structout.tokenizer import Tokenizer
-from structout.tools.schemas import SchemaReader
 from structout.tools.spec import Tools
 
 _ROWS, _CHIPS, _CHARACTERS = 30, 48, 1500

@@ -13,12 +13,12 @@ from structout.specs import Choice, Ebnf, JsonSchema, Lark, Regex, StructuralTag
 from structout.syntax.expr import Expr
 from structout.syntax.gbnf import read_gbnf
 from structout.syntax.lark import read_lark
+from structout.syntax.schemas import SchemaReader
 from structout.syntax.stops import end_at_stop_tokens
 from structout.tokenizer import Tokenizer
-from structout.tools.grammar import read_tools
-from structout.tools.schemas import SchemaReader
+from structout.tools.grammar.turn import read_tools
 from structout.tools.spec import Tools
-from structout.tools.tags import read_tag
+from structout.tools.tags.read import read_tag
 
 
 class Syntax(NamedTuple):

@@ -16,7 +16,7 @@ from structout.specs.spacing import SpacedJsonSchema, SpacedStructuralTag
 from structout.specs.tags import StructuralTag
 from structout.specs.wrappers import CONSTRAINTS
 from structout.tools.definitions import is_omitted, read_choice
-from structout.tools.formats import call_format
+from structout.tools.formats.table import call_format
 from structout.tools.spec import Tools
 
 _ANY_OBJECT = {"type": "object"}

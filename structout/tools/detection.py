@@ -8,7 +8,7 @@ from typing import Any
 
 from structout.errors import GrammarError, TokenizerError
 from structout.tokenizer.chat_templates import chat_template_of
-from structout.tools.formats import FORMATS
+from structout.tools.formats.table import FORMATS
 from structout.tools.spec import Tools
 
 _QUESTION = "What is the weather in the coming days"

@@ -9,8 +9,8 @@ from structout.errors import GrammarError
 from structout.specs.kinds import JsonSchema, KeyOrder, flag
 from structout.specs.snapshot import size_of
 from structout.tools.definitions import ToolDefinition, UnreadableSchema, listed_tools, read_choice, read_definition
-from structout.tools.formats import CallFormat, call_format
-from structout.tools.parser import CallParser, Reply
+from structout.tools.formats.table import CallFormat, call_format
+from structout.tools.parsing.calls import CallParser, Reply
 
 _ANY_ARGUMENTS = {"type": "object"}
 

@@ -9,7 +9,7 @@ import pytest
 
 import structout
 from structout import Choice, Ebnf, JsonSchema, Limits, Regex, StructuredOutputManager, Tokenizer, Tools
-from structout.tools.formats import FORMATS
+from structout.tools.formats.table import FORMATS
 from tests.support.awkward import accepted, awkward
 from tests.support.call_walks import record, tools_of
 from tests.support.models import RandomModel, allowed

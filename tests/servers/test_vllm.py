@@ -31,7 +31,7 @@ from vllm.v1.outputs import DraftTokenIds, ModelRunnerOutput
 
 import structout
 from structout.hosts.vllm.hooks import ENGINE_HOOKS, FRONT_END_HOOKS, check_hooks
-from structout.tools.formats import FORMATS
+from structout.tools.formats.table import FORMATS
 from tests.support.call_walks import PLAIN, SERVERS_PARSERS, check_parser, tools_of
 from tests.support.server_parsers import ORDINARY, PARSERS, check_tools, formats_of
 from tests.support.servers import (

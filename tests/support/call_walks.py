@@ -9,7 +9,7 @@ import numpy as np
 
 import structout
 from structout.tokenizer import Tokenizer
-from structout.tools.formats import FORMATS
+from structout.tools.formats.table import FORMATS
 from tests.support.validation import why_invalid
 
 

@@ -15,9 +15,9 @@ from structout.intake.read import read
 from structout.limits import Limits
 from structout.meter import Meter
 from structout.schema.form import Array, Object, String
+from structout.syntax.context_free import for_an_engine, typical
 from structout.syntax.expr import Json, walk
 from structout.tokenizer import Tokenizer
-from structout.tools.context_free import for_an_engine, typical
 
 _WORDS = (
     '{"', '":', '",', '":"', '","', '"}', '"]', '"}]', '"},{"', "[]", "{}", "[[", "]]", "},", "],", '""', ' "', '": ',

@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 import structout
-from structout.tools.formats import FORMATS
+from structout.tools.formats.table import FORMATS
 from tests.support.call_walks import (
     INTEGER,
     PLAIN,

@@ -3,7 +3,7 @@
 import json
 import re
 
-from structout.tools.formats import FORMATS
+from structout.tools.formats.table import FORMATS
 
 WEATHER = {
     "type": "object",

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import structout
-from structout.tools.formats import FORMATS
+from structout.tools.formats.table import FORMATS
 from tests.support.layouts import tokens_of, vocabulary
 from tests.support.tokenizers import llama3, mistral, smollm
 from tests.support.tool_calls import TOOLS, WEATHER, marked, written

@@ -8,7 +8,7 @@ import pytest
 
 import structout
 from structout import GrammarError, Tools
-from structout.tools.formats import FORMATS
+from structout.tools.formats.table import FORMATS
 from tests.support.call_walks import AWKWARD, INTEGER, PLAIN, STRING, record, streamed, tokenizer_for, tools_of, walk
 from tests.support.grammars import masks_let_through
 from tests.support.tokenizers import llama3

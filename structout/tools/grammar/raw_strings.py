@@ -27,7 +27,7 @@ from structout.pattern.terms import (
     words,
 )
 from structout.schema.form import String
-from structout.tools.styles import Quotes
+from structout.tools.formats.styles import Quotes
 
 _DIGITS = r"[\d_]"
 _LOOKALIKES = {

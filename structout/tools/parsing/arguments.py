@@ -7,10 +7,10 @@ from math import isfinite
 from typing import Any
 
 from structout.errors import StructoutError
-from structout.tools.argument_types import ALL_KINDS, DeclaredTypes
-from structout.tools.scanner import Emit, Scanner, Step, any_of, compiled, malformed, patterns
-from structout.tools.styles import PYTHON, Quotes, Style
-from structout.tools.templates import around
+from structout.tools.formats.declared_types import ALL_KINDS, DeclaredTypes
+from structout.tools.formats.notation import around
+from structout.tools.formats.styles import PYTHON, Quotes, Style
+from structout.tools.parsing.scanner import Emit, Scanner, Step, any_of, compiled, malformed, patterns
 
 _WORDS = {"null": ("null", "null"), "true": ("boolean", "true"), "false": ("boolean", "false")}
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?")

@@ -4,6 +4,7 @@ from functools import cache
 from itertools import chain
 
 from structout.meter import spend
+from structout.pattern.parse import parse_whole
 from structout.pattern.terms import ANY_CHAR, EMPTY, Term, both, literal, repeat
 from structout.syntax.expr import (
     Alternatives,
@@ -33,7 +34,6 @@ from structout.syntax.parts import (
     Switch,
 )
 from structout.tokenizer import Tokenizer
-from structout.tools.raw_strings import regex
 
 
 def for_an_engine(root: Expr, tokenizer: Tokenizer) -> Expr:
@@ -104,7 +104,7 @@ class _Lowering:
             case Spaced(value, blanks):
                 return Json(value.node, value.max_whitespace if " " in blanks or not self._is_typical else 0)
             case KeyAgain():
-                return regex("[^>]+")
+                return parse_whole("[^>]+")
             case Members():
                 return self._members(part)
         return self._items(part)

@@ -25,8 +25,8 @@ from structout.syntax.expr import Expr, Special, loop, sequence
 from structout.syntax.parts import TOKEN_CHARS, OneOf, Parts, in_a_row, key_of
 from structout.syntax.rules import any_of, in_order
 from structout.tokenizer import Tokenizer
-from structout.tools.formats import FORMATS
-from structout.tools.templates import GAP, spellings
+from structout.tools.formats.notation import GAP, spellings
+from structout.tools.formats.table import FORMATS
 
 _LIKE_A_MARKER = re.compile(rb"(?s)(?:[<\[\]]|\xef\xbd\x9c)...")
 _GAP = repeat(chars(CharSet.of(" \t\n\r")), 0, 16)

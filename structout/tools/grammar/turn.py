@@ -8,13 +8,14 @@ from structout.pattern.terms import EMPTY, literal
 from structout.schema.form import Array, Node, Object, Shape, Unenforced
 from structout.syntax.expr import Expr, Framed, Json, Special, alternatives, loop, sequence, walk
 from structout.syntax.parts import Parts, key_of, switch_of
+from structout.syntax.schemas import SchemaReader
 from structout.tokenizer import Tokenizer
-from structout.tools.formats import call_format
-from structout.tools.markers import Markers, single_tokens, text_without
-from structout.tools.raw_strings import regex
-from structout.tools.schemas import Notation, SchemaReader
+from structout.tools.formats.notation import GAP, around
+from structout.tools.formats.table import call_format
+from structout.tools.grammar.markers import Markers, single_tokens, text_without
+from structout.tools.grammar.raw_strings import regex
+from structout.tools.grammar.schemas import Notation, shared_schema
 from structout.tools.spec import Tools
-from structout.tools.templates import GAP, around
 
 
 def read_tools(spec: Tools, tokenizer: Tokenizer, schemas: SchemaReader) -> Expr:
@@ -38,7 +39,7 @@ class _Turn:
         tokens = tuple(single_tokens(form.style.markers if form.style else (), tokenizer).items())
         notation = Notation(form.style, tokens, is_object=True, any_order=form.sorts_keys)
         arguments: dict[str, Parts] = {
-            form.spell(tool.name): (schemas.shared(tool.arguments, notation, owner=f'tool "{tool.name}"'),)
+            form.spell(tool.name): (shared_schema(schemas, tool.arguments, notation, owner=f'tool "{tool.name}"'),)
             for tool in spec.tools
         }
         self._calls = [self._call_parts(template, arguments) for template in form.calls] if arguments else []

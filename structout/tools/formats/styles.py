@@ -1,4 +1,4 @@
-"""How arguments are written where they are not JSON. The grammar and the parser are both made from this table."""
+"""How arguments are written where they are not JSON."""
 
 import re
 from collections.abc import Mapping
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from html import escape
 from typing import NamedTuple
 
-from structout.tools.templates import markers_in
+from structout.tools.formats.notation import markers_in
 
 
 class Quotes(NamedTuple):

@@ -12,9 +12,9 @@ from structout.pattern.charset import CharSet
 from structout.pattern.terms import ANYTHING, Term, both, chars, either, words
 from structout.schema.form import Array, Extra, Item, Keyword, Node, Object, Shape, String
 from structout.schema.numbers import Number
-from structout.tools.argument_types import DeclaredTypes
-from structout.tools.raw_strings import PADDED, QUOTED, lookalikes, quoted, regex, without
-from structout.tools.styles import PYTHON, Style
+from structout.tools.formats.declared_types import DeclaredTypes
+from structout.tools.formats.styles import PYTHON, Style
+from structout.tools.grammar.raw_strings import PADDED, QUOTED, lookalikes, quoted, regex, without
 
 LONGEST_REPEATED_KEY = 64
 

@@ -33,11 +33,11 @@ from structout.syntax.parts import (
     key_of,
     switch_of,
 )
-from structout.tools.markers import Markers
-from structout.tools.raw_strings import quoted, regex, without
-from structout.tools.spellable import Spellable, kind_of
-from structout.tools.styles import Style
-from structout.tools.templates import around
+from structout.tools.formats.notation import around
+from structout.tools.formats.styles import Style
+from structout.tools.grammar.markers import Markers
+from structout.tools.grammar.raw_strings import quoted, regex, without
+from structout.tools.grammar.spellable import Spellable, kind_of
 
 _PYTHON_WORDS = {"true": "True", "false": "False", "null": "None"}
 _PLAIN_NUMBER = r"0|-?(?:[1-9]\d{0,14}|(?:0|[1-9]\d{0,7})\.\d{0,6}[1-9])"

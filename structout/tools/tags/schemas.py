@@ -9,11 +9,12 @@ from structout.errors import GrammarError
 from structout.specs import JsonSchema, StructuralTag
 from structout.specs.spacing import SpacedJsonSchema, SpacedStructuralTag
 from structout.syntax.expr import Framed, Json
+from structout.syntax.schemas import SchemaReader
 from structout.tokenizer import Tokenizer
-from structout.tools.markers import single_tokens
-from structout.tools.schemas import Notation, SchemaReader
-from structout.tools.styles import GEMMA, MIMO, QWEN, XGRAMMAR_STYLES
-from structout.tools.tag_fields import Field
+from structout.tools.formats.styles import GEMMA, MIMO, QWEN, XGRAMMAR_STYLES
+from structout.tools.grammar.markers import single_tokens
+from structout.tools.grammar.schemas import Notation, shared_schema
+from structout.tools.tags.fields import Field
 
 _TOOL_NAME = re.compile(
     r'(?:"name": ?"|\b(?:name|tool)="|<function=|functions\.|'
@@ -72,7 +73,7 @@ class TagSchemas:
                 raise GrammarError(reason, field.at + (error.pointer or "")) from None
             self._schemas.loosened(error, self._owner, field.at)
             schema = self._schema({"type": "object"}, whitespace)
-        part = self._schemas.shared(schema, notation, owner=self._owner, at=field.at)
+        part = shared_schema(self._schemas, schema, notation, owner=self._owner, at=field.at)
         return Framed((part,), frozenset(token for _, token in notation.tokens))
 
     def in_a_grammar(self, schema: object) -> Json:

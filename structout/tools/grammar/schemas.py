@@ -1,4 +1,4 @@
-"""The JSON Schemas of a spec as expressions. Those of tools are compiled once, for all catalogues and tags."""
+"""A tool's schema in the notation of a format. Each is compiled once, for all catalogues and tags."""
 
 from typing import NamedTuple
 
@@ -7,21 +7,19 @@ from structout.limits import Limits
 from structout.meter import current_meter, spend
 from structout.pattern.automaton import cached
 from structout.pattern.terms import NOTHING, either, words
-from structout.schema.compile import NormalSchema, normalize
 from structout.schema.form import Node, Object, Unenforced
 from structout.specs import JsonSchema
 from structout.specs.spacing import SpacedJsonSchema
-from structout.specs.wrappers import is_mistaken_for_a_schema
-from structout.syntax.expr import Expr, Framed, Json
+from structout.syntax.expr import Json
 from structout.syntax.parts import Parts, Shared, Spaced
-from structout.tools.argument_types import DeclaredTypes
-from structout.tools.arguments import ArgumentWriter
-from structout.tools.markers import Markers
-from structout.tools.raw_strings import regex
-from structout.tools.spellable import Spellable
-from structout.tools.styles import Style
+from structout.syntax.schemas import SchemaReader, blamed, normal_form
+from structout.tools.formats.declared_types import DeclaredTypes
+from structout.tools.formats.styles import Style
+from structout.tools.grammar.arguments import ArgumentWriter
+from structout.tools.grammar.markers import Markers
+from structout.tools.grammar.raw_strings import regex
+from structout.tools.grammar.spellable import Spellable
 
-_NO_KEYWORD = 'no key of the schema is a keyword that constrains, so it allows any value; fields go under "properties"'
 _NOT_UNIQUE = "this format can keep only strings, plain numbers and booleans from repeating"
 _KEPT_BYTES = 48 << 20
 _BYTES_PER_SCHEMA_BYTE = 30
@@ -47,68 +45,27 @@ class _Compiled(NamedTuple):
     warnings: tuple[str, ...]
 
 
-class SchemaReader:
-    """Gathers what there is to tell about one or many schemas.
-
-    In all that is reported, `owner` goes before the reason and `at` before the pointer.
-    """
-
-    def __init__(self) -> None:
-        self.unenforced: list[Unenforced] = []
-        self.warnings: list[str] = []
-
-    def read(self, spec: JsonSchema, *, owner: str = "", at: str = "") -> Json:
-        try:
-            form = _normal_form(spec, spec.key_order == "schema")
-        except GrammarError as error:
-            raise _blamed(error, owner, at) from None
-        self._report(form, owner, at)
-        return Json(form.root, spec.max_whitespace)
-
-    def whole(self, spec: JsonSchema) -> Expr:
-        """For a schema that is the whole spec."""
-        value = self.read(spec)
-        return Framed((Spaced(value, spec.blanks),), frozenset()) if isinstance(spec, SpacedJsonSchema) else value
-
-    def shared(self, spec: JsonSchema, notation: Notation, *, owner: str = "", at: str = "") -> Shared:
-        """Unless it is strict, the malformed schema of a tool, which is one with an `owner`, allows any arguments."""
-        try:
-            compiled = _store(current_meter().limits).get(spec, notation)
-        except LimitError as error:
-            raise LimitError(f"{owner}: {error.reason}" if owner else error.reason, error.limit, error.needed) from None
-        except GrammarError as error:
-            if spec.strict or not owner:
-                raise _blamed(error, owner, at) from None
-            self.loosened(error, owner, at)
-            return self.shared(JsonSchema({"type": "object"}, max_whitespace=spec.max_whitespace), notation)
-        if compiled.unenforced or compiled.warnings:
-            self._report(compiled, owner, at)
-        return compiled.part
-
-    def loosened(self, error: GrammarError, owner: str, at: str) -> None:
-        reason = f"{owner}: any arguments are allowed, because {error.reason}"
-        self.unenforced.append(Unenforced("parameters", at + (error.pointer or ""), reason))
-
-    def _report(self, found: NormalSchema | _Compiled, owner: str, at: str) -> None:
-        prefix = owner and f"{owner}: "
-        self.unenforced += [Unenforced(word, at + pointer, prefix + why) for word, pointer, why in found.unenforced]
-        self.warnings += [prefix + (at and f"in {at}: ") + warning for warning in found.warnings]
-
-
-def _blamed(error: GrammarError, owner: str, at: str) -> GrammarError:
-    return GrammarError((owner and f"{owner}: ") + error.reason, at + (error.pointer or ""))
-
-
-def _normal_form(spec: JsonSchema, ordered: bool) -> NormalSchema:
-    spend(60)
-    schema = spec.schema
-    form = normalize(schema, ordered=ordered, strict=spec.strict, closed=spec.closed, registry=spec.registry)
-    return form._replace(warnings=(*form.warnings, _NO_KEYWORD)) if is_mistaken_for_a_schema(schema) else form
+def shared_schema(
+    reader: SchemaReader, spec: JsonSchema, notation: Notation, *, owner: str = "", at: str = ""
+) -> Shared:
+    """Unless it is strict, the malformed schema of a tool, which is one with an `owner`, allows any arguments."""
+    try:
+        compiled = _store(current_meter().limits).get(spec, notation)
+    except LimitError as error:
+        raise LimitError(f"{owner}: {error.reason}" if owner else error.reason, error.limit, error.needed) from None
+    except GrammarError as error:
+        if spec.strict or not owner:
+            raise blamed(error, owner, at) from None
+        reader.loosened(error, owner, at)
+        return shared_schema(reader, JsonSchema({"type": "object"}, max_whitespace=spec.max_whitespace), notation)
+    if compiled.unenforced or compiled.warnings:
+        reader.report(compiled.unenforced, compiled.warnings, owner, at)
+    return compiled.part
 
 
 def _compile(spec: JsonSchema, notation: Notation) -> _Compiled:
     style = notation.style
-    form = _normal_form(spec, spec.key_order == "schema" and not notation.any_order)
+    form = normal_form(spec, spec.key_order == "schema" and not notation.any_order)
     root: Node | None = form.root
     objects = tuple(shape for shape in form.root.shapes if isinstance(shape, Object))
     if style or notation.is_object:

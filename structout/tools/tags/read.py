@@ -28,11 +28,11 @@ from structout.syntax.gbnf import read_gbnf
 from structout.syntax.lark import read_lark
 from structout.syntax.parts import TOKEN_CHARS, switch_of
 from structout.syntax.rules import any_of
+from structout.syntax.schemas import SchemaReader
 from structout.tokenizer import Tokenizer
-from structout.tools.markers import Markers, is_like_a_marker, markers_among, text_without, token_named
-from structout.tools.schemas import SchemaReader
-from structout.tools.tag_fields import Field, texts_in, tokens_in
-from structout.tools.tag_schemas import TagSchemas
+from structout.tools.grammar.markers import Markers, is_like_a_marker, markers_among, text_without, token_named
+from structout.tools.tags.fields import Field, texts_in, tokens_in
+from structout.tools.tags.schemas import TagSchemas
 
 _BOUNDS = {"optional": (0, 1), "star": (0, None), "plus": (1, None)}
 

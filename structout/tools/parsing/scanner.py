@@ -6,7 +6,7 @@ from functools import cache
 from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 from structout.errors import StructoutError
-from structout.tools.templates import GAP, spellings
+from structout.tools.formats.notation import GAP, spellings
 
 if TYPE_CHECKING:
     from regex import Match, Pattern

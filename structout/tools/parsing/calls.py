@@ -9,11 +9,11 @@ from uuid import uuid4
 
 from structout.errors import StructoutError
 from structout.specs.kinds import JsonSchema
-from structout.tools.argument_parser import ArgumentParser
-from structout.tools.argument_types import DeclaredTypes
-from structout.tools.formats import CallFormat
-from structout.tools.scanner import Patterns, Scanner, Step, any_of, compiled, malformed, patterns
-from structout.tools.templates import around
+from structout.tools.formats.declared_types import DeclaredTypes
+from structout.tools.formats.notation import around
+from structout.tools.formats.table import CallFormat
+from structout.tools.parsing.arguments import ArgumentParser
+from structout.tools.parsing.scanner import Patterns, Scanner, Step, any_of, compiled, malformed, patterns
 
 _LONGEST_NAME = 1024
 _JSON_NAME = r'(?:[^"\\]|\\.)'

@@ -1,7 +1,4 @@
-"""How each family of models writes a tool call. The grammar, the parser and detection are all made from this table.
-
-`call_templates` explains the notation.
-"""
+"""What each family of models writes around a call and between calls. `notation.py` explains the templates."""
 
 import json
 import re
@@ -9,9 +6,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from structout.errors import GrammarError
-from structout.tools import styles
-from structout.tools.styles import Style, escape_entities
-from structout.tools.templates import markers_in
+from structout.tools.formats import styles
+from structout.tools.formats.notation import markers_in
+from structout.tools.formats.styles import Style, escape_entities
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -1,0 +1,60 @@
+"""The JSON Schemas of a spec as expressions."""
+
+from collections.abc import Iterable
+
+from structout.errors import GrammarError
+from structout.meter import spend
+from structout.schema.compile import NormalSchema, normalize
+from structout.schema.form import Unenforced
+from structout.specs import JsonSchema
+from structout.specs.spacing import SpacedJsonSchema
+from structout.specs.wrappers import is_mistaken_for_a_schema
+from structout.syntax.expr import Expr, Framed, Json
+from structout.syntax.parts import Spaced
+
+_NO_KEYWORD = 'no key of the schema is a keyword that constrains, so it allows any value; fields go under "properties"'
+
+
+class SchemaReader:
+    """Reads the schemas of one spec, and gathers their warnings and the keywords that are not enforced.
+
+    In all that is reported, `owner` goes before the reason and `at` before the pointer.
+    """
+
+    def __init__(self) -> None:
+        self.unenforced: list[Unenforced] = []
+        self.warnings: list[str] = []
+
+    def read(self, spec: JsonSchema, *, owner: str = "", at: str = "") -> Json:
+        try:
+            form = normal_form(spec, spec.key_order == "schema")
+        except GrammarError as error:
+            raise blamed(error, owner, at) from None
+        self.report(form.unenforced, form.warnings, owner, at)
+        return Json(form.root, spec.max_whitespace)
+
+    def whole(self, spec: JsonSchema) -> Expr:
+        """For a schema that is the whole spec."""
+        value = self.read(spec)
+        return Framed((Spaced(value, spec.blanks),), frozenset()) if isinstance(spec, SpacedJsonSchema) else value
+
+    def loosened(self, error: GrammarError, owner: str, at: str) -> None:
+        reason = f"{owner}: any arguments are allowed, because {error.reason}"
+        self.unenforced.append(Unenforced("parameters", at + (error.pointer or ""), reason))
+
+    def report(self, unenforced: Iterable[Unenforced], warnings: Iterable[str], owner: str, at: str) -> None:
+        prefix = owner and f"{owner}: "
+        self.unenforced += [Unenforced(word, at + pointer, prefix + why) for word, pointer, why in unenforced]
+        self.warnings += [prefix + (at and f"in {at}: ") + warning for warning in warnings]
+
+
+def blamed(error: GrammarError, owner: str, at: str = "") -> GrammarError:
+    """The error, saying whose schema it is about."""
+    return GrammarError((owner and f"{owner}: ") + error.reason, at + (error.pointer or ""))
+
+
+def normal_form(spec: JsonSchema, ordered: bool) -> NormalSchema:
+    spend(60)
+    schema = spec.schema
+    form = normalize(schema, ordered=ordered, strict=spec.strict, closed=spec.closed, registry=spec.registry)
+    return form._replace(warnings=(*form.warnings, _NO_KEYWORD)) if is_mistaken_for_a_schema(schema) else form

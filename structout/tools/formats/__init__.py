@@ -1,0 +1,1 @@
+"""How each family of models writes a call. The grammar, the parser and detection are all made from these tables."""

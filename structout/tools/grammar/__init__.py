@@ -1,0 +1,1 @@
+"""From tools and a format to the expression that allows their calls."""

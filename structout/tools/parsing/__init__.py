@@ -1,0 +1,1 @@
+"""From a model's output back to its calls."""

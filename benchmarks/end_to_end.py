@@ -13,9 +13,9 @@ from rich.table import Table
 
 import structout
 from structout.backends import BACKENDS
-from structout.cli.decoding import Logits, decode
-from structout.cli.runners import TransformersRunner
+from structout.hosts.decoding import decode
 from structout.hosts.prompts import encode_prompt
+from structout.hosts.runners import Logits, TransformersRunner
 from tests.support.pretrained import auto_tokenizer, smollm_model
 
 PERSON = Path(__file__).parents[1] / "examples" / "person.json"

@@ -14,6 +14,7 @@ from structout.manager import StructuredOutputManager
 from structout.matcher import Matcher
 from structout.options import DraftTree, Reasoning
 from structout.runtime.compiler import compile
+from structout.smoke_test import smoke
 from structout.specs import Choice, Ebnf, JsonSchema, Lark, Regex, StructuralTag
 from structout.tokenizer import Tokenizer, detokenize_batch, load_tokenizer
 from structout.tools.detection import detect_tool_format
@@ -48,6 +49,7 @@ __all__ = [
     "from_openai",
     "from_vllm",
     "load_tokenizer",
+    "smoke",
 ]
 
 logging.getLogger(__name__).addHandler(logging.NullHandler())

@@ -31,7 +31,7 @@ def parser() -> argparse.ArgumentParser:
     for add_options, name, summary in (
         (_generate, "generate", "ask a model, and print an answer that obeys a spec"),
         (_check, "check", "say which backends take each schema or grammar file"),
-        (_smoke, "smoke", "say whether structured output works with a GGUF file"),
+        (_smoke, "smoke", "say whether GGUF files are fit to publish"),
         (_serve, "serve", "start a vLLM server with structout and its recommended settings"),
     ):
         add_options(commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}."))
@@ -71,11 +71,18 @@ def _check(command: argparse.ArgumentParser) -> None:
 
 
 def _smoke(command: argparse.ArgumentParser) -> None:
-    command.add_argument("model", metavar="MODEL.gguf", help="a file, owner/repo/file.gguf or owner/repo:QUANTIZATION")
+    command.add_argument(
+        "models", metavar="FILE", nargs="+", help="a GGUF file, a folder, owner/repo/file.gguf or owner/repo:Q4_K_M"
+    )
+    command.add_argument("--reference", metavar="SOURCE", help="compare with the model or F16 file it was made from")
+    command.add_argument("--strict", action="store_true", help="fail on warnings too")
+    command.add_argument(
+        "--gpu-layers", metavar="N", type=_number(int, 0), help="how many layers llama.cpp puts on a GPU (default: all)"
+    )
     command.add_argument("--tokenizer", metavar="SOURCE", help=_TOKENIZER_HELP)
     command.add_argument("--no-generate", action="store_true", help="read the header alone, and leave the weights")
     command.add_argument("--json", action="store_true", help="print the report as JSON")
-    command.epilog = "The exit status is 1 if a check fails."
+    command.epilog = "The exit status is 1 if a check fails or cannot run."
 
 
 def _serve(command: argparse.ArgumentParser) -> None:

@@ -4,13 +4,13 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterable
 
-from structout.cli.decoding import decode
 from structout.cli.inputs import STDIN, read_prompt, read_spec
-from structout.cli.models import open_model
 from structout.cli.terminal import CommandError, printable, say, status
 from structout.errors import GrammarError
 from structout.hosts.answers import IncompleteAnswerError, budget_for
+from structout.hosts.decoding import decode
 from structout.intake.stand_ins import Spec
+from structout.models.sources import open_model
 from structout.processors.budget import budget_overrides
 from structout.runtime.compiler import compile
 from structout.specs import Choice, JsonSchema, Regex
@@ -30,7 +30,8 @@ def run(arguments: Namespace) -> int:
 
     if not (ids := model.encode(prompt)):
         raise CommandError("the prompt is empty")
-    runner = model.runner()
+    with status("Loading the model"):
+        runner = model.runner()
     budget = budget_for(grammar, arguments.max_tokens, runner.context_length and runner.context_length - len(ids))
     matcher = grammar.matcher(max_tokens=budget.promised)
     overridden: list[bool] = []

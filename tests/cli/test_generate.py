@@ -8,10 +8,10 @@ import pytest
 from transformers.utils import logging
 
 import structout as library
-from structout.cli.decoding import decode
-from structout.cli.models import open_model
-from structout.cli.runners import TransformersRunner
 from structout.hosts import generate
+from structout.hosts.decoding import decode
+from structout.hosts.runners import TransformersRunner
+from structout.models.sources import open_model
 from tests.support.commands import PERSON, structout, structout_process
 from tests.support.gguf import smollm_gguf
 from tests.support.pretrained import auto_tokenizer, smollm_model, tiny_llama, tiny_t5
@@ -41,7 +41,7 @@ def check_ada(outcome):
 @pytest.mark.parametrize("backend", ["llguidance", "xgrammar", "outlines"])
 def test_the_main_job(backend, monkeypatch):
     runner = TransformersRunner(smollm_model())
-    monkeypatch.setattr(TransformersRunner, "load", lambda source, **options: runner)
+    monkeypatch.setattr("structout.models.sources.load_pretrained", lambda source, **options: runner)
     check_ada(structout("generate", "--backend", backend, *ADA))
 
 

@@ -10,10 +10,9 @@ import numpy as np
 import pytest
 
 from structout import load_tokenizer
-from structout.cli import models
-from structout.cli.runners import TransformersRunner
-from structout.cli.smoke import vocabulary
-from structout.cli.smoke.results import result_of
+from structout.models import sources as models
+from structout.smoke_test import vocabulary
+from structout.smoke_test.results import result_of
 from structout.tokenizer.gguf_header import read_header
 from tests.support.commands import PERSON, structout, structout_process
 from tests.support.gguf import CONTROL, smollm_gguf, smollm_vocabulary, tiny_vocabulary, vocabulary_gguf, write_gguf
@@ -21,14 +20,14 @@ from tests.support.pretrained import auto_tokenizer
 from tests.support.tokenizers import GPT2, SMOLLM, llama3, tekken
 from tests.support.validation import why_invalid
 
-load_once = cache(TransformersRunner.load)
+load_once = cache(models.load_pretrained)
 
 
 @pytest.fixture(params=["transformers", "llama.cpp"])
 def either_runner(request, monkeypatch):
     if request.param == "transformers":
         monkeypatch.setattr(models, "find_spec", lambda name: None)
-        monkeypatch.setattr(TransformersRunner, "load", load_once)
+        monkeypatch.setattr(models, "load_pretrained", load_once)
     elif not find_spec("llama_cpp"):
         pytest.skip("llama-cpp-python is not installed")
 

@@ -3,11 +3,11 @@
 from importlib.util import find_spec
 from typing import Any, Protocol
 
-from structout.cli.decoding import Runner
-from structout.cli.runners import LlamaCppRunner, TransformersRunner, loading
-from structout.cli.terminal import CommandError
-from structout.errors import TokenizerError
+from structout.errors import StructoutError, TokenizerError
 from structout.hosts.prompts import encode_prompt
+from structout.hosts.runners import Runner
+from structout.models.llama_cpp import LlamaCppRunner
+from structout.models.loading import load_pretrained, loading
 from structout.processors.rows import check_width
 from structout.tokenizer import Tokenizer, load_tokenizer
 from structout.tokenizer.files import blaming, has_gguf_magic
@@ -56,7 +56,7 @@ class PretrainedModel:
 
     def runner(self) -> Runner:
         with loading(self._source):
-            runner = TransformersRunner.load(self._source, local_files_only=_offline(self._source))
+            runner = load_pretrained(self._source, local_files_only=_offline(self._source))
         check_width(self.tokenizer, runner.width)
         return runner
 
@@ -85,20 +85,20 @@ class GgufModel:
 
     def runner(self) -> Runner:
         if not self.has_weights:
-            raise CommandError(f"{self._source} has a vocabulary but no weights")
+            raise StructoutError(f"{self._source} has a vocabulary but no weights")
         header = self.header
         architecture = header.get("general.architecture", str)
         for key in f"{architecture}.block_count", f"{architecture}.embedding_length":
             if key not in header.metadata:  # transformers would fill the memory with a model of its default size
-                raise CommandError(f"{self._source} does not give the model's shape: it has no {key}")
+                raise StructoutError(f"{self._source} does not give the model's shape: it has no {key}")
         path = gguf_path(self._source)
         if find_spec("llama_cpp"):
             return LlamaCppRunner(path, header.get(f"{architecture}.context_length", int))
         try:
             with loading(self._source):
-                return TransformersRunner.load(str(path.parent), gguf_file=str(path.absolute()))
-        except CommandError as error:
-            raise CommandError(f"{error} (llama.cpp runs more models: pip install llama-cpp-python)") from error
+                return load_pretrained(str(path.parent), gguf_file=str(path.absolute()))
+        except StructoutError as error:
+            raise StructoutError(f"{error} (llama.cpp runs more models: pip install llama-cpp-python)") from error
 
 
 def _in_template(prompt: str, template: str, **variables: Any) -> str:

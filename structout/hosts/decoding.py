@@ -1,29 +1,15 @@
 """The loop that writes one answer."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from structout.cli.terminal import CommandError
+from structout.errors import StructoutError
 from structout.hosts.answers import NAN_LOGITS
+from structout.hosts.runners import Logits, Runner
 from structout.kernels import apply_bitmask
 from structout.matcher import Matcher
-
-Logits: TypeAlias = NDArray[np.float32]
-
-
-class Runner(Protocol):
-    """A model's weights, and its memory of one sequence."""
-
-    context_length: int | None
-
-    def start(self, prompt: Sequence[int], max_tokens: int) -> list[int]:
-        """Begin a sequence. The result is what to give `forward` before the answer."""
-
-    def forward(self, tokens: Sequence[int]) -> Logits:
-        """One pass over these further tokens, for the logits after the last."""
 
 
 def decode(
@@ -60,7 +46,7 @@ def decode(
                 token = int(np.argmax(scores))
             tokens = [token]
         if not matcher.accept(tokens):
-            raise matcher.error or CommandError("the model gives no usable score to any token that the grammar allows")
+            raise matcher.error or StructoutError("the model gives no usable score to any allowed token")
         if matcher.finished:
             return
         unread, count = [*unread, *tokens], count + len(tokens)
@@ -71,7 +57,7 @@ def checked_logits(runner: Runner, tokens: Sequence[int]) -> Logits:
     """A mask would make a valid answer even of logits that are no numbers."""
     logits = runner.forward(tokens)
     if not np.isfinite(logits.max()):
-        raise CommandError(NAN_LOGITS)
+        raise StructoutError(NAN_LOGITS)
     return logits
 
 

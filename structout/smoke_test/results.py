@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
-from structout.cli.terminal import CommandError, status
 from structout.errors import StructoutError, TokenizerError
 
 
@@ -11,6 +10,16 @@ class Result(NamedTuple):
     name: str
     status: Literal["ok", "warning", "skipped", "failed"]
     detail: str
+
+
+class Report(NamedTuple):
+    model: str
+    checks: tuple[Result, ...]
+    strict: bool
+
+    @property
+    def ok(self) -> bool:
+        return not any(check.status == "failed" or (self.strict and check.status == "warning") for check in self.checks)
 
 
 class Inconclusive(Exception):
@@ -23,11 +32,10 @@ class Inconclusive(Exception):
 
 def result_of(name: str, check: Callable[[], str]) -> Result:
     try:
-        with status(f"Checking {name}"):
-            return Result(name, "ok", check())
+        return Result(name, "ok", check())
     except Inconclusive as outcome:
         return Result(name, outcome.status, str(outcome))
-    except (StructoutError, CommandError) as error:
+    except StructoutError as error:
         return Result(name, "failed", str(error))
 
 

@@ -6,12 +6,11 @@ from array import array
 import numpy as np
 
 from structout.backends.protocol import BackendName
-from structout.cli.smoke.results import Inconclusive, encoded
-from structout.cli.smoke.weights import SCHEMA
-from structout.cli.terminal import CommandError
-from structout.errors import TokenizerError
+from structout.errors import StructoutError, TokenizerError
 from structout.intake.stand_ins import Spec
 from structout.runtime.compiler import compile
+from structout.smoke_test.results import Inconclusive, encoded
+from structout.smoke_test.weights import SCHEMA
 from structout.specs import Regex
 from structout.tokenizer import Tokenizer
 from structout.tokenizer.gguf import from_gguf, has_vocabulary
@@ -44,7 +43,7 @@ _FEW_UNMADE, _MANY_UNMADE = 0.05, 0.5
 def round_trip(tokenizer: Tokenizer) -> str:
     tokens = encoded(tokenizer.encode, _TEXT, "warning")
     if (text := tokenizer.decode(tokens)) != _TEXT:
-        raise CommandError(f"{_TEXT!r} came back as {text!r}")
+        raise StructoutError(f"{_TEXT!r} came back as {text!r}")
     return f"{len(_TEXT)} characters in {len(tokens)} tokens"
 
 
@@ -68,7 +67,7 @@ def merges(header: Header, *, is_replaced: bool) -> str:
     )
     if is_replaced or unmade <= _MANY_UNMADE * len(longer):
         raise Inconclusive("warning", reason)
-    raise CommandError(reason)
+    raise StructoutError(reason)
 
 
 def agreement(header: Header, given: Tokenizer) -> str:
@@ -93,13 +92,13 @@ def agreement(header: Header, given: Tokenizer) -> str:
 
 def stop_tokens(header: Header, tokenizer: Tokenizer) -> str:
     if not tokenizer.stop_tokens:
-        raise CommandError("there is none, so no answer could end")
+        raise StructoutError("there is none, so no answer could end")
     for token in sorted(tokenizer.stop_tokens):
         piece = tokenizer.pieces[token]
         # Converters leave some markers without the type of a control token, and give it to whatever is the stop token.
         if piece and not _MARKER.search(piece) and (_is_text(header, token) or len(piece.strip()) < 2):
             text = piece.decode(errors="replace")
-            raise CommandError(f"the stop token {text!r} ({token}) is ordinary text, and would end an answer early")
+            raise StructoutError(f"the stop token {text!r} ({token}) is ordinary text, and would end an answer early")
     return ", ".join(f"{tokenizer.decode([token])} ({token})" for token in sorted(tokenizer.stop_tokens))
 
 
@@ -112,15 +111,15 @@ def masks(tokenizer: Tokenizer, backend: BackendName, spec: Spec, valid: str, in
         for token in [*tokenizer.encode_fragment(text), *stop]:
             allowed = np.unpackbits(matcher.bitmask().view(np.uint8), bitorder="little")[token]
             if allowed != matcher.accept(token) or matcher.error:
-                raise matcher.error or CommandError(f"the mask and the matcher disagree about token {token}")
+                raise matcher.error or StructoutError(f"the mask and the matcher disagree about token {token}")
             if not allowed:
                 return False
         return True
 
     if not passes(valid):
-        raise CommandError(f"the masks forbid {valid}")
+        raise StructoutError(f"the masks forbid {valid}")
     if passes(invalid):
-        raise CommandError(f"the masks allow {invalid}")
+        raise StructoutError(f"the masks allow {invalid}")
     return "lets a valid text through, and stops an invalid one"
 
 

@@ -8,12 +8,13 @@ from contextlib import suppress
 
 import numpy as np
 
-from structout.cli.decoding import Logits, Runner, checked_logits, decode
-from structout.cli.models import GgufModel
-from structout.cli.smoke.results import Inconclusive, Result, encoded, result_of
-from structout.cli.terminal import CommandError
+from structout.errors import StructoutError
+from structout.hosts.decoding import checked_logits, decode
+from structout.hosts.runners import Logits, Runner
 from structout.lazy import lazy
+from structout.models.sources import GgufModel
 from structout.runtime.compiler import compile
+from structout.smoke_test.results import Inconclusive, Result, encoded, result_of
 from structout.specs import JsonSchema
 
 SCHEMA = JsonSchema(
@@ -70,7 +71,7 @@ class _Checks:
             match json.loads(text):
                 case {"city": str(city), "capital": bool(), **others} if len(city) <= 20 and not others:
                     return re.sub(r"\s+", " ", text)
-        raise CommandError(f"the answer is not valid: {text}")
+        raise StructoutError(f"the answer is not valid: {text}")
 
     def allowed_probability(self) -> str:
         mean = float(np.mean(self._allowed))
@@ -95,7 +96,7 @@ class _Checks:
         found = f"perplexity {perplexity:,.1f}" if perplexity < 1e9 else f"perplexity {perplexity:.0e}"
         found += f" on a line that it was asked to repeat, where guessing scores {tokenizer.vocab_size:,}"
         if perplexity > math.sqrt(tokenizer.vocab_size):  # nearer to guessing than to knowing
-            raise CommandError(f"the weights are random or damaged, or belong to another vocabulary: {found}")
+            raise StructoutError(f"the weights are random or damaged, or belong to another vocabulary: {found}")
         if perplexity > _POOR_PERPLEXITY:
             raise Inconclusive("warning", f"the weights may be damaged: {found}")
         return found

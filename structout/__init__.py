@@ -5,6 +5,7 @@ Public is what `__all__` names here and in `structout.hosts`, with the members t
 
 import logging
 
+from structout.compiler import compile
 from structout.errors import GrammarError, LimitError, StructoutError, TokenizerError
 from structout.grammar import Grammar
 from structout.intake.requests import from_openai, from_vllm
@@ -13,7 +14,6 @@ from structout.limits import Limits
 from structout.manager import StructuredOutputManager
 from structout.matcher import Matcher
 from structout.options import DraftTree, Reasoning
-from structout.runtime.compiler import compile
 from structout.smoke_test import smoke
 from structout.specs import Choice, Ebnf, JsonSchema, Lark, Regex, StructuralTag
 from structout.tokenizer import Tokenizer, detokenize_batch, load_tokenizer

@@ -10,6 +10,7 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self
 
 from structout.backends.protocol import BackendChoice
+from structout.compiler import Compiler, check_backend, key_for
 from structout.core import is_compiled
 from structout.core.batch import BatchStepper, accept_each, is_known
 from structout.errors import StructoutError
@@ -20,7 +21,6 @@ from structout.limits import Limits, checked_limits
 from structout.matcher import Matcher
 from structout.options import Draft, DraftTree, Options, Reasoning
 from structout.runtime.compile_queue import CompileQueue, Job
-from structout.runtime.compiler import Compiler, check_backend, key_for
 from structout.runtime.loader import Loader
 from structout.runtime.pool import GilYielder, Promise, Workers, usable_cpus
 from structout.specs import JsonSchema

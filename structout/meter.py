@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from threading import local
-from time import monotonic
+from time import thread_time
 from typing import Final, final
 
 from mypy_extensions import mypyc_attr
@@ -12,6 +12,20 @@ from structout.errors import LimitError
 from structout.limits import Limits
 
 _STEPS_BETWEEN_CHECKS: Final = 64
+
+
+@final
+class Clock:
+    """What every limit on time goes by: the CPU seconds of the calling thread, so that waiting costs a job nothing.
+
+    Tests replace `now`.
+    """
+
+    def __init__(self) -> None:
+        self.now: Callable[[], float] = thread_time
+
+
+clock: Final = Clock()
 
 
 @final
@@ -27,7 +41,7 @@ class Meter:
         self.limits = limits
         self.work = limits.work
         self._timeout = timeout
-        self._deadline = None if timeout is None else monotonic() + timeout
+        self._deadline = None if timeout is None else clock.now() + timeout
         self._pause = pause
         self._outer: Meter | None = None
         self._thread: _Thread | None = None
@@ -45,27 +59,36 @@ class Meter:
         """Raise if the job is out of work or time; otherwise let more urgent threads run."""
         if self._spent > self.work:
             raise LimitError(f"the spec takes more than {self.work:,} steps of work; simplify it", "work")
-        if self._deadline is not None and monotonic() > self._deadline:
+        if self._deadline is not None and clock.now() >= self._deadline:
             raise LimitError(f"the spec did not compile within {self._timeout:g} s", "compile_timeout")
         if self._pause is not None:
             self._pause()
         if self._outer is not None:
             self._outer.check()
 
+    def spend_seconds(self, seconds: float) -> None:
+        """Charge time that the clock does not see, such as that of a child process."""
+        if self._deadline is not None:
+            self._deadline -= seconds
+        self.check()
+
     @contextmanager
     def stopped_clock(self) -> Iterator[None]:
         """Leave out of the time-out what is not the spec's fault, such as loading an engine."""
-        started = monotonic()
+        started = clock.now()
         try:
             yield
         finally:
             if self._deadline is not None:
-                self._deadline += monotonic() - started
+                self._deadline += clock.now() - started
 
     def __enter__(self) -> "Meter":
         """From here on, this thread's `spend` calls are charged to this meter."""
         if not self._entries:
             self._thread = thread = _this_thread()
+            if thread.meter is not None:  # A long run of jobs that are each too short to check must check too.
+                thread.meter._next_check -= _STEPS_BETWEEN_CHECKS // 4
+                thread.meter.spend(0)
             self._outer, thread.meter = thread.meter, self
         self._entries += 1
         return self

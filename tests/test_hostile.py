@@ -16,6 +16,7 @@ import pytest
 
 from structout import Ebnf, GrammarError, LimitError, Limits, Regex, StructoutError, StructuredOutputManager
 from tests.support.awkward import awkward
+from tests.support.clock import ticking
 from tests.support.gguf import vocabulary_gguf
 from tests.support.hostile import SPECS, TEXTS
 from tests.support.models import RandomModel, allowed, allows
@@ -243,9 +244,9 @@ class Log(logging.Handler):
 
 
 def trip_a_limit(backend, limits):
-    """The grammar is harmless unless the text starts with `!`."""
+    """Each new mask takes twice the time allowed. The grammar has few of them, unless the text starts with `!`."""
     spec = Ebnf('root ::= "!" X | [a-z]*\nX ::= X X X | X X | [a-z]'.replace("X", SECRET))
-    with Log() as log, StructuredOutputManager(awkward(), backend=backend, limits=limits) as manager:
+    with Log() as log, ticking(0.02), StructuredOutputManager(awkward(), None, backend, None, limits=limits) as manager:
         victim, sibling, other = (manager.grammar_init(each).result() for each in (spec, spec, Regex("[a-z]*")))
         matchers = [sibling, None, victim, other]
         healthy = manager.grammar_bitmask(matchers).numpy()
@@ -276,7 +277,7 @@ def trip_llguidance():
 
     with pytest.MonkeyPatch.context() as patch:
         for name in "_SHARED", "_PRIVATE":
-            patch.setattr(f"structout.backends.llguidance.{name}", LLParserLimits(max_items_in_row=20))
+            patch.setattr(f"structout.backends.llguidance.{name}", LLParserLimits(max_items_in_row=6))
         limit, log = trip_a_limit("llguidance", LITTLE_TIME)
     without_engine = [line for line in log if "computed without the engine" in line]
     assert without_engine

@@ -3,7 +3,6 @@
 import logging
 from contextlib import suppress
 from copy import copy
-from time import thread_time
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from structout.core.masks.rows import Row
 from structout.core.masks.vocabulary import Vocabulary
 from structout.errors import GrammarError, LimitError
 from structout.limits import Limits
-from structout.meter import Meter
+from structout.meter import Meter, clock
 from structout.syntax.context_free import for_an_engine
 from structout.syntax.expr import Expr
 
@@ -99,9 +98,9 @@ class LaggingCursor:
 
     def _catch_up(self, cursor: Cursor, tokens: list[int]) -> bool:
         """False if that takes longer than a mask may."""
-        deadline = thread_time() + self._limits.mask_milliseconds / 1000
+        deadline = clock.now() + self._limits.mask_milliseconds / 1000
         for start in range(0, len(tokens), _TOKENS_AT_ONCE):
-            if start and thread_time() > deadline:
+            if start and clock.now() > deadline:
                 return False
             some = tokens[start : start + _TOKENS_AT_ONCE]
             if cursor.advance(some) != len(some):

@@ -6,7 +6,6 @@ import subprocess
 import sys
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -76,9 +75,10 @@ def _wait(child: "subprocess.Popen[bytes]") -> int:
     meter = current_meter()
     try:
         while True:
-            meter.check()
-            with suppress(subprocess.TimeoutExpired):
+            try:
                 return child.wait(_POLL_SECONDS)
+            except subprocess.TimeoutExpired:
+                meter.spend_seconds(_POLL_SECONDS)
     finally:
         child.kill()
         child.wait()

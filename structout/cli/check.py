@@ -11,9 +11,9 @@ from structout.backends import BACKENDS
 from structout.backends.protocol import BackendChoice, BackendName
 from structout.cli.inputs import read_spec
 from structout.cli.terminal import one_line, print_table, status
+from structout.compiler import compile
 from structout.errors import GrammarError, LimitError, StructoutError
 from structout.intake.stand_ins import Spec
-from structout.runtime.compiler import compile
 from structout.specs import JsonSchema
 from structout.tokenizer import Tokenizer, byte_tokenizer, load_tokenizer
 

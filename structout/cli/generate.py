@@ -6,13 +6,13 @@ from collections.abc import Iterable
 
 from structout.cli.inputs import STDIN, read_prompt, read_spec
 from structout.cli.terminal import CommandError, printable, say, status
+from structout.compiler import compile
 from structout.errors import GrammarError
 from structout.hosts.answers import IncompleteAnswerError, budget_for
 from structout.hosts.decoding import decode
 from structout.intake.stand_ins import Spec
 from structout.models.sources import open_model
 from structout.processors.budget import budget_overrides
-from structout.runtime.compiler import compile
 from structout.specs import Choice, JsonSchema, Regex
 from structout.tokenizer import Tokenizer
 

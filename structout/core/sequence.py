@@ -1,7 +1,6 @@
 """One sequence of tokens: a state of the grammar, with the request's budget and the context of its bad words."""
 
 import logging
-from time import perf_counter, thread_time
 from typing import Final, final
 
 from librt.vecs import append, vec
@@ -19,7 +18,7 @@ from structout.core.reasoning import ReasoningScript, count_down
 from structout.core.space import StateSpace
 from structout.core.states import UNKNOWN_NEED, State
 from structout.errors import GrammarError, LimitError, StructoutError
-from structout.meter import Meter
+from structout.meter import Meter, clock
 
 logger: Final = logging.getLogger("structout.matcher")
 
@@ -126,11 +125,10 @@ class TokenSequence:
     def mask(self, generation: CacheGeneration) -> i64:
         mask = self.known_mask()
         if self.error is None and not (generation.has(mask) and mask != generation.empty):
-            is_slow = self._debt >= 0
-            started = thread_time() if is_slow else perf_counter()  # The CPU clock is a system call.
+            started = clock.now()
             try:
                 mask = self._compute_mask(generation)
-                if self._overdraws(1000 * ((thread_time() if is_slow else perf_counter()) - started)):
+                if self._overdraws(1000 * (clock.now() - started)):
                     self._hurry()
                     mask = self._compute_mask(generation)
             except Exception as error:

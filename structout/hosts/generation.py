@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from structout.backends.protocol import BackendChoice
+from structout.compiler import check_backend, compile
 from structout.errors import StructoutError
 from structout.grammar import Grammar
 from structout.hosts.answers import NAN_LOGITS, IncompleteAnswerError, budget_for
@@ -22,7 +23,6 @@ from structout.matcher import Matcher
 from structout.options import Options, Reasoning
 from structout.processors.budget import BudgetWarning
 from structout.processors.transformers import Step, TransformersProcessor
-from structout.runtime.compiler import check_backend, compile
 from structout.specs import JsonSchema
 from structout.specs.kinds import KeyOrder
 from structout.tokenizer import load_tokenizer

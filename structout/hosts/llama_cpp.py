@@ -10,13 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from structout.backends.protocol import BackendChoice
+from structout.compiler import compile
 from structout.errors import LimitError, StructoutError, TokenizerError
 from structout.grammar import Grammar
 from structout.kernels import apply_bitmask
 from structout.options import Options, Reasoning
 from structout.processors.budget import BudgetWarning, budget_overrides
 from structout.processors.rows import LAST_RESORT
-from structout.runtime.compiler import compile
 from structout.tokenizer import load_tokenizer
 from structout.tokenizer.core import for_host
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from structout.backends.protocol import BackendChoice
+from structout.compiler import key_for
 from structout.grammar import Grammar
 from structout.intake.stand_ins import Spec
-from structout.runtime.compiler import key_for
 from structout.specs import JsonSchema, StructuralTag
 from structout.specs.kinds import KeyOrder
 from structout.tools.spec import Tools

@@ -8,6 +8,7 @@ from functools import partial
 from typing import NamedTuple, TypeAlias
 
 from structout.backends.protocol import BackendChoice
+from structout.compiler import Compiler
 from structout.errors import LimitError, StructoutError
 from structout.grammar import Grammar
 from structout.intake.stand_ins import Spec
@@ -16,7 +17,6 @@ from structout.limits import Limits
 from structout.matcher import Matcher
 from structout.meter import Meter
 from structout.options import Options
-from structout.runtime.compiler import Compiler
 from structout.runtime.lanes import Lanes, Overtaken, Task
 from structout.runtime.loader import Loader
 from structout.runtime.pool import GilYielder, Promise

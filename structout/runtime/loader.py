@@ -3,8 +3,8 @@
 import threading
 from collections.abc import Callable
 
+from structout.compiler import Compiler
 from structout.errors import StructoutError, TokenizerError
-from structout.runtime.compiler import Compiler
 from structout.runtime.pool import GilYielder, Promise
 from structout.tokenizer import Tokenizer, load_tokenizer
 

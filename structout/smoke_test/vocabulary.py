@@ -6,9 +6,9 @@ from array import array
 import numpy as np
 
 from structout.backends.protocol import BackendName
+from structout.compiler import compile
 from structout.errors import StructoutError, TokenizerError
 from structout.intake.stand_ins import Spec
-from structout.runtime.compiler import compile
 from structout.smoke_test.results import Inconclusive, encoded
 from structout.smoke_test.weights import SCHEMA
 from structout.specs import Regex

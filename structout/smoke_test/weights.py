@@ -8,12 +8,12 @@ from contextlib import suppress
 
 import numpy as np
 
+from structout.compiler import compile
 from structout.errors import StructoutError
 from structout.hosts.decoding import checked_logits, decode
 from structout.hosts.runners import Logits, Runner
 from structout.lazy import lazy
 from structout.models.sources import GgufModel
-from structout.runtime.compiler import compile
 from structout.smoke_test.results import Inconclusive, Result, encoded, result_of
 from structout.specs import JsonSchema
 

@@ -213,7 +213,13 @@ def test_an_interrupt_at_any_call_leaves_no_request_pending(synchronous):
 
 @pytest.mark.parametrize("error", [KeyboardInterrupt, SystemExit, MemoryError, CancelledError])
 @pytest.mark.parametrize(
-    "where", ["loader.load_tokenizer", "specs.unread.as_spec", "compiler.Grammar", "factory.SequenceFactory.start"]
+    "where",
+    [
+        "runtime.loader.load_tokenizer",
+        "intake.unread.as_spec",
+        "compiler.Grammar",
+        "runtime.factory.SequenceFactory.start",
+    ],
 )
 def test_whatever_a_thread_raises_reaches_every_future(monkeypatch, where, error):
     def fail(*arguments):

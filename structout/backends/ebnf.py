@@ -94,7 +94,7 @@ class EbnfPrinter(Printer):
         return super().value(node, marks)
 
     def members(self, shape: Object, marks: Marks) -> str:
-        _check_branches(sum(not (member.required and shape.ordered) for member in shape.properties))
+        _check_branches(sum(not (member.required and shape.key_order == "schema") for member in shape.properties))
         return super().members(shape, marks)
 
     def _use(self, shape: String, quoted: bool, needless: bool = False) -> str:

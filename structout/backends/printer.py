@@ -238,7 +238,7 @@ class Printer(ABC):
         if high is not None and high <= needed:
             runs, extra = [run for run in runs if run.required], ""
 
-        if high == 1 or (runs and len(runs) + bool(extra) > 1 and not shape.ordered):
+        if high == 1 or (runs and len(runs) + bool(extra) > 1 and shape.key_order != "schema"):
             self.exact &= high == 1
             options = "|".join([run.text for run in runs] + [extra] * bool(extra))
             return options and self.listed(self.define(options), 1, 1 if high == 1 else None, marks)

@@ -119,7 +119,7 @@ class RegexPrinter(Printer):
         # Where any key may come, each state of the declared keys would also be a state of a free string.
         needed = max((index for index, member in enumerate(shape.properties, 1) if member.required), default=0)
         if shape.extras and shape.properties:
-            if not (needed and shape.ordered):
+            if not (needed and shape.key_order == "schema"):
                 return self._anything(r"\{")
             members = self.members(Object(shape.properties[:needed]), marks)
             return f"{marks.open_object} {members}({marks.close_object}|{marks.comma} {self._anything()})"

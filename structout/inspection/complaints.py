@@ -189,7 +189,7 @@ class Complaints:
     def _is_out_of_order(self, key: str, members: InObject) -> bool:
         """Not so if a required key that should come first is nowhere in the rest of the text."""
         info = members.info
-        if not (info.shape.ordered and _takes(members, key)) or _may_come_next(members, key):
+        if info.shape.key_order == "any" or not _takes(members, key) or _may_come_next(members, key):
             return False
         place = info.index.get(key, len(info.index))
         skipped = [info.shape.properties[at].name for at in places_in(members.remaining & info.required) if at < place]

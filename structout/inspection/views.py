@@ -23,6 +23,11 @@ from structout.tools.spec import Tools
 
 _ROWS, _CHIPS, _CHARACTERS = 30, 48, 1500
 _RECENT_TOKENS = 120
+_KEY_ORDERS = {
+    "auto": "Required keys come in this order, and optional ones anywhere.",
+    "schema": "Keys come in this order.",
+    "any": "Keys come in any order.",
+}
 
 
 def grammar_html(language: Language, syntax: Syntax, backend: str) -> str:
@@ -62,8 +67,7 @@ def _enforced(language: Language) -> Iterator[str]:
         match spec := language.spec:
             case JsonSchema() if isinstance(language.root, Json):
                 rows = _first(_outline(markup.faint("the answer"), [language.root.node], language.glossary))
-                order = "in any order" if spec.key_order == "any" else "in this order"
-                rows += [markup.line(markup.faint(f"Keys come {order}."))] * _has_keys(language.root.node)
+                rows += [markup.line(markup.faint(_KEY_ORDERS[spec.key_order]))] * _has_keys(language.root.node)
             case Tools():
                 rows = [markup.line(_turn_phrase(spec)), *_first(_tool_rows(spec, language.glossary))]
             case Choice():

@@ -13,6 +13,7 @@ from structout.python_types.checks import python_checks
 from structout.schema.emit import Emitter
 from structout.schema.form import Node, Unenforced
 from structout.schema.subschemas import MOST_WARNINGS, Subschemas
+from structout.specs.kinds import KeyOrder
 
 
 class NormalSchema(NamedTuple):
@@ -24,7 +25,7 @@ class NormalSchema(NamedTuple):
 def normalize(
     schema: dict[str, Any] | bool,
     *,
-    ordered: bool = True,
+    key_order: KeyOrder = "schema",
     strict: bool = True,
     closed: bool = False,
     registry: Mapping[str, Any] | None = None,
@@ -32,7 +33,7 @@ def normalize(
     """`closed` forbids the keys that no subschema speaks of, in each object that has `properties`."""
     with current_meter() as meter:
         subschemas = Subschemas(schema, registry or {}, meter)
-        emitter = Emitter(subschemas, ordered=ordered, closed=closed)
+        emitter = Emitter(subschemas, key_order=key_order, closed=closed)
         root = emitter.emit(subschemas.at(subschemas.documents.root))
     unenforced = tuple(emitter.unenforced)
     if strict and unenforced:

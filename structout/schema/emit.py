@@ -18,6 +18,7 @@ from structout.schema.objects import Objects
 from structout.schema.scalars import Strings
 from structout.schema.subschemas import PLAIN_TYPES, Subschemas, keywords_of
 from structout.schema.unions import CROWDED, Doubted, Sure, bound_of
+from structout.specs.kinds import KeyOrder
 
 _CONTAINERS = (ObjectPlan, ArrayPlan)
 _UNSATISFIABLE = "no value satisfies the schema"
@@ -44,10 +45,10 @@ _COMMON_PLANS, _COMMON_NODES = _common()
 class Emitter:
     """A formula is live, and has a node, once one of its plans has a value made of live formulas alone."""
 
-    def __init__(self, subschemas: Subschemas, *, ordered: bool, closed: bool) -> None:
+    def __init__(self, subschemas: Subschemas, *, key_order: KeyOrder, closed: bool) -> None:
         self._subschemas = subschemas
         self._expander = Expander(subschemas)
-        self._ordered = ordered
+        self._key_order = key_order
         self._closed = closed
         self._plans: dict[Formula, list[Plan]] = dict(_COMMON_PLANS)
         self._doubts: dict[tuple[Formula, int], tuple[Unenforced, ...]] = {}
@@ -94,7 +95,7 @@ class Emitter:
 
     def _lay_out(self, part: Sure) -> Sequence[Plan]:
         if isinstance(part, Objects):
-            return plan_objects(part, self._expander, ordered=self._ordered, closed=self._closed)
+            return plan_objects(part, self._expander, key_order=self._key_order, closed=self._closed)
         if isinstance(part, Arrays):
             plan = plan_arrays(part, self._expander)
             if part.unique and not part.prefix:

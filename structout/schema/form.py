@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeAlias
 
 from structout.pattern.terms import ANYTHING, Term
 from structout.schema.numbers import Number
+from structout.specs.kinds import KeyOrder
 
 
 @dataclass(eq=False, slots=True)
@@ -92,7 +93,9 @@ class Extra(NamedTuple):
 class Object:
     """An object of `properties` and `extras`, in which no key is repeated.
 
-    If it is `ordered`, the properties come in their order and the extras after them; otherwise all may mix.
+    With a `key_order` of "schema", the properties come in their order and the extras after them. With "auto" that holds
+    for the required properties, and the optional ones may stand anywhere. With "any", all may mix.
+
     An extra's key is never one of `reserved`, whatever its `keys` say. `reserved` is sorted, and holds the names of
     the properties and the names that are forbidden.
 
@@ -106,7 +109,7 @@ class Object:
     min_properties: int = 0
     max_properties: int | None = None
     required_extras: int = 0
-    ordered: bool = True
+    key_order: KeyOrder = "schema"
 
 
 Shape: TypeAlias = Keyword | Number | String | Array | Object

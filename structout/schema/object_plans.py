@@ -16,6 +16,7 @@ from structout.schema.form import ANY_MEMBERS, Extra, Node, Object, Property, St
 from structout.schema.formulas import FALSE, TRUE, Formula, Logic, conjoin, implies, within
 from structout.schema.objects import KeyRule, Objects, RequiredExtra
 from structout.schema.scalars import intersect
+from structout.specs.kinds import KeyOrder
 
 _KEYS_TO_SPARE = 32
 
@@ -34,7 +35,7 @@ class ObjectPlan:
     properties: dict[str, Formula]
     extras: list[ExtraPlan]
     reserved: set[str]
-    ordered: bool
+    key_order: KeyOrder
 
     def formulas(self) -> Iterator[Formula]:
         return chain(self.properties.values(), (extra.value for extra in self.extras))
@@ -72,6 +73,7 @@ class ObjectPlan:
         if objects.high == len(required):
             properties, extras = [member for member in properties if member.required], []
         reserved = tuple(sorted(self.reserved))
+        is_fixed = self.key_order == "auto" and all(member.required for member in properties)
         return Object(
             tuple(properties),
             ANY_MEMBERS if tuple(extras) == ANY_MEMBERS else tuple(extras),
@@ -79,11 +81,11 @@ class ObjectPlan:
             objects.low,
             objects.high,
             len(objects.required_extras),
-            self.ordered,
+            "schema" if is_fixed else self.key_order,
         )
 
 
-def plan_objects(objects: Objects, logic: Logic, *, ordered: bool, closed: bool) -> list[ObjectPlan]:
+def plan_objects(objects: Objects, logic: Logic, *, key_order: KeyOrder, closed: bool) -> list[ObjectPlan]:
     if closed and objects.declared is not None and objects.described is not ANYTHING:
         known = dict.fromkeys(objects.declared + objects.asked, TRUE)
         if not (met := objects.meet(Objects(known, rules=(KeyRule(negate(objects.described), FALSE),)), logic)):
@@ -91,7 +93,7 @@ def plan_objects(objects: Objects, logic: Logic, *, ordered: bool, closed: bool)
         objects = met
     cells = _cells(objects.rules)
     variants = _settle_required_extras(objects, cells, logic) if objects.required_extras else [objects]
-    return [_plan(variant, cells, ordered) for variant in variants if all(map(is_writable, variant.required))]
+    return [_plan(variant, cells, key_order) for variant in variants if all(map(is_writable, variant.required))]
 
 
 def _cells(rules: tuple[KeyRule, ...]) -> list[ExtraPlan]:
@@ -173,7 +175,7 @@ def _meeting(cells: list[ExtraPlan], required_extras: tuple[RequiredExtra, ...])
     return extras
 
 
-def _plan(objects: Objects, cells: list[ExtraPlan], ordered: bool) -> ObjectPlan:
+def _plan(objects: Objects, cells: list[ExtraPlan], key_order: KeyOrder) -> ObjectPlan:
     values = objects.values
     spend(10 + len(values))
     reserved = set(filter(is_writable, values))
@@ -193,7 +195,7 @@ def _plan(objects: Objects, cells: list[ExtraPlan], ordered: bool) -> ObjectPlan
         extras += (ExtraPlan(words(group), value) for value, group in loose.items())
         reserved.difference_update(names)
     extras = [extra for extra in extras if count_keys(extra.keys, reserved, 1)]
-    return ObjectPlan(objects, properties, extras, reserved, ordered)
+    return ObjectPlan(objects, properties, extras, reserved, key_order)
 
 
 def count_keys(keys: Term, reserved: set[str], enough: int) -> int:

@@ -13,17 +13,17 @@ from structout.specs.files import decode, read_bytes
 from structout.specs.schemas import is_python_type, schema_text
 from structout.specs.snapshot import size_of, snapshot
 
-KeyOrder: TypeAlias = Literal["schema", "any"]
+KeyOrder: TypeAlias = Literal["auto", "schema", "any"]
 
 
 @dataclass(frozen=True, init=False)
 class JsonSchema:
     """A JSON value that `schema` accepts: a dict, a bool, JSON text, a JSON or YAML file, or a Python type.
 
-    `key_order` says whether declared keys come in the schema's order or in any. With `strict=False`, a keyword that
-    cannot be enforced is dropped and reported instead of refused. `closed` forbids undeclared keys wherever the schema
-    is silent about them. `max_whitespace` bounds each gap between two JSON tokens. `registry` maps the URIs that
-    `$ref` may name to their schemas; nothing is ever fetched.
+    `key_order` says which keys keep the schema's order: the required ones ("auto"), all ("schema") or none ("any").
+    With `strict=False`, a keyword that cannot be enforced is dropped and reported instead of refused. `closed` forbids
+    undeclared keys wherever the schema is silent about them. `max_whitespace` bounds each gap between two JSON tokens.
+    `registry` maps the URIs that `$ref` may name to their schemas; nothing is ever fetched.
     """
 
     text: str
@@ -39,14 +39,14 @@ class JsonSchema:
         self,
         schema: object,
         *,
-        key_order: KeyOrder = "schema",
+        key_order: KeyOrder = "auto",
         strict: bool = True,
         closed: bool = False,
         max_whitespace: int = 64,
         registry: Mapping[str, Any] | None = None,
     ) -> None:
-        if key_order not in ("schema", "any"):
-            raise GrammarError(f'key_order must be "schema" or "any", not {key_order!r}')
+        if key_order not in get_args(KeyOrder):
+            raise GrammarError(f'key_order must be "auto", "schema" or "any", not {key_order!r}')
         vars(self).update(
             text=schema_text(schema),
             key_order=key_order,

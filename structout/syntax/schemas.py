@@ -7,6 +7,7 @@ from structout.meter import spend
 from structout.schema.compile import NormalSchema, normalize
 from structout.schema.form import Unenforced
 from structout.specs import JsonSchema
+from structout.specs.kinds import KeyOrder
 from structout.specs.spacing import SpacedJsonSchema
 from structout.specs.wrappers import is_mistaken_for_a_schema
 from structout.syntax.expr import Expr, Framed, Json
@@ -27,7 +28,7 @@ class SchemaReader:
 
     def read(self, spec: JsonSchema, *, owner: str = "", at: str = "") -> Json:
         try:
-            form = normal_form(spec, spec.key_order == "schema")
+            form = normal_form(spec, spec.key_order)
         except GrammarError as error:
             raise blamed(error, owner, at) from None
         self.report(form.unenforced, form.warnings, owner, at)
@@ -53,8 +54,8 @@ def blamed(error: GrammarError, owner: str, at: str = "") -> GrammarError:
     return GrammarError((owner and f"{owner}: ") + error.reason, at + (error.pointer or ""))
 
 
-def normal_form(spec: JsonSchema, ordered: bool) -> NormalSchema:
+def normal_form(spec: JsonSchema, key_order: KeyOrder) -> NormalSchema:
     spend(60)
     schema = spec.schema
-    form = normalize(schema, ordered=ordered, strict=spec.strict, closed=spec.closed, registry=spec.registry)
+    form = normalize(schema, key_order=key_order, strict=spec.strict, closed=spec.closed, registry=spec.registry)
     return form._replace(warnings=(*form.warnings, _NO_KEYWORD)) if is_mistaken_for_a_schema(schema) else form

@@ -49,7 +49,7 @@ class Tools:
         parallel: bool = True,
         format: str = "hermes",
         response: object = None,
-        key_order: KeyOrder = "schema",
+        key_order: KeyOrder = "auto",
         strict: bool = True,
         closed: bool = False,
         max_whitespace: int = 64,

@@ -71,6 +71,7 @@ COMMON = {
     "recursion": {"type": "array", "items": {"anyOf": [{"$ref": "#"}, DIGIT]}, "maxItems": 2},
 }
 RARE = {
+    "optional keys anywhere": JsonSchema(record("b")),
     "any order": JsonSchema(record("ab"), key_order="any"),
     "contains": JsonSchema({"type": "array", "items": DIGIT, "contains": {"const": 1}, "maxContains": 2}),
     "unique": JsonSchema({"type": "array", "items": DIGIT, "uniqueItems": True}),
@@ -93,7 +94,7 @@ def check(backend, spec, walks=3, steps=25):
 
 @pytest.mark.parametrize("name", COMMON)
 def test_common_schemas(backend, name):
-    program = check(backend, JsonSchema(COMMON[name], max_whitespace=2))
+    program = check(backend, JsonSchema(COMMON[name], key_order="schema", max_whitespace=2))
     assert program.exact or backend == "outlines"
 
 
@@ -147,10 +148,10 @@ def test_strings_are_valid_unicode(backend, inside):
 
 
 def test_json_inside_text(backend):
-    tag = {"begin": "<f=a>", "schema": record("a"), "end": "</f>"}
+    tag = {"begin": "<f=a>", "schema": record("ab", properties={"a": DIGIT, "b": NULL}), "end": "</f>"}
     spec = StructuralTag({"type": "structural_tag", "structures": [tag], "triggers": ["<f"]})
     root, program = compiled(backend, spec, TOKENIZER)
-    text = b'a<<f=a>{"a":1}</f><<f=a>{ "a":2,"b":null}</f>b<'
+    text = b'a<<f=a>{"a":1,"b":null}</f><<f=a>{ "a":2,"b":null}</f>b<'
     tokens = iter(text)
     assert follow(program, root, TOKENIZER, lambda _: next(tokens, None)) == text
     assert program.exact or backend == "outlines"

@@ -59,8 +59,10 @@ def recursive_grammar(rng):
 
 
 SPECS = {
-    "closed schemas": lambda rng: JsonSchema(closed_schema(rng), max_whitespace=rng.choice([0, 2, 64])),
-    "any schemas": lambda rng: JsonSchema(random_schema(rng), key_order=rng.choice(["schema", "any"])),
+    "closed schemas": lambda rng: JsonSchema(
+        closed_schema(rng), key_order="schema", max_whitespace=rng.choice([0, 2, 64])
+    ),
+    "any schemas": lambda rng: JsonSchema(random_schema(rng), key_order=rng.choice(["auto", "schema", "any"])),
     "regexes": lambda rng: Regex(random_text(rng, ATOMS, "")),
     "recursive grammars": recursive_grammar,
 }

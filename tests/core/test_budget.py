@@ -52,7 +52,7 @@ def test_random_schemas_finish_in_time():
     for seed in range(120):
         rng = random.Random(seed)
         schema = random_schema(rng)
-        spec = JsonSchema(schema, key_order=rng.choice(["schema", "any"]), max_whitespace=2)
+        spec = JsonSchema(schema, key_order=rng.choice(["auto", "schema", "any"]), max_whitespace=2)
         try:
             grammar = structout.compile(spec, awkward(), limits=Limits(work=200_000))
         except (GrammarError, LimitError):

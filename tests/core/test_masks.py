@@ -130,7 +130,7 @@ def compiled_random_schemas(seeds, manager):
     for seed in seeds:
         rng = random.Random(seed)
         schema = random_schema(rng)
-        spec = JsonSchema(schema, key_order=rng.choice(["schema", "any"]), max_whitespace=3)
+        spec = JsonSchema(schema, key_order=rng.choice(["auto", "schema", "any"]), max_whitespace=3)
         if manager.grammar_init(spec).exception() is None:
             yield rng, schema, spec
 

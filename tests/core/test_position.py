@@ -1,5 +1,6 @@
 import json
 import random
+from itertools import permutations
 
 import pytest
 
@@ -15,8 +16,8 @@ from tests.support.schemas import near_misses, random_schema
 from tests.support.validation import why_invalid
 
 
-def at(schema, text="", *, ordered=True, whitespace=8):
-    position = Recognizer(Json(normalize(schema, ordered=ordered).root, whitespace)).start
+def at(schema, text="", *, key_order="schema", whitespace=8):
+    position = Recognizer(Json(normalize(schema, key_order=key_order).root, whitespace)).start
     return feed(position, text)
 
 
@@ -32,13 +33,13 @@ def matches(schema, text, **options):
     return bool(position and position.can_end)
 
 
-def random_positions(count, ordered):
+def random_positions(count, key_order):
     for seed in range(count):
         rng = random.Random(seed)
         schema = random_schema(rng)
         try:
             with Meter(Limits(work=50_000)):
-                position = at(schema, ordered=ordered)
+                position = at(schema, key_order=key_order)
         except (GrammarError, LimitError):
             continue
         yield rng, schema, position
@@ -46,7 +47,7 @@ def random_positions(count, ordered):
 
 def test_verdicts_equal_the_validator_however_the_text_is_cut():
     judged = 0
-    for rng, schema, position in random_positions(400, ordered=False):
+    for rng, schema, position in random_positions(400, key_order="any"):
         for value, valid in near_misses(rng, schema, 20):
             text = json.dumps(value, ensure_ascii=rng.random() < 0.5, indent=rng.choice([None, 1]))
             after = feed(position, text, size=rng.randint(1, 9))
@@ -55,10 +56,10 @@ def test_verdicts_equal_the_validator_however_the_text_is_cut():
     assert judged > 1000
 
 
-@pytest.mark.parametrize("ordered", [True, False])
-def test_no_position_is_a_dead_end_and_each_closing_is_valid(ordered):
+@pytest.mark.parametrize("key_order", ["auto", "schema", "any"])
+def test_no_position_is_a_dead_end_and_each_closing_is_valid(key_order):
     alphabet = [bytes([byte]) for byte in b'{}[],:"\\ abcu0129.-etrfalsn\xc3\xa9'] + [b'"'] * 3
-    for rng, schema, position in random_positions(250, ordered):
+    for rng, schema, position in random_positions(250, key_order):
         text = b""
         for _ in range(40):
             closing = position.closing()
@@ -146,3 +147,14 @@ def test_forced_bytes_stop_at_the_first_choice():
 def test_a_recursive_array_of_unique_items_can_be_closed():
     schema = {"items": {"$ref": "#"}, "minItems": 2, "uniqueItems": True}
     assert why_invalid(schema, b"[[" + at(schema, "[[").closing()) is None
+
+
+@pytest.mark.parametrize("bounds", [{}, {"minProperties": 4}, {"maxProperties": 3}])
+def test_by_default_only_required_keys_keep_their_order_and_undeclared_ones_wait_for_them(bounds):
+    schema = {"properties": dict.fromkeys("aBcD", True), "required": ["B", "D"]} | bounds
+    start = at(schema, key_order="auto")
+    for keys in (keys for count in range(6) for keys in permutations("aBcDx", count)):
+        in_order = "".join(key for key in keys if key in "BDx") in ("BD", "BDx")
+        fits = bounds.get("minProperties", 0) <= len(keys) <= bounds.get("maxProperties", 5)
+        after = feed(start, json.dumps(dict.fromkeys(keys, 0)))
+        assert bool(after and after.can_end) == (in_order and fits), keys

@@ -37,7 +37,7 @@ CALL = 'Well [{"x: <tool_call>{"name": "weather", "arguments": '
 CASES = [
     (PERSON, "|", "", "an object"),
     (PERSON, "| {", "", "an object"),
-    (PERSON, "{|", "", 'the key "name"'),
+    (JsonSchema(PERSON, key_order="schema"), "{|", "", 'the key "name"'),
     (PERSON, "{|}", "", 'the keys "name" and "age"'),
     (PERSON, '{"name"|', "/name", '":"'),
     (PERSON, '{"name": |3', "/name", "a string of 2 to 5 characters"),
@@ -110,16 +110,16 @@ def test_place_and_expectation(spec, marked, pointer, expected):
 
 
 @pytest.mark.parametrize(
-    ("schema", "text"),
+    ("schema", "key_order", "text"),
     [
-        (PERSON, '{"age": 3, "name": "Al"}'),
-        (PERSON, AL + ', "a/b~": ["x"], "color": "red"}'),
-        ({"properties": {"a": {}, "b": {}}}, '{"b": 1, "a": 2}'),
-        ({"properties": {"a": {}}, "required": ["a"]}, '{"other": 1, "a": 2}'),
+        (PERSON, "auto", '{"age": 3, "name": "Al"}'),
+        (PERSON, "schema", AL + ', "a/b~": ["x"], "color": "red"}'),
+        ({"properties": {"a": {}, "b": {}}}, "schema", '{"b": 1, "a": 2}'),
+        ({"properties": {"a": {}}, "required": ["a"]}, "auto", '{"other": 1, "a": 2}'),
     ],
 )
-def test_a_key_that_is_only_out_of_order(schema, text):
-    explanation = structout.compile(schema).explain(text)
+def test_a_key_that_is_only_out_of_order(schema, key_order, text):
+    explanation = structout.compile(JsonSchema(schema, key_order=key_order)).explain(text)
     assert 'out of order; key_order="any" allows it' in explanation.hint
     assert explanation.hint in str(explanation)
     assert structout.compile(JsonSchema(schema, key_order="any")).matches(text)

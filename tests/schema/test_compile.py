@@ -139,7 +139,7 @@ CASES = {
 
 @pytest.mark.parametrize(("schema", "valid", "invalid"), CASES.values(), ids=CASES)
 def test_keywords(schema, valid, invalid):
-    root, unenforced, warnings = normalize(schema, ordered=False)
+    root, unenforced, warnings = normalize(schema, key_order="any")
     check_form(root)
     expected = [True] * len(valid) + [False] * len(invalid)
     assert [validator(schema).is_valid(value) for value in valid + invalid] == expected
@@ -156,7 +156,7 @@ def test_random_schemas_agree_with_a_validator(batch):
         schema = random_schema(rng, rng.choice([1, 2, 2]))
         judged = list(near_misses(rng, schema))
         try:
-            root, unenforced, warnings = normalize(schema, ordered=False, strict=False)
+            root, unenforced, warnings = normalize(schema, key_order="any", strict=False)
         except GrammarError:
             assert not any(is_valid for _, is_valid in judged), schema
             continue
@@ -208,7 +208,7 @@ def test_a_condition_or_a_negation_leaves_the_order_alone():
 def test_any_order():
     schema = having("a", a=True, b=True)
     assert not allows(normalize(schema).root, {"b": 1, "a": 1})
-    assert allows(normalize(schema, ordered=False).root, {"b": 1, "c": 1, "a": 1})
+    assert allows(normalize(schema, key_order="any").root, {"b": 1, "c": 1, "a": 1})
 
 
 def test_closed_knows_the_keys_of_every_merged_subschema():
@@ -251,8 +251,8 @@ def test_crowded_alternatives_keep_their_ordinary_objects_and_say_so():
 def test_what_crowding_left_out_is_not_let_in_by_a_negation():
     branches = [having(f"a{i}", **{f"a{i}": STRING, f"b{i}": STRING}) for i in range(6)]
     value = {"a0": "x", "a1": 1}
-    assert not allows(normalize({"oneOf": branches}, ordered=False).root, value)
-    assert not allows(normalize({"not": {"oneOf": branches}}, ordered=False).root, value)
+    assert not allows(normalize({"oneOf": branches}, key_order="any").root, value)
+    assert not allows(normalize({"not": {"oneOf": branches}}, key_order="any").root, value)
 
 
 def test_constants_merge_into_one_list():

@@ -93,7 +93,7 @@ CASES = {
 
 @pytest.mark.parametrize(("schema", "valid", "invalid"), CASES.values(), ids=CASES)
 def test_meaning(schema, valid, invalid):
-    root = normalize(schema, ordered=False).root
+    root = normalize(schema, key_order="any").root
     assert allows(root, valid)
     assert not allows(root, invalid)
 

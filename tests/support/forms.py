@@ -59,7 +59,9 @@ def _fits_object(shape, members):
         return False
     ranks = {member.name: i for i, member in enumerate(shape.properties)}
     order = [ranks.get(key, len(ranks)) for key in members]
-    if shape.ordered and order != sorted(order):
+    if shape.key_order == "auto":
+        order = [rank for rank in order if rank == len(ranks) or shape.properties[rank].required]
+    if shape.key_order != "any" and order != sorted(order):
         return False
     met = {0}
     for key, value in members.items():

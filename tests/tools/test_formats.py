@@ -67,7 +67,7 @@ def test_what_a_template_writes_is_allowed_and_parsed(format):
 def test_a_random_call_is_valid_once_parsed_and_the_stream_agrees(format):
     rng = random.Random(format)
     for name, schema in (PLAIN | AWKWARD).items():
-        options = {"choice": rng.choice(["required", "auto"]), "key_order": rng.choice(["schema", "any"])}
+        options = {"choice": rng.choice(["required", "auto"]), "key_order": rng.choice(["auto", "schema", "any"])}
         tools = Tools(tools_of({name: schema}), format=format, **options)
         grammar = structout.compile(tools, tokenizer_for(format, rng.choice(["added", "special", "none"])))
         for text in walk(grammar, rng.random()), grammar.sample(rng.randrange(100)):

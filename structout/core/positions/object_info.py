@@ -45,7 +45,8 @@ class ObjectInfo:
     def __init__(self, shape: Object, layout: Layout) -> None:
         self.shape = shape
         self.layout = layout
-        self.ordered = shape.ordered
+        self.orders_required = shape.key_order != "any"
+        self.orders_optional = shape.key_order == "schema"
         self.index: dict[str, int] = {}
         self.required = 0
         for place, prop in enumerate(shape.properties):
@@ -100,7 +101,7 @@ class ObjectInfo:
 
     def members_bound(self, properties: int) -> i64:
         """The sum of the `bound` of some members, each with one more byte."""
-        if self.ordered:  # They are all the required ones from some place on.
+        if self.orders_required:  # They are all the required ones from some place on.
             return self._bounds_from((properties & -properties).bit_length() - 1)
         total: i64 = 0
         for place in places_in(properties):

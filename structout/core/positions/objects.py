@@ -131,8 +131,10 @@ class InObject(Frame):
         if self._candidates < 0:
             info, candidates = self.info, self.remaining
             required = candidates & info.required
-            if required and info.ordered:
+            if required and info.orders_optional:  # All up to the first required one.
                 candidates &= required ^ required - 1
+            elif required and info.orders_required:  # All but the required ones after the first.
+                candidates ^= required & required - 1
             if info.counts:
                 for place in places_in(candidates):
                     if self.after_property(place) is None:
@@ -141,7 +143,7 @@ class InObject(Frame):
         return self._candidates
 
     def _takes_extras(self) -> bool:
-        return len(self.info.extras) > 0 and not (self.info.ordered and self.remaining & self.info.required)
+        return len(self.info.extras) > 0 and not (self.info.orders_required and self.remaining & self.info.required)
 
     def extras(self) -> list[ExtraInfo]:
         """The kinds of undeclared key that may come next."""
@@ -159,8 +161,8 @@ class InObject(Frame):
         ]
 
     def after_property(self, place: int) -> "InObject | None":
-        remaining = self.remaining >> place + 1 << place + 1 if self.info.ordered else self.remaining & ~(1 << place)
-        return self._after(remaining, self.required_extras, self.seen)
+        used = (2 << place) - 1 if self.info.orders_optional else 1 << place
+        return self._after(self.remaining & ~used, self.required_extras, self.seen)
 
     def closing_after(self, place: int) -> bytes | None:
         """Each start of a name asks for this, for every property that it may become."""
@@ -172,7 +174,9 @@ class InObject(Frame):
         return None if after is None else after.closing()
 
     def after_extra(self, extra: ExtraInfo, seen: Seen) -> "InObject | None":
-        return self._after(0 if self.info.ordered else self.remaining, self.required_extras & ~extra.meets, seen)
+        return self._after(
+            0 if self.info.orders_optional else self.remaining, self.required_extras & ~extra.meets, seen
+        )
 
     def _after(self, remaining: int, required_extras: int, seen: Seen) -> "InObject | None":
         """The object after one more member, if it can then be finished."""

@@ -65,7 +65,7 @@ def shared_schema(
 
 def _compile(spec: JsonSchema, notation: Notation) -> _Compiled:
     style = notation.style
-    form = normal_form(spec, spec.key_order == "schema" and not notation.any_order)
+    form = normal_form(spec, "any" if notation.any_order else spec.key_order)
     root: Node | None = form.root
     objects = tuple(shape for shape in form.root.shapes if isinstance(shape, Object))
     if style or notation.is_object:

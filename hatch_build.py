@@ -17,6 +17,7 @@ from pathlib import Path
 
 # What is compiled, but for the `__init__.py` files.
 COMPILED = [
+    "structout/memos.py",
     "structout/meter.py",
     *(f"structout/pattern/{name}.py" for name in ("automaton", "charset", "terms")),
     "structout/core/**/*.py",

@@ -1,7 +1,6 @@
 """Compiles specs for one tokenizer, and keeps the results."""
 
 import os
-import sys
 import threading
 import time
 import warnings
@@ -9,7 +8,7 @@ from collections import Counter, OrderedDict
 from collections.abc import Callable
 from copy import copy
 from functools import lru_cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from structout.backends import BACKENDS
 from structout.backends.protocol import BackendChoice
@@ -18,8 +17,8 @@ from structout.errors import GrammarError, LimitError, StructoutError
 from structout.grammar import Grammar
 from structout.intake.stand_ins import Spec, as_spec
 from structout.limits import Limits, checked_limits
+from structout.memos import SHARED, Memos
 from structout.meter import Meter
-from structout.pattern.automaton import clear_caches
 from structout.runtime.factory import SequenceFactory, SharedCaches
 from structout.specs.recent import forget_recent_specs
 from structout.tokenizer import Tokenizer, byte_tokenizer, load_tokenizer
@@ -31,9 +30,6 @@ _FAILURE_BYTES = 2000
 _MASKS_BETWEEN_WEIGHINGS = 128
 _WEIGHED_AT_ONCE = 64
 _NOTEBOOK_TIMEOUT = 120.0
-_METERED_PACKAGES = tuple(
-    f"structout.{name}." for name in ("pattern", "schema", "syntax", "tools", "backends", "core.positions")
-)
 
 
 class _Entry(NamedTuple):
@@ -45,7 +41,7 @@ class _Entry(NamedTuple):
 class Compiler:
     """Threads share it. Grammars are kept while they are in use and fit; refusals are kept briefly.
 
-    If it is `deterministic`, each compile starts from empty caches, so that the spec alone decides its count of work.
+    If it is `deterministic`, each compile uses no shared memo, so that the spec alone decides its count of work.
     """
 
     def __init__(self, tokenizer: Tokenizer, vocab_size: int, limits: Limits, deterministic: bool = False) -> None:
@@ -81,9 +77,9 @@ class Compiler:
         spec, backend = key
         started = time.perf_counter()
         if self._deterministic:
-            _clear_shared_caches()
+            forget_recent_specs()
         try:
-            with Meter(self.limits, timeout, pause):
+            with Meter(self.limits, timeout, pause, Memos(shares=not self._deterministic)):
                 grammar = Grammar(spec, backend, self._caches, restore)
         except (GrammarError, LimitError) as error:
             timed_out = isinstance(error, LimitError) and error.limit == "compile_timeout"
@@ -137,7 +133,8 @@ class Compiler:
             self._counts["grammar_cache_bytes"] = 0
             self._evict(dropped)
         self._caches.clear()
-        _clear_shared_caches()
+        SHARED.clear()
+        forget_recent_specs()
 
     def stats(self) -> dict[str, float]:
         with self._lock:
@@ -153,24 +150,6 @@ class Compiler:
                 "masks_from_engine": self.masks.masks_from_engine,
                 "mask_cache_evictions": self.masks.evictions,
             }
-
-
-def _clear_shared_caches() -> None:
-    """Empty the caches that all compilers of a process share. Those without a bound hold tables that cost no work."""
-    clear_caches()
-    forget_recent_specs()
-    for cache in _bounded_caches(len(sys.modules)):
-        cache.cache_clear()
-
-
-@lru_cache(1)
-def _bounded_caches(modules_loaded: int) -> list[Any]:
-    """Each `lru_cache` of a function or method that a compile may call. They are looked for, so that none is missed."""
-    modules = [module for name, module in sys.modules.copy().items() if name.startswith(_METERED_PACKAGES)]
-    members = [member for module in modules for member in list(vars(module).values())]
-    members += [method for member in members if type(member) is type for method in list(vars(member).values())]
-    caches = {member for member in members if isinstance(member, type(_shared_compiler))}
-    return [cache for cache in caches if cache.cache_info().maxsize and cache.__module__.startswith(_METERED_PACKAGES)]
 
 
 def check_backend(backend: BackendChoice) -> BackendChoice:

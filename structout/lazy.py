@@ -16,8 +16,11 @@ class lazy(Generic[_T]):
     def __init__(self, build: Callable[[Any], _T]) -> None:
         self._build = build
 
+    def __set_name__(self, owner: object, name: str) -> None:
+        self._name = name
+
     def __get__(self, instance: Any, owner: object = None) -> _T:
         if instance is None:  # `inspect` and `mock` look at the class.
             return cast(_T, self)
-        value: _T = vars(instance).setdefault(self._build.__name__, self._build(instance))
+        value: _T = vars(instance).setdefault(self._name, self._build(instance))
         return value

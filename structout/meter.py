@@ -10,6 +10,7 @@ from mypy_extensions import mypyc_attr
 
 from structout.errors import LimitError
 from structout.limits import Limits
+from structout.memos import Memos, work_for
 
 _STEPS_BETWEEN_CHECKS: Final = 64
 
@@ -37,12 +38,21 @@ class Meter:
     runs inside another has its own limit on work, and keeps to the other's deadline too.
     """
 
-    def __init__(self, limits: Limits, timeout: float | None = None, pause: Callable[[], None] | None = None) -> None:
+    def __init__(
+        self,
+        limits: Limits,
+        timeout: float | None = None,
+        pause: Callable[[], None] | None = None,
+        memos: Memos | None = None,
+    ) -> None:
+        """What the job works out belongs to `memos`; by default, to the owner that the thread already works for."""
         self.limits = limits
         self.work = limits.work
         self._timeout = timeout
         self._deadline = None if timeout is None else clock.now() + timeout
         self._pause = pause
+        self._memos = memos
+        self._outer_memos: Memos | None = None
         self._outer: Meter | None = None
         self._thread: _Thread | None = None
         self._entries = 0
@@ -90,6 +100,7 @@ class Meter:
                 thread.meter._next_check -= _STEPS_BETWEEN_CHECKS // 4
                 thread.meter.spend(0)
             self._outer, thread.meter = thread.meter, self
+            self._outer_memos = None if self._memos is None else work_for(self._memos)
         self._entries += 1
         return self
 
@@ -97,6 +108,8 @@ class Meter:
         self._entries -= 1
         if not self._entries and self._thread is not None:
             self._thread.meter, self._outer = self._outer, None
+            if self._outer_memos is not None:
+                work_for(self._outer_memos)
         if kind is RecursionError:
             raise LimitError("the spec is nested too deeply", "depth") from None
 

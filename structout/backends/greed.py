@@ -6,13 +6,14 @@ also begin what follows the match. We look for such places, and hand the lexeme 
 """
 
 from collections.abc import Hashable, Iterable
-from functools import cache, lru_cache, reduce
+from functools import cache, reduce
 from operator import or_
 from typing import NamedTuple
 
 from structout.errors import GrammarError
+from structout.memos import shared
 from structout.meter import TooLarge, at_most, spend
-from structout.pattern.automaton import derive, edges
+from structout.pattern.automaton import derive, edges, per_term
 from structout.pattern.charset import CharSet
 from structout.pattern.terms import NOTHING, Chars, Concat, Either, Repeat, Term, Words, literal
 from structout.schema.form import Array, Keyword, Object, Shape, String
@@ -149,7 +150,7 @@ def _union(sets: Iterable[int]) -> int:
     return reduce(or_, sets, 0)
 
 
-@lru_cache(1024)
+@shared
 def _lead_bytes(members: CharSet) -> int:
     return _union((2 << chr(high).encode()[0]) - (1 << chr(low).encode()[0]) for low, high in members.ranges())
 
@@ -166,7 +167,7 @@ def _first_chars(shape: Shape) -> str:
     return {String: '"', Array: "[", Object: "{"}.get(type(shape), "-0123456789")
 
 
-@lru_cache(1024)
+@per_term
 def _any_bytes(term: Term) -> int:
     """The first bytes of all characters that the term's strings have, and perhaps more."""
     spend(2)

@@ -9,17 +9,18 @@ The engine reads a regex much faster than the same thing in Lark, so terms are r
 import json
 import re
 from collections.abc import Callable
-from functools import lru_cache
 from itertools import count
 from typing import NamedTuple
 
 from structout.backends.greed import lexemes_to_split
 from structout.backends.printer import Marks, Printer, binding_lengths
-from structout.backends.regexes import MAX_COUNT, check_parts, per_term, quantifier, regex, spelled_regex, spelled_text
+from structout.backends.regexes import MAX_COUNT, check_parts, quantifier, regex, spelled_regex, spelled_text
 from structout.backends.spelling import spelled
 from structout.core.positions.encoding import is_verbatim
 from structout.errors import GrammarError
+from structout.memos import memoized, shared
 from structout.meter import TooLarge, spend
+from structout.pattern.automaton import per_term
 from structout.pattern.charset import ALL_CHARS
 from structout.pattern.terms import (
     ANY_CHAR,
@@ -113,16 +114,16 @@ def _quoted(term: Term) -> _Terminal:
     return _define(f"{_QUOTE} {_spelled(term).name} {_QUOTE}", _spelled(term))
 
 
-_FREE_CHAR = _define(f"/{regex(spelled(ALL_CHARS, needless=True))}/")
+_FREE_CHAR = _define(f"/{regex(spelled(ALL_CHARS, True))}/")
 
 
-@lru_cache(256)
+@memoized
 def _counted(char: _Terminal, low: int, high: int | None) -> _Terminal:
     # The engine takes all plain tokens at once only if it sees a repeat of one character before the quote.
     return _define(f"{_QUOTE} {char.name}{quantifier(low, high)} {_QUOTE}" if high != 0 else '/""/', char)
 
 
-@lru_cache(16)
+@shared
 def _marks(max_whitespace: int) -> tuple[_Terminal, ...]:
     gap = f"[ \\t\\r\\n]{{0,{min(max_whitespace, MAX_COUNT)}}}"
     layouts = ("_:_", "_,_", r"\{_", r"_\}", r"\[_", r"_\]")

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Callable, Iterable
-from functools import lru_cache, wraps
 from typing import TypeVar
-from weakref import WeakKeyDictionary
 
 from structout.backends.spelling import spelled
 from structout.core.positions.encoding import is_verbatim
+from structout.memos import shared
 from structout.meter import TooLarge, spend
+from structout.pattern.automaton import per_term
 from structout.pattern.charset import CharSet
 from structout.pattern.terms import Chars, Concat, Either, Repeat, Term, Words
 
@@ -18,21 +18,6 @@ MAX_COUNT = (1 << 31) - 2
 _NEEDS_ESCAPE = re.compile(r"[^0-9A-Za-z_\",:@=!%;'`<>]")
 _ATOM = re.compile(r"[^\\]|\\[^x]|\\x\{\w+\}|\[(?:\\.|[^\\\]])*\]")
 _T = TypeVar("_T")
-
-
-def per_term(function: Callable[[Term], _T]) -> Callable[[Term], _T]:
-    """Remember each result for as long as its term lives. A result must not refer to its term."""
-    results: WeakKeyDictionary[Term, _T] = WeakKeyDictionary()
-
-    @wraps(function)
-    def cached(term: Term) -> _T:
-        result = results.get(term)
-        if result is None:
-            spend(4)
-            result = results[term] = function(term)
-        return result
-
-    return cached
 
 
 def quantifier(low: int, high: int | None) -> str:
@@ -79,7 +64,7 @@ def spelled_text(text: str) -> str:
     return "".join(map(_spelled_char, text))
 
 
-@lru_cache(4096)
+@shared
 def _spelled_char(char: str) -> str:
     return escape(char) if is_verbatim(char) else regex(spelled(CharSet.of(char)))
 

@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import lru_cache
 
+from structout.memos import shared
 from structout.meter import spend
 from structout.pattern.charset import CharSet
 from structout.pattern.terms import EMPTY, Term, chars, concat, either, literal
@@ -15,12 +15,12 @@ _NEVER_RAW = CharSet.of_ranges([(0, 0x1F)]) | CharSet.of('"\\')
 _SHORT_ESCAPES = {'"': '"', "\\": "\\", "\b": "b", "\f": "f", "\n": "n", "\r": "r", "\t": "t"}
 
 
-@lru_cache(1024)
+@shared
 def raw(members: CharSet) -> CharSet:
     return members - _NEVER_RAW
 
 
-@lru_cache(1024)
+@shared
 def escapes(members: CharSet, needless: bool = False) -> Term:
     """What may follow a backslash. With `needless`, printable ASCII has escapes too."""
     spend(len(members.bounds))
@@ -36,7 +36,7 @@ def escapes(members: CharSet, needless: bool = False) -> Term:
     return either(short, concat(literal("u"), either(_hex(basic), *pairs)))
 
 
-@lru_cache(1024)
+@shared
 def spelled(members: CharSet, needless: bool = False) -> Term:
     """One character of `members`, in any of its spellings."""
     return either(chars(raw(members)), concat(literal("\\"), escapes(members, needless)))

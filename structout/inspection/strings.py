@@ -1,7 +1,6 @@
 """Readable strings of a term."""
 
 from collections.abc import Iterator
-from functools import lru_cache
 from itertools import chain, islice
 from random import Random
 from string import ascii_lowercase, ascii_uppercase, digits
@@ -12,8 +11,9 @@ from structout.core.positions.position import LONGEST_CLOSING
 from structout.errors import LimitError
 from structout.inspection import phrasebook
 from structout.inspection.glossary import Glossary
+from structout.memos import shared
 from structout.meter import spend
-from structout.pattern.automaton import edges, is_live, matches, shortest
+from structout.pattern.automaton import edges, is_live, matches, per_term, shortest
 from structout.pattern.charset import CharSet
 from structout.pattern.terms import ANYTHING, Both, Chars, Concat, Either, Not, Repeat, Term, Words
 from structout.schema.form import String
@@ -159,7 +159,7 @@ class StringSampler:
         return self._digests[term]
 
 
-@lru_cache(1024)
+@shared
 def _plainest(members: CharSet) -> str:
     """The members that are easiest to read."""
     if " " in members and not (members & _ASCII) - _BLANKS:
@@ -171,7 +171,7 @@ def _plainest(members: CharSet) -> str:
     return "".join(filter(str.isprintable, islice(pool, 64))) or next(iter(pool))
 
 
-@lru_cache(1024)
+@per_term
 def _is_plain_text(term: Term) -> bool:
     """Whether the term can start with something other than an escape or an odd character."""
     return any(members & _ASCII not in (CharSet(), CharSet.of("\\")) for members, _ in edges(term))

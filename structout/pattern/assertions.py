@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeAlias
 
 from structout.errors import GrammarError
 from structout.meter import spend
-from structout.pattern.automaton import edges, partition
+from structout.pattern.automaton import edges, flattened, partition
 from structout.pattern.charset import CharSet
 from structout.pattern.plain import TooIntricate, bounded_by, constrain, merged, solve
 from structout.pattern.terms import (
@@ -72,7 +72,7 @@ class Resolver:
                 return self.text_before(tree, rest)
             case Chain(parts):
                 for part in reversed(parts):
-                    rest = self.before(part, rest)
+                    rest = tuple(map(flattened, self.before(part, rest)))
                 return rest
             case Alternation(options):
                 return tuple(map(either, *(self.before(option, rest) for option in options)))

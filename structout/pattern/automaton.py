@@ -3,12 +3,12 @@
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from functools import lru_cache
 from heapq import heappop, heappush
-from itertools import count, cycle, islice, pairwise
+from itertools import count, islice, pairwise
 from math import inf
-from typing import Any, Final, TypeVar, cast
+from typing import Any, Final, TypeVar
 
+from structout.memos import memoized_by, owner, shared, work_for
 from structout.meter import current_meter, spend
 from structout.pattern.charset import ALL_CHARS, CharSet, plainness
 from structout.pattern.terms import (
@@ -31,38 +31,28 @@ from structout.pattern.terms import (
     either,
     exceeds,
     negate,
+    parts_of,
     repeat,
     words,
 )
 
-_CACHED: Final = 1 << 15
-_CACHED_BYTES: Final = 32 << 20
 _PUMP_FROM: Final = 256
 _FEW_SEARCHES: Final = 3
 _ENDLESS: Final = 1 << 61
+_FLAT_FROM: Final = 48
+# A fact about a term is kept under its digest, with one of these bits flipped. A derivative flips a character's too.
+_DERIVATIVE: Final = 1 << 21
+_FIRST_SETS: Final = 1 << 22
 _F = TypeVar("_F", bound=Callable[..., Any])
-_caches: list[Any] = []
-_cached_bytes = 0
 
 
-def cached(function: _F) -> _F:
-    """Remember what is found out about terms. All managers share that, within a bound on entries and one on bytes."""
-    _caches.append(lru_cache(_CACHED)(function))
-    return cast(_F, _caches[-1])
+def per_term(function: _F) -> _F:
+    """As `memoized`, for a function of one term and plain values. All grammars share the results for a common term."""
+    return memoized_by(_is_common, function)
 
 
-def clear_caches() -> None:
-    global _cached_bytes
-    _cached_bytes = 0
-    for cache in _caches:
-        cache.cache_clear()
-
-
-def _charge(nbytes: int) -> None:
-    global _cached_bytes
-    _cached_bytes += nbytes
-    if _cached_bytes > _CACHED_BYTES:
-        clear_caches()
+def _is_common(term: Term) -> bool:
+    return term.is_common
 
 
 def follow(term: Term, text: str) -> Term:
@@ -94,15 +84,27 @@ def _follow_words(term: Words, prefix: str) -> Term:
     return words(rests)
 
 
-@cached
 def derive(term: Term, char: str) -> Term:
+    """What may come after a character. It is `per_term` by hand, which spares each step of a walk a tuple."""
+    memos, key = owner(term.is_common), term.digest ^ _DERIVATIVE ^ ord(char)
+    derivative: Term | None = memos.by_digest.get(key)
+    if derivative is None:
+        outer = work_for(memos)
+        try:
+            derivative = _derivative(term, char)
+        finally:
+            work_for(outer)
+        memos.add(key, derivative, 0)
+    return derivative
+
+
+def _derivative(term: Term, char: str) -> Term:
     spend(2)
-    # No comprehensions: uncompiled, their frames would take the deepest legal regex past the recursion limit.
     match term:
         case Chars(members):
             return EMPTY if char in members else NOTHING
         case Words():
-            derivative = _follow_words(term, char)
+            return _follow_words(term, char)
         case Concat(parts):
             options: list[Term] = []
             rests = {NOTHING}
@@ -112,28 +114,25 @@ def derive(term: Term, char: str) -> Term:
                     options.append(concat(rest, *parts[i + 1 :]))
                     rests.add(rest)
             spend(i // 4)
-            derivative = _widest(options)
+            return _widest(options)
         case Either(parts):
             spend(len(parts) // 4)
-            derivative = _widest(list(map(derive, parts, cycle(char))))
+            return _widest([derive(part, char) for part in parts])
         case Repeat(body, low, high):
             if (rest := derive(body, char)) is NOTHING:
                 return NOTHING
-            derivative = concat(rest, repeat(body, max(low - 1, 0), high and high - 1))
+            return concat(rest, repeat(body, max(low - 1, 0), high and high - 1))
         case Both(parts):
             spend(len(parts) // 2)
-            derivative = both(*map(derive, parts, cycle(char)))
+            return both(*[derive(part, char) for part in parts])
         case Not(body):
-            derivative = negate(derive(body, char))
+            return negate(derive(body, char))
         case DfaState():
             for members, target in term.dfa.edges[term.number]:
                 if char in members:
                     return target if isinstance(target, Term) else dfa_state(term.dfa, target)
             return NOTHING
-        case _:
-            raise TypeError(term)
-    _weigh(derivative)
-    return derivative
+    raise TypeError(term)
 
 
 def _widest(options: list[Term]) -> Term:
@@ -179,15 +178,6 @@ def _covers(wide: Term, narrow: Term) -> bool:
     )
 
 
-def _weigh(derivative: Term) -> None:
-    """Each derivative of a long term is nearly as long, so the caches are also bounded in bytes."""
-    match derivative:
-        case Words(texts):
-            _charge(len(texts) * 64 + sum(map(len, texts)))
-        case Concat(parts) | Either(parts) | Both(parts):
-            _charge(300 + len(parts) * 16)
-
-
 def _leading(parts: tuple[Term, ...]) -> Iterator[Term]:
     """The parts that the first character may belong to."""
     for part in parts:
@@ -196,56 +186,64 @@ def _leading(parts: tuple[Term, ...]) -> Iterator[Term]:
             break
 
 
-@cached
-def first_sets(term: Term) -> frozenset[CharSet]:
+def first_sets(term: Term) -> tuple[CharSet, ...]:
     """The sets whose membership decides the derivative."""
-    match term:
-        case Chars(members):
-            return frozenset([members])
-        case Words(texts):
-            spend(len(texts) // 16)
-            return frozenset(map(CharSet.of, {text[0] for text in texts if text}))
-        case Concat(parts):
-            return frozenset().union(*map(first_sets, _leading(parts)))
-        case Either(parts) | Both(parts):
+    if isinstance(term, Chars):
+        return (term.members,)
+    memos, key = owner(term.is_common), term.digest ^ _FIRST_SETS
+    sets: tuple[CharSet, ...] | None = memos.by_digest.get(key)
+    if sets is None:
+        if isinstance(term, Words):
+            spend(len(term.texts) // 16)
+            sets = tuple([_one_char(char) for char in {text[0] for text in term.texts if text}])
+        elif isinstance(term, DfaState):
+            sets = tuple([members for members, _ in term.dfa.edges[term.number]])
+        else:
+            parts = list(_leading(term.parts)) if isinstance(term, Concat) else parts_of(term)
             spend(len(parts) // 2)
-            return frozenset().union(*map(first_sets, parts))
-        case Repeat(body) | Not(body):
-            return first_sets(body)
-        case DfaState():
-            return frozenset([members for members, _ in term.dfa.edges[term.number]])
-    raise TypeError(term)
+            sets = tuple({members for part in parts for members in first_sets(part)})
+        memos.add(key, sets, 48 + 8 * len(sets))
+    return sets
 
 
-@cached
-def all_sets(term: Term) -> frozenset[CharSet]:
+@per_term
+def all_sets(term: Term) -> tuple[CharSet, ...]:
     """The sets whose membership decides any later derivative. A character that is in none of them ends all hope."""
-    match term:
-        case Chars(members):
-            return frozenset([members])
-        case Words(texts):
-            spend(sum(map(len, texts)) // 64)
-            return frozenset(map(CharSet.of, set("".join(texts))))
-        case Concat(parts) | Either(parts) | Both(parts):
-            spend(len(parts) // 4)
-            return frozenset().union(*map(all_sets, set(parts)))
-        case Repeat(body):
-            return all_sets(body)
-        case Not(body):
-            return all_sets(body) | {ALL_CHARS}
-        case DfaState():
-            return _sets_of(term.dfa)
-    raise TypeError(term)
+    sets: set[CharSet] = set()
+    found, known = [term], {term}
+    for part in found:
+        if isinstance(part, Chars):
+            sets.add(part.members)
+        elif isinstance(part, Words):
+            spend(sum(map(len, part.texts)) // 64)
+            sets.update(map(_one_char, set("".join(part.texts))))
+        elif isinstance(part, DfaState):
+            sets.update(part.dfa.sets)
+        elif isinstance(part, Not):
+            sets.add(ALL_CHARS)
+        spend(len(parts_of(part)) // 4)
+        found += (fresh := set(parts_of(part)) - known)
+        known |= fresh
+    return tuple(sets)
 
 
-@cached
-def _sets_of(dfa: Dfa) -> frozenset[CharSet]:
-    spend(len(dfa.edges))
-    tails = {target for row in dfa.edges for _, target in row if isinstance(target, Term)}
-    return frozenset([members for row in dfa.edges for members, _ in row]).union(*map(all_sets, tails))
+@shared
+def _one_char(char: str) -> CharSet:
+    return CharSet.of(char)
 
 
-@cached
+def flattened(term: Term) -> Term:
+    """The same strings, as an automaton of one state if the term is deep. To what is built on it, that is a leaf.
+
+    A regex such as `(?!ab)[ab]`, written 2,000 times, would otherwise be a term 4,000 deep.
+    """
+    if term.depth < _FLAT_FROM:
+        return term
+    text = _search(term, 0, None)
+    return NOTHING if text is None else dfa_state(Dfa((edges(term),), (len(text),), all_sets(term), text), 0)
+
+
+@per_term
 def restart(term: Term) -> Term | None:
     """For a search, which no text can spoil: a part of the term that is also part of each of its derivatives."""
     found: Term | None = None
@@ -264,7 +262,7 @@ def _nearness(term: Term) -> tuple[int, str]:
     return -len(text := shortest(term) or ""), text
 
 
-@cached
+@shared
 def partition(sets: frozenset[CharSet]) -> tuple[tuple[str, CharSet], ...]:
     """All characters, in classes that none of `sets` tells apart, each with its plainest member; plainest first."""
     flips: dict[int, int] = dict.fromkeys(ALL_CHARS.bounds, 0)
@@ -272,7 +270,6 @@ def partition(sets: frozenset[CharSet]) -> tuple[tuple[str, CharSet], ...]:
         spend(len(members.bounds) // 4)
         for bound in members.bounds:
             flips[bound] = flips.get(bound, 0) ^ 1 << bit
-    _charge(80 * len(flips))
     spend(len(flips) * (3 + len(sets) // 256))
     classes = defaultdict(list)
     inside = 0
@@ -283,17 +280,16 @@ def partition(sets: frozenset[CharSet]) -> tuple[tuple[str, CharSet], ...]:
     return tuple(sorted(named, key=lambda pair: plainness(pair[0])))
 
 
-@cached
+@per_term
 def edges(term: Term) -> tuple[tuple[CharSet, Term], ...]:
     """Disjoint sets of first characters, each with what may follow it (never `NOTHING`); the plainest set first."""
     targets: dict[Term, list[CharSet]] = defaultdict(list)
-    classes = partition(first_sets(term))
+    classes = partition(frozenset(first_sets(term)))
     spend(len(classes))
     for char, members in classes:
         if (target := derive(term, char)) is not NOTHING:
             targets[target].append(members)
     spend(3 * len(targets))
-    _charge(sum(150 + 8 * len(members.bounds) for sets in targets.values() for members in sets))
     return tuple([(CharSet.union(sets) if sets[1:] else sets[0], target) for target, sets in targets.items()])
 
 
@@ -321,12 +317,16 @@ def least_length(term: Term, low: int, high: int) -> int:
     return high + 1 if text is None else len(text)
 
 
-@cached
 def shortest(term: Term, low: int = 0, high: int | None = None) -> str | None:
     """A shortest string of the term whose length is from `low` to `high`, by A* search.
 
     For a large `low` and no `high`, or where many searches must all match, it may be a little longer than the shortest.
     """
+    return _shortest(term, low, high)
+
+
+@per_term
+def _shortest(term: Term, low: int, high: int | None) -> str | None:
     text = None
     if isinstance(term, Both) and _is_many_searches(term):
         text = _one_by_one(term).ljust(low, "a")
@@ -334,7 +334,6 @@ def shortest(term: Term, low: int = 0, high: int | None = None) -> str | None:
         text = _pumped(term, low)
     if text is None or (high is not None and len(text) > high):
         text = _search(term, low, high)
-    _charge(len(text or ""))
     return text
 
 
@@ -343,7 +342,7 @@ def _is_many_searches(term: Term) -> bool:
     return isinstance(term, Both) and len(term.parts) > _FEW_SEARCHES and all(map(_is_search, term.parts))
 
 
-@cached
+@per_term
 def _is_search(term: Term) -> bool:
     options = term.options if isinstance(term, Either) else (term,)
     return term.plain and restart(term) is not None and all(_parts(option)[-1] is ANYTHING for option in options)
@@ -380,7 +379,10 @@ def _search(term: Term, low: int, high: int | None) -> str | None:
             return text + "a" * missing
         if state.plain and missing <= state.min_length and state is not NOTHING:
             meter.spend(state.min_length // 16)
-            return text + _shortest_plain(state)
+            return text + _shortest_plain(state, {})
+        if isinstance(state, DfaState) and state.dfa.shortest is not None and missing <= state.min_length:
+            meter.spend(state.min_length // 16)
+            return text + state.dfa.shortest
         if visited.get((state, missing), _ENDLESS) <= len(text):
             continue
         visited[state, missing] = len(text)
@@ -404,29 +406,28 @@ def _pumped(term: Term, low: int) -> str | None:
     return None
 
 
-def _shortest_plain(term: Term) -> str:
+def _shortest_plain(term: Term, known: dict[Term, str]) -> str:
     """What the search would find, read from the structure."""
-    known: dict[Term, str] = {}
+    if term.nullable or term in known:
+        return known.get(term, "")
+    match term:
+        case Chars(members):
+            texts = [members.plainest()]
+        case Words():
+            texts = [text for text in term.texts if len(text) == term.min_length]
+        case Concat(parts):
+            texts = ["".join([_shortest_plain(part, known) for part in parts])]
+        case Either(options):
+            texts = [_shortest_plain(option, known) for option in options if option.min_length == term.min_length]
+        case Repeat(body, low):
+            texts = [_shortest_plain(body, known) * low]
+    spend(len(texts) * (1 + term.min_length // 16))
+    known[term] = min(texts, key=_by_plainness) if texts[1:] else texts[0]
+    return known[term]
 
-    def read(term: Term) -> str:
-        if term.nullable or term in known:
-            return known.get(term, "")
-        match term:
-            case Chars(members):
-                texts = [members.plainest()]
-            case Words():
-                texts = [text for text in term.texts if len(text) == term.min_length]
-            case Concat(parts):
-                texts = ["".join(map(read, parts))]
-            case Either(options):
-                texts = list(map(read, [option for option in options if option.min_length == term.min_length]))
-            case Repeat(body, low):
-                texts = [read(body) * low]
-        spend(len(texts) * (1 + term.min_length // 16))
-        known[term] = min(texts, key=lambda text: list(map(plainness, text))) if texts[1:] else texts[0]
-        return known[term]
 
-    return read(term)
+def _by_plainness(text: str) -> list[int]:
+    return [plainness(char) for char in text]
 
 
 def strings(term: Term, low: int = 0, high: int | None = None) -> Iterator[str]:
@@ -463,7 +464,7 @@ def reachable(term: Term) -> Iterator[Term]:
         states += fresh
 
 
-@cached
+@per_term
 def never_runs_out(term: Term) -> bool:
     """Whether every prefix of a string of the term can be finished in endless ways. When unsure, False."""
     if term.max_length < inf:

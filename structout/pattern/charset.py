@@ -2,7 +2,6 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
 from typing import Final, final
 
 from mypy_extensions import mypyc_attr
@@ -34,6 +33,10 @@ class CharSet:
 
     def __repr__(self) -> str:
         return f"CharSet({self.bounds})"
+
+    @property
+    def nbytes(self) -> int:
+        return 100 + 16 * len(self.bounds)
 
     @staticmethod
     def of(text: str) -> "CharSet":
@@ -113,7 +116,7 @@ class CharSet:
 ALL_CHARS: Final = CharSet.of_ranges([(0, 0x10FFFF)])
 
 
-@lru_cache(1024)
 def plainness(char: str) -> int:
     """A sort key that puts characters in the order in which sets offer them."""
-    return next(rank for rank, (low, high) in enumerate(_PREFERRED) if low <= ord(char) <= high) << 21 | ord(char)
+    code = ord(char)
+    return next(rank for rank, (low, high) in enumerate(_PREFERRED) if low <= code <= high) << 21 | code

@@ -4,10 +4,11 @@ import re
 import string
 from array import array
 from collections import defaultdict
-from functools import cache, lru_cache
+from functools import cache
 from itertools import chain
 from typing import TYPE_CHECKING
 
+from structout.memos import shared
 from structout.meter import spend
 from structout.pattern.charset import CharSet
 
@@ -43,7 +44,7 @@ _LAST_CASED = 0x1F000
 _STEPS_TO_SCAN_UNICODE = 10_000
 
 
-@lru_cache(256)
+@shared
 def unicode_property(name: str) -> CharSet | None:
     """The characters of `\\p{name}`, or None if there is no such property."""
     import regex
@@ -69,7 +70,7 @@ def _every_code_point() -> str:
     return array("I", chain([0xFEFF], range(0x110000))).tobytes().decode("utf-32", "surrogatepass")
 
 
-@lru_cache(1024)
+@shared
 def in_any_case(members: CharSet, ascii_only: bool) -> CharSet:
     """`members`, and all that simple case folding makes equal to one of them."""
     cases = _cases(0x80 if ascii_only else _LAST_CASED)

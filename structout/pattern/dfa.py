@@ -6,6 +6,7 @@ from heapq import heapify, heappop, heappush
 from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 from structout.meter import spend
+from structout.pattern.automaton import all_sets
 from structout.pattern.charset import CharSet
 from structout.pattern.terms import Dfa, Term, dfa_state
 
@@ -70,7 +71,10 @@ class Automaton(Generic[_Label]):
             blocks = _equivalent_states(edges, distances)
         members = {block: state for state, block in blocks.items()}
         states = [members[block] for block in range(len(members))]
-        return dfa_state(Dfa([_merged(edges[state], blocks) for state in states], [distances[s] for s in states]), 0)
+        rows = tuple([tuple(_merged(edges[state], blocks)) for state in states])
+        tails = {target for row in rows for _, target in row if isinstance(target, Term)}
+        sets = {members for row in rows for members, _ in row}.union(*map(all_sets, tails))
+        return dfa_state(Dfa(rows, tuple([distances[state] for state in states]), tuple(sets)), 0)
 
     def _distances(self, label: _Label, has_tails: bool) -> dict[int, int]:
         """For the states that can reach an end."""

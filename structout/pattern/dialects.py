@@ -1,7 +1,7 @@
 """The regexes of Lark's terminals, which are Python's, and those of llguidance's, which are Rust's."""
 
 import re
-from functools import lru_cache
+from functools import cache
 
 from structout.errors import LimitError
 from structout.pattern import classes
@@ -33,13 +33,13 @@ _NESTED_CLASS = re.compile(r"\[(?!:\^?[a-z]+:\])")
 _OPERATORS = {"&&": CharSet.__and__, "--": CharSet.__sub__, "~~": CharSet.__xor__}
 
 
-@lru_cache(1)
+@cache
 def _python_unicode() -> Meanings:
     digit, word, space = (classes.matched_by(re.compile(rf"\{letter}+")) for letter in "dws")
     return Meanings.of(digit, word, space, _LF, _DOLLAR)
 
 
-@lru_cache(1)
+@cache
 def _rust_unicode() -> Meanings:
     digit, word, space = (classes.unicode_property(name) or CharSet() for name in ("Nd", "Word", "White_Space"))
     return Meanings.of(digit, word, space, _LF)

@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
+from structout.memos import memoized
 from structout.meter import spend
-from structout.pattern.automaton import cached, derive, edges, first_sets, follow, is_live, partition
+from structout.pattern.automaton import derive, edges, first_sets, follow, is_live, partition, per_term
 from structout.pattern.charset import ALL_CHARS, CharSet
 from structout.pattern.dfa import Automaton, Tail
 from structout.pattern.plain import bounded_by
@@ -44,20 +45,20 @@ class Reading(NamedTuple):
     behind: Neighbour | None = None
 
 
-@cached
+@per_term
 def first_chars(term: Term) -> CharSet:
     """At least those with which its strings start."""
     sets = first_sets(term) if term.plain else [members for members, rest in edges(term) if is_live(rest)]
     return next(iter(sets)) if len(sets) == 1 else CharSet.union(sets)
 
 
-@cached
+@memoized
 def not_before(members: CharSet) -> Term:
     """The texts that do not start with one of `members`."""
     return either(EMPTY, concat(chars(~members), ANYTHING)) if members else ANYTHING
 
 
-@cached
+@per_term
 def canonical(ahead: Term) -> Term:
     """The same texts; as one and the same term for all that the first character decides."""
     if ahead is ANYTHING or any(rest is not ANYTHING and is_live(rest) for _, rest in edges(ahead)):
@@ -66,7 +67,7 @@ def canonical(ahead: Term) -> Term:
     return not_before(~members) if ahead.nullable else concat(chars(members), ANYTHING)
 
 
-@cached
+@per_term
 def is_prefix_free(term: Term) -> bool:
     """Whether it is plain to see that none of its strings starts with another. A lexer then has no choice to make."""
     spend(2)
@@ -92,7 +93,7 @@ def _ends_before(part: Term, following: Term) -> bool:
     return is_prefix_free(part)
 
 
-@cached
+@memoized
 def matches_before(term: Term, ahead: Term) -> tuple[Reading, ...]:
     """The strings of `term` with which a text of `ahead` can start, by what is left of `ahead` after them.
 
@@ -117,7 +118,7 @@ def matches_before(term: Term, ahead: Term) -> tuple[Reading, ...]:
     return tuple(Reading(automaton.language(label), label) for label in automaton.labels())
 
 
-@cached
+@per_term
 def _undecided(ahead: Term) -> CharSet:
     """The first characters after which not just anything may follow."""
     return ~CharSet.union([members for members, rest in edges(ahead) if rest is ANYTHING])
@@ -132,7 +133,7 @@ def moves_together(*terms: Term) -> Iterator[tuple[CharSet, tuple[Term, ...]]]:
             yield members, tuple([derive(term, char) for term in terms])
 
 
-@cached
+@memoized
 def greedy(term: Term, rivals: Term = NOTHING, followers: CharSet = ALL_CHARS) -> tuple[Reading, ...]:
     """The readings under a lexer that goes on for as long as `term` or `rivals` can, and never backs up.
 

@@ -2,10 +2,10 @@
 
 import re
 import unicodedata
-from functools import lru_cache
 from typing import NamedTuple
 
 from structout.errors import GrammarError, LimitError
+from structout.memos import shared
 from structout.meter import current_meter
 from structout.pattern import classes
 from structout.pattern.assertions import resolve
@@ -227,7 +227,7 @@ class RegexParser:
         match char:
             case "[":
                 if simple := _SIMPLE_CLASS.match(self.pattern, start):
-                    known = _known_class(type(self), simple[0], self.flags)  # type: ignore[arg-type]
+                    known = _known_class(type(self), simple[0], self.flags)
                     if known is not None:
                         self.at = simple.end()
                         return known
@@ -328,7 +328,7 @@ class RegexParser:
         return found
 
 
-@lru_cache(1024)
+@shared
 def _known_class(dialect: type[RegexParser], text: str, flags: int) -> Term | None:
     """Most classes have been seen before. A faulty one gives None, to be read again where its offset is known."""
     parser = dialect(text, flags)

@@ -2,11 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from functools import lru_cache
 from typing import TypeVar
 
 from structout.meter import spend
-from structout.pattern.automaton import edges
+from structout.pattern.automaton import edges, per_term
 from structout.pattern.charset import CharSet
 from structout.pattern.terms import (
     ANYTHING,
@@ -59,7 +58,7 @@ def constrain(term: Term, constraint: Term) -> Term:
     return both(term, constraint)
 
 
-@lru_cache(4096)
+@per_term
 def bounded_by(term: Term, members: CharSet, side: int) -> Term:
     """The strings of `term` whose first (`side` 0) or last (`side` -1) character is one of `members`."""
     spend(5)
@@ -80,7 +79,7 @@ def bounded_by(term: Term, members: CharSet, side: int) -> Term:
                     break
             return either(*options)
         case Repeat(body, low, high):
-            if (outermost := bounded_by(body, members, side)) is body:
+            if (outermost := bounded_by(body, members, side)) == body:
                 return repeat(body, max(low, 1), high)
             return concat(*(outermost, repeat(body, max(low - 1, 0), high and high - 1))[::inwards])
     return both(term, concat(*(chars(members), ANYTHING)[::inwards]))

@@ -1,7 +1,8 @@
 """Regular languages over characters, closed under intersection and complement.
 
-Terms are interned, so `is` compares them and they hash in constant time. Build them with the functions at the end of
-this file, which simplify enough that a term has finitely many derivatives (Brzozowski, 1964).
+Terms are values: those built alike are equal, whichever grammar built them, and compare in constant time. Only
+`NOTHING`, `EMPTY`, `ANY_CHAR` and `ANYTHING` are sure to be one object each. Build terms with the functions at the end
+of this file, which simplify enough that a term has finitely many derivatives (Brzozowski, 1964).
 """
 
 from collections.abc import Iterable
@@ -9,18 +10,24 @@ from itertools import count
 from math import inf
 from sys import maxsize
 from typing import Any, Final, final
-from weakref import WeakValueDictionary
 
-from mypy_extensions import mypyc_attr
+from librt.strings import BytesWriter, write_i64_le
+from mypy_extensions import i64, mypyc_attr
 
+from structout.errors import LimitError
+from structout.memos import SHARED, owner
 from structout.meter import spend
 from structout.pattern.charset import ALL_CHARS, CharSet
 
+MAX_DEPTH: Final = 400
+"""No term is deeper, so a function may recurse through one, or free it, on a C stack of 256 KiB. A group takes 3."""
 _serials: Final = count()
 _EXACT: Final = 2.0**53
+_TERM_BYTES: Final = 140
+_TEXT_BYTES: Final = 48
 
 
-@mypyc_attr(acyclic=True, weakrefs=True)
+@mypyc_attr(acyclic=True)
 class Term:
     """A set of strings.
 
@@ -28,12 +35,33 @@ class Term:
     which means free of `Both`, `Not` and `DfaState`; a plain term other than `NOTHING` is never empty.
     """
 
-    def __init__(self, nullable: bool, plain: bool, min_length: int, max_length: float) -> None:
+    def __init__(self, nullable: bool, plain: bool, min_length: int, max_length: float, depth: i64 = 1) -> None:
+        if depth > MAX_DEPTH:
+            raise LimitError(f"a pattern of the spec is nested more than {MAX_DEPTH} deep; simplify it", "depth")
         self.nullable = nullable
         self.plain = plain
+        self.is_common = False
+        """Whether it was made for all grammars, as a format is. They then share what is known of it."""
         self.min_length = min_length
         self.max_length = max_length
-        self.serial: int = next(_serials)
+        self.depth = depth
+        self.serial: i64 = next(_serials)
+        """It orders the options of a union as they were made."""
+        self.digest: i64 = 0
+        """64 bits of SipHash over its structure. No spec can aim at another's, so equal digests mean equal terms."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Term) and self.digest == other.digest
+
+    def __hash__(self) -> int:
+        return self.digest >> 3
+
+
+def _depth_over(parts: tuple[Term, ...]) -> i64:
+    deepest: i64 = 0
+    for part in parts:
+        deepest = max(deepest, part.depth)
+    return deepest + 1
 
 
 @final
@@ -70,7 +98,8 @@ class Concat(Term):
         shortest, longest = sum(part.min_length for part in parts), 0.0
         for part in parts:
             longest += part.max_length
-        super().__init__(all(part.nullable for part in parts), all(part.plain for part in parts), shortest, longest)
+        nullable, plain = all(part.nullable for part in parts), all(part.plain for part in parts)
+        super().__init__(nullable, plain, shortest, longest, _depth_over(parts))
         self.parts = parts
 
 
@@ -81,7 +110,8 @@ class Either(Term):
 
     def __init__(self, options: tuple[Term, ...]) -> None:
         shortest, longest = min(one.min_length for one in options), max(one.max_length for one in options)
-        super().__init__(any(one.nullable for one in options), all(one.plain for one in options), shortest, longest)
+        nullable, plain = any(one.nullable for one in options), all(one.plain for one in options)
+        super().__init__(nullable, plain, shortest, longest, _depth_over(options))
         self.options = options
 
 
@@ -95,7 +125,9 @@ class Repeat(Term):
     def __init__(self, body: Term, low: int, high: int | None) -> None:
         # No text is as long as `maxsize`, and larger ints overflow where they meet a float.
         longest = inf if high is None or high > maxsize else float(high) * body.max_length
-        super().__init__(low == 0, body.plain, low * body.min_length, longest if longest < _EXACT else inf)
+        super().__init__(
+            low == 0, body.plain, low * body.min_length, longest if longest < _EXACT else inf, body.depth + 1
+        )
         self.body = body
         self.low = low
         self.high = high
@@ -110,7 +142,7 @@ class Both(Term):
 
     def __init__(self, parts: tuple[Term, ...]) -> None:
         shortest, longest = max(part.min_length for part in parts), min(part.max_length for part in parts)
-        super().__init__(all(part.nullable for part in parts), False, shortest, longest)
+        super().__init__(all(part.nullable for part in parts), False, shortest, longest, _depth_over(parts))
         self.parts = parts
 
 
@@ -122,7 +154,7 @@ class Not(Term):
     __match_args__: Final = ("body",)
 
     def __init__(self, body: Term) -> None:
-        super().__init__(not body.nullable, False, int(body.nullable), inf)
+        super().__init__(not body.nullable, False, int(body.nullable), inf, body.depth + 1)
         self.body = body
 
 
@@ -131,10 +163,28 @@ class Not(Term):
 class Dfa:
     """A deterministic automaton, each of whose states has a string. An edge leads to a state's number, or to a term."""
 
-    def __init__(self, edges: list[list[tuple[CharSet, int | Term]]], distances: list[int]) -> None:
+    def __init__(
+        self,
+        edges: tuple[tuple[tuple[CharSet, int | Term], ...], ...],
+        distances: tuple[int, ...],
+        sets: tuple[CharSet, ...],
+        shortest: str | None = None,
+    ) -> None:
         self.edges = edges
         self.distances = distances
         """From each state to the end of a string, at least. It is 0 just for those that accept."""
+        self.sets = sets
+        """Those of its edges and of the terms that they lead to. With these, nothing recurses into such a term."""
+        self.shortest = shortest
+        """If it has one state: perhaps a shortest string."""
+        key = BytesWriter()
+        for number, row in enumerate(edges):
+            _write_all(key, (distances[number], len(row)))
+            for members, target in row:
+                _write_all(key, members.bounds)
+                _write_all(key, (-1, target.digest) if isinstance(target, Term) else (-2, target))
+        self.digest: i64 = hash(key.getvalue())
+        self.nbytes = len(shortest or "") + sum([60 + 70 * len(row) for row in edges])
 
 
 @final
@@ -148,16 +198,33 @@ class DfaState(Term):
         self.number = number
 
 
-_interned: Final[WeakValueDictionary[tuple[Any, ...], Term]] = WeakValueDictionary()
+_CONSTANTS: Final[dict[int, Term]] = {}
 
 
-def _intern(kind: Any, *fields: Any) -> Term:
-    # There is no lock, so that a fork cannot inherit a held one. A race makes a twin, which only costs a cache miss.
-    spend(2)  # Also for a term that exists, so that a count does not depend on what other grammars hold.
-    key = (id(kind), *fields)  # The collector would track a tuple with a class in it.
-    term = _interned.get(key)
-    if term is None:
-        term = _interned[key] = kind(*fields)
+def _key(kind: str, parts: Iterable[Term] = ()) -> BytesWriter:
+    """The start of the bytes from which a term's digest is made."""
+    key = BytesWriter()
+    key.append(ord(kind))
+    for part in parts:
+        write_i64_le(key, part.digest)
+    return key
+
+
+def _write_all(key: BytesWriter, numbers: tuple[int, ...]) -> None:
+    for number in numbers:
+        write_i64_le(key, number if -maxsize <= number <= maxsize else hash(hex(number)))
+
+
+def _made(key: BytesWriter, nbytes: i64, kind: Any, *fields: Any) -> Term:
+    """A grammar makes each term once. `nbytes` is the size of what it holds, beyond a word for each in `key`."""
+    spend(2)
+    memos, digest = owner(), i64(hash(key.getvalue()))
+    known: Term | None = memos.by_digest.get(digest) or _CONSTANTS.get(digest)
+    if known is not None:
+        return known
+    term: Term = kind(*fields)
+    term.digest, term.is_common = digest, memos is SHARED
+    memos.add(digest, term, _TERM_BYTES + len(key) + nbytes)
     return term
 
 
@@ -165,29 +232,65 @@ def _serial(term: Term) -> int:
     return term.serial
 
 
-NOTHING: Final = _intern(Words, ())
-"""No string at all."""
-EMPTY: Final = _intern(Words, ("",))
-"""The empty string alone."""
-ANY_CHAR: Final = _intern(Chars, ALL_CHARS)
-ANYTHING: Final = _intern(Repeat, ANY_CHAR, 0, None)
+def _in_any_order(kind: Any, letter: str, parts: set[Term]) -> Term:
+    key = _key(letter)
+    _write_all(key, tuple(sorted([int(part.digest) for part in parts])))
+    return _made(key, 0, kind, tuple(sorted(parts, key=_serial)))
+
+
+def _words(texts: tuple[str, ...]) -> Term:
+    key, nbytes = _key("w"), 0
+    for text in texts:
+        write_i64_le(key, hash(text))
+        write_i64_le(key, len(text))  # "ab" and "\u6261" have the same bytes, and so one hash.
+        nbytes += _TEXT_BYTES + len(text)
+    return _made(key, nbytes, Words, texts)
+
+
+def _repeat(body: Term, low: int, high: int | None) -> Term:
+    key = _key("r", (body,))
+    _write_all(key, (low, -1 if high is None else high))
+    return _made(key, 0, Repeat, body, low, high)
 
 
 def chars(members: CharSet) -> Term:
-    return _intern(Chars, members) if members.bounds else NOTHING
+    key = _key("c")
+    _write_all(key, members.bounds)
+    return _made(key, members.nbytes, Chars, members) if members.bounds else NOTHING
+
+
+NOTHING: Final = _words(())
+"""No string at all."""
+EMPTY: Final = _words(("",))
+"""The empty string alone."""
+ANY_CHAR: Final = chars(ALL_CHARS)
+ANYTHING: Final = _repeat(ANY_CHAR, 0, None)
+_CONSTANTS.update({term.digest: term for term in (NOTHING, EMPTY, ANY_CHAR, ANYTHING)})
 
 
 def literal(text: str) -> Term:
     """`text` must hold no surrogate."""
-    return _intern(Words, (text,))
+    return _words((text,))
 
 
 def words(texts: Iterable[str]) -> Term:
-    return _intern(Words, tuple(sorted(dict.fromkeys(texts))))
+    return _words(tuple(sorted(dict.fromkeys(texts))))
 
 
 def dfa_state(dfa: Dfa, number: int) -> Term:
-    return _intern(DfaState, dfa, number) if dfa.edges[number] else EMPTY
+    key = _key("d")
+    _write_all(key, (dfa.digest, number))
+    return _made(key, 0 if number else dfa.nbytes, DfaState, dfa, number) if dfa.edges[number] else EMPTY
+
+
+def parts_of(term: Term) -> tuple[Term, ...]:
+    """The terms that it is made of. An automaton has none."""
+    match term:
+        case Concat(parts) | Either(parts) | Both(parts):
+            return parts
+        case Repeat(body) | Not(body):
+            return (body,)
+    return ()
 
 
 def concat(*parts: Term) -> Term:
@@ -202,9 +305,9 @@ def concat(*parts: Term) -> Term:
     if len(flat) < 2:
         return flat[0] if flat else EMPTY
     spend(len(flat) // 4)
-    if ANYTHING in flat:
+    if any(part is ANYTHING for part in flat):
         flat = _absorb_into_anything(flat)
-    return _intern(Concat, tuple(flat)) if len(flat) > 1 else flat[0]
+    return _made(_key(".", flat), 0, Concat, tuple(flat)) if len(flat) > 1 else flat[0]
 
 
 def _absorb_into_anything(parts: list[Term]) -> list[Term]:
@@ -235,7 +338,7 @@ def either(*options: Term) -> Term:
     if len(flat) < 2:
         return flat.pop() if flat else NOTHING
     spend(len(flat))
-    return _intern(Either, tuple(sorted(flat, key=_serial)))
+    return _in_any_order(Either, "|", flat)
 
 
 def repeat(body: Term, low: int = 0, high: int | None = None) -> Term:
@@ -252,7 +355,7 @@ def repeat(body: Term, low: int = 0, high: int | None = None) -> Term:
     if isinstance(body, Repeat) and _counts_without_gaps(body, low, high):
         # Nested counts have a derivative for each way to share the text out among them; one count has one.
         return repeat(body.body, low * body.low, None if high is None or body.high is None else high * body.high)
-    return _intern(Repeat, body, low, high)
+    return _repeat(body, low, high)
 
 
 def _counts_without_gaps(inner: Repeat, low: int, high: int | None) -> bool:
@@ -282,7 +385,7 @@ def both(*parts: Term) -> Term:
         return EMPTY if all(term.nullable for term in flat) else NOTHING
     if exceeds(max(term.min_length for term in flat), min(term.max_length for term in flat)):
         return NOTHING
-    return _intern(Both, tuple(sorted(flat, key=_serial)))
+    return _in_any_order(Both, "&", flat)
 
 
 def exceeds(length: int, max_length: float) -> bool:
@@ -293,4 +396,4 @@ def exceeds(length: int, max_length: float) -> bool:
 def negate(body: Term) -> Term:
     if body is NOTHING or body is ANYTHING:
         return ANYTHING if body is NOTHING else NOTHING
-    return body.body if isinstance(body, Not) else _intern(Not, body)
+    return body.body if isinstance(body, Not) else _made(_key("~", (body,)), 0, Not, body)

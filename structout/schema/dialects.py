@@ -3,9 +3,10 @@
 import re
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
-from functools import lru_cache
 from operator import ne
 from typing import Any
+
+from structout.memos import shared
 
 NUMBER_KEYWORDS = frozenset({"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"})
 STRING_KEYWORDS = frozenset({"minLength", "maxLength", "pattern", "format"})
@@ -71,7 +72,7 @@ def dialect_of(schema: Any, default: Dialect) -> Dialect:
 _BY_LETTERS = {keyword.lower().lstrip("$"): keyword for keyword in ALL_KEYWORDS | {"additionalItems"}}
 
 
-@lru_cache(1024)
+@shared
 def intended_keyword(word: str) -> str | None:
     """The keyword that an unknown word is probably a slip for."""
     if word.startswith(("_", "x-")):  # switched off, or an extension

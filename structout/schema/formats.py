@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import cache
 
 from structout.limits import Limits
+from structout.memos import SHARED
 from structout.meter import Meter
 from structout.pattern.parse import parse_whole
 from structout.pattern.plain import as_plain
@@ -29,7 +30,7 @@ def negated(name: str) -> Term | None:
 @cache
 def _shape(name: str) -> String:
     # Under a meter of its own, so that whether a spec is within its limits does not depend on who came first.
-    with Meter(Limits()):
+    with Meter(Limits(), memos=SHARED):
         source = _FORMATS[name][0]
         term = parse_whole(source) if isinstance(source, str) else source()
     return String(term, max_length=_MAX_HOSTNAME if name == "hostname" else None)
@@ -37,7 +38,7 @@ def _shape(name: str) -> String:
 
 @cache
 def _negated(name: str) -> Term:
-    with Meter(Limits()):
+    with Meter(Limits(), memos=SHARED):
         return negate(parse_whole(f"(?s){_FORMATS[name][1]}"))
 
 

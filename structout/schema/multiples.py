@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 from fractions import Fraction
-from functools import lru_cache
 from math import lcm
 
+from structout.memos import shared
 from structout.schema.numerals import PRECISION, Span, decade
 
 _FIRST_LONG = 10**PRECISION
@@ -105,7 +105,7 @@ class Multiples:
         return scale
 
 
-@lru_cache(2048)
+@shared
 def _exponent_endings(typed: str, lowest: int, highest: int) -> tuple[tuple[str, int], ...]:
     """The ways to finish an exponent, shortest first, each with its value."""
     spellings = {f"e{power:{padding}}": power for power in range(lowest, highest + 1) for padding in ("", "03")}

@@ -4,11 +4,11 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from fractions import Fraction
-from functools import lru_cache
 from math import gcd, inf, lcm, nextafter
 from typing import Any
 
 from structout.lazy import lazy
+from structout.memos import shared
 from structout.meter import spend
 from structout.pattern.automaton import follow, shortest
 from structout.pattern.terms import EMPTY, NOTHING, Term, concat, either, literal, optional, repeat
@@ -121,6 +121,8 @@ class Number:
 class _Texts:
     """What equal numbers share."""
 
+    nbytes = 2000
+
     def __init__(self, number: Number) -> None:
         spend(30)
         number = _simplified(number)
@@ -133,6 +135,7 @@ class _Texts:
         )
 
     @lazy
+    @shared
     def term(self) -> Term:
         # A wider term leaves the precision to the arithmetic too, which spares it many states.
         spans = [span._replace(sign="", short=span.short and self.regular) for span in self._spans]
@@ -140,7 +143,7 @@ class _Texts:
             (span.sign, span_term(unsigned, self._grid)) for span, unsigned in zip(self._spans, spans, strict=True)
         ]
         positive, negative = (either(*(term for sign, term in terms if sign == wanted)) for wanted in ("", "-"))
-        if positive is negative:
+        if positive == negative:
             return concat(optional(literal("-")), positive)
         return either(positive, concat(literal("-"), negative))
 
@@ -172,10 +175,10 @@ class _Texts:
         return [Multiples(span, self._step, self._off_steps, places) for span in self._spans]
 
 
-_texts_of = lru_cache(4096)(_Texts)
+_texts_of = shared(_Texts)
 
 
-@lru_cache(_DECIMALS)
+@shared
 def _trailing_zeros(decimals: int) -> Term:
     if decimals:
         return repeat(literal("0"), 0, _DECIMALS - decimals)
@@ -290,7 +293,7 @@ def _decimals(bounds: list[Fraction]) -> int:
     return max([_DECIMALS, *(count + _DECIMALS - 17 for count in digits)])
 
 
-@lru_cache(16)
+@shared
 def _just_under(exponent: int, decimals: int) -> Fraction:
     """Below `10**exponent`, but not below any numeral that is."""
     return Fraction(10) ** exponent * (1 - Fraction(1, 10 ** (_WIDTH + decimals)))

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from fractions import Fraction
-from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
+from structout.memos import shared
 from structout.meter import spend
 from structout.pattern.charset import CharSet
 from structout.pattern.terms import EMPTY, NOTHING, Term, chars, concat, either, literal, optional, repeat, words
@@ -49,7 +49,7 @@ def decade(value: Fraction) -> int:
     return -len(str((value.denominator - 1) // value.numerator))
 
 
-@lru_cache(1024)
+@shared
 def span_term(span: Span, grid: Grid | None) -> Term:
     """The span's numerals that lie on the grid, without their sign."""
     if span.scientific:
@@ -94,7 +94,7 @@ def _scientific(span: Span, grid: Grid | None) -> Iterator[Term]:
         yield concat(term, _exponents(start, end - 1))
 
 
-@lru_cache(256)
+@shared
 def _exponents(low: int, high: int) -> Term:
     def magnitudes(low: int, high: int) -> Term:
         if low > high:
@@ -106,7 +106,7 @@ def _exponents(low: int, high: int) -> Term:
     return concat(chars(CharSet.of("eE")), either(negative, positive))
 
 
-@lru_cache(512)
+@shared
 def _digits(low: int, high: int, stride: int = 1) -> Term:
     members = "".join(str(digit) for digit in range(low, high + 1) if digit % stride == 0)
     return chars(CharSet.of(members)) if members else NOTHING
@@ -131,7 +131,7 @@ class _DigitLayout(NamedTuple):
             return cls(width, decimals, max(free, 0), grid.digit)
         return cls(width, decimals, most)
 
-    @lru_cache(1024)  # noqa: B019 (a layout is a small value)
+    @shared
     def between(self, low: int, high: int) -> Term:
         """The numerals whose digits, with all decimals written out, read from `low` to `high`."""
         size = self.width + self.decimals
@@ -170,7 +170,7 @@ class _DigitLayout(NamedTuple):
         options.append(words(self._pointed(digits) for digits in cut_short if digits.ljust(size, "0") >= floor))
         return either(*options)
 
-    @lru_cache(1024)  # noqa: B019
+    @shared
     def rest(self, place: int) -> Term:
         """All that may follow the first `place` digits."""
         if place > self.width:

@@ -13,7 +13,7 @@ from structout.errors import GrammarError
 from structout.graph import components
 from structout.meter import spend
 from structout.pattern import terms
-from structout.pattern.terms import EMPTY, NOTHING, Both, Concat, Either, Not, Repeat, Term
+from structout.pattern.terms import EMPTY, NOTHING, Term
 from structout.syntax.expr import (
     Alternatives,
     Expr,
@@ -212,12 +212,7 @@ class _Measure:
 
 
 def _written_parts(expr: Expr) -> tuple[Expr, ...]:
-    match expr:
-        case Concat(parts) | Either(parts) | Both(parts):
-            return parts
-        case Repeat(body) | Not(body):
-            return (body,)
-    return () if isinstance(expr, Rule) else children(expr)
+    return terms.parts_of(expr) if isinstance(expr, Term) else () if isinstance(expr, Rule) else children(expr)
 
 
 def _untangled(group: list[Rule], measure: _Measure) -> dict[Rule, Expr]:

@@ -112,7 +112,7 @@ def test_the_derivatives_of_a_long_term_are_not_all_kept():
         term = derive(term, "a")
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert term is literal("a" * 49_000)
+    assert term == literal("a" * 49_000)
     assert peak < 40 << 20
 
 

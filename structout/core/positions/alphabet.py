@@ -6,7 +6,8 @@ from typing import Final, final
 from librt.vecs import vec
 from mypy_extensions import i64, mypyc_attr
 
-from structout.pattern.automaton import cached, partition
+from structout.memos import shared
+from structout.pattern.automaton import partition
 from structout.pattern.charset import CharSet
 
 LETTERS: Final = [
@@ -46,6 +47,7 @@ class Alphabet:
         """Whether it treats alike all members of each of `LETTERS`."""
         self.is_coarse = counts[0] <= _FEW_CLASSES_OF_LETTER and len(classes) <= _FEW_CLASSES
         """Whether most words of one length look alike in it."""
+        self.nbytes = 2800 + 30 * len(starts)
         self.latin = vec[i64]([0] * 256)
         """The classes of the first 256 characters."""
         for char in range(i64(256)):
@@ -86,6 +88,6 @@ class Alphabet:
         return low
 
 
-@cached
+@shared
 def alphabet_of(sets: frozenset[CharSet]) -> Alphabet:
     return Alphabet(sets)

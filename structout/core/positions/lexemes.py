@@ -35,7 +35,7 @@ from structout.core.positions.position import (
     token_text,
 )
 from structout.core.positions.trie import Trie, trie_of
-from structout.pattern.automaton import all_sets, cached, derive, edges, first_sets, is_live, least_length, shortest
+from structout.pattern.automaton import all_sets, derive, edges, first_sets, is_live, least_length, per_term, shortest
 from structout.pattern.charset import CharSet
 from structout.pattern.terms import ANYTHING, EMPTY, NOTHING, Chars, Repeat, Term, Words, both, chars, concat, repeat
 from structout.schema.form import String
@@ -102,13 +102,13 @@ class Text(Lexeme):
 
     def __init__(self, term: Term, encoding: i64, low: i64 = 0, high: i64 = NO_LIMIT, pending: i64 = 0) -> None:
         nullable = encoding == UTF8 and not pending and not low and term.nullable
-        super().__init__(mix(mix(id(term), low), high), nullable, encoding, pending)
+        super().__init__(mix(mix(term.digest, low), high), nullable, encoding, pending)
         self.term = term
         self.low = low
         self.high = high
 
     def equals(self, other: Frame) -> bool:
-        if not isinstance(other, Text) or self.term is not other.term or self.encoding != other.encoding:
+        if not isinstance(other, Text) or self.term.digest != other.term.digest or self.encoding != other.encoding:
             return False
         return self.low == other.low and self.high == other.high and self.pending == other.pending
 
@@ -122,7 +122,7 @@ class Text(Lexeme):
                 return None
             if term is EMPTY and self.encoding == UTF8:
                 return FINISHED
-        if term is self.term and low == self.low and high == self.high and not self.pending:
+        if term.digest == self.term.digest and low == self.low and high == self.high and not self.pending:
             return self
         return Text(term, self.encoding, low, high)
 
@@ -375,18 +375,18 @@ def choices_under(node: Trie, encoding: i64, pending: i64) -> list[bytes]:
     return [b'"', *[spell(char, encoding, pending) for char in CharSet.of_ranges(ranges)]]
 
 
-@cached
+@per_term
 def _first_bytes(term: Term, encoding: int) -> bytes:
     return first_bytes([span for members in first_sets(term) for span in members.ranges()], encoding)
 
 
-@cached
+@per_term
 def _alphabet_if_wide(term: Term) -> Alphabet | None:
     is_wide = not term.plain or any(len(members) >= _WIDE for members in first_sets(term))
-    return alphabet_of(all_sets(term)) if is_wide else None
+    return alphabet_of(frozenset(all_sets(term))) if is_wide else None
 
 
-@cached
+@per_term
 def _edges_after(term: Term, pending: int, encoding: int) -> list[tuple[CharSet, Term]]:
     """The `edges` of a term, for the characters that a pending one may become."""
     wanted = pending_chars(pending, encoding)

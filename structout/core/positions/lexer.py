@@ -5,7 +5,7 @@ from typing import Final, final
 from mypy_extensions import i64, mypyc_attr
 
 from structout.core.positions.lexemes import plain_text
-from structout.core.positions.position import NAMES_TOKENS, TOKEN, Frame
+from structout.core.positions.position import NAMES_TOKENS, TOKEN, Frame, mix
 from structout.core.positions.symbols import Leaf
 from structout.meter import spend
 from structout.pattern.automaton import derive, is_live, partition
@@ -26,7 +26,7 @@ class LexerState:
         self.ahead = ahead
         self.behind = behind
         """A character that no lookbehind can tell from the previous one."""
-        self.number: i64 = id(self) >> 4
+        self.number: i64 = mix(ahead.digest, hash(behind))
 
 
 @final

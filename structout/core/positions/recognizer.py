@@ -12,6 +12,7 @@ from structout.core.positions.symbols import Census, Leaf, Symbol, find_nullable
 from structout.core.positions.tokens import TokenRanges
 from structout.core.positions.values import JsonLayout
 from structout.errors import GrammarError
+from structout.memos import SHARED, Memos, owner
 from structout.meter import spend
 from structout.pattern.lexing import Reading
 from structout.pattern.terms import EMPTY, Term
@@ -56,6 +57,8 @@ class Recognizer:
     """
 
     def __init__(self, root: Expr, written: Callable[[Special | Tokens], Term] | None = None) -> None:
+        self.memos = owner() if owner() is not SHARED else Memos()
+        """Work on this grammar's positions must run under a `Meter` that has these."""
         self.census = Census()
         self._written = written
         self._layouts = _Layouts()
@@ -64,15 +67,27 @@ class Recognizer:
         self._named: set[int] = set()
         self.start: Position = Stack(self.frame_of(root), End(self._layouts))
         self.named_tokens = frozenset(self._named)
+        self.memos.end_compile()
 
     @property
     def nbytes(self) -> int:
         """The size of what does not grow in step with the spec's own."""
         examples = sum([layout.example_bytes for layout in self._layouts.by_whitespace.values()])
         examples += sum([parts.nbytes() for parts in self._parts])
-        return examples + int(self.census.nbytes) + sum([parser.nbytes() for parser in self._parsers])
+        return (
+            int(self.memos.nbytes)
+            + examples
+            + int(self.census.nbytes)
+            + sum([parser.nbytes() for parser in self._parsers])
+        )
+
+    def free_slice(self) -> bool:
+        """Free what is forgotten for about a millisecond. True once the rest can go without a pause."""
+        return self.memos.free_slice()
 
     def forget(self) -> None:
+        """Drop all that masks have added. The grammar stays usable."""
+        self.memos.forget()
         for parser in self._parsers:
             parser.forget()
 

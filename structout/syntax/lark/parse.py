@@ -4,13 +4,14 @@ import json
 import re
 from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, ClassVar
 
 from structout.errors import GrammarError
 from structout.limits import Limits
+from structout.memos import SHARED
 from structout.meter import Meter
 from structout.pattern.substrings import substrings
 from structout.syntax.expr import Expr, Json
@@ -324,11 +325,11 @@ class _Shipped(LarkParser):
         return None
 
 
-@lru_cache(len(_SHIPPED))
+@cache
 def shipped(name: str) -> Module:
     """One of the grammars that come with Lark. They are read as data: the package is not imported."""
     if (package := find_spec("lark")) is None or package.origin is None:
         raise GrammarError("%import needs the package lark; install it")
-    with Meter(Limits()):
+    with Meter(Limits(), memos=SHARED):
         text = (Path(package.origin).parent / "grammars" / f"{name}.lark").read_text("utf-8")
         return _Shipped(text, None, None, name).parse()

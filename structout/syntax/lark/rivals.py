@@ -8,8 +8,9 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple
 
+from structout.memos import memoized
 from structout.meter import spend
-from structout.pattern.automaton import cached, is_live
+from structout.pattern.automaton import is_live
 from structout.pattern.charset import CharSet
 from structout.pattern.lexing import Reading, cut_short, first_chars, greedy
 from structout.pattern.terms import ANYTHING, EMPTY, NOTHING, Term, Words, both, chars, concat, either
@@ -82,7 +83,7 @@ def _by_first_char(lexemes: list[TerminalStrings]) -> dict[str | None, list[Term
     return groups
 
 
-@cached
+@memoized
 def _readings(
     lexeme: TerminalStrings, rivals: frozenset[TerminalStrings], followers: frozenset[CharSet]
 ) -> tuple[Reading, ...]:

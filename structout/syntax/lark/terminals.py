@@ -6,9 +6,9 @@ from functools import reduce
 from typing import NamedTuple, TypeVar
 
 from structout.errors import GrammarError
+from structout.memos import memoized
 from structout.meter import spend
 from structout.pattern.assertions import resolve
-from structout.pattern.automaton import cached
 from structout.pattern.backtracking import first_matches
 from structout.pattern.charset import CharSet
 from structout.pattern.classes import in_any_case
@@ -28,7 +28,6 @@ _IN_REGEX = {"f": "\f", "n": "\n", "r": "\r", "t": "\t", '"': '"', '\\"': '\\"'}
 _IN_STRING = _IN_REGEX | {"\\": "\\"}
 _IN_JSON = _IN_STRING | {"/": "/", "b": "\b"}
 _QUANTIFIERS = {(0, 1): "?", (0, None): "*", (1, None): "+"}
-_LONGEST_KEPT = 2000
 
 
 class NotOfLark(Exception):
@@ -196,8 +195,8 @@ class Terminals:
         return low, high
 
     def _placed(self, offset: int, read: Callable[..., _T], pattern: str, *flags: int) -> _T:
-        try:  # The caches count entries, so they must not keep long ones.
-            return (read if len(pattern) <= _LONGEST_KEPT else getattr(read, "__wrapped__", read))(pattern, *flags)
+        try:
+            return read(pattern, *flags)
         except GrammarError as error:
             raise self._source.error(error.reason, offset) from None
 
@@ -211,28 +210,24 @@ def _offset_of(node: Node) -> int:
 def _longest_first(regex: _Regex) -> tuple[float, int, int]:
     if regex.is_string:
         return (-len(regex.value),) * 3
-    widest = without_assertions(_parsed(regex.text()))
+    widest = without_assertions(_tree(regex.text(), 0))
     return -widest.max_length, -widest.min_length, -len(regex.value)
 
 
-def _parsed(pattern: str) -> Tree:
-    return _tree(pattern, 0) if len(pattern) <= _LONGEST_KEPT else PythonParser(pattern, 0).parse()
-
-
-@cached
+@memoized
 def _tree(pattern: str, flags: int) -> Tree:
     return PythonParser(pattern, flags).parse()
 
 
-@cached
+@memoized
 def _matches(pattern: str) -> Matches:
-    tree = _parsed(pattern)
+    tree = _tree(pattern, 0)
     if (widest := without_assertions(tree)).nullable:
         raise NotOfLark
     return Matches(widest, first_matches(tree))
 
 
-@cached
+@memoized
 def _rust_set(pattern: str, flags: int) -> Term | None:
     tree = (parser := RustParser(pattern, flags)).parse()
     return None if parser.needs_python else resolve(tree, EMPTY)

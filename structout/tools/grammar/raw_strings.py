@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
+from structout.memos import memoized, shared
 from structout.meter import spend
-from structout.pattern.automaton import all_sets, cached, first_sets, is_live, matches
+from structout.pattern.automaton import all_sets, first_sets, is_live, matches
 from structout.pattern.charset import CharSet
 from structout.pattern.parse import parse_whole
 from structout.pattern.terms import (
@@ -47,7 +48,7 @@ _NEEDLESS_ESCAPE = r"""\\(?:['"]|u(?:[0-9a-ce-f][0-9a-f]|d[0-7])[0-9a-f]{2})"""
 _UNPRINTABLE = "".join(char for char in map(chr, range(256)) if not char.isprintable())
 
 
-@cached
+@shared
 def regex(pattern: str) -> Term:
     return parse_whole(pattern) if pattern else NOTHING
 
@@ -100,7 +101,7 @@ def quoted(shape: String, quotes: Quotes, *, plain: bool = False) -> String | No
     return without(shape, either(words(filter(None, endings)), regex(quotes.excludes)))
 
 
-@cached
+@memoized
 def _escaped(term: Term, quote: str) -> Term:
     """The term's strings as Python writes them. Each has one spelling, so this commutes with `both` and `negate`."""
     spend(2)

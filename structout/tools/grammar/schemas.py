@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from structout.errors import GrammarError, LimitError
 from structout.limits import Limits
+from structout.memos import shared
 from structout.meter import current_meter, spend
-from structout.pattern.automaton import cached
 from structout.pattern.terms import NOTHING, either, words
 from structout.schema.form import Node, Object, Unenforced
 from structout.specs import JsonSchema
@@ -125,6 +125,6 @@ class _Store:
                 self._entries.pop(key, None)
 
 
-@cached
+@shared
 def _store(limits: Limits) -> _Store:
     return _Store()

@@ -1,0 +1,188 @@
+"""Who owns what has been worked out: each grammar its own `Memos`, and one more for what all grammars share.
+
+A thread works for one owner at a time; a `Meter` says which. No result depends on what is remembered, and threads
+share the tables without a lock: a race at worst computes something twice.
+"""
+
+from collections.abc import Callable
+from itertools import count
+from threading import local
+from typing import Any, Final, Protocol, TypeVar, cast, final
+
+from mypy_extensions import i64, mypyc_attr
+
+CAPACITY: Final = 32 << 20
+"""The bytes in one owner's tables, past which it forgets them all."""
+_ENTRY_BYTES: Final = 90
+_ENTRIES_IN_A_SLICE: Final = 4000
+_FREED_FOR_EACH_NEW: Final = 8
+_F = TypeVar("_F", bound=Callable[..., Any])
+_MISSING: Final = object()
+_numbers: Final = count()
+
+
+class Cyclic(Protocol):
+    """Something that may lead back to itself, as the node of a recursive schema does."""
+
+    def cut(self) -> None:
+        """Drop the references that may close a cycle. It is never used again."""
+
+
+@final
+@mypyc_attr(acyclic=True)
+class Memos:
+    """What one grammar keeps: the results of functions, the count of its bytes, and its cycles.
+
+    Unless it `shares`, it also works out for itself what `SHARED` may know, so its work depends on no other grammar.
+    """
+
+    def __init__(self, shares: bool = True) -> None:
+        self.shares = shares
+        self.nbytes: i64 = 0
+        self.by_digest: dict[int, Any] = {}
+        """Terms and the commonest facts about them, under keys that are quick to make."""
+        self._by_call: dict[object, Any] = {}
+        self._table_bytes: i64 = 0
+        self._compiled_bytes: i64 = 0
+        self._forgotten: list[dict[Any, Any]] = []
+        self._cycles: list[Cyclic] = []
+
+    def __del__(self) -> None:
+        for part in self._cycles:
+            part.cut()
+
+    def add(self, digest: i64, value: object, nbytes: i64) -> None:
+        self._make_room(nbytes)
+        self.by_digest[digest] = value
+
+    def recall(self, number: int, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        """What the function with this number gives. It is called at most once, and works for this owner."""
+        key = (number, *arguments)
+        value = self._by_call.get(key, _MISSING)
+        if value is _MISSING:
+            outer = work_for(self)
+            try:
+                value = function(*arguments)
+            finally:
+                work_for(outer)
+            self._make_room(size_of(key) + size_of(value))
+            self._by_call[key] = value
+        return value
+
+    def _make_room(self, nbytes: i64) -> None:
+        if self._table_bytes > CAPACITY:
+            self.forget()
+        if self._forgotten:
+            self._free(_FREED_FOR_EACH_NEW + nbytes // _ENTRY_BYTES)
+        self._table_bytes += _ENTRY_BYTES + nbytes
+        self.nbytes += _ENTRY_BYTES + nbytes
+
+    def adopt(self, part: Cyclic) -> None:
+        """Cut it when this owner goes, so that reference counts free it."""
+        if self is not SHARED:
+            self._cycles.append(part)
+
+    def end_compile(self) -> None:
+        """The grammar is made of the terms so far, so those still count once the tables are forgotten."""
+        self._compiled_bytes = self._table_bytes
+
+    def forget(self) -> None:
+        """Empty the tables. To free them at once would be a pause, so new entries and `free_slice` do that."""
+        self._forgotten += [self.by_digest, self._by_call]
+        self.by_digest, self._by_call = {}, {}
+        self.nbytes -= self._table_bytes - self._compiled_bytes
+        self._table_bytes = self._compiled_bytes = 0
+
+    def free_slice(self) -> bool:
+        """Free what is forgotten for about a millisecond. True once it is all gone."""
+        self._free(_ENTRIES_IN_A_SLICE)
+        return not self._forgotten
+
+    def _free(self, entries: i64) -> None:
+        try:
+            while entries and self._forgotten:
+                if self._forgotten[-1]:
+                    self._forgotten[-1].popitem()
+                    entries -= 1
+                else:
+                    self._forgotten.pop()
+        except LookupError:  # Another thread has taken the last.
+            pass
+
+    def clear(self) -> None:
+        self.forget()
+        self._forgotten = []
+
+
+SHARED: Final = Memos()
+"""The owner of formats, numbers and classes of characters, and of any work that is done for no grammar."""
+
+
+@final
+@mypyc_attr(acyclic=True)
+class _Thread:
+    def __init__(self) -> None:
+        self.owner = SHARED
+
+
+_threads: Final = local()
+
+
+def _this_thread() -> _Thread:
+    thread: _Thread | None = getattr(_threads, "this", None)
+    if thread is None:
+        thread = _threads.this = _Thread()
+    return thread
+
+
+def work_for(memos: Memos) -> Memos:
+    """Change the owner that this thread works for. Give the last one, which the caller must put back."""
+    thread = _this_thread()
+    outer, thread.owner = thread.owner, memos
+    return outer
+
+
+def owner(is_common: bool = False) -> Memos:
+    """The owner of a new memo. One that `is_common` is of use to all grammars."""
+    memos = _this_thread().owner
+    return SHARED if is_common and memos.shares else memos
+
+
+def charge(nbytes: i64, is_common: bool = False) -> None:
+    """Count something that the running grammar keeps for the rest of its life, or that a shared result has grown by."""
+    memos = owner(is_common)
+    memos.nbytes += nbytes
+    if memos is SHARED:
+        memos._table_bytes += nbytes
+
+
+def size_of(value: object) -> i64:
+    """The bytes of a key or a result. An object in it counts only if it has `nbytes`; a term has its own entry."""
+    if isinstance(value, (str, bytes)):
+        return 40 + len(value)
+    if isinstance(value, (tuple, list, frozenset)):
+        size: i64 = 200 + 32 * len(value) if isinstance(value, frozenset) else 48 + 8 * len(value)
+        for part in value:
+            size += size_of(part)
+        return size
+    return int(getattr(value, "nbytes", 0))
+
+
+def memoized_by(is_common: Callable[[Any], bool], function: _F) -> _F:
+    """Remember a function's results: for all grammars where its first argument `is_common`, and else for one."""
+    number = next(_numbers)
+
+    def remembered(*arguments: Any) -> Any:
+        return owner(is_common(arguments[0])).recall(number, function, arguments)
+
+    return cast(_F, remembered)
+
+
+def memoized(function: _F) -> _F:
+    """The results belong to the running grammar. Arguments go by position."""
+    return memoized_by(lambda _: False, function)
+
+
+def shared(function: _F) -> _F:
+    """The results belong to all grammars, so the arguments must be small and hold no part of one."""
+    return memoized_by(lambda _: True, function)

@@ -1,7 +1,9 @@
 """structout and the engines behind one interface, each with its best settings and its own batch calls."""
 
 import json
+import os
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any, Protocol
 
@@ -12,8 +14,16 @@ import xgrammar
 from llguidance.tiktoken import lltokenizer_from_encoding
 
 import structout
-from structout.runtime.pool import usable_cpus
 from tests.support.tokenizers import llama3, llama3_encoding
+
+
+def _usable_cpus() -> int:
+    """The CPUs that this process may run on, and no more than a container's quota gives it."""
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(OSError, ValueError), open("/sys/fs/cgroup/cpu.max") as file:
+        quota, period = map(int, file.read().split())
+        cpus = min(cpus, -(-quota // period))
+    return cpus
 
 
 class Contender(Protocol):
@@ -102,4 +112,4 @@ def engines(tokenizer: structout.Tokenizer) -> list[Contender]:
     """Each engine on one thread and on all: which is faster depends on the machine."""
     has_batch_accept = hasattr(llguidance.LLExecutor, "consume_token_par")
     kinds = (Llguidance, Xgrammar) if has_batch_accept else (Xgrammar,)
-    return [kind(tokenizer, threads) for kind in kinds for threads in sorted({1, usable_cpus()})]
+    return [kind(tokenizer, threads) for kind in kinds for threads in sorted({1, _usable_cpus()})]

@@ -13,18 +13,22 @@ from structout.backends.protocol import BackendChoice
 from structout.compiler import Compiler, check_backend, key_for
 from structout.core import is_compiled
 from structout.core.batch import BatchStepper, accept_each, is_known
-from structout.errors import StructoutError
+from structout.errors import LimitError, StructoutError, TokenizerError
 from structout.grammar import Grammar
-from structout.intake.unread import capture
+from structout.intake.stand_ins import Spec
+from structout.intake.unread import Unread, capture
 from structout.kernels import BatchMask, warm_up_kernel
 from structout.limits import Limits, checked_limits
 from structout.matcher import Matcher
+from structout.meter import Meter
 from structout.options import Draft, DraftTree, Options, Reasoning
-from structout.runtime.compile_queue import CompileQueue, Job
-from structout.runtime.loader import Loader
-from structout.runtime.pool import GilYielder, Promise, Workers, usable_cpus
+from structout.runtime.factory import SequenceFactory
+from structout.runtime.pool import Pool
+from structout.runtime.promise import Promise
+from structout.runtime.queue import CompileQueue
+from structout.runtime.turns import turns
 from structout.specs import JsonSchema
-from structout.tokenizer import Tokenizer
+from structout.tokenizer import load_tokenizer
 from structout.tokenizer.detokenizer import as_list
 
 if TYPE_CHECKING:
@@ -35,6 +39,8 @@ _COUNTERS = (
     "grammar_cache_bytes grammar_cache_evictions mask_cache_misses mask_cache_masks mask_cache_bytes "
     "mask_cache_evictions masks_from_core masks_from_engine"
 )
+_CALLER_SECONDS = 0.001
+"""How long the thread that submits a request may spend on starting it."""
 _NO_CLOCK = 1 << 40
 """As `mask_milliseconds`, this is 35 years."""
 _WARM_UP_SCHEMA = {
@@ -84,12 +90,9 @@ class StructuredOutputManager:
 
     def _reset(self) -> None:
         self._stepper = BatchStepper()
-        self._yielder = GilYielder(self._stepper)
-        build = partial(_compiler_for, self._vocab_size, self._limits, self._deterministic)
-        self._loader = Loader(self._source, build, self._synchronous, self._yielder)
-        threads = 0 if self._synchronous else max(usable_cpus(), 2)
-        self._queue = CompileQueue(self._loader, self._limits, self._timeout, threads, self._yielder)
-        self._mask_worker = Workers(0 if self._synchronous else 1, "structout-masks")
+        load = partial(_load_compiler, self._source, self._vocab_size, self._limits, self._deterministic)
+        self._queue = CompileQueue(load, self._limits.waiting_compiles, self._synchronous)
+        self._mask_pool = Pool(0 if self._synchronous else 1, "structout-masks")
         self._fills: set[Promise[BatchMask]] = set()
         self._requests = 0
 
@@ -109,20 +112,54 @@ class StructuredOutputManager:
         """
         self._queue.check_open()
         self._requests += 1
-        promise: Promise[Matcher] = Promise(self._yielder)
+        promise: Promise[Matcher] = Promise()
         try:
             options = Options.of(stop_tokens, bad_words, max_tokens, reasoning)
-            self._queue.submit(self._job_for(spec, check_backend(backend or self._backend)), options, promise)
+            self._submit(promise, spec, check_backend(backend or self._backend), options)
         except BaseException as error:
             promise.fail(error)
             if not isinstance(error, Exception):
                 raise
         return promise
 
-    def _job_for(self, spec: object, backend: BackendChoice) -> Job:
-        if isinstance(spec, Grammar):
-            return Job(*key_for(spec, backend))
-        return Job(None if spec is None else capture(spec, self._limits.spec_bytes), backend)
+    def _submit(self, promise: Promise[Matcher], source: object, backend: BackendChoice, options: Options) -> None:
+        spec: Spec | Unread | None = None
+        if isinstance(source, Grammar):
+            spec, backend = key_for(source, backend)
+        elif source is not None:
+            spec = capture(source, self._limits.spec_bytes)
+        compiler, start = self._queue.compiler, partial(self._start, options)
+        grammar = compiler.cached((spec, backend)) if compiler and isinstance(spec, Spec) else None
+        if grammar is None:
+            compile = partial(self._compile, spec, backend)
+            self._queue.compile(promise, (spec, backend), spec.nbytes if spec else 0, compile, start)
+        elif not self._synchronous and (matcher := self._start_at_once(options, grammar)):
+            promise.set_result(matcher)
+        else:
+            self._queue.start(promise, partial(start, grammar))
+
+    def _compile(
+        self, spec: Spec | Unread | None, backend: BackendChoice, compiler: Compiler
+    ) -> Grammar | SequenceFactory:
+        if isinstance(spec, Unread):
+            with Meter(replace(self._limits, work=1 << 60)):  # Its size is what bounds this.
+                spec = spec.read(self._limits.spec_bytes)
+        return compiler.unconstrained if spec is None else compiler.compile((spec, backend), self._timeout)
+
+    def _start(self, options: Options, compiled: Grammar | SequenceFactory) -> Matcher:
+        with Meter(self._limits, self._timeout):
+            return compiled._matcher(options) if isinstance(compiled, Grammar) else Matcher(compiled.start(options))
+
+    def _start_at_once(self, options: Options, grammar: Grammar) -> Matcher | None:
+        """A request like an earlier one is quick to start, unless what they share has left a cache."""
+        if grammar._factory.is_prepared(options):
+            try:
+                with Meter(self._limits, _CALLER_SECONDS):
+                    return grammar._matcher(options)
+            except LimitError as error:
+                if error.limit != "compile_timeout":
+                    raise
+        return None
 
     def grammar_bitmask(self, matchers: Sequence[Matcher | None], drafts: Sequence[Draft] | None = None) -> BatchMask:
         """The masks of one step. A None matcher is an unconstrained row.
@@ -132,7 +169,8 @@ class StructuredOutputManager:
         A matcher that fails is named in `failed`, and its rows offer only stop tokens.
         """
         trees = None if drafts is None else _as_trees(drafts, len(matchers))
-        compiler = self._loader.compiler
+        turns.note_step()
+        compiler = self._queue.compiler
         table, numbers, failed = self._stepper.rows(compiler.masks if compiler else None, matchers, trees)
         if table is None:
             return BatchMask._unconstrained(len(numbers), self._vocab_size)
@@ -142,17 +180,18 @@ class StructuredOutputManager:
         self, matchers: Sequence[Matcher | None], drafts: Sequence[Draft] | None = None
     ) -> Future[BatchMask]:
         """`grammar_bitmask` in the background, to overlap the forward pass. Leave the matchers alone meanwhile."""
-        promise: Promise[BatchMask] = Promise(self._yielder)
+        promise: Promise[BatchMask] = Promise()
         promise.set_running_or_notify_cancel()
         fill = partial(self.grammar_bitmask, list(matchers), None if drafts is None else list(drafts))
         if is_known(matchers, drafts is not None):
             return promise.settle(fill)
+        turns.note_step()
         try:
-            self._fills.add(promise)
             promise.add_done_callback(self._fills.discard)
-            self._mask_worker.submit(partial(promise.settle, fill))
-        except BaseException:
-            self._fills.discard(promise)
+            self._fills.add(promise)
+            self._mask_pool.submit(promise, fill, is_mask=True)
+        except BaseException as error:
+            promise.fail(error)
             raise
         return promise
 
@@ -166,7 +205,7 @@ class StructuredOutputManager:
         That is the tokenizer with its encoder, any named engine, and the kernel for `device`, by default the CPU.
         """
         self._queue.check_open()
-        vocabulary = self._loader.load().result().masks.vocabulary
+        vocabulary = self._queue.load().result().masks.vocabulary
         stops = vocabulary.stops or [vocabulary.size - 1]  # Requests may bring their own.
         # Each kind of place in a text has its tables, which are built at the first visit.
         tokens = vocabulary.spell(_WARM_UP_TEXT, frozenset(stops)) or []
@@ -176,12 +215,12 @@ class StructuredOutputManager:
             matcher.bitmask()
             matcher.forced_tokens()
             matcher.accept(token)
-        self._mask_worker.submit(lambda: None)
+        self._mask_pool.submit(Promise(), lambda: None, is_mask=True)  # This starts its thread.
         warm_up_kernel(device)
 
     def stats(self) -> dict[str, float]:
         """Counters and gauges under flat names, ready for a host to export."""
-        compiler, stepper = self._loader.compiler, self._stepper
+        compiler, stepper = self._queue.compiler, self._stepper
         stats = dict.fromkeys(_COUNTERS.split(), 0) | (compiler.stats() if compiler else {})
         return stats | {
             "requests": self._requests,
@@ -196,8 +235,8 @@ class StructuredOutputManager:
     def close(self) -> None:
         """Fail the waiting requests, stop the compiles and empty the caches. Matchers that exist go on working."""
         self._queue.close()
-        self._mask_worker.close()
-        if compiler := self._loader.compiler:
+        self._mask_pool.close()
+        if compiler := self._queue.compiler:
             compiler.clear()
 
     def __enter__(self) -> Self:
@@ -214,13 +253,21 @@ class StructuredOutputManager:
             waiting: list[Promise[Any]] = [*queue.pending, *self._fills]
             for promise in waiting:
                 promise.abandon(StructoutError(ended))
-        if compiler := self._loader.compiler:
+        if compiler := self._queue.compiler:
             self._source = compiler.masks.vocabulary.tokenizer
         self._reset()
         self._queue.ended = ended
 
 
-def _compiler_for(vocab_size: int | None, limits: Limits, deterministic: bool, tokenizer: Tokenizer) -> Compiler:
+def _load_compiler(source: object, vocab_size: int | None, limits: Limits, deterministic: bool) -> Compiler:
+    if callable(source) and not hasattr(source, "get_vocab"):  # A transformers tokenizer is callable too.
+        try:
+            source = source()
+        except StructoutError:
+            raise
+        except Exception as error:
+            raise TokenizerError(f"the tokenizer could not be loaded: {error}") from error
+    tokenizer = load_tokenizer(source)
     return Compiler(tokenizer, vocab_size or tokenizer.vocab_size, limits, deterministic)
 
 

@@ -1,123 +1,151 @@
-"""The threads that compile, and how they keep out of the way of the thread that steps."""
+"""The threads that do a manager's background work."""
 
-import os
+import logging
 import threading
-import time
+from bisect import insort
 from collections.abc import Callable
-from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import TypeVar
+from functools import partial
+from time import perf_counter
+from typing import Any, TypeVar
 
-from structout.core.batch import BatchStepper
+from structout.limits import Limits
+from structout.meter import Meter
+from structout.runtime.promise import Promise
+from structout.runtime.turns import Task, turns
+
+logger = logging.getLogger(__name__)
 
 _T = TypeVar("_T")
 
-_TURN_SECONDS = 200e-6
-_BUSY_SECONDS = 1.0
+_UNLIMITED = Limits(work=1 << 60)
+"""Each part of a job runs under a meter of its own. The pool's is there only to pause and stop them."""
 
 
-def usable_cpus() -> int:
-    """The CPUs that this process may run on, and no more than a container's quota gives it."""
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with suppress(OSError, ValueError), open("/sys/fs/cgroup/cpu.max") as file:
-        quota, period = map(int, file.read().split())
-        cpus = min(cpus, -(-quota // period))
-    return cpus
+class _Stopped(BaseException):
+    """Unwinds a job that is not wanted, or must give up its thread. It is no `Exception`, so nothing swallows it."""
 
 
-class Workers:
-    """A pool that starts its threads when it gets work. Where it has none, it does the work in `submit`."""
+class _Job:
+    def __init__(self, promise: Promise[Any], work: Callable[[], object], task: Task) -> None:
+        self.promise = promise
+        self.work = work
+        self.task = task
+        self.earlier_seconds = 0.0
+        """How long it ran before it last had to give up its thread."""
+
+
+class Pool:
+    """Runs work for as long as its promise is not done. With no `threads`, it does so in `submit`.
+
+    Only one job runs at a time (`turns`), so more threads add no speed. They hold jobs that have been paused for a more
+    urgent one. When none is free for that, the job with the least to lose is stopped, and starts again later.
+    """
 
     def __init__(self, threads: int, name: str) -> None:
+        self._size = threads
         self._idents: set[int] = set()
-        self._pool = ThreadPoolExecutor(threads, name, self._enrol) if threads else None
+        self._executor = ThreadPoolExecutor(threads, name, self._enrol) if threads else None
+        self._waiting: list[_Job] = []
+        """The most urgent first."""
+        self._started: set[_Job] = set()
+        self._lock = threading.Lock()
+
+    @property
+    def is_at_work(self) -> bool:
+        """Whether a thread is within a job's work. One that is only settling a promise holds no lock of ours."""
+        return any(turns.has(job.task) for job in self._started.copy())
+
+    def submit(self, promise: Promise[_T], work: Callable[[], _T], size: int = 0, is_mask: bool = False) -> None:
+        """`work` must call `meter.spend` often. It may be stopped there and called again, unless it is a mask."""
+        if self._executor is None:
+            _run_in_caller(promise, work)
+            return
+        if promise.done():
+            return
+        job = _Job(promise, work, Task(size, is_mask))
+        if is_mask:
+            promise.mask_task = job.task
+        self._enqueue(job)
+        promise.when_done(partial(self._withdraw, job))
+        try:
+            self._executor.submit(self._serve)
+        except RuntimeError:  # The pool is closed, or the system has no thread to give.
+            self._serve()
+
+    def close(self) -> None:
+        """Wait for the threads to end. Fail the promises of what should not be finished first."""
+        if self._executor is not None:
+            self._executor.shutdown(wait=threading.get_ident() not in self._idents)
 
     def _enrol(self) -> None:
         self._idents.add(threading.get_ident())
 
-    def submit(self, work: Callable[[], object]) -> None:
-        """`work` must do no harm if it is called twice, as it may be when a thread cannot be started."""
-        if self._pool is not None:
-            with suppress(RuntimeError):
-                self._pool.submit(work)
-                return
-        work()
+    def _enqueue(self, job: _Job) -> None:
+        with self._lock:
+            insort(self._waiting, job, key=lambda job: job.task.rank)
 
-    def close(self) -> None:
-        if self._pool is not None:
-            self._pool.shutdown(wait=threading.get_ident() not in self._idents)
+    def _withdraw(self, job: _Job) -> None:
+        with self._lock, suppress(ValueError):
+            self._waiting.remove(job)
+        job.task.wake()
 
-
-class GilYielder:
-    """Makes compiles give up the GIL often while a host is stepping.
-
-    Python takes the GIL from a busy thread only after 5 ms, which is many times the length of a step.
-    """
-
-    def __init__(self, stepper: BatchStepper) -> None:
-        self._stepper = stepper
-        self._turn_ends = 0.0
-
-    def give_way(self, is_needed: bool = False) -> None:
-        """With `is_needed`, it does so whether or not a host is stepping."""
-        now, stepper = time.perf_counter(), self._stepper
-        if now > self._turn_ends and (
-            is_needed or (now - stepper.last_step < _BUSY_SECONDS and threading.get_ident() != stepper.thread)
-        ):
-            time.sleep(1e-6)  # The shortest sleep is long enough for a waiting thread to wake.
-            self._turn_ends = time.perf_counter() + _TURN_SECONDS
-
-    def note_waiting(self) -> None:
-        """If the thread that steps is about to wait for a compile, there is no step to make way for."""
-        if threading.get_ident() == self._stepper.thread:
-            self._stepper.last_step = 0.0
-
-
-class Promise(Future[_T]):
-    """A future that its holder may cancel at any time before it is done."""
-
-    def __init__(self, yielder: GilYielder) -> None:
-        super().__init__()
-        self._yielder = yielder
-        self._first_cancel = threading.Lock()
-
-    def result(self, timeout: float | None = None) -> _T:
-        if not self.done():
-            self._yielder.note_waiting()
-        return super().result(timeout)
-
-    def cancel(self) -> bool:
-        cancelled = super().cancel()
-        if cancelled and self._first_cancel.acquire(blocking=False):
-            self.set_running_or_notify_cancel()  # `concurrent.futures.wait` does not see a cancellation before this.
-        return cancelled
-
-    def settle(self, produce: Callable[[], _T]) -> "Promise[_T]":
-        """Take the result of `produce`, or its error, unless the promise is done. An interrupt is raised as well."""
-        if not self.done():
+    def _serve(self) -> None:
+        while True:
+            with self._lock:
+                if not self._waiting:
+                    return
+                job = self._waiting.pop(0)
+                self._started.add(job)
             try:
-                self.fulfil(produce())
-            except BaseException as error:
-                self.fail(error)
-                if not isinstance(error, Exception):
-                    raise
-        return self
+                self._run(job)
+            except BaseException as error:  # A future's callback can raise one; the other jobs must still run.
+                logger.warning("a background thread caught %s", type(error).__name__)
+            finally:
+                self._started.discard(job)
 
-    def fulfil(self, result: _T) -> None:
-        """A promise that is done stays as it is."""
-        with suppress(InvalidStateError):
-            self.set_result(result)
+    def _run(self, job: _Job) -> None:
+        task, check = job.task, partial(self._check, job)
 
-    def fail(self, error: BaseException) -> None:
-        with suppress(InvalidStateError):
-            self.set_exception(error)
+        def pause() -> None:
+            if perf_counter() > task.turn_ends:
+                turns.pause(task, check)
 
-    def when_done(self, call: Callable[[], None]) -> None:
-        """Unlike a callback, `call` is let go of afterwards, with all that it holds."""
-        calls = [call]
-        self.add_done_callback(lambda _: calls.pop()())
+        try:
+            try:
+                turns.begin(task, check)
+                with Meter(_UNLIMITED, pause=pause):
+                    result = job.work()
+            finally:
+                turns.end(task)
+        except _Stopped:
+            job.earlier_seconds = task.seconds
+            if not job.promise.done():
+                self._enqueue(job)
+        except BaseException as error:
+            job.promise.fail(error)
+        else:
+            job.promise.fulfil(result)
 
-    def abandon(self, error: Exception) -> None:
-        """Fail in a forked child, where the thread that would settle this, and may hold its lock, does not exist."""
-        super().__init__()
-        self.set_exception(error)
+    def _check(self, job: _Job) -> None:
+        if job.promise.done() or (in_the_way := self._job_in_the_way()) is job:
+            raise _Stopped
+        if in_the_way is not None:
+            in_the_way.task.wake()
+
+    def _job_in_the_way(self) -> _Job | None:
+        """The job that must give up its thread, if it is the turn of one that has none."""
+        started, first = self._started.copy(), self._waiting[:1]
+        if len(started) < self._size or not first or any(job.task.rank < first[0].task.rank for job in started):
+            return None
+        return min(started, key=lambda job: job.task.seconds - job.earlier_seconds)
+
+
+def _run_in_caller(promise: Promise[_T], work: Callable[[], _T]) -> None:
+    def check() -> None:
+        if promise.done():  # Another thread has closed the manager.
+            raise _Stopped
+
+    with suppress(_Stopped), Meter(_UNLIMITED, pause=check):
+        promise.settle(work)

@@ -116,8 +116,7 @@ def test_a_list_of_bad_words_that_has_left_the_cache_is_compiled_elsewhere(manag
     assert not future.result(PATIENCE).accept(b'"word7"')
 
 
-def test_small_specs_do_not_wait_for_any_number_of_endless_ones(monkeypatch):
-    monkeypatch.setattr("structout.manager.usable_cpus", lambda: 2)
+def test_small_specs_do_not_wait_for_any_number_of_endless_ones():
     with StructuredOutputManager(byte_tokenizer(), compile_timeout=None, limits=UNLIMITED) as manager:
         endless = [manager.grammar_init(Regex(ENDLESS.pattern + "c" * more)) for more in range(12)]
         # The second is longer than they are, and so starts after them.
@@ -127,8 +126,7 @@ def test_small_specs_do_not_wait_for_any_number_of_endless_ones(monkeypatch):
 
 
 def test_a_spec_that_had_to_make_room_is_compiled_in_the_end(monkeypatch):
-    monkeypatch.setattr("structout.manager.usable_cpus", lambda: 2)
-    monkeypatch.setattr("structout.runtime.lanes._LANE_SECONDS", (1e-4, 1e-3, float("inf")))
+    monkeypatch.setattr("structout.runtime.turns._FIRST_LEVEL_SECONDS", 1e-4)
     schemas = [{"properties": {f"k{at}_{key}": {"minLength": key} for key in range(100)}} for at in range(20)]
     with StructuredOutputManager(byte_tokenizer()) as manager:
         futures = [
@@ -215,7 +213,7 @@ def test_an_interrupt_at_any_call_leaves_no_request_pending(synchronous):
 @pytest.mark.parametrize(
     "where",
     [
-        "runtime.loader.load_tokenizer",
+        "manager.load_tokenizer",
         "intake.unread.as_spec",
         "compiler.Grammar",
         "runtime.factory.SequenceFactory.start",
@@ -256,8 +254,8 @@ def test_close_does_not_wait_for_a_loader_that_hangs():
             with pytest.raises(StructoutError, match="closed"):
                 future.result(PATIENCE / 2)
     source.gate.set()
-    manager._loader._thread.join()
-    assert (manager.stats()["compiles_waiting"], manager._loader.compiler) == (0, None)
+    manager._queue._loader.join()
+    assert (manager.stats()["compiles_waiting"], manager._queue.compiler) == (0, None)
 
 
 def test_a_process_can_end_while_its_loader_hangs():

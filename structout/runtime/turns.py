@@ -1,0 +1,161 @@
+"""How background work shares the GIL: one task at a time, in short turns, with rests that leave it to the host.
+
+Python takes the GIL from a busy thread only after 5 ms, and a forward pass must get it back after each of its
+operations. Handing it over more often is not enough, as the host would still wait for a turn after each one. So while
+the process's other threads are at work, each turn is followed by a rest that is four times as long.
+"""
+
+import os
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import count
+from math import inf
+from queue import Empty, SimpleQueue
+from time import perf_counter, process_time, thread_time
+
+_SHORT_TURN = 0.0003
+_LONG_TURN = 0.002
+"""For when the host is neither stepping nor at work: even the shortest rest costs the task 70 µs."""
+_SHORTEST_REST = 0.00002
+_LONGEST_REST = 0.1
+_REST_PER_WORK = 4
+_DEMAND_PER_HOST_WORK = 8
+"""A host that waits for the GIL uses no CPU, so it is offered much more time than it was last seen to use."""
+_DEMAND_HALF_LIFE = 0.005
+_STEPPING_SECONDS = 1.0
+_BLOCKED_SECONDS = 0.05
+"""A task that has not paused for so long is taken to be blocked, as in an import or an engine, and is passed over."""
+_POLL_SECONDS = 0.02
+_FIRST_LEVEL_SECONDS = 0.05
+
+_arrivals = count()
+
+
+class Task:
+    """One piece of background work, as the scheduler sees it. The lowest `rank` runs.
+
+    Masks go before compiles, and small compiles before large ones. Nobody knows beforehand which will be slow, so a
+    compile sinks a level after 50 ms, and again each time that it has run four times as long.
+    """
+
+    def __init__(self, size: int, is_mask: bool) -> None:
+        self.is_mask = is_mask
+        self.rank = (-1 if is_mask else 0, size, next(_arrivals))
+        self.seconds = 0.0
+        self.last_seen = 0.0
+        self.turn_ends = 0.0
+        self.is_awaited = False
+        """Whether the host is blocked on it. A mask then has no forward pass to overlap, and takes no rests."""
+        self._alarms: SimpleQueue[None] = SimpleQueue()  # Unlike an Event, it survives a Ctrl-C in `wake`.
+
+    def charge(self, seconds: float) -> None:
+        self.seconds += seconds
+        level, size, arrival = self.rank
+        if not self.is_mask and self.seconds > _FIRST_LEVEL_SECONDS * 4**level:
+            self.rank = (level + 1, size, arrival)
+
+    def sleep(self, seconds: float) -> None:
+        with suppress(Empty):
+            self._alarms.get(timeout=seconds)
+
+    def wake(self) -> None:
+        self._alarms.put(None)
+
+
+class Turns:
+    """Decides which task runs, and when all rest. There is one for the process, as there is one GIL.
+
+    It has no lock: a race at worst makes one turn or one rest too long.
+    """
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self._tasks: set[Task] = set()
+        self._stepped_at = -inf
+        self._rest_began = self._rest_ends = 0.0
+        self._demand = 0.0
+        """The seconds of rest that the host could use after each turn."""
+        self._own_work = self._host_work = 0.0
+        """The CPU seconds of the tasks, and of all other threads, since the last rest began."""
+        self._process_time = 0.0
+        self._thread = threading.local()
+
+    def has(self, task: Task) -> bool:
+        return task in self._tasks
+
+    def note_step(self) -> None:
+        """A step is too brief to count as work, but the next must not wait for a long turn."""
+        self._stepped_at = perf_counter()
+
+    def note_waiting(self) -> None:
+        """The host is blocked on a task, so no step is about to come."""
+        self._stepped_at = -inf
+
+    def begin(self, task: Task, check: Callable[[], None]) -> None:
+        """Wait for the task's first turn. `check` is called meanwhile, and raises to stop the task."""
+        self._count_work(is_after_idling=not self._tasks)
+        self._tasks.add(task)
+        self._wait(task, check)
+
+    def pause(self, task: Task, check: Callable[[], None]) -> None:
+        """End the task's turn, and wait for its next."""
+        rank = task.rank
+        self._end_turn(task)
+        if task.rank != rank:
+            self._wake_first()
+        self._wait(task, check)
+
+    def end(self, task: Task) -> None:
+        self._end_turn(task)
+        self._tasks.discard(task)
+        self._wake_first()
+
+    def _wait(self, task: Task, check: Callable[[], None]) -> None:
+        while True:
+            now = task.last_seen = perf_counter()
+            check()
+            if any(other.rank < task.rank and now - other.last_seen < _BLOCKED_SECONDS for other in self._tasks.copy()):
+                task.sleep(_POLL_SECONDS)
+            elif now < self._rest_ends and not task.is_awaited:
+                task.sleep(min(self._rest_ends - now, _POLL_SECONDS))
+            else:
+                task.turn_ends = now + self._turn_seconds(now) - self._own_work
+                return
+            self._count_work()
+
+    def _turn_seconds(self, now: float) -> float:
+        is_needed = self._demand > _SHORT_TURN or now - self._stepped_at < _STEPPING_SECONDS
+        return _SHORT_TURN if is_needed else _LONG_TURN
+
+    def _end_turn(self, task: Task) -> None:
+        now = perf_counter()
+        task.charge(now - task.last_seen)
+        self._count_work()
+        if now < task.turn_ends:
+            return  # The next task gets what is left of the turn.
+        faded = self._demand * 0.5 ** ((now - self._rest_began) / _DEMAND_HALF_LIFE)
+        self._demand = max(_DEMAND_PER_HOST_WORK * self._host_work, faded)
+        rest = max(min(_REST_PER_WORK * self._own_work, self._demand, _LONGEST_REST), _SHORTEST_REST)
+        self._rest_began, self._rest_ends = now, perf_counter() + rest
+        self._own_work = self._host_work = 0.0
+
+    def _count_work(self, is_after_idling: bool = False) -> None:
+        """Whatever CPU time the process has used, and the threads of tasks have not, is the host's."""
+        thread, process = thread_time(), process_time()
+        if not is_after_idling:
+            own = thread - getattr(self._thread, "time", 0.0)
+            self._own_work += own
+            self._host_work += process - self._process_time - own
+        self._thread.time, self._process_time = thread, process
+
+    def _wake_first(self) -> None:
+        if tasks := self._tasks.copy():
+            min(tasks, key=lambda task: task.rank).wake()
+
+
+turns = Turns()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=turns.reset)

@@ -1,6 +1,7 @@
 """What background work costs the host's thread: `python -m benchmarks.background`. Run it on an idle machine."""
 
 import argparse
+import gc
 import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -92,6 +93,7 @@ def _failures_among_quick_schemas(cpus: int) -> int:
 
 def main(seconds: float) -> None:
     torch.set_num_threads(1)
+    gc.freeze()  # As servers do: a collection of all that torch has imported is no part of a compile.
     hosts = {
         "forward pass, 64 wide": _forward_pass(64),
         "1,024 wide": _forward_pass(1024),

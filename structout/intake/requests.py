@@ -1,5 +1,6 @@
 """The fields of servers' requests as a spec. A field that would have no effect on the output is an error."""
 
+import dataclasses
 import re
 from collections.abc import Collection, Mapping
 from difflib import get_close_matches
@@ -9,7 +10,7 @@ from typing import Any
 from structout.errors import GrammarError, pointer
 from structout.intake.stand_ins import Spec
 from structout.specs.files import document, is_gbnf
-from structout.specs.kinds import Choice, Ebnf, JsonSchema, Lark, Regex, flag, plain_text
+from structout.specs.kinds import Choice, Ebnf, JsonSchema, KeyOrder, Lark, Regex, flag, plain_text
 from structout.specs.schemas import is_python_type
 from structout.specs.snapshot import plain_data
 from structout.specs.spacing import SpacedJsonSchema, SpacedStructuralTag
@@ -137,25 +138,23 @@ def _response_format(source: object, at: str, strict: bool) -> JsonSchema | Stru
     raise GrammarError('the type must be "text", "json_object", "json_schema" or "structural_tag"', f"{at}/type")
 
 
-def from_vllm(structured_outputs: object, *, strict: bool = True) -> Spec | None:
+def from_vllm(structured_outputs: object, *, strict: bool = True, key_order: KeyOrder = "auto") -> Spec | None:
     """The spec for vLLM's `structured_outputs`, as a dict or as its own object; None if that asks for nothing."""
     if structured_outputs is None:
         return None
-    given = _fields(structured_outputs, "structured_outputs")
-    # False is what vLLM's switches hold when they are not set; for "json" it is a schema.
-    fields = {name: value for name, value in given.items() if value is not False or name == "json"}
+    fields = vllm_fields(structured_outputs)
     kind = _one_of(fields, _VLLM_KINDS)
     # A server adds its own settings to each request, also where there is no JSON for them to apply to.
     _allow_only(fields, [kind, *_VLLM_OPTIONS] if kind else [], "")
 
-    options: dict[str, Any] = {"strict": strict}
+    options: dict[str, Any] = {"strict": strict, "key_order": key_order}
     if "disable_additional_properties" in fields:
         options["closed"] = flag("disable_additional_properties", fields["disable_additional_properties"])
-    if kind in ("json", "json_object", "structural_tag"):
+    value = fields.get(kind)
+    if kind in ("json", "json_object", "structural_tag") or (kind == "grammar" and "%json" in str(value)):
         options |= _whitespace(fields)
     schema, tag = (SpacedJsonSchema, SpacedStructuralTag) if "blanks" in options else (JsonSchema, StructuralTag)
 
-    value = fields.get(kind)
     match kind:
         case "json":
             return schema(value, **options)
@@ -169,8 +168,24 @@ def from_vllm(structured_outputs: object, *, strict: bool = True) -> Spec | None
             return Choice(fields[kind])
         case "grammar":
             text = plain_text("a grammar", value, "/grammar").lstrip("\ufeff")
-            return Ebnf(text) if is_gbnf(text) else Lark(text)
+            if is_gbnf(text):
+                return Ebnf(text)
+            if "%json" in text and options != {"strict": True, "key_order": "auto"}:  # `Lark` takes no options.
+                return tag({"type": "grammar", "syntax": "lark", "grammar": text}, **options)
+            return Lark(text)
     return None
+
+
+def vllm_fields(structured_outputs: object) -> dict[str, Any]:
+    """Those that are set. A field at its default asks for nothing, even if it is newer than structout."""
+    fields = _fields(structured_outputs, "structured_outputs")
+    if dataclasses.is_dataclass(structured_outputs):
+        for field in dataclasses.fields(structured_outputs):
+            default = field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
+            if fields.get(field.name) == default:
+                fields.pop(field.name, None)
+    # False is what vLLM's switches hold when they are not set; for "json" it is a schema.
+    return {name: value for name, value in fields.items() if value is not False or name == "json"}
 
 
 def _whitespace(fields: Mapping[str, Any]) -> dict[str, Any]:

@@ -45,11 +45,9 @@ class JsonSchema:
         max_whitespace: int = 64,
         registry: Mapping[str, Any] | None = None,
     ) -> None:
-        if key_order not in get_args(KeyOrder):
-            raise GrammarError(f'key_order must be "auto", "schema" or "any", not {key_order!r}')
         vars(self).update(
             text=schema_text(schema),
-            key_order=key_order,
+            key_order=checked_key_order(key_order),
             strict=flag("strict", strict),
             closed=flag("closed", closed),
             max_whitespace=whitespace_bound(max_whitespace),
@@ -150,6 +148,12 @@ class Lark(_GrammarText):
 def flag(name: str, value: object) -> bool:
     if value is not True and value is not False:
         raise GrammarError(f"{name} must be true or false, not a value of type {type(value).__name__}")
+    return value
+
+
+def checked_key_order(value: KeyOrder) -> KeyOrder:
+    if value not in get_args(KeyOrder):
+        raise GrammarError(f'key_order must be "auto", "schema" or "any", not {value!r}')
     return value
 
 

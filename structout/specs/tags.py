@@ -7,7 +7,7 @@ from typing import Any
 
 from structout.errors import GrammarError
 from structout.specs.files import document
-from structout.specs.kinds import flag, whitespace_bound
+from structout.specs.kinds import KeyOrder, checked_key_order, flag, whitespace_bound
 from structout.specs.recent import remembered
 from structout.specs.snapshot import plain_data, size_of, snapshot
 
@@ -20,13 +20,23 @@ class StructuralTag:
     """
 
     text: str
+    key_order: KeyOrder
     strict: bool
     closed: bool
     max_whitespace: int
 
-    def __init__(self, tag: object, *, strict: bool = True, closed: bool = False, max_whitespace: int = 64) -> None:
+    def __init__(
+        self,
+        tag: object,
+        *,
+        key_order: KeyOrder = "auto",
+        strict: bool = True,
+        closed: bool = False,
+        max_whitespace: int = 64,
+    ) -> None:
         vars(self).update(
             text=_tag_text(tag),
+            key_order=checked_key_order(key_order),
             strict=flag("strict", strict),
             closed=flag("closed", closed),
             max_whitespace=whitespace_bound(max_whitespace),

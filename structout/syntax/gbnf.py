@@ -6,7 +6,9 @@ from typing import ClassVar
 from structout.errors import GrammarError
 from structout.meter import current_meter
 from structout.pattern.charset import CharSet
-from structout.pattern.terms import ANY_CHAR, EMPTY, Term, chars, literal
+from structout.pattern.parse import parse_whole
+from structout.pattern.substrings import substrings
+from structout.pattern.terms import ANY_CHAR, EMPTY, Term, both, chars, literal, repeat
 from structout.syntax.expr import Expr, Rule, loop
 from structout.syntax.notation import COUNT, HEX_ESCAPE, Reader
 from structout.syntax.rules import any_of, in_order, simplify
@@ -17,6 +19,10 @@ _CHAR = rf"\\(?:{HEX_ESCAPE}|.)|."
 _ESCAPE = re.compile(rf"\\({HEX_ESCAPE}|.)", re.DOTALL)
 _CLASS_ITEM = re.compile(rf"({_CHAR})(?:-({_CHAR}))?", re.DOTALL)
 _CONTROLS = dict(zip("0abefnrtv", "\0\a\b\x1b\f\n\r\t\v", strict=True))
+_ARGUMENT = re.compile(
+    r'\s*(?:(?P<name>\w+)\s*=\s*)?(?:"(?P<text>[^"\\]*(?:\\.[^"\\]*)*+)"|(?P<word>\w+))\s*(?P<end>[,)])', re.DOTALL
+)
+_UNESCAPED_IN_JSON = ~(CharSet.of_ranges([(0, 0x1F)]) | CharSet.of('"\\'))
 
 
 def read_gbnf(text: str, tokenizer: Tokenizer | None = None) -> Expr:
@@ -36,12 +42,12 @@ class _Gbnf(Reader):
         | (?P<bar> \| ) | (?P<hint> \(= ) | (?P<open> \( ) | (?P<close> \) ) | (?P<dot> \. ) | (?P<count> {COUNT} )
         | (?P<head> {_NAME}\s*::= )
         | (?P<attribute> {_NAME}\[[^\]\n]{{0,200}}\]\s*::= )
-        | (?P<macro> (?:TagDispatch|TokenTagDispatch|Token|ExcludeToken|Regex|Substring)\( )
+        | (?P<dispatch> (?:Token)?TagDispatch\( ) | (?P<macro> (?:Token|ExcludeToken|Regex|Substring)\( )
         | (?P<name> {_NAME} )
         | (?P<token> !?<[^\s>]+> ) | (?P<end> \Z ) | (?P<stray> . ) )""",
         re.VERBOSE | re.DOTALL,
     )
-    UNSUPPORTED: ClassVar = {"attribute": "rule attributes", "macro": "xgrammar's macros"}
+    UNSUPPORTED: ClassVar = {"attribute": "rule attributes", "dispatch": "xgrammar's macros for structural tags"}
 
     def __init__(self, text: str, tokenizer: Tokenizer | None) -> None:
         super().__init__(text, tokenizer)
@@ -101,6 +107,8 @@ class _Gbnf(Reader):
                 return self.rule(self.advance())
             case "token":
                 expr = self.token_reference()
+            case "macro":
+                expr = self.macro()
             case "open":
                 return self.group(depth)
             case "hint":
@@ -117,6 +125,37 @@ class _Gbnf(Reader):
                 raise self.unexpected("text, a class, a name or a group")
         self.advance()
         return expr
+
+    def macro(self) -> Expr:
+        """One of xgrammar's, which it writes when it prints a grammar."""
+        name, (values, options) = self.token[:-1], self.arguments()
+        if name == "Substring" and not options:
+            return substrings(values)
+        if name in ("Token", "ExcludeToken") and not options:
+            self.token = f"<[{'^' * (name == 'ExcludeToken')}{','.join(values)}]>"  # as llama.cpp writes it
+            return self.token_reference()
+        is_in_json, flags = options.pop("json_string", "false") == "true", options.pop("flags", "")
+        if name != "Regex" or len(values) != 1 or options:
+            raise self.error(f"{name}(...) does not take these arguments")
+        try:
+            term = parse_whole(f"(?{flags}){values[0]}" if flags else values[0], re.DOTALL)
+        except GrammarError as error:
+            raise self.error(error.reason) from None
+        return both(term, repeat(chars(_UNESCAPED_IN_JSON))) if is_in_json else term
+
+    def arguments(self) -> tuple[list[str], dict[str, str]]:
+        """A macro's strings, numbers and booleans, as text: those without a name, and those with one."""
+        values, options = [], {}
+        while found := _ARGUMENT.match(self.text, self.end):
+            self.meter.spend(7)
+            self.end, value = found.end(), found["word"] or self.scalars(self.unescaped(found["text"]))
+            if found["name"]:
+                options[found["name"]] = value
+            else:
+                values.append(value)
+            if found["end"] == ")":
+                return values, options
+        raise self.error("expected an argument of the macro", self.end)
 
     def char_class(self, inside: str) -> Term:
         ranges = []

@@ -1,9 +1,10 @@
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field, make_dataclass
 
 import pydantic
 import pytest
 
+import structout
 from structout.errors import GrammarError
 from structout.intake.requests import from_openai, from_vllm
 from structout.specs import Choice, Ebnf, JsonSchema, Lark, Regex, StructuralTag
@@ -227,3 +228,22 @@ def test_the_shapes_that_sdks_send(body, spec):
 def test_an_unknown_field_that_looks_like_a_constraint_is_an_error(body):
     with pytest.raises(GrammarError, match="would be ignored"):
         from_openai(body)
+
+
+def test_a_new_field_of_vllm_is_an_error_only_if_it_is_set():
+    fields = [("regex", str), ("depth", int, 3), ("tags", list, field(default_factory=list))]
+    params = make_dataclass("Params", fields)
+    assert from_vllm(params("a")) == Regex("a")
+    with pytest.raises(GrammarError, match='"depth" has no meaning'):
+        from_vllm(params("a", 4))
+
+
+def test_vllms_options_reach_the_json_in_a_lark_grammar():
+    fields = {"grammar": 'start: "x" %json {"type": "object", "properties": {"a": {}}}'}
+    texts = ['x{"a":1}', 'x{"b":1}', 'x{"a": 1}']
+    for options, taken in [
+        ({}, [True, True, True]),
+        ({"disable_additional_properties": True}, [True, False, True]),
+        ({"disable_any_whitespace": True}, [True, True, False]),
+    ]:
+        assert list(map(structout.compile(from_vllm(fields | options)).matches, texts)) == taken

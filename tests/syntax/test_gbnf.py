@@ -18,6 +18,9 @@ REGULAR = [
     (r"root ::= [a\-c] | [] | [^] [^]", ["-", "c", "\n\n"], ["b", ""]),
     ('root ::= "a"{2} "b"{ 1, } "c"{0 , 2} "d"{,1} "e"{1, -1}', ["aabe", "aabbccdee"], ["abe", "aabccce", "aab"]),
     ('root ::= "ab"+? | | "c"{1000000000}', ["", "abab"], ["abb", "c"]),
+    (r'root ::= Regex("^\\d.b") "!"', ["1\nb!", '1"b!'], ["1b!", "x1ab!"]),
+    ('root ::= Regex( "a[^b]" , json_string=true, flags="i")', ["Ac"], ['a"', "a\\", "a\n", "aB"]),
+    ('root ::= Substring("ab", "c", "d")', ["", "abc", "cd"], ["b", "abd"]),
     ('root ::= a "b"\na ::= "a" (=("b"))', ["ab"], ["a", "abb"]),
 ]
 JSON = r"""
@@ -76,7 +79,10 @@ def test_what_xgrammar_prints_is_read():
         (r'root ::= "\UFFFFFFFF"', "past the end of Unicode"),
         (r'root ::= "\ud800"', "lone surrogate"),
         ("root ::= <think>", "token references are not supported"),
-        ('root ::= TagDispatch(("a", b))', "macros are not supported"),
+        ('root ::= TagDispatch(("a", b))', "macros for structural tags are not supported"),
+        ('root ::= Regex("a", other=1)', "does not take these arguments"),
+        ('root ::= Regex("(a")', "line 1, column 10: "),
+        ('root ::= Regex("a"', "expected an argument"),
         ('root[max_tokens=3] ::= "a"', "rule attributes are not supported"),
         ('root ::= "a" root', "no text"),
         ("root ::= []", "no text"),

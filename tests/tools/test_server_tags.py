@@ -7,7 +7,8 @@ from xgrammar.builtin_structural_tag import get_model_structural_tag
 import structout
 from structout import GrammarError, StructuralTag, Tokenizer
 from tests.support.call_walks import PLAIN, tools_of, walk
-from tests.tools.test_tags import TEXT, const, sequence, spec, tag, token, xgrammar_language
+from tests.support.tokenizers import llama3
+from tests.tools.test_tags import POINT, TEXT, const, schema, sequence, spec, tag, token, xgrammar_language
 
 MODELS = (
     "llama kimi deepseek_r1 deepseek_v3_1 qwen_3 harmony exaone qwen_3_5 qwen_3_coder mimo glm_4_7 minimax minimax_m3 "
@@ -70,5 +71,58 @@ def test_a_special_token_inside_a_regex_is_that_token():
     assert not takes(format, b"12<|sep|>")
 
 
+def test_free_text_holds_the_special_tokens_that_are_not_excluded():
+    assert takes(TEXT, [AB, SEP, SEP, AB])
+    assert not takes(TEXT | {"excludes": ["|sep"]}, [AB, SEP])
+    assert not takes(tag("(", TEXT, "<|sep|>)"), [*b"(", SEP, AB, SEP, *b")"])
+
+
+@pytest.mark.parametrize("parallel", [True, False])
+def test_llama_may_open_a_call_with_its_special_token(parallel):
+    tools = tools_of({"plot": POINT}, strict=True)
+    theirs = get_model_structural_tag("llama", tools, tool_choice="auto", reasoning=False, parallel_tool_calls=parallel)
+    grammar = structout.compile(StructuralTag(theirs), llama3())
+    calls = [f'<|python_tag|>{{"name": "plot", "parameters": {{"x": {x}}}}}<|eom_id|>' for x in ("1", "null")]
+    assert [grammar.matcher().accept(llama3().encode(call)) for call in calls] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("string", "good", "bad"),
+    [
+        ({"type": "string"}, ['say "hi"\n', ""], ["a<|sep|>)b"]),
+        ({"type": "string", "minLength": 1, "maxLength": 3}, ['a"\\'], ["", "abcd"]),
+        ({"$ref": "#/$defs/a", "$defs": {"a": {"enum": ['a"b', "c"]}}}, ['a"b', "c"], ['"c"']),
+        ({"type": "string", "format": "date"}, ["2024-02-29"], ["2023-02-29", '"2024-02-29"']),
+    ],
+)
+def test_in_a_style_a_schema_of_strings_is_one_raw_string(string, good, bad):
+    format = tag("(", schema(string, style="qwen_xml"), "<|sep|>)")
+    taken = [text for text in good + bad if takes(format, [*b"(", *text.encode(), SEP, *b")"])]
+    assert taken == good
+
+
+@pytest.mark.parametrize(("key_order", "is_taken"), [("auto", False), ("any", True)])
+def test_key_order_reaches_the_schemas_of_a_tag(key_order, is_taken):
+    pair = {"properties": {"a": {}, "b": {}}, "required": ["a", "b"]}
+    assert structout.compile(spec(schema(pair), key_order=key_order), TOKENIZER).matches('{"b":1,"a":2}') == is_taken
+
+
+def test_a_grammar_that_xgrammar_has_printed():
+    codes = {"type": "object", "properties": {"code": {"type": "string", "pattern": "^a.[^b]$"}}}
+    printed = str(xgrammar.Grammar.from_json_schema(codes))
+    assert "Regex(" in printed
+    format = {"type": "grammar", "grammar": printed}
+    texts = [f'{{"code": "{code}"}}' for code in ("aéc", "axb", 'a"c', "a\nc", "ax")]
+    ours, theirs = structout.compile(spec(format), TOKENIZER).matches, xgrammar_language(spec(format).text)
+    assert list(map(ours, texts)) == list(map(theirs, texts)) == [True, False, False, False, False]
+
+
 def test_a_grammar_inside_a_tag_may_name_tokens():
+    format = {"type": "grammar", "grammar": f"root ::= Token({AB}, {SEP}) ExcludeToken({AB})"}
+    assert [takes(format, pair) for pair in ([SEP, MARK], [AB, SEP], [AB, AB], [MARK, SEP])] == [
+        True,
+        True,
+        False,
+        False,
+    ]
     assert takes({"type": "grammar", "grammar": 'root ::= "a" <[258]>'}, [*b"a", SEP])

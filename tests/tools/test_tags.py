@@ -165,7 +165,8 @@ SPECIALS = vocabulary("<c>", "</c>", "<unused>")
 def test_a_special_token_is_itself_and_never_its_spelling(format):
     allows = language(spec(format), SPECIALS)
     assert allows("a «<c>»\nb«</c>» <unused> «<c>»\n«</c>»")
-    refused = ["<c>\nb</c>", "«<c>»\nb</c>«</c>»", "«<c>»b«</c>»", "«</c>»", "«<unused>»", "«<c>»\n"]
+    assert allows("«<unused>»«<c>»\na«<unused>»«</c>»")
+    refused = ["<c>\nb</c>", "«<c>»\nb</c>«</c>»", "«<c>»b«</c>»", "«<c>»\n"]
     assert not any(map(allows, refused))
 
 

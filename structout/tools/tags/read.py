@@ -23,7 +23,7 @@ from structout.pattern.terms import (
     words,
 )
 from structout.specs import StructuralTag
-from structout.syntax.expr import Expr, Framed, Lexed, Special, Terminal, alternatives, loop, sequence
+from structout.syntax.expr import Expr, Framed, Lexed, Special, Terminal, Tokens, alternatives, loop, sequence
 from structout.syntax.gbnf import read_gbnf
 from structout.syntax.lark import read_lark
 from structout.syntax.parts import TOKEN_CHARS, switch_of
@@ -103,7 +103,8 @@ class _TagReader:
                 name, token = self._token(node.get("token"))
                 return literal(name) if self._as_text else Special(token)
             case "json_schema" | "qwen_xml_parameter":
-                return self._schemas.format(node, "json" if kind == "json_schema" else "qwen_xml")
+                style = "json" if kind == "json_schema" else "qwen_xml"
+                return self._schemas.format(node, style, lambda excludes: self._forbidden([*excludes, *ends]))
             case "regex":
                 return self._regex(node.get("pattern"))
             case "grammar":
@@ -150,13 +151,18 @@ class _TagReader:
             return read_lark(text, self._schemas.in_a_grammar, self._tokenizer)
 
     def _any_text(self, node: Field, kind: str, ends: tuple[str, ...]) -> Expr:
-        text = self._free_text([*self._excludes(node), *ends] if kind == "any_text" else self._excluded_tokens(node))
+        excludes = [*self._excludes(node), *ends] if kind == "any_text" else self._excluded_tokens(node)
+        text = self._free_text(excludes)
         if kind == "exclude_token":
             return _within(both(text, repeat(ANY_CHAR, 1)), 1)
-        if kind == "any_text" and (length := node.get("max_chars", None)).value is not None:
+        length = node.get("max_chars", None) if kind == "any_text" else Field(None)
+        if length.value is not None:
             text = both(text, repeat(ANY_CHAR, 0, length.count()))
-        budget = node.get("max_tokens", None)
-        return text if budget.value is None else _within(text, budget.count())
+        if (budget := node.get("max_tokens", None)).value is not None:
+            return _within(text, budget.count())
+        if length.value is None and (special := self._special_token([*excludes, *ends])):
+            return sequence(text, loop(sequence(special, text)))
+        return text
 
     def _tag(self, node: Field) -> _Tag:
         if node.get("type", "tag").value != "tag":
@@ -255,7 +261,11 @@ class _TagReader:
                 head, *others = self._markers.split(trigger)
                 if is_live(lead := both(text, _ending(head)) if others else self._up_to(trigger, sequels, excludes)):
                     branches.append(sequence(lead, self._markers.literal("".join(others)), sequel))
-        return sequence(loop(alternatives(*branches)), text) if again else alternatives(text, *branches)
+        special = self._special_token([*sequels, *excludes])
+        specials = [sequence(text, special)] if special else []
+        if again:
+            return sequence(loop(alternatives(*branches, *specials)), text)
+        return sequence(*map(loop, specials), alternatives(text, *branches))
 
     def _up_to(self, trigger: str, triggers: Iterable[str], excludes: Iterable[str]) -> Term:
         """Free text and the trigger that ends it: one term, so that a greedy lexer need not guess where they meet."""
@@ -265,6 +275,20 @@ class _TagReader:
 
     def _free_text(self, excludes: Iterable[str]) -> Term:
         return text_without(self._forbidden(excludes))
+
+    def _special_token(self, excludes: list[str]) -> Tokens | None:
+        """Any special token that free text may hold, as Llama's `<|python_tag|>` before a call.
+
+        As in xgrammar, that goes by its name. It is left out if its name is part of an excluded text, or holds one.
+        """
+        tokenizer, ranges = self._tokenizer, list[range]()
+        spend(len(tokenizer.special_tokens) * (1 + len(excludes)) // 16)
+        for token in () if self._as_text else sorted(tokenizer.special_tokens - tokenizer.stop_tokens):
+            name = tokenizer.token_bytes(token).decode(errors="replace")
+            if name and not any(name in text or text in name for text in excludes):
+                start = ranges.pop().start if ranges and ranges[-1].stop == token else token
+                ranges.append(range(start, token + 1))
+        return Tokens(tuple(ranges)) if ranges else None
 
     def _forbidden(self, excludes: Iterable[str]) -> Term:
         texts = [*excludes, *self._markers.tokens]

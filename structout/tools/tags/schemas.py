@@ -1,18 +1,23 @@
 """The schemas inside a structural tag. A server's tag does not say whose they are, so the text before them must."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from structout.errors import GrammarError
+from structout.pattern.terms import Term
+from structout.schema.form import String
 from structout.specs import JsonSchema, StructuralTag
 from structout.specs.spacing import SpacedJsonSchema, SpacedStructuralTag
 from structout.syntax.expr import Framed, Json
-from structout.syntax.schemas import SchemaReader
+from structout.syntax.parts import Counted, OneOf
+from structout.syntax.schemas import SchemaReader, blamed
 from structout.tokenizer import Tokenizer
+from structout.tools.formats.declared_types import DeclaredTypes
 from structout.tools.formats.styles import GEMMA, MIMO, QWEN, XGRAMMAR_STYLES
 from structout.tools.grammar.markers import single_tokens
+from structout.tools.grammar.raw_strings import without
 from structout.tools.grammar.schemas import Notation, shared_schema
 from structout.tools.tags.fields import Field
 
@@ -21,6 +26,8 @@ _TOOL_NAME = re.compile(
     r">call:|(?:<tool_call[^>]*|begin｜|sep｜|\[TOOL_CALLS)[>\]])"
     r"(?!function<)([\w.-]+)"
 )
+# Some tags give each argument a schema of its own.
+_ARGUMENT_NAME = re.compile(r'(?:\bkey="|<arg_key[^>]*>)([\w.-]+)')
 _MIMO_CALL = "<tool_call><function="
 
 
@@ -38,6 +45,8 @@ class TagSchemas:
         """Text that comes before a schema."""
         if found := _TOOL_NAME.search(text[:1000]):
             self._owner, self._is_mimo = f'tool "{found[1]}"', self._is_mimo or _MIMO_CALL in text
+        if self._owner and (found := _ARGUMENT_NAME.search(text[:1000])):
+            self._owner = f'{self._owner.partition(", ")[0]}, argument "{found[1]}"'
 
     @contextmanager
     def inside_tag(self, begin: str) -> Iterator[None]:
@@ -46,7 +55,8 @@ class TagSchemas:
         yield
         self._owner, self._is_mimo = outer
 
-    def format(self, node: Field, default_style: str) -> Framed:
+    def format(self, node: Field, default_style: str, forbidden: Callable[[list[str]], Term]) -> Framed:
+        """`forbidden` gives the texts that would end raw text here, together with some others."""
         if (name := node.get("style", default_style)).of(str) not in XGRAMMAR_STYLES:
             raise name.error(f'there is no style "{name.value}"; choose from {", ".join(XGRAMMAR_STYLES)}')
         style = XGRAMMAR_STYLES[name.value]
@@ -61,7 +71,24 @@ class TagSchemas:
         )
         whitespace = node.get("max_whitespace_cnt", self._spec.max_whitespace).count()
         # SGLang writes null for a tool that has no parameters.
-        return self.value(node.get("json_schema", *[True] * ("json_schema" in node.value)), notation, whitespace)
+        field = node.get("json_schema", *[True] * ("json_schema" in node.value))
+        if style and DeclaredTypes.of(field.value).kinds() == {"string"}:
+            return self._raw_string(field, forbidden(list(notation.excludes)))
+        return self.value(field, notation, whitespace)
+
+    def _raw_string(self, field: Field, forbidden: Term) -> Framed:
+        """In a style, a schema of strings stands for one argument's value, with no quotes and no escapes."""
+        with field.blamed():
+            schema = self._schema(field.value, None)
+        shapes = self._schemas.read(schema, owner=self._owner, at=field.at).node.shapes
+        texts = [text for shape in shapes if isinstance(shape, String) and (text := without(shape, forbidden))]
+        if not texts:
+            raise blamed(
+                GrammarError("this format cannot write any value that the schema allows"), self._owner, field.at
+            )
+        return Framed(
+            (OneOf([(Counted(text.term, text.min_length, text.max_length),) for text in texts]),), frozenset()
+        )
 
     def value(self, field: Field, notation: Notation | None = None, whitespace: int | None = None) -> Framed:
         notation = notation or Notation()
@@ -82,7 +109,12 @@ class TagSchemas:
     def _schema(self, source: object, whitespace: int | None) -> JsonSchema:
         spec = self._spec
         whitespace = spec.max_whitespace if whitespace is None else whitespace
-        options: dict[str, Any] = {"strict": spec.strict, "closed": spec.closed, "max_whitespace": whitespace}
+        options: dict[str, Any] = {
+            "key_order": spec.key_order,
+            "strict": spec.strict,
+            "closed": spec.closed,
+            "max_whitespace": whitespace,
+        }
         if isinstance(spec, SpacedStructuralTag):
             return SpacedJsonSchema(source, blanks=spec.blanks, **options)
         return JsonSchema(source, **options)

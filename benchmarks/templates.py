@@ -37,7 +37,7 @@ def outcome(template: str) -> tuple[str, str]:
     for calls in _CALLS, _CALLS[:1]:
         for text in _turns(template, calls):
             # What stands around the calls, such as a thought or the end of the turn, is no part of the format.
-            start, found = tools.stream()._first_run(text)
+            start, found = tools.stream().first_run(text)
             start -= text[start - 1 : start + 3] == " to="
             ends = [end for end in range(len(text), start, -1) if grammar.matches(text[start:end])][:1]
             if [(call.name, call.arguments) for call in found] != calls:

@@ -16,7 +16,7 @@ from structout.specs.snapshot import plain_data
 from structout.specs.spacing import SpacedJsonSchema, SpacedStructuralTag
 from structout.specs.tags import StructuralTag
 from structout.specs.wrappers import CONSTRAINTS
-from structout.tools.definitions import is_omitted, read_choice
+from structout.tools.definitions import is_omitted, listed_tools, read_choice, unwrapped
 from structout.tools.formats.table import call_format
 from structout.tools.spec import Tools
 
@@ -37,6 +37,7 @@ _KNOWN_FIELDS = {
     # These hold the client's own data, under any names.
     *("messages", "input", "system", "prompt", "metadata", "extra_headers", "extra_query", "chat_template_kwargs"),
 }
+_ITEMS_WITH_TOOLS = ("additional_tools", "tool_search_output")
 _CONSTRAINING_NAME = re.compile(
     r"(?i)schema|grammar|regex|guided|ebnf|structur|constrain|response_?(?:model|mime|format)|tool_?config"
 )
@@ -49,12 +50,13 @@ _WHITESPACE_RUN = re.compile(
 )
 
 
-def from_openai(request: object, *, format: str = "hermes", strict: bool = True) -> Spec | None:
+def from_openai(request: object, *, format: str | None = None, strict: bool = True) -> Spec | None:
     """The spec for an OpenAI or Anthropic request, or for a `response_format` alone; None if it has none.
 
     `format` is the model's tool format, as for `Tools`, and `strict` is as for `JsonSchema`.
     """
-    call_format(format)
+    if format is not None:
+        call_format(format)
     if request is None:
         return None
     if is_python_type(request) or "type" in (fields := _fields(request, "a request")):
@@ -72,6 +74,7 @@ def from_openai(request: object, *, format: str = "hermes", strict: bool = True)
     response = _response_format(fields[where], f"/{where}", strict) if where else None
 
     tools = fields.get(_one_of(fields, ("tools", "functions")), [])
+    tools = _with_added_tools(tools, fields.get("input"))
     choice = fields.get(_one_of(fields, ("tool_choice", "function_call")), "auto")
     parallel = flag("parallel_tool_calls", fields.get("parallel_tool_calls", "functions" not in fields))
     if not tools and read_choice(choice, (), strict=strict)[0] != "required":
@@ -79,6 +82,21 @@ def from_openai(request: object, *, format: str = "hermes", strict: bool = True)
     if isinstance(response, StructuralTag):
         raise GrammarError("a structural tag lays out the whole output, so the tools would be ignored", "/tools")
     return Tools(tools, choice=choice, parallel=parallel, format=format, response=response, strict=strict)
+
+
+def _with_added_tools(tools: object, items: object) -> object:
+    """The Responses API lets items of the `input` bring more tools. One that is defined again replaces the earlier."""
+    for item in map(plain_data, items if isinstance(items, list | tuple) else ()):
+        if isinstance(item, Mapping) and item.get("type") in _ITEMS_WITH_TOOLS and item.get("tools"):
+            added = list(listed_tools(item["tools"]))
+            names = list(filter(None, map(_name_of, added)))
+            tools = [tool for tool in listed_tools(tools or []) if _name_of(tool) not in names] + added
+    return tools
+
+
+def _name_of(tool: object) -> object:
+    definition = unwrapped(tool)[1]
+    return definition.get("name") if isinstance(definition, Mapping) else None
 
 
 def _refuse_strays(fields: Mapping[str, Any], at: str) -> None:

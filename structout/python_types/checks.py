@@ -6,6 +6,8 @@ LEFT_TO_PYTHON = "$leftToPython"
 """The keyword, at the root, that lists the checks which no grammar can make."""
 AS_WRITTEN = "x-pattern"
 """The keyword that keeps the author's regex beside its translation."""
+DECIMAL = "x-decimal"
+"""The keyword that marks a `Decimal`, whose digits must not pass through a float."""
 
 
 class PythonCheck(NamedTuple):

@@ -5,6 +5,7 @@ from fractions import Fraction
 from math import ceil, floor, isinf
 from typing import Any
 
+from structout.python_types.checks import DECIMAL
 from structout.python_types.keywords import Schema, also, noted, whole
 from structout.python_types.ranges import integers
 
@@ -68,9 +69,9 @@ def decimal_schema(core: Mapping[str, Any]) -> Schema:
     if digits is not None or places is not None:
         number["anyOf"] = [_decimal_number(*split) for split in _digit_splits(digits, places, _DOUBLE_DIGITS)]
     if is_bounded:  # No keyword bounds the value of a string.
-        return number
+        return number | {DECIMAL: True}
     texts = "|".join(_decimal_text(*split) for split in _digit_splits(digits, places, 100))
-    return {"anyOf": [number, whole(f"-?({texts})")]}
+    return {"anyOf": [number, whole(f"-?({texts})")], DECIMAL: True}
 
 
 def _digit_splits(digits: int | None, places: int | None, most_places: int) -> list[tuple[int | None, int | None]]:

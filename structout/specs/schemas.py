@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any, get_origin
 
 from structout.errors import GrammarError
-from structout.python_types.checks import AS_WRITTEN, LEFT_TO_PYTHON
+from structout.python_types.checks import AS_WRITTEN, DECIMAL, LEFT_TO_PYTHON
 from structout.specs.files import document
 from structout.specs.recent import remembered
 from structout.specs.snapshot import snapshot
@@ -31,7 +31,6 @@ def is_python_type(source: object) -> bool:
 
 
 def python_schema_text(annotation: object) -> str:
-    """The schema of a type, or of a function's arguments."""
     hour = int(time.time() // 3600)
     try:
         hash(annotation)
@@ -54,7 +53,7 @@ def for_a_prompt(schema: Any) -> Any:
         return [for_a_prompt(member) for member in schema]
     if not isinstance(schema, dict):
         return schema
-    shown = {key: for_a_prompt(value) for key, value in schema.items() if key != LEFT_TO_PYTHON}
+    shown = {key: for_a_prompt(value) for key, value in schema.items() if key not in (LEFT_TO_PYTHON, DECIMAL)}
     if isinstance(pattern := shown.get("pattern"), str):
         if AS_WRITTEN in shown:
             shown["pattern"] = shown.pop(AS_WRITTEN)

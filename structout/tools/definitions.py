@@ -1,15 +1,15 @@
 """Tools and choices as OpenAI, Anthropic, MCP and Python write them."""
 
-import inspect
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from structout.errors import GrammarError
 from structout.specs.files import document
 from structout.specs.kinds import JsonSchema, plain_text
-from structout.specs.schemas import is_python_type, python_schema_text
+from structout.specs.schemas import is_python_type
 from structout.specs.snapshot import plain_data
 from structout.specs.wrappers import ARGUMENT_KEYS, NO_ARGUMENTS
+from structout.tools.functions import arguments_schema, docstring, function_name
 
 MODES = ("auto", "required", "none")
 _ANTHROPIC_MODES = {"auto": "auto", "any": "required", "none": "none"}
@@ -25,8 +25,10 @@ _SCHEMA_WORDS = ("required", "additionalProperties")
 class ToolDefinition(NamedTuple):
     name: str
     schema: object
-    description: object = None
+    description: str = ""
     warning: str = ""
+    is_python: bool = False
+    """Whether it is a function or a class, whose description is its whole docstring."""
 
 
 class UnreadableSchema(GrammarError):
@@ -41,18 +43,27 @@ def is_omitted(value: object) -> bool:
 
 
 def listed_tools(source: object) -> Iterable[Any]:
-    tools = plain_data(document(source))
+    tools = _as_data(document(source))
     if isinstance(tools, Mapping):
         tools = tools.get("tools", [tools]) if tools.get("type") != "namespace" else [tools]
     return [tools] if isinstance(tools, str) or not isinstance(tools, Iterable) else tools
 
 
-def read_definition(tool: Any) -> ToolDefinition:
-    outer: Mapping[str, Any] = {}
-    if isinstance(tool := plain_data(tool), (dict, Mapping)) and not is_omitted(tool.get("function")):
-        outer, tool = tool, plain_data(tool["function"])
+def _as_data(tool: Any) -> Any:
+    """An SDK's object as a dict. A pydantic object that can be called is a function, and no definition."""
+    return tool if callable(tool) else plain_data(tool)
+
+
+def unwrapped(tool: Any) -> tuple[Mapping[str, Any], Any]:
+    """The `{"type": "function", "function": ...}` around a tool, if it has one, and the tool itself."""
+    if isinstance(tool := _as_data(tool), (dict, Mapping)) and not is_omitted(tool.get("function")):
+        return tool, _as_data(tool["function"])
+    return {}, tool
+
+
+def read_definition(outer: Mapping[str, Any], tool: Any) -> ToolDefinition:
     if callable(tool):
-        return ToolDefinition(_name(getattr(tool, "__name__", None)), python_schema_text(tool), _docstring(tool))
+        return ToolDefinition(_name(function_name(tool)), arguments_schema(tool), docstring(tool), is_python=True)
     if not isinstance(tool, (dict, Mapping)):
         raise GrammarError(f"a tool is a definition or a function, not a value of type {type(tool).__name__}")
     # PHP writes an empty object as [].
@@ -65,14 +76,15 @@ def read_definition(tool: Any) -> ToolDefinition:
         raise _unreadable(name, f'"{stray}" belongs inside "function", and would be ignored beside it')
     if len(schemas) > 1:
         raise _unreadable(name, f'"{name}" has two schemas for its arguments; keep one')
+    description = text if isinstance(text := tool.get("description"), str) else ""
     if not schemas:
         # A misspelt "parameters" must not turn into a tool without arguments.
         if unknown := [key for key, value in tool.items() if key not in _DESCRIPTIVE_KEYS and _may_be_schema(value)]:
             raise _unreadable(
                 name, f'"{name}" has "{unknown[0]}"; the schema of its arguments belongs under "parameters"'
             )
-        return ToolDefinition(name, NO_ARGUMENTS, tool.get("description"))
-    definition = ToolDefinition(name, schemas[0], tool.get("description"))
+        return ToolDefinition(name, NO_ARGUMENTS, description)
+    definition = ToolDefinition(name, schemas[0], description)
     strays = {word: place[word] for place in (outer, tool) for word in _SCHEMA_WORDS if place.get(word) is not None}
     return _with_strays(definition, strays) if strays else definition
 
@@ -95,12 +107,6 @@ def _unreadable(name: str, reason: str) -> UnreadableSchema:
     return error
 
 
-def _docstring(function: Any) -> str | None:
-    """Not one that a class has inherited, or that `dataclass` has made up."""
-    text = vars(function).get("__doc__") if isinstance(function, type) else function.__doc__
-    return inspect.cleandoc(text) if isinstance(text, str) and not text.startswith(f"{function.__name__}(") else None
-
-
 def _may_be_schema(value: object) -> bool:
     if isinstance(value, str):
         return value.lstrip().startswith("{")
@@ -118,7 +124,7 @@ def _name(name: object) -> str:
 def read_choice(choice: Any, names: Collection[str], *, strict: bool) -> tuple[str, Collection[str], bool]:
     """The mode, the tools that it applies to, and whether there may be only one call."""
     once = False
-    if isinstance(choice := plain_data(choice), Mapping):
+    if isinstance(choice := _as_data(choice), Mapping):
         once, kind = choice.get("disable_parallel_tool_use") is True, choice.get("type")
         if kind == "allowed_tools":
             choice, names = _allowed_tools(choice.get("allowed_tools") or choice, names, strict)
@@ -147,7 +153,7 @@ def _is_no_function(entry: object) -> bool:
 def _chosen_name(choice: Any, names: Collection[str]) -> str:
     if isinstance(choice, Mapping):
         choice = choice.get("function") or choice
-    name = choice.get("name") if isinstance(choice, Mapping) else getattr(choice, "__name__", choice)
+    name = choice.get("name") if isinstance(choice, Mapping) else function_name(choice) if callable(choice) else choice
     if not isinstance(name, str):
         raise GrammarError('the choice must be "auto", "required", "none" or the name of a function tool')
     if name not in names:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import product
 from typing import Any
 
@@ -39,6 +40,14 @@ def detect_tool_format(source: Any) -> str:
     if not (template := source if is_text else chat_template_of(source)):
         name = source if isinstance(source, str) else f"this {type(source).__name__}"
         raise TokenizerError(f"{name} has no chat template; give the template's text, or name the tool format yourself")
+    if format := format_of_template(template):
+        return format
+    raise GrammarError("the chat template writes no tool calls")
+
+
+@lru_cache(32)
+def format_of_template(template: str) -> str | None:
+    """None if the template leaves calls out, as one that knows no tools does."""
     unknown, failure, has_rendered = "", "", False
     for message in _assistant_messages():
         try:
@@ -54,7 +63,7 @@ def detect_tool_format(source: Any) -> str:
     if unknown:
         raise GrammarError(f"the chat template writes tool calls in a format that structout lacks: {unknown!r}")
     if has_rendered:
-        raise GrammarError("the chat template writes no tool calls")
+        return None
     raise GrammarError(f"the chat template fails on a tool call ({failure})")
 
 
@@ -82,7 +91,7 @@ def after_the_question(template: str, answers: list[dict[str, Any]], tools: list
 
 def _writes(format: str, prompt: str, turn: str) -> bool:
     """Whether the turn has the calls in this format, and not inside an envelope of some other."""
-    offset, calls = Tools(_TOOLS, format=format).stream()._first_run(turn)
+    offset, calls = Tools(_TOOLS, format=format).stream().first_run(turn)
     if not calls or calls[0].name != _NAMES[0] or any(call.arguments.keys() != _ARGUMENTS.keys() for call in calls):
         return False
     lead = turn[_shared_length(prompt, turn) : offset].strip()

@@ -6,7 +6,7 @@ from xgrammar.testing import _is_grammar_accept_string
 
 from structout.errors import GrammarError
 from structout.tools.formats.table import FORMATS
-from structout.tools.parsing.calls import ToolCall
+from structout.tools.reply import ToolCall
 from structout.tools.spec import Tools
 from tests.support.layouts import language, syntax_of, vocabulary
 from tests.support.tool_calls import JSON_FORMATS, TOOLS, marked, written

@@ -8,7 +8,7 @@ from xgrammar.openai_tool_call_schema import FunctionToolParam
 
 from structout.errors import GrammarError, StructoutError
 from structout.specs import JsonSchema, Regex
-from structout.tools.parsing.calls import ToolCall
+from structout.tools.reply import ToolCall
 from structout.tools.spec import Tools
 from tests.support.tool_calls import JSON_FORMATS, TOOLS, WEATHER, written
 

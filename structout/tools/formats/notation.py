@@ -26,6 +26,20 @@ def spellings(template: str) -> tuple[Spelling, ...]:
     return tuple(tuple(filter(None, _BLANK.split(text))) for text in texts)
 
 
+def filled(template: str, **blanks: str) -> str:
+    """One usual text of a template: without its optional parts, and with a space after `:` and `,`."""
+    text = ""
+    parts = spellings(template)[0]
+    for part, following in zip(parts, (*parts[1:], ""), strict=False):
+        if part != GAP:
+            text += blanks[part[1:]] if part[0] == "$" else part
+        elif text.endswith((":", ",")):
+            text += " "
+        elif text.endswith(">") or (text and following.startswith("<")):
+            text += "\n"
+    return text
+
+
 def around(template: str, blank: str) -> tuple[str, str]:
     """What comes before and after the first place of a `$word`."""
     before, _, after = template.partition(blank)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -29,31 +30,48 @@ class CallFormat:
     """What encloses text that is not a call. A format that has this has no other text."""
     answer_may_lead: bool = False
     """Whether calls may follow such an answer."""
+    preamble: str = ""
+    """What encloses a remark that may come before the calls or the answer."""
     end: str = ""
     """What may come last in any output."""
     id: str = ""
     """The regex of `$id`."""
+    id_prefix: str = ""
+    """Where `$id` counts the calls of a chat: the text before it that is part of a call's id."""
     name: str = r'[^\x00-\x1f<>"]'
     """The regex of each character of a `$name` that is no JSON string."""
     telltale: str = ""
-    """Where a call needs no marker, or the markers hold its name: a regex for what gives it away."""
+    """Where a call needs no marker, or the markers hold its name: a regex for what gives it away.
+
+    In it, `$name` stands for the name of any of the tools.
+    """
     bare_keys: tuple[str, str] | None = None
     """Where a call is bare JSON: the keys of its name and of its arguments."""
     sorts_keys: bool = False
     """Whether the model's template sorts the keys, so that they must be allowed in any order."""
-    more_markers: tuple[str, ...] = ()
 
     @cached_property
     def markers(self) -> tuple[str, ...]:
         """What a vocabulary may have as single tokens. Free text never holds one."""
-        found = markers_in(self.open, *self.calls, self.separator, self.close, self.answer, self.end)
-        return tuple(dict.fromkeys(found + self.more_markers + (self.style.markers if self.style else ())))
+        found = markers_in(self.open, *self.calls, self.separator, self.close, self.answer, self.preamble, self.end)
+        return tuple(dict.fromkeys(found + (self.style.markers if self.style else ())))
 
-    @cached_property
-    def forbidden(self) -> str:
-        """A regex for what no free text holds."""
+    def forbidden(self, names: Iterable[str]) -> str:
+        """A regex for what no free text holds, where tools have these names."""
+        telltale = self.telltale
+        if "$name" in telltale:
+            known = "|".join(map(re.escape, names))
+            telltale = known and telltale.replace("$name", f"(?:{known})")
         bare = f'"{self.bare_keys[0]}"[ \\t\\n\\r]*:' if self.bare_keys else ""
-        return "|".join(filter(None, [*map(re.escape, self.markers), self.telltale, bare]))
+        return "|".join(filter(None, [*map(re.escape, self.markers), telltale, bare]))
+
+    @property
+    def id_is_index(self) -> bool:
+        """Whether `$id` only numbers the calls of one turn, so that a chat needs other ids."""
+        return self.id == _COUNT and not self.id_prefix
+
+    def full_id(self, name: str, written: str) -> str:
+        return self.id_prefix.replace("$name", name) + written
 
     @cached_property
     def quotes_names(self) -> bool:
@@ -101,13 +119,17 @@ _DEEPSEEK = CallFormat(
     name=_ANY_NAME,
 )
 _HARMONY = CallFormat(
-    calls=(
-        "<|channel|>commentary to=functions.$name( )<|constrain|>json<|message|>$arguments<|call|>",
-        " to=functions.$name<|channel|>commentary (<|constrain|>)json<|message|>$arguments<|call|>",
+    calls=tuple(
+        f"{header}<|message|>$arguments<|call|>"
+        for channel in ("commentary", "analysis")
+        for header in (
+            f"<|channel|>{channel} to=functions.$name( )<|constrain|>json",
+            f" to=functions.$name<|channel|>{channel} (<|constrain|>)json",
+        )
     ),
     separator="<|start|>assistant",
     answer="<|channel|>final<|message|>$answer<|return|>",
-    more_markers=("<|end|>",),
+    preamble="<|channel|>commentary<|message|>$answer<|end|><|start|>assistant",
     name=_ANY_NAME,
 )
 _N = styles.MINIMAX_NAMESPACE
@@ -129,6 +151,7 @@ FORMATS = {
         calls=("<|tool_call_begin|>functions.$name:$id<|tool_call_argument_begin|>$arguments<|tool_call_end|>",),
         close="~<|tool_calls_section_end|>",
         id=_COUNT,
+        id_prefix="functions.$name:",
         name=_ANY_NAME,
     ),
     "harmony": _HARMONY,
@@ -263,7 +286,7 @@ FORMATS = {
     "pythonic": replace(
         _pythonic(styles.PYTHONIC, "(<|python_start|>)", "(<|python_end|>)"),
         paired=True,
-        telltale=r"\[[A-Za-z0-9_.-]+\(",
+        telltale=r"\[$name\(",
     ),
     "llama": CallFormat(
         calls=("(<|python_tag|>~)" + _json_call("name", "parameters", first='("type"~:~"function"~,~)'),),

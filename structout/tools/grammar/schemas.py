@@ -1,5 +1,6 @@
 """A tool's schema in the notation of a format. Each is compiled once, for all catalogues and tags."""
 
+import json
 from typing import NamedTuple
 
 from structout.errors import GrammarError, LimitError
@@ -78,8 +79,9 @@ def _compile(spec: JsonSchema, notation: Notation) -> _Compiled:
         root = values.arguments(root, style, DeclaredTypes.of(spec.schema))
     elif root and excludes is not NOTHING:
         root = values.value(root)
+    lost = tuple(f"this format cannot write the key {json.dumps(key, ensure_ascii=False)}" for key in values.lost_keys)
     if root is None:
-        raise GrammarError("this format cannot write any value that the schema allows", "")
+        raise GrammarError(lost[0] if lost else "this format cannot write any value that the schema allows", "")
     unenforced = form.unenforced
     if values.drops_unique:
         if spec.strict:
@@ -92,7 +94,7 @@ def _compile(spec: JsonSchema, notation: Notation) -> _Compiled:
             values, Markers(dict(notation.tokens)), spec.max_whitespace, for_server=notation.for_server
         )
         parts = writer.arguments(root, style)
-    return _Compiled(Shared(parts, bool(notation.tokens)), unenforced, form.warnings)
+    return _Compiled(Shared(parts, bool(notation.tokens)), unenforced, (*form.warnings, *lost))
 
 
 class _Store:

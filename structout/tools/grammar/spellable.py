@@ -1,5 +1,6 @@
 """A schema's normal form, less the values that a style cannot write or that a parser would read as others."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, islice
@@ -9,14 +10,15 @@ from structout.errors import LimitError
 from structout.meter import current_meter, spend
 from structout.pattern.automaton import never_runs_out, strings
 from structout.pattern.charset import CharSet
-from structout.pattern.terms import ANYTHING, Term, both, chars, either, words
-from structout.schema.form import Array, Extra, Item, Keyword, Node, Object, Shape, String
+from structout.pattern.terms import ANYTHING, Term, Words, both, chars, either, words
+from structout.schema.form import Array, Extra, Item, Keyword, Node, Object, Property, Shape, String
 from structout.schema.numbers import Number
-from structout.tools.formats.declared_types import DeclaredTypes
+from structout.tools.formats.declared_types import DeclaredTypes, Tags
 from structout.tools.formats.styles import PYTHON, Style
 from structout.tools.grammar.raw_strings import PADDED, QUOTED, lookalikes, quoted, regex, without
 
 LONGEST_REPEATED_KEY = 64
+_MOST_TAG_VALUES = 256
 
 
 class _Place(NamedTuple):
@@ -24,6 +26,8 @@ class _Place(NamedTuple):
 
     style: Style | None
     types: DeclaredTypes | None
+    ruled_out: frozenset[str] = frozenset()
+    """Those of the declared kinds that the parser does not expect here, because of the object's tags."""
 
 
 class Spellable:
@@ -42,6 +46,12 @@ class Spellable:
         self._has_json = True
         self._nodes: dict[object, Node] = {}
         self._pending: list[tuple[Node, Node, _Place]] = []
+        self._is_written: dict[tuple[Object, str], bool] = {}
+
+    @property
+    def lost_keys(self) -> list[str]:
+        """The declared keys that cannot be written in any of the notations that their object has."""
+        return list(dict.fromkeys(name for (_, name), is_written in self._is_written.items() if not is_written))
 
     def value(self, root: Node) -> Node | None:
         """For JSON. None if no value is left."""
@@ -56,7 +66,7 @@ class Spellable:
         return self._finish(node)
 
     def _node(self, node: Node, place: _Place) -> Node:
-        key = (node, place.style, place.types and place.types.identity)
+        key = (node, place.style, place.types and place.types.identity, place.ruled_out)
         if key not in self._nodes:
             self._nodes[key] = Node()
             self._pending.append((self._nodes[key], node, place))
@@ -90,7 +100,7 @@ class Spellable:
         kinds = place.types.kinds() if place.types else frozenset()
         for shape in node.shapes:
             if isinstance(shape, String):
-                yield self._string(shape, node, style, kinds)
+                yield self._string(shape, node, style, kinds - place.ruled_out)
             elif style is None:
                 yield self._container(shape, place) if isinstance(shape, Object | Array) else shape
             elif isinstance(shape, Number) and not style.is_typed:
@@ -101,9 +111,9 @@ class Spellable:
     def _string(self, shape: String, node: Node, style: Style | None, kinds: frozenset[str]) -> String | None:
         if style is None:
             return without(shape, self._excludes)
-        misread = lookalikes(frozenset(kind for kind in kinds if not _takes_all(node, kind)))
         if style.object and not style.is_typed:  # Containers start with markup there, and look like no string.
-            misread = lookalikes(frozenset(kind for kind in kinds - {"object", "array"} if not _takes_all(node, kind)))
+            kinds -= {"object", "array"}
+        misread = lookalikes(frozenset(kind for kind in kinds if not _takes_all(node, kind)))
         if self._for_server and not _takes_all(node, "null"):
             misread = either(misread, regex(style.server_nulls))
         if shape.term is not ANYTHING or shape.min_length:  # Otherwise a shorter reading is valid too.
@@ -135,17 +145,27 @@ class Spellable:
         return self._object(shape, place) if isinstance(shape, Object) else self._array(shape, place)
 
     def _object(self, shape: Object, place: _Place, unwritten: tuple[str, ...] = ()) -> Object | None:
-        style, types = place
+        style, types = place.style, place.types
         unwritten += style.own_keys if style else ()
+        # Servers' parsers look at no tag.
+        doubtful = types.doubtful if types and not self._for_server else frozenset()
+        tags = _tags(shape) if doubtful else {}
         properties = []
         for prop in shape.properties:
             spend(2)
             is_spelled = prop.name not in unwritten and (style is None or style.spell(prop.name) is not None)
-            if is_spelled and without(String(words([prop.name])), self._excludes):
-                inner = _Place(style, types and types.member(prop.name))
-                properties.append(prop._replace(node=self._node(prop.node, inner)))
+            is_written = is_spelled and without(String(words([prop.name])), self._excludes) is not None
+            self._note(shape, prop.name, is_written)
+            if is_written:
+                ruled_out = types.ruled_out(prop.name, tags) if types and prop.name in doubtful else frozenset()
+                inner = _Place(style, types and types.member(prop.name), ruled_out)
+                properties.append(Property(prop.name, self._node(prop.node, inner), prop.required))
             elif prop.required:
                 return None
+        for extra in shape.extras:
+            for name in extra.keys.term.texts if isinstance(extra.keys.term, Words) else ():
+                is_written = name not in unwritten and self._keys(String(words([name])), style) is not None
+                self._note(shape, name, is_written)
         inner = _Place(style, types and types.member(None))
         extras = [
             Extra(keys, self._node(extra.node, inner), extra.meets)
@@ -158,6 +178,9 @@ class Spellable:
         self.styles[narrowed] = style
         return narrowed
 
+    def _note(self, shape: Object, key: str, is_written: bool) -> None:
+        self._is_written[shape, key] = is_written or self._is_written.get((shape, key), False)
+
     def _keys(self, keys: String, style: Style | None) -> String | None:
         if style is None:
             return without(keys, self._excludes)
@@ -167,7 +190,7 @@ class Spellable:
         return without(keys, either(self._excludes, chars(CharSet.of(style.entities))))
 
     def _array(self, shape: Array, place: _Place) -> Array | None:
-        style, types = place
+        style, types = place.style, place.types
 
         def items(ways: tuple[Item, ...], index: int | None) -> tuple[Item, ...]:
             inner = _Place(style, types and types.item(index))
@@ -233,6 +256,28 @@ def kind_of(shape: Shape) -> str:
     if isinstance(shape, Keyword):
         return "null" if shape.text == "null" else "boolean"
     return type(shape).__name__.lower()
+
+
+def _tags(shape: Object) -> Tags:
+    """The required keys that have only a few values."""
+    tags = {}
+    for prop in shape.properties:
+        choices = [_few_values(one) for one in prop.node.shapes] if prop.required else []
+        if choices and all(choices):
+            tags[prop.name] = list(chain(*choices))
+    return tags
+
+
+def _few_values(shape: Shape) -> list[object]:
+    """Empty if there are many."""
+    if isinstance(shape, Keyword):
+        return [json.loads(shape.text)]
+    if isinstance(shape, Number) and shape.low is not None and shape.low == shape.high and shape.low.denominator == 1:
+        return [int(shape.low)]
+    if isinstance(shape, String) and not never_runs_out(shape.term):
+        texts: list[object] = list(islice(strings(shape.term, shape.min_length, shape.max_length), _MOST_TAG_VALUES))
+        return texts if len(texts) < _MOST_TAG_VALUES else []
+    return []
 
 
 def _number(shape: Number, kinds: frozenset[str]) -> Number | None:

@@ -50,12 +50,20 @@ class _Turn:
         ends = [
             end for end in ends if not any(isinstance(one, Special) and one.token in self._stops for one in walk(end))
         ]
-        return self._turn(alternatives(*ends))
-
-    def _turn(self, end: Expr) -> Expr:
         spec, form = self._spec, self._form
-        before, after = (alternatives(*self._spellings(half)) for half in around(form.answer, "$answer"))
-        text = text_without(regex(form.forbidden))
+        text = text_without(regex(form.forbidden(spec.names)))
+        turn = self._turn(text, alternatives(*ends))
+        if not form.preamble or spec.mode == "required" or spec.response:
+            return turn
+        before, after = self._around_answer(form.preamble)
+        return sequence(loop(sequence(before, text, after), 0, 1), turn)
+
+    def _around_answer(self, template: str) -> list[Expr]:
+        return [alternatives(*self._spellings(half)) for half in around(template, "$answer")]
+
+    def _turn(self, text: Expr, end: Expr) -> Expr:
+        spec, form = self._spec, self._form
+        before, after = self._around_answer(form.answer)
         text_end = EMPTY if form.end == GAP else end
         if spec.tools:
             said = EMPTY if spec.mode == "required" or spec.response else text

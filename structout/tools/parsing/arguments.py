@@ -4,7 +4,7 @@ import json
 import re
 from html import unescape
 from math import isfinite
-from typing import Any
+from typing import Any, NamedTuple
 
 from structout.errors import StructoutError
 from structout.tools.formats.declared_types import ALL_KINDS, DeclaredTypes
@@ -22,6 +22,12 @@ _LONGEST_WORD = 5
 _NO_TYPES = DeclaredTypes.of(True)
 
 
+class _Member(NamedTuple):
+    key: str
+    json: str
+    raw: str | None
+
+
 class ArgumentParser:
     def __init__(self, scanner: Scanner, emit: Emit) -> None:
         self._scanner = scanner
@@ -37,6 +43,8 @@ class ArgumentParser:
         heads = patterns(head, key=style.key, type="[a-z]{1,16}")
         yield from scanner.expect(opening)
         self._emit("{")
+        # A tag may come after the value whose type it decides, so such an object is held back until its end.
+        held: list[_Member] | None = [] if not style.is_typed and types.doubtful else None
         comma = ""
         while (yield from self._goes_on(style, close, is_first=not comma)):
             label = None
@@ -53,10 +61,16 @@ class ArgumentParser:
             else:
                 break
             key = re.sub("&(?:amp|quot|lt|gt);", lambda entity: unescape(entity[0]), key) if style.entities else key
-            self._emit(f"{comma}{json.dumps(key, ensure_ascii=False)}: ")
-            yield from self._value(style, tail, label, types if style.is_typed else types.member(key))
+            inner = types if style.is_typed else types.member(key)
+            if held is None:
+                self._emit(f"{comma}{_as_string(key)}: ")
+                yield from self._value(style, tail, label, inner)
+            else:
+                value: list[str] = []
+                raw = yield from ArgumentParser(scanner, value.append)._value(style, tail, label, inner)
+                held.append(_Member(key, "".join(value), raw))
             comma = ", "
-        self._emit("}")
+        self._emit(_by_their_tags(held, types, style) + "}" if held else "}")
 
     def _array(self, style: Style, types: DeclaredTypes) -> Step[None]:
         opening, close = map(patterns, around(style.array, "$members"))
@@ -83,25 +97,26 @@ class ArgumentParser:
         yield from self._scanner.skip_blanks()
         return True
 
-    def _value(self, style: Style, tail: str, label: str | None, types: DeclaredTypes) -> Step[None]:
+    def _value(self, style: Style, tail: str, label: str | None, types: DeclaredTypes) -> Step[str | None]:
+        """Gives the text of a value whose type was a matter of the schema."""
         if not tail:
             yield from self._literal(style)
-            return
+            return None
         scanner, closers = self._scanner, patterns(tail, key=style.key)
         kinds = frozenset(kind for kind, name in style.types.items() if name == label) if label else types.kinds()
         if style.object and (nested := (yield from self._nested_kind(style, kinds))):
             yield from self._array(style, types) if nested == "array" else self._object(style, style.object, types)
             yield from scanner.expect(closers)
-            return
+            return None
         padding = f"(?:{re.escape(style.padding)})?" * bool(style.padding)
         if style.padding and (yield from scanner.peek()) == style.padding:
             scanner.take(1)
         if (yield from self._string(style)):
             yield from scanner.expect(closers)
-            return
+            return None
         text = _RawText(self._emit, kinds, style)
         yield from scanner.through(compiled(padding + any_of(closers).pattern), text.add)
-        text.finish()
+        return text.finish()
 
     def _nested_kind(self, style: Style, kinds: frozenset[str]) -> Step[str | None]:
         if style.types:
@@ -179,22 +194,42 @@ class _RawText:
             self._is_string = True
             self._emit('"' + _inside_quotes("".join(self._held)))
 
-    def finish(self) -> None:
-        text = "".join(self._held)
-        self._emit('"' if self._is_string else self._other_value(text) or json.dumps(text, ensure_ascii=False))
-
-    def _other_value(self, text: str) -> str | None:
-        kinds, style = self._kinds, self._style
-        if style.object and not text and "string" not in kinds:
-            return "[]" if "array" in kinds else "{}"
-        if "string" not in kinds:
-            kinds, text = ALL_KINDS, text.strip()
-        kind = {"{": "object", "[": "array"}.get(text[:1])
-        if kind is None or style.object:
-            return _scalar(text, kinds, style)
-        if kind not in kinds:
+    def finish(self) -> str | None:
+        """Gives the text, unless it has been passed on."""
+        if self._is_string:
+            self._emit('"')
             return None
-        return text if is_json(text) else _from_python(text) if style.python_containers else None
+        text = "".join(self._held)
+        self._emit(_as_json(text, self._kinds, self._style))
+        return text
+
+
+def _by_their_tags(members: list[_Member], types: DeclaredTypes, style: Style) -> str:
+    tags = {member.key: [json.loads(member.json)] for member in members}
+    written = []
+    for key, value, raw in members:
+        if raw is not None and key in types.doubtful:
+            value = _as_json(raw, types.member(key).kinds() - types.ruled_out(key, tags), style)
+        written.append(f"{_as_string(key)}: {value}")
+    return ", ".join(written)
+
+
+def _as_json(text: str, kinds: frozenset[str], style: Style) -> str:
+    """A raw text is a string only if it is no value of the other `kinds`."""
+    return _other_value(text, kinds, style) or _as_string(text)
+
+
+def _other_value(text: str, kinds: frozenset[str], style: Style) -> str | None:
+    if style.object and not text and "string" not in kinds:
+        return "[]" if "array" in kinds else "{}"
+    if "string" not in kinds:
+        kinds, text = ALL_KINDS, text.strip()
+    kind = {"{": "object", "[": "array"}.get(text[:1])
+    if kind is None or style.object:
+        return _scalar(text, kinds, style)
+    if kind not in kinds:
+        return None
+    return text if is_json(text) else _from_python(text) if style.python_containers else None
 
 
 def _scalar(text: str, kinds: frozenset[str], style: Style) -> str | None:
@@ -229,8 +264,12 @@ def is_json(text: str) -> bool:
     return True
 
 
+def _as_string(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
 def _inside_quotes(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)[1:-1]
+    return _as_string(text)[1:-1]
 
 
 def _unescaped(escape: str) -> str:

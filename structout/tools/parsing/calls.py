@@ -4,32 +4,20 @@ import json
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
-from uuid import uuid4
+from typing import Any
 
 from structout.errors import StructoutError
 from structout.specs.kinds import JsonSchema
 from structout.tools.formats.declared_types import DeclaredTypes
-from structout.tools.formats.notation import around
+from structout.tools.formats.notation import around, filled
 from structout.tools.formats.table import CallFormat
 from structout.tools.parsing.arguments import ArgumentParser
-from structout.tools.parsing.scanner import Patterns, Scanner, Step, any_of, compiled, malformed, patterns
+from structout.tools.parsing.decimals import may_have_decimals, with_digits_kept
+from structout.tools.parsing.scanner import Emit, Patterns, Scanner, Step, any_of, compiled, malformed, patterns
+from structout.tools.reply import CallIds, Reply, ToolCall
 
 _LONGEST_NAME = 1024
 _JSON_NAME = r'(?:[^"\\]|\\.)'
-
-
-class ToolCall(NamedTuple):
-    name: str
-    arguments: dict[str, Any]
-    id: str | None = None
-    """Only in the formats where the model writes one."""
-
-
-class Reply(NamedTuple):
-    calls: list[ToolCall]
-    content: str
-    """The text around the calls, or the answer."""
 
 
 @dataclass
@@ -46,7 +34,7 @@ class _Delta:
             return {"content": text}
         if call is None:
             return {"tool_calls": [{"index": self.index, "function": {"arguments": text}}]}
-        head = {"index": self.index, "id": call.id or f"call_{uuid4().hex[:24]}", "type": "function"}
+        head = {"index": self.index, "id": call.tool_call_id, "type": "function"}
         return {"tool_calls": [head | {"function": {"name": call.name, "arguments": text}}]}
 
 
@@ -56,14 +44,24 @@ class CallParser:
     Text is held back only while it may become a marker, or while its type is in doubt.
     """
 
-    def __init__(self, form: CallFormat, tools: Iterable[tuple[str, JsonSchema]], *, has_response: bool) -> None:
+    def __init__(
+        self,
+        form: CallFormat,
+        tools: Iterable[tuple[str, JsonSchema]],
+        names: Iterable[str],
+        ids: CallIds,
+        *,
+        has_response: bool,
+    ) -> None:
+        self._ids = ids
+        self._forbidden = form.forbidden(names)
         self._form = form
         self._tools = {form.spell(name): (name, schema) for name, schema in tools}
         self._types: dict[str, DeclaredTypes] = {}
         # No name holds a marker, so none can run on into the next call.
         markers = "|".join(map(re.escape, form.markers))
         char = _JSON_NAME if form.quotes_names else f"(?:(?!{markers}){form.name})"
-        self._blanks = {"name": f"{char}{{1,{_LONGEST_NAME}}}?", "id": form.id}
+        self._blanks = {"name": f"{char}{{1,{_LONGEST_NAME}}}?{_end_of_name(form)}", "id": form.id}
         self._scanner = Scanner()
         self._calls: list[ToolCall] = []
         self._content: list[str] = []
@@ -84,17 +82,17 @@ class CallParser:
         self._read("", is_last=True)
         return self._take_deltas()
 
-    def _first_run(self, text: str) -> tuple[int, list[ToolCall]]:
+    def first_run(self, text: str) -> tuple[int, list[ToolCall]]:
         """Where the first run of calls starts in a text that may hold anything, and its calls, if it is well-formed."""
         if not (head := any_of(self._heads(self._form.open)).search(text)):
             return len(text), []
         self._turn = self._run_of_calls()
         try:
-            return head.start(), self._whole(text[head.start() :]).calls
+            return head.start(), self.whole(text[head.start() :]).calls
         except StructoutError:
             return head.start(), []
 
-    def _whole(self, text: str) -> Reply:
+    def whole(self, text: str) -> Reply:
         self._read(text, is_last=True)
         return Reply(self._calls, "".join(self._content))
 
@@ -127,20 +125,26 @@ class CallParser:
     def _text_and_calls(self) -> Step[None]:
         form, scanner = self._form, self._scanner
         opener, closer = map(patterns, around(form.answer, "$answer"))
+        preamble, after_preamble = map(patterns, around(form.preamble, "$answer"))
         closer += patterns(form.end)
         # A call that has no marker before its name can only follow another marker.
         may_start = not form.answer or (form.answer_may_lead and form.open)
         stop = any_of(closer + (self._heads(form.open) if may_start else ()))
         if form.answer:
             yield from scanner.skip_blanks()
+        if (yield from scanner.match(preamble)):
+            yield from scanner.through(any_of(after_preamble), self._text)
+            self._end_passage(more_follows=True)
+            yield from scanner.skip_blanks()
         while True:
             yield from self._run_of_calls()
             yield from scanner.match(opener)
-            if not (yield from scanner.until(stop, self._text)):
+            if not (found := (yield from scanner.until(stop, self._text))):
                 break
-            yield from scanner.match(closer)
-        self._end_passage()
-        if not self._calls:
+            if not (yield from scanner.match(closer)) and found["name"] not in self._tools:
+                self._text(scanner.take(1))
+        self._end_passage(more_follows=False)
+        if not self._calls and not self._strips:
             self._write("".join(self._held))
 
     def _calls_or_json(self) -> Step[None]:
@@ -178,10 +182,12 @@ class CallParser:
         self._content.append(content)
         self._emit(None, content)
 
-    def _end_passage(self) -> None:
-        if re.search(self._form.forbidden, "".join(self._passage)):
+    def _end_passage(self, *, more_follows: bool) -> None:
+        if re.search(self._forbidden, "".join(self._passage)):
             raise malformed()
         self._passage = []
+        if more_follows:
+            self._held, self._strips = ["\n"] * bool(self._content), True
 
     # Calls
 
@@ -200,39 +206,51 @@ class CallParser:
     def _call(self, before: str) -> Step[bool]:
         for template in self._form.calls if self._tools else ():
             head, tail = around(template, "$arguments")
-            if match := (yield from self._scanner.match(patterns(before + head, **self._blanks))):
+            if match := (yield from self._scanner.match(patterns(before + head, **self._blanks), take=False)):
                 break
         else:
             return False
         if match["name"] not in self._tools:
+            if "$name" in self._form.telltale:  # Only a tool's name makes this a call: `[len(` is text.
+                return False
             raise malformed()
-        self._end_passage()
-        self._held, self._strips = ["\n"] * bool(self._content), True
+        self._scanner.take(len(match[0]))
+        self._end_passage(more_follows=True)
         name, schema = self._tools[match["name"]]
-        call, index = ToolCall(name, {}, match.groupdict().get("id")), len(self._calls)
+        written_id, index = match.groupdict().get("id"), len(self._calls)
         pieces: list[str] = []
 
         def emit(text: str) -> None:
             pieces.append(text)
             self._emit(index, text)
 
-        # A call's first delta has its id, so where that is written last the call must wait for it.
-        waits = "$id" in tail
+        # A call's first delta has its id, which may be written last. And decimals are told apart only at the end.
+        has_decimals = may_have_decimals(schema)
+        if waits := "$id" in tail or has_decimals:
+            yield from self._arguments(name, schema, pieces.append)
+            written_id = (yield from self._expect(tail)).get("id") or written_id
+        call = self._ids.call(name, {}, written_id)
         if not waits:
             self._deltas.append(_Delta(index, opens=call))
-        yield from self._arguments(name, schema, pieces.append if waits else emit)
-        ending = yield from self._expect(tail)
-        call = call._replace(arguments=_decoded("".join(pieces)), id=ending.get("id") or call.id)
+            yield from self._arguments(name, schema, emit)
+            yield from self._expect(tail)
+        call.arguments.update(_decoded(text := "".join(pieces)))
+        if has_decimals:
+            call.arguments.update(with_digits_kept(text, self._declared(name, schema)))
+            text = json.dumps(call.arguments, ensure_ascii=False)
         if waits:
-            self._deltas.append(_Delta(index, pieces, call))
+            self._deltas.append(_Delta(index, [text], call))
         self._calls.append(call)
         return True
 
-    def _arguments(self, name: str, schema: JsonSchema, emit: Any) -> Step[None]:
+    def _declared(self, name: str, schema: JsonSchema) -> DeclaredTypes:
+        if name not in self._types:
+            self._types[name] = DeclaredTypes.of(schema.schema)
+        return self._types[name]
+
+    def _arguments(self, name: str, schema: JsonSchema, emit: Emit) -> Step[None]:
         if style := self._form.style:
-            if name not in self._types:
-                self._types[name] = DeclaredTypes.of(schema.schema)
-            yield from ArgumentParser(self._scanner, emit).arguments(style, self._types[name])
+            yield from ArgumentParser(self._scanner, emit).arguments(style, self._declared(name, schema))
         elif (yield from self._scanner.skip_blanks()) == "{":
             yield from self._scanner.json(emit)
         else:
@@ -244,6 +262,14 @@ class CallParser:
             return {}
         match = yield from self._scanner.expect(patterns(template, **self._blanks))
         return match.groupdict() if match else {}
+
+
+def _end_of_name(form: CallFormat) -> str:
+    """Where the arguments follow a name directly, a lookahead for their start."""
+    if not (form.style and "$name$arguments" in form.calls[0]):
+        return ""
+    bracket = filled(around(form.style.arguments, "$members")[0])
+    return f"(?={re.escape(bracket)})" if bracket else r"(?=[\s<])"
 
 
 def _decoded(text: str) -> Any:

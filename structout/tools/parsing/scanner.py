@@ -46,7 +46,7 @@ def patterns(template: str, **blanks: str) -> Patterns:
                     pieces.append(f"(?P={word})" if part in parts[:at] else f"(?P<{word}>{blanks[word]})")
                 else:
                     pieces.append(_GAP if part == GAP else re.escape(part))
-            found.append(compiled("".join(pieces) + r"(?=[\s<{(])" * (parts[-1] == "$name")))
+            found.append(compiled("".join(pieces)))
     return tuple(dict.fromkeys(found))
 
 

@@ -144,7 +144,6 @@ class Judge:
             yield ("FAULT", f"{backend}: {matcher.error}") if matcher.error else (f"{backend} takes", "")
 
     def _verdict(self, case: Case, matcher: structout.Matcher, unfinished: str) -> Outcome:
-        hurried = "led to its end by the time limit" if self.log.take_hurried() else ""
         if matcher.error:
             return "DEAD END", str(matcher.error)
         if not matcher.finished:
@@ -153,7 +152,7 @@ class Judge:
             reason = why_invalid(case.schema, b"".join(map(self.tokenizer.token_bytes, matcher.tokens[:-1])))
         except LookupError:
             return "finished, but the validator refuses the schema", ""
-        return ("INVALID", reason) if reason else ("valid", hurried)
+        return ("INVALID", reason) if reason else ("valid", "")
 
 
 def _cause(error: structout.LimitError | structout.GrammarError) -> str:

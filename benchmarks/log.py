@@ -1,11 +1,10 @@
-"""What structout tells only to its log: that an engine failed, or that an answer was led to its end."""
+"""What structout tells only to its log, such as that an engine failed."""
 
 import logging
 from typing import Self
 
-_HURRIED = "led to its end"
 # A spec's likely mistakes are its author's, and the failure of a matcher is seen in its `error`.
-_NO_FAULTS = (_HURRIED, "a spec compiled with", "a matcher failed")
+_NO_FAULTS = ("a spec compiled with", "a matcher failed")
 
 
 class Log(logging.Handler):
@@ -27,11 +26,6 @@ class Log(logging.Handler):
 
     def clear(self) -> None:
         self._messages = []
-
-    def take_hurried(self) -> bool:
-        """Whether an answer has been led to its end since the last call."""
-        before, self._messages = self._messages, [message for message in self._messages if _HURRIED not in message]
-        return len(self._messages) < len(before)
 
     def faults(self) -> list[str]:
         """Every warning that is not known to be harmless, so that rewording an engine's error cannot hide it."""

@@ -94,8 +94,6 @@ def run(request: Request, max_tokens: int | None, cut: int | None = None) -> Run
                 return result(f"token {len(times)} was offered and then refused: {matcher.error}")
             if matcher.finished:
                 break
-        if log.take_hurried():
-            return result("led to its end")
         return result(next(iter(log.faults()), None) or (None if len(times) == cut else _fault_in(request, matcher)))
 
 

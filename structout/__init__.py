@@ -9,7 +9,7 @@ from structout.compiler import compile
 from structout.errors import GrammarError, LimitError, StructoutError, TokenizerError
 from structout.grammar import Grammar
 from structout.intake.requests import from_openai, from_vllm
-from structout.kernels import BatchMask, apply_bitmask
+from structout.kernels import BatchMask, apply_bitmask, constrain_logits
 from structout.limits import Limits
 from structout.manager import StructuredOutputManager
 from structout.matcher import Matcher
@@ -44,6 +44,7 @@ __all__ = [
     "Tools",
     "apply_bitmask",
     "compile",
+    "constrain_logits",
     "detect_tool_format",
     "detokenize_batch",
     "from_openai",

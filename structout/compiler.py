@@ -49,7 +49,7 @@ class Compiler:
         self._deterministic = deterministic
         self._caches = SharedCaches(vocabulary_of(tokenizer, vocab_size), limits)
         self.masks = self._caches.masks
-        self.unconstrained = SequenceFactory.without_a_grammar(self._caches)
+        self.unconstrained = SequenceFactory(self._caches)
         self._entries: OrderedDict[Key, _Entry] = OrderedDict()
         self._counts: Counter[str] = Counter()
         self._seconds = self._longest = 0.0
@@ -88,7 +88,7 @@ class Compiler:
             failure = _Entry(copy(error), _FAILURE_BYTES + spec.nbytes, expires)
             self._record(key, failure, "timeouts" if timed_out else "refusals", started)
         else:
-            self._record(key, _Entry(grammar, grammar._nbytes), "compiles", started)
+            self._record(key, _Entry(grammar, grammar.nbytes), "compiles", started)
             return grammar
         raise copy(failure.result)  # type: ignore[misc]
 
@@ -111,7 +111,7 @@ class Compiler:
             for _ in range(min(len(self._unweighed), _WEIGHED_AT_ONCE)):
                 key = self._unweighed.pop()
                 entry = self._entries.get(key)
-                if entry and isinstance(entry.result, Grammar) and (growth := entry.result._nbytes - entry.nbytes):
+                if entry and isinstance(entry.result, Grammar) and (growth := entry.result.nbytes - entry.nbytes):
                     self._entries[key] = _Entry(entry.result, entry.nbytes + growth)
                     self._counts["grammar_cache_bytes"] += growth
             self._evict([])
@@ -144,7 +144,7 @@ class Compiler:
                 "compile_seconds_max": self._longest,
                 "grammar_cache_entries": len(self._entries),
                 "mask_cache_misses": self.masks.misses(),
-                "mask_cache_masks": len(self.masks.generation.table),
+                "mask_cache_masks": len(self.masks.masks.current.table),
                 "mask_cache_bytes": self.masks.nbytes(),
                 "masks_from_core": self.masks.masks_from_core,
                 "masks_from_engine": self.masks.masks_from_engine,

@@ -14,6 +14,7 @@ from structout.matcher import Matcher
 from structout.options import Options, Reasoning
 from structout.runtime.factory import SequenceFactory, SharedCaches
 from structout.schema.form import Unenforced
+from structout.specs import JsonSchema
 from structout.syntax.opening import with_opening_space
 from structout.tokenizer import Tokenizer
 
@@ -46,17 +47,18 @@ class Grammar:
         root = with_opening_space(self._syntax.root) if tokenizer.drops_leading_space else self._syntax.root
         self._engine = GrammarEngine(root, backend, caches.masks.vocabulary, caches.masks.limits)
         self._recognizer = Recognizer(root)
-        self._factory = SequenceFactory(caches, self._recognizer.start, self._recognizer.named_tokens, self._engine)
+        engine = None if backend == "auto" else self._engine
+        self._factory = SequenceFactory(caches, self._recognizer, engine, isinstance(spec, JsonSchema))
         if self.warnings:  # They quote the spec, which is a client's own.
             logger.warning("a spec compiled with %d warnings; see Grammar.warnings", len(self.warnings))
 
     @property
-    def _nbytes(self) -> int:
-        return self._engine.nbytes + self._recognizer.nbytes + _BYTES_PER_SPEC_BYTE * self._spec.nbytes
+    def nbytes(self) -> int:
+        """An estimate of the memory that it holds now. It grows as requests meet new states."""
+        compiled = self._engine.nbytes + self._recognizer.nbytes + _BYTES_PER_SPEC_BYTE * self._spec.nbytes
+        return compiled + self._factory.nbytes
 
     def _forget(self) -> None:
-        """Drop the states that requests have left. Matchers that exist make theirs again."""
-        self._factory.forget()
         self._recognizer.forget()
 
     @property

@@ -19,9 +19,9 @@ from structout.intake.stand_ins import Spec
 from structout.intake.unread import Unread, capture
 from structout.kernels import BatchMask, warm_up_kernel
 from structout.limits import Limits, checked_limits
-from structout.matcher import Matcher
+from structout.matcher import Matcher, masks_of
 from structout.meter import Meter
-from structout.options import Draft, DraftTree, Options, Reasoning
+from structout.options import Draft, Options, Reasoning
 from structout.runtime.factory import SequenceFactory
 from structout.runtime.pool import Pool
 from structout.runtime.promise import Promise
@@ -29,7 +29,6 @@ from structout.runtime.queue import CompileQueue
 from structout.runtime.turns import turns
 from structout.specs import JsonSchema
 from structout.tokenizer import load_tokenizer
-from structout.tokenizer.detokenizer import as_list
 
 if TYPE_CHECKING:
     import torch
@@ -168,13 +167,18 @@ class StructuredOutputManager:
         first for its present place, and one for the place after each draft token. The matchers are left as they were.
         A matcher that fails is named in `failed`, and its rows offer only stop tokens.
         """
-        trees = None if drafts is None else _as_trees(drafts, len(matchers))
         turns.note_step()
         compiler = self._queue.compiler
-        table, numbers, failed = self._stepper.rows(compiler.masks if compiler else None, matchers, trees)
-        if table is None:
-            return BatchMask._unconstrained(len(numbers), self._vocab_size)
-        return BatchMask(table, numbers, failed)
+        return masks_of(matchers, drafts, self._stepper, compiler.masks if compiler else None, self._vocab_size)
+
+    def draft(
+        self, matchers: Sequence[Matcher | None], limit: int, prompts: Sequence[Sequence[int] | None] | None = None
+    ) -> list[list[int]]:
+        """`Matcher.draft` for each matcher, with its own prompt. A None matcher gets no guess."""
+        if prompts is not None and len(prompts) != len(matchers):
+            raise ValueError(f"there are {len(matchers)} matchers and {len(prompts)} prompts")
+        pairs = zip(matchers, [None] * len(matchers) if prompts is None else prompts, strict=True)
+        return [[] if matcher is None else matcher.draft(limit, prompt) for matcher, prompt in pairs]
 
     def start_bitmask(
         self, matchers: Sequence[Matcher | None], drafts: Sequence[Draft] | None = None
@@ -212,7 +216,7 @@ class StructuredOutputManager:
         budget = len(tokens) + 1 if tokens else None  # It is ample at first, and tight at the end.
         matcher = self.grammar_init(JsonSchema(_WARM_UP_SCHEMA), stop_tokens=stops, max_tokens=budget).result()
         for token in tokens:
-            matcher.bitmask()
+            masks_of([matcher]).endings()
             matcher.forced_tokens()
             matcher.accept(token)
         self._mask_pool.submit(Promise(), lambda: None, is_mask=True)  # This starts its thread.
@@ -269,20 +273,6 @@ def _load_compiler(source: object, vocab_size: int | None, limits: Limits, deter
             raise TokenizerError(f"the tokenizer could not be loaded: {error}") from error
     tokenizer = load_tokenizer(source)
     return Compiler(tokenizer, vocab_size or tokenizer.vocab_size, limits, deterministic)
-
-
-def _as_trees(drafts: Sequence[Draft], count: int) -> list[tuple[list[int], list[int]]]:
-    """The tokens of each draft, and the index of the token before each."""
-    if len(drafts) != count:
-        raise ValueError(f"there are {count} matchers and {len(drafts)} drafts")
-    trees = []
-    for draft in drafts:
-        if isinstance(draft, DraftTree):
-            trees.append((list(draft.tokens), list(draft.parents)))
-        else:
-            tokens = [] if draft is None else as_list(draft)
-            trees.append((tokens, list(range(-1, len(tokens) - 1))))
-    return trees
 
 
 def _after_fork() -> None:

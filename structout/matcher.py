@@ -1,19 +1,25 @@
 """One sequence under one grammar."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from operator import index
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from structout.core.batch import BatchStepper, row_count
+from structout.core.drafts import Drafter
 from structout.core.jump_forward import forced_tokens
+from structout.core.masks.cache import MaskCache
 from structout.core.masks.rows import tokens_in
 from structout.core.positions.position import BEFORE_ANSWER
 from structout.core.sequence import SequenceHolder, TokenSequence
 from structout.errors import StructoutError
-from structout.meter import Meter
+from structout.kernels import BatchMask
+from structout.options import Draft, DraftTree
 from structout.tokenizer.detokenizer import as_list
+
+_LONGEST_DRAFT = 4096
 
 
 class Matcher(SequenceHolder):
@@ -25,6 +31,7 @@ class Matcher(SequenceHolder):
     def __init__(self, sequence: TokenSequence, grammar: object = None) -> None:
         super().__init__(sequence)
         self._grammar = grammar
+        self._drafter: Drafter | None = None
 
     @property
     def grammar(self) -> Any:
@@ -68,12 +75,16 @@ class Matcher(SequenceHolder):
 
     def bitmask(self) -> NDArray[np.int32]:
         """The tokens allowed next: token `t` is bit `t % 32` of word `t // 32`."""
-        generation = self._sequence.space.cache.trim()
-        return generation.read(self._sequence.mask(generation)).copy()
+        masks = self._sequence.space.cache.trim()
+        return masks.read(self._sequence.mask(masks)).copy()
 
     def ruled_out_by_budget(self) -> NDArray[np.int32] | None:
         """The tokens that `bitmask` lacks only because of `max_tokens`, in the same layout; None if there are none."""
         return self._sequence.ruled_out_by_budget(self._sequence.space.cache.trim())
+
+    def ruled_out_by_bad_words(self) -> NDArray[np.int32] | None:
+        """The tokens that the grammar allows and `bad_words` do not, in the same layout; None if there are none."""
+        return self._sequence.ruled_out_by_bad_words(self._sequence.space.cache.trim())
 
     def allowed_tokens(self) -> list[int]:
         """The ids that `bitmask` allows, ascending."""
@@ -83,7 +94,7 @@ class Matcher(SequenceHolder):
     def accept(self, tokens: int | Iterable[int]) -> bool:
         """Take all of the tokens, or none."""
         listed = as_list(tokens)
-        taken = self._sequence.take(listed)
+        taken = self._sequence.take(listed, True)
         if taken < len(listed):
             self._sequence.undo(taken)
         return taken == len(listed) and self.error is None
@@ -99,22 +110,14 @@ class Matcher(SequenceHolder):
 
         The matcher does not move. It is true of tokens that would be refused, as that is no matter of the budget.
         """
-        space, state, left = self._sequence.space, self._sequence.state, index(max_tokens) - 1
+        sequence, tokens = self._sequence, as_list(after)
+        taken = sequence.take(tokens)
         try:
-            for token in as_list(after):
-                following = space.successor(state, token) if 0 <= token < space.vocabulary.size else None
-                if following is None:
-                    return True
-                state = following
-            if space.costs.bytes_are_tokens and state.position.bound() <= left:
-                return True
-            with Meter(space.cache.limits):
-                if space.costs.at_most(state.position, left) <= left:
-                    return True
-                closing = space.costs.spell(state.position.closing())
+            return taken < len(tokens) or sequence.can_finish_within(index(max_tokens))
         except StructoutError:
             return True
-        return closing is not None and len(closing) <= left
+        finally:
+            sequence.undo(taken)
 
     def rollback(self, n: int = 1) -> None:
         """Undo the last `n` tokens. An error stays."""
@@ -126,7 +129,7 @@ class Matcher(SequenceHolder):
         """An independent copy. With `max_tokens` it finishes within so many more tokens, or that is a `LimitError`."""
         twin = self._sequence.fork()
         if max_tokens is not None:
-            with Meter(twin.space.cache.limits):
+            with twin.space.meter():
                 twin.begin(index(max_tokens))
         return Matcher(twin, self._grammar)
 
@@ -145,6 +148,18 @@ class Matcher(SequenceHolder):
         """
         return forced_tokens(self._sequence)
 
+    def draft(self, limit: int, prompt: Sequence[int] | None = None) -> list[int]:
+        """A guess at up to `limit` next tokens, for the model to verify. All are allowed, and none is accepted yet.
+
+        It follows what the grammar forces and the structure of earlier answers, and copies from the ids of `prompt`.
+        """
+        if isinstance(prompt, (str, bytes)):
+            raise TypeError("the prompt must be token ids, not text")
+        if (limit := index(limit)) < 0:
+            raise ValueError(f"the limit of a draft must be 0 or more, not {limit}")
+        self._drafter = self._drafter or Drafter()
+        return self._drafter.draft(self._sequence, min(limit, _LONGEST_DRAFT), prompt)
+
     def _repr_html_(self) -> str:
         from structout.inspection.views import matcher_html
 
@@ -153,3 +168,30 @@ class Matcher(SequenceHolder):
     def __repr__(self) -> str:
         status = "failed" if self.error else "finished" if self.finished else "can stop" if self.can_stop else "open"
         return f"<Matcher after {len(self._sequence.tokens)} tokens: {status}>"
+
+
+def masks_of(
+    matchers: Sequence[Matcher | None],
+    drafts: Sequence[Draft] | None = None,
+    stepper: BatchStepper | None = None,
+    cache: MaskCache | None = None,
+    vocab_size: int | None = None,
+) -> BatchMask:
+    """`StructuredOutputManager.grammar_bitmask`, for those who have no manager. One that has passes its own parts."""
+    trees = None if drafts is None else _as_trees(drafts, len(matchers))
+    step = (stepper or BatchStepper()).fill(cache, matchers, trees)
+    return BatchMask._of(step, 0 if step else row_count(matchers, trees), vocab_size)
+
+
+def _as_trees(drafts: Sequence[Draft], count: int) -> list[tuple[list[int], list[int]]]:
+    """The tokens of each draft, and the index of the token before each."""
+    if len(drafts) != count:
+        raise ValueError(f"there are {count} matchers and {len(drafts)} drafts")
+    trees = []
+    for draft in drafts:
+        if isinstance(draft, DraftTree):
+            trees.append((list(draft.tokens), list(draft.parents)))
+        else:
+            tokens = [] if draft is None else as_list(draft)
+            trees.append((tokens, list(range(-1, len(tokens) - 1))))
+    return trees

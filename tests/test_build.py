@@ -61,15 +61,15 @@ def test_is_compiled_is_true_of_every_module_or_of_none():
 
 def test_an_attribute_has_its_new_value_before_the_old_one_is_freed():
     """Otherwise a thread that runs meanwhile reads freed memory."""
-    space, seen = structout.compile(structout.Regex("freed")).matcher()._sequence.space, []
+    sequence, seen = structout.compile(structout.Regex("freed")).matcher()._sequence, []
 
-    class Witness:
+    class Witness(structout.StructoutError):
         def __del__(self):
-            seen.append(id(space._states))
+            seen.append(sequence.error)
 
-    space._states[-1] = Witness()
-    space.forget()
-    assert seen == [id(space._states)]
+    sequence.error = Witness()
+    sequence.fail(newer := structout.StructoutError())
+    assert seen == [newer]
 
 
 def test_only_an_uncompiled_core_warns_and_only_once():

@@ -3,17 +3,136 @@
 from collections.abc import Sequence
 from concurrent.futures import Future
 from operator import index
-from threading import get_ident
 from time import perf_counter
 from typing import Any, Final, final
 
-from mypy_extensions import i64
+from librt.vecs import append, vec
+from mypy_extensions import i32, i64
 
-from structout.core.masks.cache import CacheGeneration, MaskCache
-from structout.core.masks.table import UNCONSTRAINED, MaskTable
+from structout.core.endings import NO_ENDINGS
+from structout.core.masks.cache import MaskCache
+from structout.core.masks.table import UNCONSTRAINED, Int32s
 from structout.core.sequence import SequenceHolder, TokenSequence
+from structout.core.space import StateSpace
+from structout.core.states import State
+from structout.errors import LimitError
 
 _OUTSIDE: Final = -1
+
+
+@final
+class Step:
+    """The masks of one step. A row's number is one in `masks.current` or, if it is negative, `~` one in the scratch."""
+
+    def __init__(self, cache: MaskCache) -> None:
+        self.masks = cache.trim()
+        self.numbers = vec[i32]()
+        self.failed: list[int] = []
+        """The indices of the matchers that have failed."""
+        self.has_scratch = False
+        self.has_unconstrained = False
+        self.misses: i64 = 0
+        """The rows that took more than a look-up."""
+        self._cache = cache
+        self._states: list[State | None] = []
+        self._spaces: list[StateSpace | None] = []
+
+    def add(self, sequence: TokenSequence | None) -> None:
+        """One row, which is computed if need be."""
+        current = self.masks.current
+        if sequence is None:
+            self.has_unconstrained = True
+            self._append(UNCONSTRAINED, None, None)
+        else:
+            mask = sequence.known_mask()
+            if not current.has(mask) or mask == self.masks.empty:
+                mask = self._mask_of(sequence, mask)
+            number = mask - current.base
+            if not current.has(mask):
+                number, self.has_scratch = ~(mask - self.masks.scratch.base), True
+            self._append(i32(number), sequence.state, sequence.space)
+
+    def _append(self, number: i32, state: State | None, space: StateSpace | None) -> None:
+        self.numbers = append(self.numbers, number)
+        self._states.append(state)
+        self._spaces.append(space)
+
+    def _mask_of(self, sequence: TokenSequence, known: i64) -> i64:
+        ours, theirs = self._cache, sequence.space.cache
+        if theirs.vocabulary is not ours.vocabulary and theirs.vocabulary.tokenizer != ours.vocabulary.tokenizer:
+            raise ValueError("a matcher in this batch was made for another tokenizer")
+        masks = self.masks if theirs is ours else theirs.trim()
+        self.misses += 1 if masks.live(known) < 0 else 0
+        mask = sequence.mask(masks)
+        if theirs is ours:
+            return mask
+        return (self.masks.current if masks.current.has(mask) else self.masks.scratch).copy(mask, masks.holder(mask))
+
+    def add_draft(self, sequence: TokenSequence | None, tokens: list[int], parents: list[int]) -> None:
+        """The row before a draft, and the row after each of its tokens. `parents[i]` is the index before `tokens[i]`.
+
+        A token that is not allowed, such as -1 for padding, repeats the row before it, as does all that hangs from it.
+        """
+        first = len(self.numbers)
+        self.add(sequence)
+        paths: dict[int, list[int]] = {-1: []}
+        here = paths[-1]
+        for node, token in enumerate(tokens):
+            path = paths.get(parents[node])
+            if path is not None and sequence is not None and sequence.error is None:
+                if path is not here:
+                    sequence.undo(len(here))
+                    here = path[: sequence.take(path)]
+                if len(here) == len(path) and sequence.take([token]):
+                    here = paths[node] = [*path, token]
+                    self.add(sequence)
+                    continue
+            before = first + parents[node] + 1
+            self._append(self.numbers[before], self._states[before], self._spaces[before])
+        if sequence is not None:
+            sequence.undo(len(here))
+        if sequence is not None and sequence.error is not None:
+            self.numbers = self.numbers[:first]
+            del self._states[first:], self._spaces[first:]
+            for _ in range(len(tokens) + 1):
+                self.add(sequence)
+
+    def endings(self) -> list[Int32s]:
+        """Those of each row. Few hosts want them, so they are found only now, and then kept with the grammar."""
+        found: list[Int32s] = []
+        for at, state in enumerate(self._states):
+            space, number = self._spaces[at], i64(self.numbers[at])
+            endings = NO_ENDINGS
+            if state is not None and space is not None and state is not space.finished:
+                mask = self.masks.current.base + number if number >= 0 else self.masks.scratch.base + ~number
+                try:
+                    endings = space.endings(state, mask, self.masks)
+                except LimitError:  # The mask alone keeps the answer valid.
+                    endings = NO_ENDINGS
+            found.append(endings)
+        return found
+
+
+def fill(
+    cache: MaskCache | None, matchers: Sequence[Any], drafts: list[tuple[list[int], list[int]]] | None
+) -> Step | None:
+    """The step of a batch. Without a `cache`, that of a matcher is used; there is no step if there is neither."""
+    batch = _checked(matchers)
+    for matcher in batch if cache is None else []:
+        if cache is None and matcher is not None:
+            cache = matcher._sequence.space.cache
+    if cache is None:
+        return None
+    step = Step(cache)
+    for at, matcher in enumerate(batch):
+        sequence = None if matcher is None else matcher._sequence
+        if drafts is None:
+            step.add(sequence)
+        else:
+            step.add_draft(sequence, drafts[at][0], drafts[at][1])
+        if sequence is not None and not sequence.is_plain and sequence.error is not None:
+            step.failed.append(at)
+    return step
 
 
 @final
@@ -25,46 +144,22 @@ class BatchStepper:
         self.row_count = 0
         self.hits = 0
         self.seconds = 0.0
-        self.last_step = 0.0
-        """When the latest step ended, by `perf_counter`."""
-        self.thread = 0
-        """And the thread that took it."""
 
-    def rows(
+    def fill(
         self, cache: MaskCache | None, matchers: Sequence[Any], drafts: list[tuple[list[int], list[int]]] | None
-    ) -> tuple[MaskTable | None, list[int], tuple[int, ...]]:
-        """A table, the number of each row in it, and the indices of the matchers that have failed.
-
-        Without a `cache`, that of a matcher is used. There is no table if there is neither.
-        """
+    ) -> Step | None:
         started = perf_counter()
-        batch = _checked(matchers)
-        for matcher in batch if cache is None else []:
-            if cache is None and matcher is not None:
-                cache = matcher._sequence.space.cache
-        numbers: list[int] = []
-        failed: list[int] = []
-        misses = 0
-        table = None
-        if cache is None:
-            numbers = [UNCONSTRAINED] * (len(batch) + sum([len(tokens) for tokens, _ in drafts or []]))
-        else:
-            generation, misses = cache.trim(), cache.misses()
-            for at, matcher in enumerate(batch):
-                sequence = None if matcher is None else matcher._sequence
-                if drafts is None:
-                    numbers.append(_row_of(cache, sequence, generation))
-                else:
-                    numbers += _draft_rows(cache, sequence, drafts[at][0], drafts[at][1], generation)
-                if sequence is not None and sequence.error is not None:
-                    failed.append(at)
-            table, misses = generation.table, cache.misses() - misses
-        self.last_step, self.thread = perf_counter(), get_ident()
-        self.seconds += self.last_step - started
+        step = fill(cache, matchers, drafts)
+        rows = row_count(matchers, drafts) if step is None else len(step.numbers)
+        self.seconds += perf_counter() - started
         self.steps += 1
-        self.row_count += len(numbers)
-        self.hits += max(len(numbers) - misses, 0)
-        return table, numbers, tuple(failed)
+        self.row_count += rows
+        self.hits += rows - (0 if step is None else step.misses)
+        return step
+
+
+def row_count(matchers: Sequence[Any], drafts: list[tuple[list[int], list[int]]] | None) -> int:
+    return len(matchers) + sum([len(tokens) for tokens, _ in drafts or []])
 
 
 def _checked(matchers: Sequence[Any]) -> list[SequenceHolder | None]:
@@ -81,48 +176,7 @@ def _checked(matchers: Sequence[Any]) -> list[SequenceHolder | None]:
 def is_known(matchers: Sequence[Any], has_drafts: bool) -> bool:
     """Whether a step would only look its rows up."""
     sequences = [matcher._sequence for matcher in _checked(matchers) if matcher is not None]
-    return all(not has_drafts and one.space.cache.generation.has(one.known_mask()) for one in sequences)
-
-
-def _row_of(cache: MaskCache, sequence: TokenSequence | None, generation: CacheGeneration) -> i64:
-    """The number of a sequence's row, which is computed if need be."""
-    if sequence is None:
-        return UNCONSTRAINED
-    theirs = sequence.space.cache
-    if theirs is cache:
-        return sequence.mask(generation) - generation.base
-    if theirs.vocabulary is not cache.vocabulary and theirs.vocabulary.tokenizer != cache.vocabulary.tokenizer:
-        raise ValueError("a matcher in this batch was made for another tokenizer")
-    own = theirs.trim()
-    return generation.copy(sequence.mask(own), own) - generation.base
-
-
-def _draft_rows(
-    cache: MaskCache, sequence: TokenSequence | None, tokens: list[int], parents: list[int], generation: CacheGeneration
-) -> list[int]:
-    """The row before a draft, and the row after each of its tokens. `parents[i]` is the index before `tokens[i]`.
-
-    A token that is not allowed, such as -1 for padding, repeats the row before it, and so does all that hangs from it.
-    """
-    numbers: list[int] = [_row_of(cache, sequence, generation)] * (len(tokens) + 1)
-    if sequence is None:
-        return numbers
-    paths: dict[int, list[int]] = {-1: []}
-    here = paths[-1]
-    for node, token in enumerate(tokens):
-        numbers[node + 1] = numbers[parents[node] + 1]
-        path = paths.get(parents[node])
-        if path is None or sequence.error is not None:
-            continue
-        if path is not here:
-            sequence.undo(len(here))
-            taken = sequence.take(path)
-            here = path if taken == len(path) else path[:taken]
-        if here is path and sequence.take([token]):
-            here = paths[node] = [*path, token]
-            numbers[node + 1] = _row_of(cache, sequence, generation)
-    sequence.undo(len(here))
-    return numbers if sequence.error is None else [_row_of(cache, sequence, generation)] * len(numbers)
+    return all(not has_drafts and one.space.cache.masks.current.has(one.known_mask()) for one in sequences)
 
 
 def accept_each(matchers: Sequence[Any], tokens: Any) -> list[bool]:
@@ -137,7 +191,7 @@ def accept_each(matchers: Sequence[Any], tokens: Any) -> list[bool]:
     for at, matcher in enumerate(batch):
         token = given[at]
         assert isinstance(token, int)
-        accepted.append(matcher is None or (0 <= token < 1 << 31 and matcher._sequence.step(token)))
+        accepted.append(matcher is None or (0 <= token < 1 << 31 and matcher._sequence.accept(token)))
     return accepted
 
 

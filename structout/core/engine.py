@@ -1,4 +1,4 @@
-"""What the core asks of a grammar engine. `structout.backends` has the three that there are."""
+"""What the core asks of a second recogniser, whose consent a token needs too. `structout.backends` has three."""
 
 from typing import Protocol
 
@@ -15,10 +15,6 @@ class EngineCursor(Protocol):
 
 
 class Engine(Protocol):
-    """One grammar in one engine, which may not have been built yet."""
-
-    @property
-    def named(self) -> int:
-        """0 under "auto". Otherwise a number for the engine that the caller has named, which computes each new mask."""
+    """One grammar in one engine."""
 
     def cursor(self) -> EngineCursor: ...

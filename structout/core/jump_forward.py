@@ -4,7 +4,6 @@ from typing import Final
 
 from structout.core.positions.search import forced
 from structout.core.sequence import TokenSequence
-from structout.meter import Meter
 
 _HELD_BACK: Final = 4
 
@@ -13,7 +12,7 @@ def forced_tokens(sequence: TokenSequence) -> list[int]:
     """They are cut as the model's tokenizer would. A tail that could share a token with what follows is left out."""
     vocabulary = sequence.space.vocabulary
     try:
-        with Meter(sequence.space.cache.limits):
+        with sequence.space.meter():
             tokens = vocabulary.cut(forced(sequence.state.position))
     except Exception as error:
         sequence.fail(error)

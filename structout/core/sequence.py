@@ -3,30 +3,30 @@
 import logging
 from typing import Final, final
 
-from librt.vecs import append, vec
+from librt.vecs import append, pop, vec
 from mypy_extensions import i64, mypyc_attr
 
 from structout.core.bans.automaton import AT_BOUNDARY
 from structout.core.bans.filter import ANY_BUDGET, NO_BUDGET, BadWordFilter, Candidates, Verdict
 from structout.core.engine import EngineCursor
-from structout.core.masks.cache import NO_MASK, CacheGeneration
+from structout.core.history import Checkpoint, History
+from structout.core.masks.cache import Masks
 from structout.core.masks.rows import Row, RowBuilder
-from structout.core.masks.table import UNCONSTRAINED
 from structout.core.masks.walk import WITH_TARGETS
 from structout.core.positions.position import Position
 from structout.core.reasoning import ReasoningScript, count_down
 from structout.core.space import StateSpace
-from structout.core.states import UNKNOWN_NEED, State
+from structout.core.states import NO_MASK, UNKNOWN_NEED, State
 from structout.errors import GrammarError, LimitError, StructoutError
-from structout.meter import Meter, clock
+from structout.meter import clock
 
 logger: Final = logging.getLogger("structout.matcher")
 
 _ENDLESS: Final = 1 << 61
 """The tokens that a request with no budget has left: more than any state needs."""
 _NEVER: Final = 1 << 62
-_RECENT: Final = 64
-_CHECKPOINT: Final = 256
+_REPLAYED: Final = 32
+"""Known edges are so quick to follow again that only one state in so many is kept for going back."""
 _MASKS_ON_CREDIT: Final = 25
 
 
@@ -37,43 +37,44 @@ class TokenSequence:
     def __init__(
         self, space: StateSpace, state: State, script: ReasoningScript | None, words: BadWordFilter | None
     ) -> None:
-        self.space = space
+        # What a warm step reads comes first, to share a cache line.
         self.state = state
-        self.script = script
-        self.words = words
-        self.tokens = vec[i64]()
-        self.error: StructoutError | None = None
+        self.space = space
         self.left: i64 = _ENDLESS
         """The tokens that may still come, the stop token included."""
-        self.is_plain = words is None
-        """Whether its mask is that of its state, as long as the budget is ample."""
+        self.tokens = vec[i64]()
+        self._last_mask: i64 = NO_MASK
+        self.is_plain = words is None and space.engine is None
+        """Whether its mask and its tokens are those of its state, as long as the budget is ample."""
         self._has_budget = False
+        self.words = words
+        self.error: StructoutError | None = None
+        self.script = script
+        self._history = History([Checkpoint(0, state)])
         self._context: i64 = AT_BOUNDARY
-        # What came before each token. A state is None where it is left to be found again.
-        self._states: list[State | None] = []
         self._contexts = vec[i64]()
-        # How many tokens there were when the budget first narrowed a mask, and when the masks became too slow.
+        """The context of the bad words before each token."""
         self._shaped_at: i64 = _NEVER
-        self._hurried_at: i64 = _NEVER
-        self._debt = -1.0
-        """The milliseconds by which the latest masks have overrun their allowance; negative until one has been slow."""
+        """How many tokens there were when the budget first narrowed a mask."""
+        self._overtime = 0.0
+        """The milliseconds by which the latest masks have overrun their allowance."""
         self._plans: dict[int, tuple[list[int], int]] | None = None
         """By the number of tokens so far: tokens that finish in time, from an index on. Few steps need one."""
-        self._last_mask: i64 = NO_MASK
         self._candidates: Candidates | None = None
         self._cursor: EngineCursor | None = None
 
     def begin(self, max_tokens: int | None) -> None:
         """Refuse a request that cannot be finished, and give it its budget."""
         words, position = self.words, self.state.position
-        if words is not None and words.search.way(position, AT_BOUNDARY, False) is None:
-            raise words.no_way_out(position, AT_BOUNDARY)
+        if words is not None and words.search.way(position, self._context, False) is None:
+            raise words.no_way_out(position, self._context)
         if max_tokens is None:
             return
         self._has_budget, self.left = True, max(min(max_tokens, UNKNOWN_NEED - 2), 0)
+        self._last_mask, self._plans = NO_MASK, None
         if words is None and self.space.costs.at_most(position, self.left - 1) < self.left:
             return
-        plan = self._plan_from(position, AT_BOUNDARY)
+        plan = self._plan_from(position, self._context)
         if plan is None:
             reason = "the shortest answer is too long, or cannot be spelled with this vocabulary"
             raise LimitError(reason, "max_tokens")
@@ -101,110 +102,12 @@ class TokenSequence:
 
     def fork(self) -> "TokenSequence":
         twin = TokenSequence(self.space, self.state, self.script, self.words)
-        twin.tokens, twin._states, twin._contexts = self.tokens[:], self._states.copy(), self._contexts[:]
+        twin.tokens, twin._history, twin._contexts = self.tokens[:], self._history.copy(), self._contexts[:]
         twin.error, twin.left, twin.is_plain, twin._has_budget = self.error, self.left, self.is_plain, self._has_budget
-        twin._context, twin._debt = self._context, self._debt
-        twin._shaped_at, twin._hurried_at = self._shaped_at, self._hurried_at
+        twin._context, twin._overtime, twin._shaped_at = self._context, self._overtime, self._shaped_at
         twin._plans = None if self._plans is None else self._plans.copy()
         twin._cursor = None if self._cursor is None else self._cursor.fork()
         return twin
-
-    # Masks
-
-    def known_mask(self) -> i64:
-        """The id of its mask, which may be stale; `NO_MASK` if that takes more than a look-up."""
-        if self.is_plain and self.state.need <= self.left:
-            return self.state.mask
-        if self._last_mask != NO_MASK or self.words is None or self._hurried_at != _NEVER:
-            return self._last_mask
-        verdict = self.words.known_verdict(self.state, self._context, ANY_BUDGET if self._has_budget else NO_BUDGET)
-        if verdict is not None and verdict.need <= self.left:
-            self._last_mask = verdict.mask
-        return self._last_mask
-
-    def mask(self, generation: CacheGeneration) -> i64:
-        mask = self.known_mask()
-        if self.error is None and not (generation.has(mask) and mask != generation.empty):
-            started = clock.now()
-            try:
-                mask = self._compute_mask(generation)
-                if self._overdraws(1000 * (clock.now() - started)):
-                    self._hurry()
-                    mask = self._compute_mask(generation)
-            except Exception as error:
-                self.fail(error)
-        if self.error is not None:
-            return self.space.mask(self.space.finished, generation, self._ask_engine, False)
-        return mask
-
-    def ruled_out_by_budget(self, generation: CacheGeneration) -> Row | None:
-        """The tokens that its mask would also allow if the budget were ample; None if there are none."""
-        mask = self.mask(generation)
-        if self._shaped_at == _NEVER or self.error is not None or self.is_finished():
-            return None
-        ample = generation.base + UNCONSTRAINED  # The grammar's own mask is too slow for a request that is hurried.
-        if self._hurried_at == _NEVER:
-            ample = self.space.mask(self.state, generation, self._ask_engine, False)
-            if self.words is not None:
-                with Meter(self.space.cache.limits):
-                    ample = self._filtered(self.words, ample, ANY_BUDGET, generation).mask
-        return None if ample == mask else generation.read(ample) & ~generation.read(mask)
-
-    def _compute_mask(self, generation: CacheGeneration) -> i64:
-        space, state, words = self.space, self.state, self.words
-        if state is space.finished:
-            return space.mask(state, generation, self._ask_engine, False)
-        mask = ample = generation.empty
-        if self._hurried_at == _NEVER:
-            mask = ample = space.mask(state, generation, self._ask_engine, self._has_budget and words is None)
-            if words is not None:
-                with Meter(space.cache.limits):
-                    verdict = self._filtered(words, mask, ANY_BUDGET if self._has_budget else NO_BUDGET, generation)
-                    ample = verdict.mask
-                    if verdict.need > self.left:
-                        verdict = self._filtered(words, mask, self.left, generation)
-                    mask = verdict.mask
-                    if mask == generation.empty and not self._has_budget:
-                        raise words.no_way_out(state.position, self._context)
-            elif self._has_budget and space.need(state) > self.left:
-                mask = space.narrowed(state, mask, self.left, generation)
-        if mask == generation.empty:
-            mask = self._mask_of_plan(generation)
-        if mask != ample:
-            self._shaped_at = min(self._shaped_at, len(self.tokens))
-        self._last_mask = mask
-        return mask
-
-    def _filtered(self, words: BadWordFilter, mask: i64, left: i64, generation: CacheGeneration) -> Verdict:
-        candidates = self._candidates
-        if candidates is None or candidates.state is not self.state or candidates.left != left:
-            candidates = None
-        if candidates is None or not generation.has(candidates.mask):
-            candidates = self._candidates = words.candidates(self.space, self.state, mask, left, generation)
-        return words.verdict(self.space, candidates, self._context, generation)
-
-    def _ask_engine(self) -> Row | None:
-        if self._cursor is None and self.space.engine is not None:
-            self._cursor = self.space.engine.cursor()
-        return None if self._cursor is None else self._cursor.mask_after(self.answer())
-
-    def _overdraws(self, milliseconds: float) -> bool:
-        """A whole batch waits for its slowest mask, and no engine's own limits bound the time that one takes."""
-        allowed = self.space.cache.limits.mask_milliseconds
-        if self._debt < 0:
-            self._debt = 0.0 if milliseconds > allowed else -1.0
-            return False
-        self._debt = max(self._debt + milliseconds - allowed, 0.0)
-        return self._debt > _MASKS_ON_CREDIT * allowed and self._hurried_at == _NEVER and not self.is_finished()
-
-    def _hurry(self) -> None:
-        """End a request that is too slow: with a valid answer if it has a budget, which knows the way to one."""
-        allowed = self.space.cache.limits.mask_milliseconds
-        reason = f"this request's masks take more than {allowed:,} ms each: its grammar is too ambiguous or complex"
-        if not self._has_budget:
-            raise LimitError(reason, "mask_milliseconds")
-        logger.warning("an answer is led to its end after %d tokens: %s", len(self.tokens), reason)
-        self._hurried_at, self.is_plain = len(self.tokens), False
 
     def fail(self, error: Exception) -> None:
         if not isinstance(error, StructoutError):
@@ -216,19 +119,121 @@ class TokenSequence:
         self.error, self.state, self.is_plain, self.words = error, self.space.finished, False, None
         self._last_mask = NO_MASK
 
+    # Masks
+
+    def known_mask(self) -> i64:
+        """The id of its mask, which may be stale; `NO_MASK` if that takes more than a look-up."""
+        if self.is_plain and self.state.need <= self.left:
+            return self.state.mask
+        if self._last_mask != NO_MASK or self.error is not None:
+            return self._last_mask
+        if self.words is None:
+            return self.state.mask if self.state.need <= self.left else NO_MASK
+        verdict = self.words.known_verdict(self.state, self._context, ANY_BUDGET if self._has_budget else NO_BUDGET)
+        if verdict is not None and verdict.need <= self.left:
+            self._last_mask = verdict.mask
+        return self._last_mask
+
+    def mask(self, masks: Masks) -> i64:
+        mask = self.known_mask()
+        if self.error is None and (mask == masks.empty or not (masks.current.has(mask) or masks.scratch.has(mask))):
+            started = clock.now()
+            try:
+                mask = self._compute_mask(masks)
+                self._check_time(1000 * (clock.now() - started))
+            except Exception as error:
+                self.fail(error)
+        if self.error is not None:
+            return self.space.mask(self.space.finished, masks, self._ask_engine, False)
+        return mask
+
+    def ruled_out_by_budget(self, masks: Masks) -> Row | None:
+        """The tokens that its mask would also allow if the budget were ample; None if there are none."""
+        mask = self.mask(masks)
+        if self._shaped_at == _NEVER or self.error is not None or self.is_finished():
+            return None
+        return _difference(self._ample_mask(masks), mask, masks)
+
+    def ruled_out_by_bad_words(self, masks: Masks) -> Row | None:
+        """The tokens that the grammar allows and the bad words do not; None if there are none."""
+        self.mask(masks)
+        if self.words is None or self.is_finished():
+            return None
+        return _difference(self.space.mask(self.state, masks, self._ask_engine, False), self._ample_mask(masks), masks)
+
+    def _ample_mask(self, masks: Masks) -> i64:
+        """The mask that it would have if the budget were ample."""
+        words = self.words
+        mask = self.space.mask(self.state, masks, self._ask_engine, self._has_budget and words is None)
+        if words is None:
+            return mask
+        return self._filtered(words, mask, ANY_BUDGET if self._has_budget else NO_BUDGET, masks).mask
+
+    def _compute_mask(self, masks: Masks) -> i64:
+        space, state, words = self.space, self.state, self.words
+        mask = ample = space.mask(state, masks, self._ask_engine, self._has_budget and words is None)
+        if state is space.finished:
+            return mask
+        if words is not None:
+            verdict = self._filtered(words, mask, ANY_BUDGET if self._has_budget else NO_BUDGET, masks)
+            ample = verdict.mask
+            mask = self._filtered(words, mask, self.left, masks).mask if verdict.need > self.left else ample
+            if mask == masks.empty and not self._has_budget:
+                raise words.no_way_out(state.position, self._context)
+        elif self._has_budget and space.need(state) > self.left:
+            mask = space.narrowed(state, mask, self.left, masks)
+        if mask == masks.empty:
+            mask = self._mask_of_plan(masks)
+        if _difference(ample, mask, masks) is not None:
+            self._shaped_at = min(self._shaped_at, len(self.tokens))
+        self._last_mask = mask
+        return mask
+
+    def _filtered(self, words: BadWordFilter, mask: i64, left: i64, masks: Masks) -> Verdict:
+        candidates = self._candidates
+        if candidates is None or candidates.state is not self.state or candidates.left != left:
+            candidates = None
+        with self.space.meter():
+            if candidates is None or not masks.current.has(candidates.mask):
+                candidates = self._candidates = words.candidates(self.space, self.state, mask, left, masks)
+            return words.verdict(self.space, candidates, self._context, masks)
+
+    def _ask_engine(self) -> Row | None:
+        if self._cursor is None and self.space.engine is not None:
+            self._cursor = self.space.engine.cursor()
+        return None if self._cursor is None else self._cursor.mask_after(self.answer())
+
+    def _check_time(self, milliseconds: float) -> None:
+        """A whole batch waits for its slowest mask, so a request fails if its masks are slow again and again."""
+        allowed = self.space.cache.limits.mask_milliseconds
+        self._overtime = max(self._overtime + milliseconds - allowed, 0.0)
+        if self._overtime > _MASKS_ON_CREDIT * allowed and not self.is_finished():
+            reason = f"this request's masks take more than {allowed:,} ms each: its grammar is too ambiguous or complex"
+            raise LimitError(reason, "mask_milliseconds")
+
     # The way out under a budget
 
-    def _mask_of_plan(self, generation: CacheGeneration) -> i64:
+    def can_finish_within(self, max_tokens: i64) -> bool:
+        costs, position = self.space.costs, self.state.position
+        if self.words is None and costs.bytes_are_tokens and position.bound() < max_tokens:
+            return True
+        with self.space.meter():
+            if self.words is None and costs.at_most(position, max_tokens - 1) < max_tokens:
+                return True
+            plan = self._plan_from(position, self._context)
+        return plan is not None and len(plan) < max_tokens
+
+    def _mask_of_plan(self, masks: Masks) -> i64:
         """Only the next token of a way that is known to finish in time."""
         builder = RowBuilder(self.space.vocabulary.words)
         if not self.can_stop():
-            with Meter(self.space.cache.limits):
+            with self.space.meter():
                 plan, index = self._plan()
             if self._plans is None:
                 self._plans = {}
             self._plans[len(self.tokens)] = (plan, index)
             builder.add(plan[index])
-        return generation.add(self.space.with_stops(builder, self.can_stop()))
+        return masks.add(self.space.with_stops(builder, self.can_stop()), None, False)
 
     def _plan(self) -> tuple[list[int], int]:
         """The last token was allowed because of some way to finish after it. As a rule that is the usual closing."""
@@ -237,9 +242,8 @@ class TokenSequence:
         if earlier is not None and earlier[0][earlier[1]] == self.tokens[count - 1]:
             return earlier[0], earlier[1] + 1
         plan = self._plan_from(self.state.position, self._context)
-        before = self._states[count - 1] if count else None
-        if (plan is None or len(plan) >= self.left) and before is not None:
-            walk = self.space.walk(before.position, WITH_TARGETS)
+        if (plan is None or len(plan) >= self.left) and count:
+            walk = self.space.walk(self._state_after(count - 1).position, WITH_TARGETS)
             for index, target in enumerate(walk.targets):
                 if self.tokens[count - 1] in walk.members(index).members():
                     other = self._plan_from(count_down(target), self._context)
@@ -258,6 +262,15 @@ class TokenSequence:
 
     # Tokens
 
+    def accept(self, token: i64) -> bool:
+        """Take a token that the model has written, if it is allowed. The grammar's habits learn from it."""
+        state = self.state
+        if not self.step(token):
+            return False
+        if token != state.taught and state is not self.state:
+            self.space.learn(state, token)
+        return True
+
     def step(self, token: i64) -> bool:
         """Take one token, if it is allowed."""
         space, state = self.space, self.state
@@ -271,7 +284,13 @@ class TokenSequence:
                 self.fail(error)
             if after is None:
                 return False
-        self._move(after, token)
+        if not state.is_shared or len(self.tokens) & _REPLAYED - 1 == 0:
+            self.mark()
+        self.tokens = append(self.tokens, token)
+        self.state, self.left, self._last_mask = after, self.left - 1, NO_MASK
+        if self.words is not None:
+            self._contexts = append(self._contexts, self._context)
+            self._context = self.words.after(self._context, token)
         return True
 
     def _successor(self, token: i64) -> State | None:
@@ -280,59 +299,61 @@ class TokenSequence:
             return None
         if not (self.is_plain and (not self._has_budget or space.need(state) <= self.left)):
             # The mask has the last word, so that the two never disagree.
-            mask, generation = self.known_mask(), space.cache.generation
-            if not generation.has(mask) or mask == generation.empty:
-                generation = space.cache.trim()
-                mask = self._compute_mask(generation)
-            if not generation.allows(mask, token):
+            masks = space.cache.masks
+            mask = masks.live(self.known_mask())
+            if mask == NO_MASK or mask == masks.empty:
+                masks = space.cache.trim()
+                mask = self._compute_mask(masks)
+            if not masks.allows(mask, token):
                 return None
         return space.successor(state, token)
 
-    def _move(self, after: State, token: i64) -> None:
-        self._states.append(self.state)
-        self.tokens = append(self.tokens, token)
-        self.state, self.left, self._last_mask = after, self.left - 1, NO_MASK
-        if self.words is not None:
-            self._contexts = append(self._contexts, self._context)
-            self._context = self.words.after(self._context, token)
-        # A state of one's own holds much that the next one has replaced.
-        if not after.is_shared and (old := len(self._states) - _RECENT) > 0 and old % _CHECKPOINT:
-            self._states[old] = None
-
-    def take(self, tokens: list[int]) -> int:
-        """Take tokens up to the first that is not allowed, and say how many."""
+    def take(self, tokens: list[int], as_written: bool = False) -> int:
+        """Take tokens up to the first that is not allowed, and say how many. Unless `as_written`, they are a trial."""
+        if not as_written:
+            self.mark()
         for taken, token in enumerate(tokens):
-            if not (0 <= token < 1 << 31 and self.step(token)):
+            if not (0 <= token < 1 << 31 and (self.accept(token) if as_written else self.step(token))):
                 return taken
         return len(tokens)
+
+    def mark(self) -> None:
+        """Make it quick to come back to this place."""
+        self._history.add(len(self.tokens), self.state)
 
     def undo(self, count: i64) -> None:
         """An error stays."""
         if not count:
             return
         length = len(self.tokens) - count
-        start = length if self.error is not None else max(length - 1, 0)
-        while self.error is None and self._states[start] is None:
-            start -= 1
-        state, replay = self._states[start], self.tokens[start:length]
-        if self.error is None and state is not None:
-            self.state, self.left = state, self.left + len(self.tokens) - start
+        for later in range(length + count, length, -1):
+            self.tokens = pop(self.tokens)[0]
             if self.words is not None:
-                self._context, self._contexts = self._contexts[start], self._contexts[:start]
-        self.tokens, self._last_mask = self.tokens[:start], NO_MASK
-        del self._states[start:]
+                self._contexts, self._context = pop(self._contexts)
+            if self._plans is not None:
+                self._plans.pop(later, None)
+        self._history.cut(length)
+        self.left, self._last_mask = self.left + count, NO_MASK
         if self._shaped_at > length:
             self._shaped_at = _NEVER
-        if self._hurried_at > length:
-            self._hurried_at, self.is_plain = _NEVER, self.words is None and self.error is None
-        if self._plans is not None:
-            for later in range(length + 1, length + count + 1):
-                self._plans.pop(later, None)
         try:
-            for token in replay:
-                self._move(self.space.successor(self.state, token) or self.state, token)
+            if self.error is None:
+                self.state = self._state_after(length)
         except Exception as error:
             self.fail(error)
+
+    def _state_after(self, count: i64) -> State:
+        checkpoint = self._history.before(count)
+        state = checkpoint.state
+        for at in range(checkpoint.count, count):
+            state = self.space.successor(state, self.tokens[at]) or state
+        return state
+
+
+def _difference(wider: i64, narrower: i64, masks: Masks) -> Row | None:
+    """The tokens of one mask that another lacks. Two ids may be of equal rows, in two tables."""
+    row = None if wider == narrower else masks.read(wider) & ~masks.read(narrower)
+    return row if row is not None and row.any() else None
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)

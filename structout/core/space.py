@@ -4,12 +4,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Final, final
 
+import numpy as np
 from mypy_extensions import i64
 
+from structout.core.endings import Endings
 from structout.core.engine import Engine
-from structout.core.masks.cache import NO_MASK, CacheGeneration, CacheOwner, MaskCache
+from structout.core.habits import Habits, Place
+from structout.core.masks.cache import MaskCache, Masks
 from structout.core.masks.readings import PositionAutomaton
-from structout.core.masks.rows import Row, RowBuilder
+from structout.core.masks.rows import Row, RowBuilder, new_id
+from structout.core.masks.table import Int32s
 from structout.core.masks.walk import TOKENS_ONLY, WITH_BOUND, WITH_TARGETS, Walk
 from structout.core.positions.lexemes import Lexeme
 from structout.core.positions.position import (
@@ -21,15 +25,16 @@ from structout.core.positions.position import (
     PRIVATE,
     TOKEN,
     UNBOUNDED,
-    Fork,
     Position,
     Stack,
+    branches_of,
 )
 from structout.core.positions.tokens import count_token
 from structout.core.reasoning import count_down
-from structout.core.states import UNKNOWN_NEED, EdgeTable, State
+from structout.core.states import NO_MASK, UNKNOWN_NEED, State, StateTable
 from structout.core.token_costs import TokenCosts
 from structout.errors import GrammarError
+from structout.memos import Memos
 from structout.meter import Meter, TooLarge, at_most
 
 _STATE_BYTES: Final = 600
@@ -41,11 +46,17 @@ _FEW_NODES: Final = 20_000
 
 
 @final
-class StateSpace(CacheOwner):
-    """The known states of one grammar for one set of stop tokens, and the masks of each."""
+class StateSpace:
+    """The known states of one grammar for one set of stop tokens, and the masks of each.
 
-    def __init__(self, cache: MaskCache, stops: frozenset[int], engine: Engine | None) -> None:
-        super().__init__()
+    The grammar owns it, and it goes when the grammar and its matchers do. It starts anew when it outgrows an eighth of
+    the grammar cache, so that one grammar cannot crowd out the others.
+    """
+
+    def __init__(
+        self, cache: MaskCache, stops: frozenset[int], engine: Engine | None, memos: Memos, is_json: bool
+    ) -> None:
+        """`is_json` says that the whole text is one JSON value."""
         self.cache = cache
         self.vocabulary = cache.vocabulary
         self.stops = stops
@@ -54,41 +65,69 @@ class StateSpace(CacheOwner):
         self.finished = State(END)
         """After the stop token. Its mask offers stop tokens: a row that allows nothing turns logits into NaN."""
         self.finished.need = 0
-        self._named_engine: i64 = 0 if engine is None else engine.named
-        self._automata: list[PositionAutomaton] = []
-        self._prefers_automaton = False
-        self._has_too_many_states = False
-        self.key: i64 = cache.number_of(stops) << 3 | self._named_engine << 1
+        self.key: i64 = (cache.number_of(stops) if engine is None else new_id()) << 1
+        """Spaces with one key share masks. An engine's verdicts hold for its own grammar alone."""
         lengths = self.vocabulary.plain_lengths
         # A stop token that is plain characters too must not be taken for others of its length.
         self._lengths = bytes(len(lengths)) if any(lengths[token] for token in stops) else lengths
-        self._states: dict[int, State] = {}
-        self._edges = EdgeTable()
-        self._narrowed: dict[tuple[int, int], int] = {}
+        self._memos = memos
+        self._is_json = is_json
+        self._room: i64 = min(cache.limits.grammar_cache_bytes, 1 << 50) // 8
+        self._nbytes: i64 = 0
+        self._states = StateTable()
+        self._narrowed: dict[int, int] = {}
+        self._habits = Habits()
+        self._endings: Endings | None = None
+        self._automata: list[PositionAutomaton] = []
+        self._prefers_automaton = False
+        self._has_too_many_states = False
+
+    def __del__(self) -> None:
+        self.cache.retire(self._states)
+
+    def nbytes(self) -> i64:
+        endings: i64 = 0 if self._endings is None else self._endings.nbytes
+        return self._nbytes + self.costs.nbytes + self._habits.nbytes() + endings
+
+    def charge(self, nbytes: i64) -> None:
+        """Count what has been added. No result depends on what is kept, so all of it may go."""
+        self._nbytes += nbytes
+        if self._nbytes + self.costs.nbytes > self._room:
+            self.forget()
 
     def forget(self) -> None:
-        self._states, self._edges, self._narrowed, self._automata = {}, EdgeTable(), {}, []
+        states, self._states = self._states, StateTable()
+        self._narrowed, self._automata, self._nbytes = {}, [], 0
         self.costs.forget()
+        self.cache.retire(states)
+
+    def meter(self) -> Meter:
+        """For the work of one mask or token."""
+        return Meter(self.cache.limits, memos=self._memos)
 
     def state_at(self, position: Position) -> State:
-        if position.flags & PRIVATE:
-            return State(position)
-        state = self._states.get(position.hash)
-        if state is None or not state.position.equals(position):
-            state = self._states[position.hash] = State(position)
-            branches = len(position.branches) if isinstance(position, Fork) else 0
-            self.cache.charge(self, _STATE_BYTES + _BRANCH_BYTES * branches)
+        state = self._states.get(position)
+        if state is None:
+            self.cache.free_states(4)
+            if position.flags & PRIVATE == 0:
+                self.charge(_STATE_BYTES + _BRANCH_BYTES * (len(branches_of(position)) - 1))
+            state = self._states.add(position)
         return state
+
+    # Tokens
 
     def known_successor(self, state: State, token: i64) -> State | None:
         """`token` is within the vocabulary."""
         if state.loops and self._lengths[token]:
             return state
-        return self._edges.get(self._edge(state, token))
+        return state.successor(self._label(state, token))
 
-    def _edge(self, state: State, token: i64) -> i64:
-        length: i64 = self._lengths[token] if state.counts_chars else 0
-        return state.id * (self.vocabulary.size + 256) + (length if length else 256 + token)
+    def _label(self, state: State, token: i64) -> i64:
+        """What an edge is known by: the token, or its length where all tokens of that length lead to one state."""
+        return self._lengths[token] if self._is_plain_text(state, token) else 256 + token
+
+    def _is_plain_text(self, state: State, token: i64) -> bool:
+        return state.counts_chars and self._lengths[token] != 0
 
     def successor(self, state: State, token: i64) -> State | None:
         """The state after a token, or None if the grammar does not allow it."""
@@ -96,17 +135,20 @@ class StateSpace(CacheOwner):
         if after is not None or state is self.finished:
             return after
         if token in self.stops:
-            after = self.finished if state.position.can_end else None
-        else:
-            with Meter(self.cache.limits):
-                position = self._take(state.position, token)
-                if position is not None:
-                    after = state if position.equals(state.position) else self.state_at(position)
-        if after is state and state.counts_chars and self._lengths[token]:
-            state.loops = True
-        elif after is not None and after.is_shared and state.is_shared:
-            self._edges.add(self._edge(state, token), after)
-            self.cache.charge(self, _ENTRY_BYTES)
+            return self.finished if state.position.can_end else None
+        with self.meter():
+            position = self._take(state.position, token)
+        if position is None:
+            return None
+        if position.equals(state.position):
+            state.loops = state.loops or self._is_plain_text(state, token)
+            if self._is_plain_text(state, token) or not state.is_shared:
+                return state
+        if state.is_shared:
+            self.charge(_ENTRY_BYTES)
+        after = self.state_at(position)
+        if state.is_shared and after.is_shared:
+            state.link(self._label(state, token), after)
         return after
 
     def _take(self, position: Position, token: i64) -> Position | None:
@@ -119,30 +161,49 @@ class StateSpace(CacheOwner):
             after = count_token(after)
         return count_down(after) if after is not None and after.flags & BEFORE_ANSWER else after
 
-    def mask(self, state: State, generation: CacheGeneration, ask: Callable[[], Row | None], with_need: bool) -> i64:
-        """The grammar's own mask. `ask` gives the engine's, for a sequence that has led to this state."""
-        if generation.has(state.mask):
-            return state.mask
-        walk = self._measure(state) if with_need and state.need == UNKNOWN_NEED else self._walk(state, TOKENS_ONLY)
-        key = walk.key(self.key + (1 if state.position.can_end else 0))
-        mask = generation.by_key.get(key, NO_MASK)
+    def place_of(self, state: State) -> Place:
+        if state.place is None:
+            state.place = self._habits.place_of(state.position)
+        return state.place
+
+    def learn(self, state: State, token: i64) -> None:
+        """Note that a model has written a token in a state."""
+        if not self._is_plain_text(state, token):
+            state.taught = token
+            self.place_of(state).learn(token, self.vocabulary.texts[token])
+
+    # Masks
+
+    def mask(self, state: State, masks: Masks, ask: Callable[[], Row | None], with_need: bool) -> i64:
+        """The grammar's own mask. `ask` gives a named engine's, for a sequence that has led to this state."""
+        mask = masks.live(state.mask)
         if mask == NO_MASK:
-            builder = walk.row()
-            in_answer = state.position.flags & BEFORE_ANSWER == 0 and state is not self.finished
-            row = ask() if self._named_engine and in_answer else None
-            if row is None:
-                self.cache.masks_from_core += 1
-            else:
-                builder.row &= row
-                self.cache.masks_from_engine += 1
-            mask = generation.add(self.with_stops(builder, state.position.can_end), key)
-        if mask == generation.empty:
+            walk = self._measure(state) if with_need and state.need == UNKNOWN_NEED else self._walk(state, TOKENS_ONLY)
+            key = walk.key(self.key + (1 if state.position.can_end else 0))
+            mask = masks.find(key, state.is_shared)
+            if mask == NO_MASK:
+                row = self.with_stops(walk.row(), state.position.can_end)
+                is_asked = self.engine is not None and state.position.flags & BEFORE_ANSWER == 0
+                self._ask_consent(row, ask() if is_asked and state is not self.finished else None)
+                mask = masks.add(row, key, state.is_shared)
+        if mask == masks.empty:
             raise GrammarError("no token of the vocabulary can continue this text")
         state.mask = mask
         return mask
 
+    def _ask_consent(self, row: Row, theirs: Row | None) -> None:
+        """Take out of the core's row what a named engine refuses. Stop tokens are for the core to judge."""
+        if theirs is None:
+            self.cache.masks_from_core += 1
+            return
+        refused = RowBuilder(self.vocabulary.words)
+        refused.row[:] = row & ~theirs
+        row ^= self.with_stops(refused, False)
+        self.cache.masks_from_engine += 1
+        self.cache.tokens_refused_by_engine += int(np.unpackbits(refused.row.view(np.uint8)).sum())
+
     def _walk(self, state: State, mode: i64) -> Walk:
-        with Meter(self.cache.limits):
+        with self.meter():
             return self.walk(state.position, mode)
 
     def walk(self, position: Position, mode: i64) -> Walk:
@@ -162,7 +223,7 @@ class StateSpace(CacheOwner):
         self._has_too_many_states, self._prefers_automaton = found is None, automaton.visits < _FEW_NODES
         if found is not None:
             automata.append(automaton)
-            self.cache.charge(self, max(automaton.nbytes() - before, 0))
+            self.charge(max(automaton.nbytes() - before, 0))
         return Walk(self.cache.splits, position, mode, None, found)
 
     def with_stops(self, builder: RowBuilder, can_stop: bool) -> Row:
@@ -174,6 +235,15 @@ class StateSpace(CacheOwner):
                 builder.discard(token)
         return builder.row
 
+    def endings(self, state: State, mask: i64, masks: Masks) -> Int32s:
+        """The tokens between which `constrain_logits` moves scores, in a state that has this mask."""
+        if self._endings is None:
+            self._endings = Endings(self.cache.ending_groups(), self.stops, self._is_json)
+        with self.meter():
+            return self._endings.at(state.position, mask, masks.read(mask))
+
+    # Budgets
+
     def need(self, state: State) -> i64:
         if state.need == UNKNOWN_NEED:
             self._measure(state)
@@ -183,16 +253,16 @@ class StateSpace(CacheOwner):
         walk = self._walk(state, WITH_BOUND)
         # The token itself and the stop token come on top.
         state.need = walk.bound + 2 if self.costs.bytes_are_tokens and walk.bound < UNBOUNDED else UNKNOWN_NEED - 1
-        self.cache.charge(self, 2 * min(walk.bound, 1024) if state.is_shared else 1)  # Its frames keep their closings.
+        self.charge(2 * min(walk.bound, 1024) if state.is_shared else 0)  # Its frames keep their closings.
         return walk
 
-    def narrowed(self, state: State, mask: i64, left: i64, generation: CacheGeneration) -> i64:
+    def narrowed(self, state: State, mask: i64, left: i64, masks: Masks) -> i64:
         """Of the state's `mask`, the tokens after which the text can be finished within `left` tokens in all."""
-        known = self._narrowed.get((state.id, left), NO_MASK)
-        if generation.has(known):
+        key = int(state.id) << 64 | int(left)
+        known = masks.live(self._narrowed.get(key, NO_MASK))
+        if known != NO_MASK:
             return known
-        before = self.costs.nbytes
-        with Meter(self.cache.limits):
+        with self.meter():
             walk = self.walk(state.position, WITH_TARGETS)
             costs = [self.costs.at_most(target, left - 2) for target in walk.targets]
             chosen = [index for index, cost in enumerate(costs) if cost <= left - 2]
@@ -200,11 +270,11 @@ class StateSpace(CacheOwner):
                 state.need = min(state.need, max([-1, *costs]) + 2)
             else:
                 builder = walk.row(chosen)
-                builder.row &= generation.read(mask)
-                mask = generation.add(self.with_stops(builder, state.position.can_end))
+                builder.row &= masks.read(mask)
+                mask = masks.add(self.with_stops(builder, state.position.can_end), None, state.is_shared)
                 if state.is_shared:
-                    self._narrowed[state.id, left] = mask
-        self.cache.charge(self, 2 * _ENTRY_BYTES + max(self.costs.nbytes - before, 0))
+                    self._narrowed[key] = mask
+        self.charge(2 * _ENTRY_BYTES if state.is_shared else 0)
         return mask
 
 

@@ -5,81 +5,85 @@ from typing import Final, final
 
 from mypy_extensions import i64, mypyc_attr
 
-from structout.core.masks.cache import NO_MASK
+from structout.core.habits import Place
 from structout.core.positions.lexemes import Text
 from structout.core.positions.position import PRIVATE, Position, Stack
 from structout.pattern.terms import ANYTHING
 
+NO_MASK: Final = -1
 UNKNOWN_NEED: Final = 1 << 60
-_FIRST_SIZE: Final = 16
 _ids: Final = count(1)
 
 
 @final
 @mypyc_attr(acyclic=True)
 class State:
-    """A warm step reads `mask` and `need`, and looks up `id` with the token."""
+    """A position at the end of a token, with what is known of it. It is shared if a `StateTable` has it."""
 
     def __init__(self, position: Position) -> None:
-        self.position = position
-        self.is_shared = position.flags & PRIVATE == 0
-        self.id: i64 = next(_ids) if self.is_shared else 0
+        # What a warm step reads comes first, to share a cache line.
         self.mask: i64 = NO_MASK
         self.need: i64 = UNKNOWN_NEED
         """A budget of so many tokens leaves the mask as it is."""
+        self._label: i64 = -1
+        self._successor: State | None = None
+        self.taught: i64 = -1
+        """The token that the grammar's habits last saw here."""
         top = position.top if isinstance(position, Stack) else None
         self.counts_chars = isinstance(top, Text) and top.term is ANYTHING and not (top.pending or top.nullable)
         """Whether all tokens of plain characters and one length lead to one state."""
         self.loops = False
         """Whether they all lead back to this one, as in a string with no length. That spares most tokens a look-up."""
+        self.is_shared = False
+        self._other_successors: dict[int, State] | None = None
+        self.position = position
+        self.id: i64 = 0
+        self.place: Place | None = None
+
+    def successor(self, label: i64) -> "State | None":
+        """Most states have only one, which is found without a dict."""
+        if label == self._label:
+            return self._successor
+        return None if self._other_successors is None else self._other_successors.get(label)
+
+    def link(self, label: i64, successor: "State") -> None:
+        if self._successor is None:
+            self._successor, self._label = successor, label
+        elif self._other_successors is None:
+            self._other_successors = {label: successor}
+        else:
+            self._other_successors[label] = successor
+
+    def unlink(self) -> None:
+        self._label, self._successor, self._other_successors = -1, None, None
 
 
 @final
-@mypyc_attr(acyclic=True)
-class _Edge:
-    def __init__(self, key: i64, target: State, other: "_Edge | None") -> None:
-        self.key = key
-        self.target = target
-        self.other = other
-        """The next one in the same bucket."""
+class StateTable:
+    """The shared states of a grammar. Edges form cycles, which the collector does not see, so the table cuts them.
 
-
-@final
-@mypyc_attr(acyclic=True)
-class EdgeTable:
-    """A hash table with chains. A dict would allocate an int for each key, and take a quarter of a warm step.
-
-    An edge never changes, so a race between threads at worst loses one.
+    An edge only ever leads to a state of the table in use. So a state that has left its table is in no cycle.
     """
 
     def __init__(self) -> None:
-        self._buckets: list[_Edge | None] = [None] * _FIRST_SIZE
-        self._count: i64 = 0
+        self._states: dict[int, State] = {}
 
-    def get(self, key: i64) -> State | None:
-        buckets = self._buckets
-        edge = buckets[_place(key, len(buckets))]
-        while edge is not None and edge.key != key:
-            edge = edge.other
-        return None if edge is None else edge.target
+    def get(self, position: Position) -> State | None:
+        state = self._states.get(position.hash)
+        return state if state is not None and state.position.equals(position) else None
 
-    def add(self, key: i64, target: State) -> None:
-        buckets = self._buckets
-        self._count += 1
-        if self._count > len(buckets):
-            larger: list[_Edge | None] = [None] * (4 * len(buckets))
-            for edge in buckets:
-                while edge is not None:
-                    _insert(larger, edge.key, edge.target)
-                    edge = edge.other
-            self._buckets = buckets = larger
-        _insert(buckets, key, target)
+    def add(self, position: Position) -> State:
+        """A new state. It is not shared if it holds a model's own words, or if another has its hash."""
+        state = State(position)
+        if position.flags & PRIVATE == 0 and self._states.setdefault(position.hash, state) is state:
+            state.is_shared, state.id = True, next(_ids)
+        return state
 
+    def free(self, most: i64) -> bool:
+        """Let go of some states, and say whether those were the last."""
+        for _ in range(min(most, len(self._states))):
+            self._states.popitem()[1].unlink()
+        return not self._states
 
-def _insert(buckets: list[_Edge | None], key: i64, target: State) -> None:
-    place = _place(key, len(buckets))
-    buckets[place] = _Edge(key, target, buckets[place])
-
-
-def _place(key: i64, size: i64) -> i64:
-    return (key ^ key >> 11) & size - 1
+    def __del__(self) -> None:
+        self.free(len(self._states))

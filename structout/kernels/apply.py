@@ -1,17 +1,17 @@
-"""`apply_bitmask`: check the arguments, then pick a kernel."""
+"""`apply_bitmask` and `constrain_logits`: check the arguments, then pick a kernel."""
 
 import operator
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cache
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from structout.core.masks.table import Int32s, MaskTable
-from structout.kernels.batch import BatchMask, LooseRows
+from structout.kernels.batch import BatchEndings, BatchMask, LooseRows
 
 if TYPE_CHECKING:
     import torch
@@ -38,15 +38,53 @@ def apply_bitmask(
 
     A wrong argument raises `TypeError`, `ValueError` or `IndexError` before anything is written.
     """
-    # This runs once a step, and at a batch of one it takes as long as the kernel: hence few calls and no objects.
+    _mask(logits, mask, rows, None)
+
+
+def constrain_logits(
+    logits: "Tensor | NDArray[np.floating[Any]]",
+    mask: "BatchMask | Tensor | NDArray[np.int32]",
+    rows: "Iterable[int] | Tensor | None" = None,
+) -> None:
+    """As `apply_bitmask`, and a JSON value ends where the model ends it.
+
+    Where the mask refuses a token that would end the value, such as `",` after an object's last string, the likeliest
+    allowed token that ends it with the same content is raised to that token's logit. Only a `BatchMask` knows those
+    tokens: with a plain bitmask this is `apply_bitmask`.
+    """
+    _mask(logits, mask, rows, mask.endings() if isinstance(mask, BatchMask) else None)
+
+
+def lend_scores(
+    logits: "Tensor | NDArray[np.floating[Any]]", endings: BatchEndings, rows: "Iterable[int] | Tensor | None" = None
+) -> None:
+    """The part of `constrain_logits` that comes before masking, for a host whose own kernel masks."""
+    layout = _layout_of(logits)
+    targets, chosen = _assignment(len(endings.spans), layout.height, rows)
+    _lend(logits, layout, endings, targets, chosen)
+
+
+class _Layout(NamedTuple):
+    """Where logits lie. `address` is 0 if only torch may write to them. Strides are in bytes."""
+
+    address: int
+    row_stride: int
+    stride: int
+    width: int
+    size: int
+    minus_inf: int
+    height: int
+
+
+def _layout_of(logits: Any) -> _Layout:
     size, minus_inf = _format_of(logits)
     shape: tuple[int, ...] = logits.shape
     if isinstance(logits, np.ndarray):
         if not logits.flags.writeable:
             raise ValueError("the logits are read-only")
-        strides, stride_unit, address = logits.strides, 1, logits.ctypes.data
+        strides, unit, address = logits.strides, 1, logits.ctypes.data
     else:
-        strides, stride_unit = logits.stride(), size
+        strides, unit = logits.stride(), size
         # Writing to an address would go behind the back of autograd, or of a tensor subclass.
         plain = logits.is_cpu and not logits.requires_grad and type(logits) is sys.modules["torch"].Tensor
         address = logits.data_ptr() if plain else 0
@@ -55,36 +93,55 @@ def apply_bitmask(
     if 0 in strides and 0 not in shape and any(n > 1 and not stride for n, stride in zip(shape, strides, strict=True)):
         raise ValueError("the logits are a broadcast view, whose elements share memory; copy them first")
     height = shape[0] if len(shape) == 2 else 1
+    return _Layout(address, strides[0] * unit, strides[-1] * unit, shape[-1], size, minus_inf, height)
 
-    table: MaskTable | LooseRows | Tensor
-    if isinstance(mask, BatchMask):
-        table, numbers = mask._table, mask._number_array()
-        count = len(numbers)
-    else:
-        table, numbers = _plain_rows(mask, logits), None
-        count = len(table.rows if isinstance(table, LooseRows) else table)
 
-    targets = None if rows is None else _targets(rows, height)
-    if targets is None:
+def _assignment(count: int, height: int, rows: Any) -> tuple[Int32s | None, Int32s | None]:
+    """The rows of the logits to mask, and those of the mask that go to them. None stands for 0, 1, 2..."""
+    if rows is None:
         if count != height:
             raise ValueError(f"the mask has {count} rows and the logits have {height}; `rows` says which to mask")
-    elif count != len(targets):
-        _check_selection(targets, count, height)
-        numbers, count = targets if numbers is None else numbers[targets], len(targets)
-    if numbers is not None and isinstance(mask, BatchMask) and mask._skips_rows():
-        jobs = np.flatnonzero(numbers).astype(np.int32)
-        numbers, targets, count = numbers[jobs], jobs if targets is None else targets[jobs], len(jobs)
-    if not (count and shape[-1]):
-        return
+        return None, None
+    targets = _targets(rows, height)
+    if count == len(targets):
+        return targets, None
+    _check_selection(targets, count, height)
+    return targets, targets
 
-    if not address:
-        _kernel("device")(logits if len(shape) == 2 else logits[None], table, numbers, targets)
+
+def _mask(logits: Any, mask: Any, rows: Any, endings: BatchEndings | None) -> None:
+    layout = _layout_of(logits)
+    if not isinstance(mask, BatchMask):
+        words = _plain_rows(mask, logits)
+        count = len(words.rows if isinstance(words, LooseRows) else words)
+        targets, chosen = _assignment(count, layout.height, rows)
+        _run(logits, layout, words, chosen, targets, count if targets is None else len(targets))
         return
-    words = table.rows  # type: ignore[union-attr]  # a mask stays a tensor only beside logits on a device
-    row_stride, stride = strides[0] * stride_unit, strides[-1] * stride_unit
+    targets, chosen = _assignment(len(mask), layout.height, rows)
+    if endings is not None:
+        _lend(logits, layout, endings, targets, chosen)
+    for table, numbers, places in mask._jobs(mask._numbers if chosen is None else mask._numbers[chosen]):
+        ours = targets if places is None else places.astype(np.int32) if targets is None else targets[places]
+        _run(logits, layout, table, numbers, ours, len(numbers))
+
+
+def _run(logits: Any, layout: _Layout, table: Any, numbers: Int32s | None, targets: Int32s | None, count: int) -> None:
+    if not (count and layout.width):
+        return
+    if not layout.address:
+        _kernels("device").mask_logits(logits if logits.ndim == 2 else logits[None], table, numbers, targets)
+        return
     numbers, targets = _IN_ORDER if numbers is None else numbers, _IN_ORDER if targets is None else targets
-    if not _kernel("cpu")(address, row_stride, stride, shape[-1], size, minus_inf, words, numbers, targets, count):
+    if not _kernels("cpu").mask_logits(*layout[:-1], table.rows, numbers, targets, count):
         raise IndexError("the BatchMask names a row that its table does not have")
+
+
+def _lend(logits: Any, layout: _Layout, endings: BatchEndings, targets: Int32s | None, chosen: Int32s | None) -> None:
+    spans = endings.spans if chosen is None else endings.spans[chosen]
+    if layout.address:
+        _kernels("cpu").lend_scores(*layout[:-1], endings.entries, spans, _IN_ORDER if targets is None else targets)
+    elif len(spans) and layout.width:
+        _kernels("device").lend_scores(logits if logits.ndim == 2 else logits[None], endings.entries, spans, targets)
 
 
 def warm_up_kernel(device: "torch.device | str | None" = None) -> None:
@@ -104,9 +161,8 @@ _IN_ORDER: Int32s = np.empty(0, np.int32)
 
 
 @cache
-def _kernel(module: str) -> Callable[..., bool | None]:
-    kernel: Callable[..., bool | None] = import_module(f"structout.kernels.{module}").mask_logits
-    return kernel
+def _kernels(module: str) -> Any:
+    return import_module(f"structout.kernels.{module}")
 
 
 _formats_by_dtype: dict[object, tuple[int, int]] = {}

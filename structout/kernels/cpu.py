@@ -4,11 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from structout.core.endings import GROUP, LENDS, TOKEN
 from structout.core.masks.table import Int32s
 
 _WORD = 32
@@ -79,18 +81,25 @@ def _mask_row(row: int, stride: int, width: int, size: int, minus_inf: int, mask
                 _blend_one(row + (index * _WORD + bit) * stride, size, minus_inf, word >> bit)
 
 
-def _compiled(function: Callable[..., bool]) -> Callable[..., bool]:
-    table, indices = (types.Array(types.int32, dimensions, "C", readonly=True) for dimensions in (2, 1))
-    signature = types.boolean(*[types.int64] * 6, table, indices, indices, types.int64)
-    kernel: Callable[..., bool]
-    try:
-        kernel = numba.njit(signature, nogil=True, cache=True)(function)
-    except (RuntimeError, OSError):  # there is nowhere to write the cache
-        kernel = numba.njit(signature, nogil=True)(function)
-    return kernel
+def _compiled(*arguments: Any) -> Callable[[Callable[..., bool]], Callable[..., bool]]:
+    """For a kernel that takes the logits' layout, and then `arguments`."""
+    signature = types.boolean(*[types.int64] * 6, *arguments)
+
+    def compile(function: Callable[..., bool]) -> Callable[..., bool]:
+        kernel: Callable[..., bool]
+        try:
+            kernel = numba.njit(signature, nogil=True, cache=True)(function)
+        except (RuntimeError, OSError):  # there is nowhere to write the cache
+            kernel = numba.njit(signature, nogil=True)(function)
+        return kernel
+
+    return compile
 
 
-@_compiled
+_TABLE, _INDICES = (types.Array(types.int32, dimensions, "C", readonly=True) for dimensions in (2, 1))
+
+
+@_compiled(_TABLE, _INDICES, _INDICES, types.int64)
 def mask_logits(
     address: int,
     row_stride: int,
@@ -120,4 +129,64 @@ def mask_logits(
             _mask_row(row, stride, width, 4, minus_inf, mask)
         else:
             _mask_row(row, stride, width, 8, minus_inf, mask)
+    return True
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _load(context: Any, address: Any, size: Any) -> Any:
+    """The signed integer of `size` bytes at an address."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address, size = arguments
+        result = cgutils.alloca_once(builder, size.type)
+        for width in (2, 4, 8):
+            with builder.if_then(builder.icmp_signed("==", size, size.type(width))):
+                value = builder.load(builder.inttoptr(address, ir.IntType(8 * width).as_pointer()), align=1)
+                builder.store(builder.sext(value, size.type), result)
+        return builder.load(result)
+
+    return types.int64(types.int64, types.int64), generate
+
+
+@numba.njit(inline="always")  # type: ignore[untyped-decorator]
+def _rank(bits: int, size: int) -> int:
+    """Floats are in the order of these integers. It is its own inverse."""
+    return bits ^ (bits >> 63 & (1 << 8 * size - 1) - 1)
+
+
+@_compiled(_TABLE, _TABLE, _INDICES)
+def lend_scores(
+    address: int,
+    row_stride: int,
+    stride: int,
+    width: int,
+    size: int,
+    minus_inf: int,
+    entries: Int32s,
+    spans: Int32s,
+    targets: Int32s,
+) -> bool:
+    """In each group of endings, raise the likeliest allowed token to the logit of the likeliest refused one.
+
+    A token at -inf stays there, since something else has barred it. NaN is neither lent nor raised.
+    """
+    lowest = _rank(minus_inf | -1 << 8 * size - 1, size)
+    raised = np.empty((len(entries), 2), np.int64)
+    for job in range(len(spans)):
+        row = address + row_stride * (targets[job] if len(targets) else job)
+        lent, best, taker, count = lowest, lowest, -1, 0
+        for at in range(spans[job, 0], spans[job, 1]):
+            token = entries[at, TOKEN]
+            rank = _rank(_load(row + token * stride, size), size) if token < width else lowest
+            if rank <= ~lowest and entries[at, LENDS]:
+                lent = max(lent, rank)
+            elif best < rank <= ~lowest:
+                best, taker = rank, token
+            if at + 1 == spans[job, 1] or entries[at + 1, GROUP] != entries[at, GROUP]:
+                if lent > best > lowest:
+                    raised[count, 0], raised[count, 1], count = taker, lent, count + 1
+                lent, best = lowest, lowest
+        for at in range(count):  # Only now, as a token may be in two groups.
+            place = row + raised[at, 0] * stride
+            _blend_one(place, size, _rank(max(raised[at, 1], _rank(_load(place, size), size)), size), 0)
     return True

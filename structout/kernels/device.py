@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from structout.core.endings import GROUP, LENDS, TOKEN
 from structout.core.masks.table import Int32s, MaskTable
 from structout.kernels import reference
 from structout.kernels.batch import LooseRows
@@ -43,6 +44,17 @@ def mask_logits(
             _gpu_kernel(logits, words, *indices)
     else:
         reference.mask_logits(logits, words, *indices)
+
+
+def lend_scores(logits: Tensor, entries: Int32s, spans: Int32s, targets: Int32s | None) -> None:
+    """Apply the endings `entries[slice(*spans[i])]` to `logits[targets[i]]`."""
+    jobs = np.repeat(np.arange(len(spans)), spans[:, 1] - spans[:, 0])
+    listed = np.concatenate([entries[start:stop] for start, stop in spans.tolist()])
+    jobs, listed = (array[listed[:, TOKEN] < logits.shape[1]] for array in (jobs, listed))
+    distinct, groups = np.unique(jobs << 32 | listed[:, GROUP], return_inverse=True)
+    columns = np.stack([jobs if targets is None else targets[jobs], listed[:, TOKEN], groups, listed[:, LENDS]])
+    rows, tokens, numbers, lends = upload(columns.astype(np.int32), logits.device).long()
+    reference.lend_scores(logits, rows, tokens, numbers, lends, len(distinct))
 
 
 def upload(array: Int32s, device: torch.device) -> Tensor:

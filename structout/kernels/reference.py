@@ -19,3 +19,20 @@ def mask_logits(logits: Tensor, table: Tensor, numbers: Tensor | None, targets: 
             logits[jobs].masked_fill_(forbidden, -torch.inf)
         else:
             logits[targets[jobs]] = logits[targets[jobs]].masked_fill(forbidden, -torch.inf)
+
+
+def lend_scores(logits: Tensor, rows: Tensor, tokens: Tensor, groups: Tensor, lends: Tensor, count: int) -> None:
+    """In each of `count` groups of logits, raise the greatest that does not lend to the greatest that does."""
+
+    def greatest(values: Tensor, keys: Tensor, size: int) -> Tensor:
+        return values.new_empty(size).scatter_reduce(0, keys, values, "amax", include_self=False)[keys]
+
+    scores = logits[rows, tokens]
+    lent, own = (torch.where((lends == role) & ~scores.isnan(), scores, -torch.inf) for role in (1, 0))
+    is_best = (own == greatest(own, groups, count)) & (own > -torch.inf)
+    order = torch.where(is_best, -tokens, -logits.shape[1])
+    is_taker = is_best & (order == greatest(order, groups, count))
+    raised = torch.where(is_taker, torch.maximum(own, greatest(lent, groups, count)), scores)
+    # A token may be in two groups, and both must write the same. Sorting brings the two together.
+    cells, places = (rows * logits.shape[1] + tokens).sort()
+    logits[rows[places], tokens[places]] = greatest(raised[places], torch.searchsorted(cells, cells), len(cells))

@@ -6,13 +6,14 @@ from structout.core.bans.lists import BadWordLists
 from structout.core.engine import Engine
 from structout.core.masks.cache import MaskCache
 from structout.core.masks.vocabulary import Vocabulary
-from structout.core.positions.position import END, Position, Stack
+from structout.core.positions.position import END, Stack
+from structout.core.positions.recognizer import Recognizer
 from structout.core.reasoning import AnyText, ReasoningScript, Thought, ThoughtMarkers
 from structout.core.sequence import TokenSequence
 from structout.core.space import StateSpace
 from structout.errors import GrammarError, TokenizerError
 from structout.limits import Limits
-from structout.meter import Meter
+from structout.memos import SHARED
 from structout.options import Options, Reasoning
 
 _K = TypeVar("_K")
@@ -47,18 +48,21 @@ class SequenceFactory:
     """Starts the sequences of one grammar, and keeps what requests with like options can share."""
 
     def __init__(
-        self, caches: SharedCaches, start: Position, named_tokens: frozenset[int], engine: Engine | None
+        self,
+        caches: SharedCaches,
+        recognizer: Recognizer | None = None,
+        engine: Engine | None = None,
+        is_json: bool = False,
     ) -> None:
+        """Without a `recognizer`, any text is allowed. `is_json` says that the whole text is one JSON value."""
         self._caches = caches
-        self._start = start
-        self._named_tokens = named_tokens
+        self._start = recognizer.start if recognizer else Stack(AnyText(caches.masks.vocabulary.specials), END)
+        self._named_tokens = recognizer.named_tokens if recognizer else frozenset()
+        self._memos = recognizer.memos if recognizer else SHARED
         self._engine = engine
+        self._is_json = is_json
         self._spaces: dict[frozenset[int] | None, StateSpace] = {}
         self._prepared: dict[object, None] = {}
-
-    @staticmethod
-    def without_a_grammar(caches: SharedCaches) -> "SequenceFactory":
-        return SequenceFactory(caches, Stack(AnyText(caches.masks.vocabulary.specials), END), frozenset(), None)
 
     def is_prepared(self, options: Options) -> bool:
         """Whether a sequence with these options starts at once, because one like it has before."""
@@ -67,9 +71,9 @@ class SequenceFactory:
     def start(self, options: Options) -> TokenSequence:
         caches, reasoning = self._caches, options.reasoning
         if (space := self._spaces.get(options.stop_tokens)) is None:
-            space = StateSpace(caches.masks, self._stops(options.stop_tokens), self._engine)
+            space = StateSpace(caches.masks, self._stops(options.stop_tokens), self._engine, self._memos, self._is_json)
             space = _keep(self._spaces, options.stop_tokens, space)
-        with Meter(caches.masks.limits):
+        with space.meter():
             script = None
             if reasoning:
                 markers = caches.markers(reasoning)
@@ -96,9 +100,9 @@ class SequenceFactory:
             raise TokenizerError("there is no stop token, so no text could end; pass stop_tokens=[...]")
         return stops
 
-    def forget(self) -> None:
-        for space in list(self._spaces.values()):
-            self._caches.masks.release(space)
+    @property
+    def nbytes(self) -> int:
+        return sum(space.nbytes() for space in list(self._spaces.values()))
 
 
 def _no_logit_for(stop: int, vocabulary: Vocabulary) -> TokenizerError:

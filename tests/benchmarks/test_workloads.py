@@ -50,11 +50,3 @@ def test_an_engine_error_that_is_only_logged_is_a_fault():
         assert next(outcomes) == ("equal masks", "")
         logging.getLogger("structout.backends").warning("the engine gave up")
         assert list(outcomes)[-1] == ("LOGGED FAULT", "the engine gave up")
-
-
-def test_an_answer_that_is_led_to_its_end_is_seen_once_and_is_no_fault():
-    with Log() as log:
-        logging.getLogger("structout.matcher").warning("an answer is led to its end after %d tokens", 3)
-        assert log.faults() == []
-        assert log.take_hurried()
-        assert not log.take_hurried()

@@ -1,5 +1,4 @@
 import random
-import re
 
 import numpy as np
 import pytest
@@ -7,6 +6,7 @@ import pytest
 import structout
 from structout import Choice, Ebnf, GrammarError, JsonSchema, LimitError, Limits, Regex, StructuredOutputManager
 from tests.support.awkward import accepted, awkward
+from tests.support.clock import ticking
 from tests.support.models import RandomModel, allowed
 from tests.support.schemas import random_schema
 from tests.support.tokenizers import smollm
@@ -47,6 +47,7 @@ def test_a_model_that_never_wants_to_stop_finishes_in_time(backend, spare):
     assert matcher.shaped_by_budget
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")  # Random schemas are full of likely mistakes.
 def test_random_schemas_finish_in_time():
     finished = 0
     for seed in range(120):
@@ -72,38 +73,16 @@ def test_regular_specs_finish_in_time(spec):
         assert grammar.matches(reluctant_answer(grammar, needed(grammar) + 2 * seed, seed)[1])
 
 
-NO_TIME = Limits(mask_milliseconds=0)
-
-
 @pytest.mark.parametrize(
     "options", [{}, {"bad_words": ["aaa"]}, {"reasoning": structout.Reasoning(opened=True)}], ids=lambda o: "".join(o)
 )
-def test_a_request_whose_masks_are_too_slow_is_led_to_a_valid_end(options, caplog):
+def test_a_request_whose_masks_are_too_slow_fails_and_is_given_no_invented_end(options):
     tokenizer = smollm()
-    matcher = structout.compile(STORY, tokenizer, limits=NO_TIME).matcher(max_tokens=500, **options)
-    RandomModel(tokenizer).write(matcher, random.Random(0), closing=0.2, limit=500, reluctant=True)
-    assert matcher.finished, matcher.error
-    assert why_invalid(STORY, tokenizer.decode(matcher.tokens[:-1]).split("</think>")[-1]) is None
-    assert matcher.shaped_by_budget
-    assert matcher.allowed_tokens() == sorted(tokenizer.stop_tokens)
-    (hurried_from,) = re.findall(r"led to its end after (\d+) tokens", caplog.text)
-    assert len(matcher.tokens) - int(hurried_from) <= needed(matcher.grammar, **options) + 5
-
-
-def test_a_hurried_request_takes_just_what_its_mask_allows_also_after_a_rollback():
-    grammar = structout.compile(STORY, awkward(), limits=NO_TIME)
-    matcher = grammar.matcher(max_tokens=500)
-    while not matcher.shaped_by_budget:
-        tokens = matcher.allowed_tokens()
-        assert matcher.accept(tokens[-1])
-    while not matcher.finished:
-        tokens = matcher.allowed_tokens()
-        assert tokens == accepted(matcher, awkward().vocab_size)
-        assert matcher.accept(tokens[0])
-        matcher.rollback()
-        assert matcher.allowed_tokens() == tokens
-        assert matcher.accept(tokens[0])
-    assert grammar.matcher(max_tokens=500).accept(matcher.tokens)
+    matcher = structout.compile(STORY, tokenizer, limits=Limits(mask_milliseconds=1)).matcher(max_tokens=500, **options)
+    with ticking(1.0):
+        RandomModel(tokenizer).write(matcher, random.Random(0), closing=0.2, limit=500, reluctant=True)
+    assert matcher.error.limit == "mask_milliseconds"
+    assert not matcher.finished
 
 
 def test_a_tight_mask_has_the_tokens_that_are_accepted():

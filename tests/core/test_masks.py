@@ -209,10 +209,10 @@ def test_a_second_answer_computes_no_mask():
 
 
 def test_grammars_share_the_masks_that_no_token_can_tell_apart():
-    def mask_after_a_value(name, max_whitespace=4, backend="llguidance", **options):
+    def mask_after_a_value(name, max_whitespace=4, **options):
         schema = {"properties": {name: TEXT}, "required": [name], "type": "object"}
         spec = JsonSchema(schema, max_whitespace=max_whitespace)
-        matcher = manager.grammar_init(spec, backend=backend, **options).result()
+        matcher = manager.grammar_init(spec, **options).result()
         assert matcher.accept(list(f'{{"{name}":"'.encode()))
         assert allowed(matcher.bitmask()) == accepted(matcher, awkward().vocab_size)
         return manager.stats()["mask_cache_misses"]
@@ -221,4 +221,4 @@ def test_grammars_share_the_masks_that_no_token_can_tell_apart():
         assert [mask_after_a_value("city"), mask_after_a_value("town")] == [1, 1]
         assert mask_after_a_value("town", max_whitespace=0) == 2
         assert mask_after_a_value("town", stop_tokens=[ord("!")]) == 3
-        assert mask_after_a_value("town", backend="xgrammar") == 4
+        assert mask_after_a_value("town", backend="llguidance") > 3  # An engine judges its own grammar alone.

@@ -86,7 +86,6 @@ def write_in_time(matcher, text, max_tokens, caplog):
     RandomModel(smollm()).write(matcher, random.Random(0), closing=0.1, limit=max_tokens, reluctant=True)
     assert matcher.finished, matcher.error
     assert len(matcher.tokens) <= max_tokens
-    assert "led to its end" not in caplog.text
     return smollm().decode(matcher.tokens[:-1])
 
 

@@ -10,13 +10,13 @@ from structout.core.bans.automaton import BANNED, BREAK, WordAutomaton
 from structout.core.bans.search import CompletionSearch
 from structout.core.bans.transitions import TokenTransitions
 from structout.core.bans.words import WordList
-from structout.core.masks.cache import NO_MASK, CacheGeneration, CacheOwner, MaskCache
+from structout.core.masks.cache import MaskCache, Masks
 from structout.core.masks.rows import RowBuilder
 from structout.core.masks.walk import WITH_TARGETS
 from structout.core.positions.position import UNBOUNDED, Position
 from structout.core.reasoning import count_down
 from structout.core.space import StateSpace
-from structout.core.states import State
+from structout.core.states import NO_MASK, State
 from structout.errors import GrammarError
 from structout.meter import spend
 
@@ -72,11 +72,10 @@ class Candidates:
 
 
 @final
-class BadWordFilter(CacheOwner):
+class BadWordFilter:
     """One list of bad words, for all grammars of a cache."""
 
     def __init__(self, words: tuple[str, ...], cache: MaskCache) -> None:
-        super().__init__()
         self._cache = cache
         self._vocabulary = cache.vocabulary
         self.automaton = WordAutomaton(WordList(words, cache.limits))
@@ -84,12 +83,11 @@ class BadWordFilter(CacheOwner):
         self._transitions = TokenTransitions(self.automaton, cache.vocabulary)
         self._candidates: dict[int, Candidates] = {}
         self._tight_candidates: dict[tuple[int, int], Candidates] = {}
-        self._counted: i64 = 0
         self._nbytes: i64 = 0
 
     def forget(self) -> None:
         self._candidates, self._tight_candidates = {}, {}
-        self._counted = self._nbytes = 0
+        self._nbytes = 0
         self.search.forget()
         self._transitions.forget()
 
@@ -107,14 +105,12 @@ class BadWordFilter(CacheOwner):
         candidates = self._candidates.get(state.id * 2 + (0 if left == NO_BUDGET else 1))
         return None if candidates is None else candidates.by_context.get(context)
 
-    def candidates(
-        self, space: StateSpace, state: State, mask: i64, left: i64, generation: CacheGeneration
-    ) -> Candidates:
+    def candidates(self, space: StateSpace, state: State, mask: i64, left: i64, masks: Masks) -> Candidates:
         """`mask` is the state's own."""
         is_tight, key = left != NO_BUDGET and left != ANY_BUDGET, state.id * 2 + (0 if left == NO_BUDGET else 1)
         candidates = self._tight_candidates.get((state.id, left)) if is_tight else self._candidates.get(key)
-        if candidates is None or not generation.has(candidates.mask):
-            candidates = self._find_candidates(space, state, mask, left, generation)
+        if candidates is None or not masks.current.has(candidates.mask):
+            candidates = self._find_candidates(space, state, mask, left, masks)
             if state.is_shared and is_tight:
                 self._tight_candidates[state.id, left] = candidates
             elif state.is_shared:
@@ -123,9 +119,7 @@ class BadWordFilter(CacheOwner):
                 self._nbytes += 2000 + 8 * len(candidates.readings) + 200 * len(candidates.targets)
         return candidates
 
-    def _find_candidates(
-        self, space: StateSpace, state: State, mask: i64, left: i64, generation: CacheGeneration
-    ) -> Candidates:
+    def _find_candidates(self, space: StateSpace, state: State, mask: i64, left: i64, masks: Masks) -> Candidates:
         walk = space.walk(state.position, WITH_TARGETS)
         targets = [count_down(target) for target in walk.targets]
         safe: list[int] = []
@@ -146,8 +140,8 @@ class BadWordFilter(CacheOwner):
         for reading in readings:
             builder.add(reading >> _TARGET_BITS)
         spend(len(readings) // 32)
-        builder.row &= generation.read(mask)
-        mask = generation.add(space.with_stops(builder, False))
+        builder.row &= masks.read(mask)
+        mask = masks.add(space.with_stops(builder, False))
         return Candidates(state, left, mask, need, vec[i64](np.sort(readings)), tuple(targets))
 
     def _cost(self, space: StateSpace, way: bytes | None, left: i64) -> i64:
@@ -157,26 +151,23 @@ class BadWordFilter(CacheOwner):
         cost = space.costs.of_text(way) + 2
         return cost if cost <= left and cost < UNBOUNDED else UNBOUNDED
 
-    def verdict(self, space: StateSpace, candidates: Candidates, context: i64, generation: CacheGeneration) -> Verdict:
+    def verdict(self, space: StateSpace, candidates: Candidates, context: i64, masks: Masks) -> Verdict:
         """The mask after a text that has led to `context`."""
         verdict = candidates.by_context.get(context)
         if verdict is None:
             if context in self._transitions.banned:
-                verdict = self._plain_verdict(space, candidates, context, generation)
+                verdict = self._plain_verdict(space, candidates, context, masks)
             else:
-                verdict = self._amended_verdict(space, candidates, context, generation)
+                verdict = self._amended_verdict(space, candidates, context, masks)
             candidates.by_context[context] = verdict
             self._nbytes += _ENTRY_BYTES
-            nbytes = self._nbytes + self.search.nbytes + self._transitions.nbytes
-            growth, self._counted = nbytes - self._counted, nbytes
-            self._cache.charge(self, max(growth, 1))
+            if self._nbytes + self.search.nbytes + self._transitions.nbytes > 3 * self._cache.sixteenth:
+                self.forget()
         return verdict
 
-    def _plain_verdict(
-        self, space: StateSpace, candidates: Candidates, context: i64, generation: CacheGeneration
-    ) -> Verdict:
+    def _plain_verdict(self, space: StateSpace, candidates: Candidates, context: i64, masks: Masks) -> Verdict:
         builder, need = RowBuilder(self._vocabulary.words), candidates.need
-        builder.row[:] = generation.read(candidates.mask)
+        builder.row[:] = masks.read(candidates.mask)
         builder.discard_all(self._transitions.banned[context])
         costs: dict[int, int] = {}
         spend(len(candidates.readings) // 16)
@@ -189,36 +180,34 @@ class BadWordFilter(CacheOwner):
                 else:
                     need = max(need, cost)
         can_stop = candidates.state.position.can_end and self.automaton.may_end(context)
-        return Verdict(generation.add(space.with_stops(builder, can_stop)), need)
+        return Verdict(masks.add(space.with_stops(builder, can_stop)), need)
 
-    def _amended_verdict(
-        self, space: StateSpace, candidates: Candidates, context: i64, generation: CacheGeneration
-    ) -> Verdict:
+    def _amended_verdict(self, space: StateSpace, candidates: Candidates, context: i64, masks: Masks) -> Verdict:
         """That of a plain context, with the tokens judged again that lead elsewhere from this one."""
         differences = self._transitions.differences(context)
-        plain = self.verdict(space, candidates, differences.plain, generation)
+        plain = self.verdict(space, candidates, differences.plain, masks)
         changed, need = vec[i64](), plain.need
         costs: dict[int, int] = {}
         spend(len(differences.tokens) // 64)
         for at in range(len(differences.tokens)):
             token, end = differences.tokens[at], differences.ends[at]
             is_open = end == BANNED or differences.plain_ends[at] == BANNED or candidates.first_reading(token) >= 0
-            if is_open and generation.allows(candidates.mask, token):
+            if is_open and masks.allows(candidates.mask, token):
                 cost = self._cost_after(space, candidates, token, end, costs)
                 if cost < UNBOUNDED:
                     need = max(need, cost)
-                if (cost < UNBOUNDED) != generation.allows(plain.mask, token):
+                if (cost < UNBOUNDED) != masks.allows(plain.mask, token):
                     changed = append(changed, token)
         if not len(changed):
             return plain if need == plain.need else Verdict(plain.mask, need)
         key = bytes(memoryview(vec[i64]([_FILTER_KEY, plain.mask]))) + bytes(memoryview(changed))
-        mask = generation.by_key.get(key, NO_MASK)
+        mask = masks.find(key)
         if mask == NO_MASK:
             builder = RowBuilder(self._vocabulary.words)
-            builder.row[:] = generation.read(plain.mask)
+            builder.row[:] = masks.read(plain.mask)
             for token in changed:
                 builder.flip(token)
-            mask = generation.add(builder.row, key)
+            mask = masks.add(builder.row, key)
         return Verdict(mask, need)
 
     def _cost_after(

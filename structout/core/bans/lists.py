@@ -30,7 +30,6 @@ class BadWordLists:
             while len(filters) > _MOST_LISTS or (len(filters) > 1 and nbytes > allowed):
                 dropped = filters.pop(next(iter(filters)))
                 nbytes -= dropped.automaton.nbytes()
-                self._cache.release(dropped)
         return found
 
     def clear(self) -> None:

@@ -1,10 +1,9 @@
-"""The masks, splits and states that are kept for reuse, within a bound in bytes.
+"""The masks and splits that all grammars of a manager share, within a bound in bytes.
 
-Each kind has its share of the bound, and is dropped when it outgrows that: masks and splits all at once, and states a
-grammar at a time. So a hit does no bookkeeping. No result depends on what is kept.
+Masks are dropped a table at a time, so a hit does no bookkeeping. No result depends on what is kept.
 """
 
-from collections import OrderedDict
+from collections import deque
 from collections.abc import Iterator
 from itertools import count
 from typing import Final, final
@@ -12,51 +11,56 @@ from typing import Final, final
 import numpy as np
 from mypy_extensions import i64
 
+from structout.core.endings import EndingGroup, ending_groups
 from structout.core.masks.rows import Row, new_id
 from structout.core.masks.splits import SplitTable
 from structout.core.masks.table import MaskTable
 from structout.core.masks.vocabulary import Vocabulary
+from structout.core.states import NO_MASK, StateTable
 from structout.limits import Limits
 
-NO_MASK: Final = -1
 GENERATION_ROWS: Final = 1 << 28
 _KEY_BYTES: Final = 130
+_SCRATCH_BYTES: Final = 6 << 20
+_RECURRING: Final = 4
+"""A mask in the scratch table that is asked for so often has earned a place in the lasting one."""
 _bases: Final[Iterator[int]] = count(0, GENERATION_ROWS)
 
 
 @final
-class CacheGeneration:
-    """The masks since the last eviction. A batch in flight keeps its table alive.
+class Generation:
+    """A table of masks. A *mask id* is `base` plus a row's number; no other table has it, so a stale one misses."""
 
-    A *mask id* is `base` plus the number of a row. No other generation has it, so a stale one simply misses.
-    """
-
-    def __init__(self, vocabulary: Vocabulary, limit: int) -> None:
+    def __init__(self, vocabulary: Vocabulary, room: int) -> None:
         self.base: i64 = next(_bases)
-        self.table = MaskTable(vocabulary.size, capacity=min(limit, 1 << 30) // (4 * vocabulary.words) + 64)
+        self.table = MaskTable(vocabulary.size, capacity=min(room, 1 << 30) // (4 * vocabulary.words) + 64)
         self.by_key: dict[bytes, int] = {}
         """Mask ids, by the key of a walk or of a bad-word filter."""
-        self._copies: dict[int, int] = {}
         self.nbytes: i64 = 0
-        self._row_bytes = 4 * vocabulary.words
+        self._room: i64 = room
+        self._copies: dict[int, int] = {}
         self._rows: i64 = 0
-        self.empty = self.add(np.zeros(vocabulary.words, np.int32))
 
     def has(self, mask: i64) -> bool:
         return 0 <= mask - self.base < GENERATION_ROWS
 
-    def add(self, row: Row, key: bytes | None = None) -> i64:
+    def is_full(self) -> bool:
+        return self.nbytes > self._room
+
+    def add(self, row: Row) -> i64:
         number: i64 = self.table.add(row)
         if number >= self._rows:
-            self.nbytes += (number + 1 - self._rows) * (self._row_bytes + _KEY_BYTES)
+            self.nbytes += (number + 1 - self._rows) * (4 * self.table.words + _KEY_BYTES)
             self._rows = number + 1
-        if key is not None:
-            self.by_key[key] = self.base + number
-            self.nbytes += _KEY_BYTES + len(key)
         return self.base + number
 
-    def copy(self, mask: i64, source: "CacheGeneration") -> i64:
-        """The id here of a mask of another cache, whose rows may have another width."""
+    def name(self, mask: i64, key: bytes) -> i64:
+        self.by_key[key] = mask
+        self.nbytes += _KEY_BYTES + len(key)
+        return mask
+
+    def copy(self, mask: i64, source: "Generation") -> i64:
+        """The id here of another table's mask. That of another cache may have another width."""
         copy = self._copies.get(mask)
         if copy is None:
             theirs, row = source.read(mask), np.zeros(self.table.words, np.int32)
@@ -66,23 +70,68 @@ class CacheGeneration:
         return copy
 
     def read(self, mask: i64) -> Row:
-        """The row, read-only."""
         row: Row = self.table.rows[mask - self.base]
         return row
 
+
+@final
+class Masks:
+    """The tables that one step works with. A batch in flight keeps them alive.
+
+    When `current` is full it becomes `older`, from which the masks that are still in use are copied back. A mask that
+    one request alone is likely to need goes to the small table `scratch`, where it displaces nobody else's.
+    """
+
+    def __init__(self, current: Generation, older: Generation | None, scratch: Generation) -> None:
+        self.current = current
+        self.older = older
+        self.scratch = scratch
+        self.empty = current.add(np.zeros(current.table.words, np.int32))
+        self._sightings: dict[int, int] = {}
+
+    def live(self, mask: i64) -> i64:
+        """The id by which a mask is known now; `NO_MASK` if it has been dropped."""
+        if self.current.has(mask) or self.scratch.has(mask):
+            return mask
+        if self.older is not None and self.older.has(mask):
+            return self.current.copy(mask, self.older)
+        return NO_MASK
+
+    def find(self, key: bytes, lasting: bool = True) -> i64:
+        """The mask that was added under `key`; `NO_MASK` if there is none."""
+        mask = self.current.by_key.get(key, NO_MASK)
+        if mask != NO_MASK:
+            return mask
+        if self.older is not None and key in self.older.by_key:
+            return self.current.name(self.current.copy(self.older.by_key[key], self.older), key)
+        mask = self.scratch.by_key.get(key, NO_MASK)
+        if mask == NO_MASK:
+            return mask
+        sightings = self._sightings[mask] = self._sightings.get(mask, 1) + 1
+        if lasting or sightings >= _RECURRING:
+            return self.current.name(self.current.copy(mask, self.scratch), key)
+        return mask
+
+    def add(self, row: Row, key: bytes | None = None, lasting: bool = True) -> i64:
+        generation = self.current if lasting or not row.any() else self.scratch
+        mask = generation.add(row)
+        return mask if key is None else generation.name(mask, key)
+
+    def holder(self, mask: i64) -> Generation:
+        """The table of a live mask."""
+        return self.current if self.current.has(mask) else self.scratch
+
+    def read(self, mask: i64) -> Row:
+        """The row of a live mask, read-only."""
+        return self.holder(mask).read(mask)
+
     def allows(self, mask: i64, token: i64) -> bool:
-        word: i64 = self.table.rows.item(mask - self.base, token >> 5)
+        generation = self.holder(mask)
+        word: i64 = generation.table.rows.item(mask - generation.base, token >> 5)
         return word >> (token & 31) & 1 != 0
 
-
-class CacheOwner:
-    """Something that keeps states, or what it has learnt of them, and drops those when asked."""
-
-    def __init__(self) -> None:
-        self.charged: i64 = 0
-
-    def forget(self) -> None:
-        raise NotImplementedError
+    def nbytes(self) -> i64:
+        return self.current.nbytes + self.scratch.nbytes + (0 if self.older is None else self.older.nbytes)
 
 
 @final
@@ -92,15 +141,24 @@ class MaskCache:
     def __init__(self, vocabulary: Vocabulary, limits: Limits) -> None:
         self.vocabulary = vocabulary
         self.limits = limits
-        self._eighth: i64 = min(limits.mask_cache_bytes, 1 << 50) // 8
-        self.generation = CacheGeneration(vocabulary, 3 * self._eighth)
-        self.splits = SplitTable(vocabulary, self._eighth)
-        self._owners: OrderedDict[CacheOwner, None] = OrderedDict()
-        self._state_bytes: i64 = 0
+        self.sixteenth: i64 = min(limits.mask_cache_bytes, 1 << 50) // 16
+        """Of the bound. Each generation has 3 and the scratch table 1; splits have 4, their tries 2, bad words 3."""
+        self.masks = Masks(self._new_generation(), None, self._new_scratch())
+        self.splits = SplitTable(vocabulary, 2 * self.sixteenth)
+        self._retired: deque[StateTable] = deque()
         self._stop_sets: dict[frozenset[int], int] = {}
+        self._ending_groups: list[EndingGroup] = []
         self.masks_from_core = 0
         self.masks_from_engine = 0
+        self.tokens_refused_by_engine = 0
+        """Tokens that the core allows and a named engine does not. Each is a fault in one of the two."""
         self.evictions = 0
+
+    def _new_generation(self) -> Generation:
+        return Generation(self.vocabulary, 3 * self.sixteenth)
+
+    def _new_scratch(self) -> Generation:
+        return Generation(self.vocabulary, min(self.sixteenth, _SCRATCH_BYTES))
 
     def number_of(self, stops: frozenset[int]) -> i64:
         """A number for a set of stop tokens, by which grammars share masks. Clients choose them, so few are kept."""
@@ -108,44 +166,45 @@ class MaskCache:
             self._stop_sets = {}
         return self._stop_sets.setdefault(stops, new_id())
 
+    def ending_groups(self) -> list[EndingGroup]:
+        self._ending_groups = self._ending_groups or ending_groups(self.vocabulary)
+        return self._ending_groups
+
     def misses(self) -> int:
         return self.masks_from_core + self.masks_from_engine
 
     def nbytes(self) -> int:
-        return self.generation.nbytes + self.splits.nbytes() + self.splits.trie_bytes + self._state_bytes
+        return self.masks.nbytes() + self.splits.nbytes() + self.splits.trie_bytes
 
-    def trim(self) -> CacheGeneration:
-        """Evict what is over its share, and give the generation to use. A step may overshoot by what it adds."""
-        if self.splits.nbytes() > 2 * self._eighth:
-            self.splits = SplitTable(self.vocabulary, self._eighth)
-        if self.generation.nbytes > 3 * self._eighth:
-            self._next_generation()
-        return self.generation
+    def trim(self) -> Masks:
+        """Evict what is over its share, and give the tables to use. A step may overshoot by what it adds."""
+        masks = self.masks
+        if self.splits.nbytes() > 4 * self.sixteenth:
+            self.splits = SplitTable(self.vocabulary, 2 * self.sixteenth)
+        if masks.current.is_full():
+            self.evictions += 1
+            masks = self.masks = Masks(self._new_generation(), masks.current, self._new_scratch())
+        elif masks.scratch.is_full():
+            masks = self.masks = Masks(masks.current, masks.older, self._new_scratch())
+        if self._retired:
+            self.free_states(256)
+        return masks
 
-    def charge(self, owner: CacheOwner, nbytes: i64) -> None:
-        if not owner.charged:
-            self._owners[owner] = None
-        owner.charged += nbytes
-        self._state_bytes += nbytes
-        while self._state_bytes > 2 * self._eighth:
-            try:
-                oldest, _ = self._owners.popitem(last=False)
-            except KeyError:  # Another thread has taken the last.
-                break
-            self.release(oldest)
+    def retire(self, states: StateTable) -> None:
+        """Take over states that no grammar wants. Freeing many at once would hold up a step."""
+        if not states.free(256):
+            self._retired.append(states)
 
-    def release(self, owner: CacheOwner) -> None:
-        self._owners.pop(owner, None)
-        self._state_bytes = self._state_bytes - owner.charged if self._owners else 0
-        owner.charged = 0
-        owner.forget()
+    def free_states(self, most: i64) -> None:
+        """Each step and each new state calls this, so states are freed faster than they are made."""
+        try:
+            states = self._retired.pop() if self._retired else None
+        except IndexError:  # Another thread has taken the last.
+            return
+        if states is not None and not states.free(most):
+            self._retired.append(states)
 
     def clear(self) -> None:
-        for owner in list(self._owners):
-            self.release(owner)
-        self.splits = SplitTable(self.vocabulary, self._eighth)
-        self.generation = CacheGeneration(self.vocabulary, 0)
-
-    def _next_generation(self) -> None:
-        self.evictions += 1
-        self.generation = CacheGeneration(self.vocabulary, 3 * self._eighth)
+        self._retired.clear()
+        self.splits = SplitTable(self.vocabulary, 2 * self.sixteenth)
+        self.masks = Masks(self._new_generation(), None, self._new_scratch())

@@ -72,10 +72,10 @@ def seeking(goal: object) -> Iterator[None]:
         _goals.reset(entry)
 
 
-def forced(position: Position) -> bytes:
-    """The text that must come next."""
+def forced(position: Position, most: int = _LONGEST_FORCED) -> bytes:
+    """The text that must come next, or about `most` bytes of it."""
     text = b""
-    while not position.can_end and len(text) < _LONGEST_FORCED:
+    while not position.can_end and len(text) < most:
         ways = position.choices()
         only = next(ways, None)
         if only is None or next(ways, None) is not None:

@@ -9,9 +9,8 @@ import torch
 from sglang.srt.constrained.base_grammar_backend import BaseGrammarObject, GrammarRow, GrammarStats
 from sglang.srt.utils.device import is_pin_memory_available
 
-from structout.core.masks.table import Int32s
 from structout.hosts.serving import Service
-from structout.kernels import apply_bitmask
+from structout.kernels import apply_bitmask, copy_into
 from structout.matcher import Matcher
 
 
@@ -29,11 +28,7 @@ class Masks:
         return torch.full(shape, -1, dtype=torch.int32, device="cpu", pin_memory=is_pin_memory_available())
 
     def fill(self, vocab_mask: torch.Tensor, rows: list[int], matchers: list[Matcher]) -> None:
-        mask = self.service.manager.grammar_bitmask(matchers)
-        source: Int32s = mask._table.rows
-        target = vocab_mask.numpy()
-        for row, number in zip(rows, mask._numbers, strict=True):  # Indexing with arrays would copy each row twice.
-            target[row] = source[number]
+        copy_into(self.service.manager.grammar_bitmask(matchers), vocab_mask.numpy(), rows)
 
     def watch(self, vocab_mask: torch.Tensor, row: int, watcher: Callable[[torch.Tensor], None]) -> None:
         """Show `watcher` the row's logits before they are masked. `vocab_mask` may be a slice of the batch's."""

@@ -19,8 +19,8 @@ from structout.errors import LimitError
 from structout.hosts.budget import can_finish, check_budget, limited
 from structout.hosts.serving import Service, Settings
 from structout.hosts.vllm.grammar import VllmGrammar
-from structout.hosts.vllm.rows import MaskBuffer
 from structout.intake.requests import from_vllm
+from structout.kernels import MaskBuffer
 from structout.matcher import Matcher
 
 logger = init_logger("vllm.structout")  # Only loggers under vLLM's own reach its log.

@@ -1,0 +1,138 @@
+"""The tokens that end a JSON value, for `constrain_logits`.
+
+After `{"name": "Ada`, a model may want `",` where the object has no more keys. It meant to end the value, so that token
+lends its score to the likeliest allowed one that ends the value with the same content, such as `"` or `"}`.
+"""
+
+import re
+from typing import Final, final
+
+import numpy as np
+from mypy_extensions import i64
+
+from structout.core.masks.rows import Row
+from structout.core.masks.table import Int32s
+from structout.core.masks.vocabulary import Vocabulary
+from structout.core.positions.arrays import InArray, UniqueItem
+from structout.core.positions.encoding import QUOTED_LAX
+from structout.core.positions.lexemes import Text
+from structout.core.positions.objects import AFTER_VALUE, InObject
+from structout.core.positions.position import Position, Stack, mix
+from structout.pattern.terms import ANYTHING
+
+# The columns of a row's endings, which are sorted by group.
+GROUP: Final = 0
+TOKEN: Final = 1
+LENDS: Final = 2
+NO_ENDINGS: Final[Int32s] = np.empty((0, 3), np.int32)
+
+_AFTER_A_VALUE: Final = re.compile(rb'(?:^|(?<=["\]}\del]))(?=[ \t\r\n]*[,\]}])')
+_MOST_KEPT: Final = 1024
+_ENTRY_BYTES: Final = 150
+_LONGEST_ENDING: Final = 16
+
+
+@final
+class EndingGroup:
+    """The tokens that end a value with one `text`, such as `)"`."""
+
+    def __init__(self, text: bytes) -> None:
+        self.text = text
+        self.lenders: list[int] = []
+        """Those that go on with `,`, `}` or `]`, perhaps after whitespace."""
+        self.others: list[int] = []
+        """Those that go on with whitespace or nothing, and the one that lacks only the last quote or bracket."""
+
+
+def ending_groups(vocabulary: Vocabulary) -> list[EndingGroup]:
+    """All of a vocabulary's, those with the longest text first."""
+    groups: dict[bytes, EndingGroup] = {b"": EndingGroup(b"")}
+    for token, text in enumerate(vocabulary.texts):
+        if b"," in text or b"]" in text or b"}" in text:
+            for cut in _AFTER_A_VALUE.finditer(text):
+                start = text[: cut.start()]
+                groups.setdefault(start, EndingGroup(start)).lenders.append(token)
+    for token, text in enumerate(vocabulary.texts):
+        if text and (group := groups.get(text.rstrip(b" \t\r\n"))) is not None:
+            group.others.append(token)
+    for text, group in groups.items():
+        if text.endswith((b'"', b"]", b"}")) and not text.endswith((b'""', b"[]", b"{}")):
+            group.others += vocabulary.with_text(text[:-1])
+    return sorted(groups.values(), key=lambda group: -len(group.text))
+
+
+@final
+class Endings:
+    """Those of one grammar's positions. They only move scores between tokens, so a hash is a safe enough key."""
+
+    def __init__(self, groups: list[EndingGroup], stops: frozenset[int], is_json: bool) -> None:
+        """`is_json` says that the whole text is one JSON value."""
+        self._groups = groups
+        self._stops = sorted(stops)
+        self._is_json = is_json
+        self._by_position: dict[int, bytes] = {}
+        self._by_mask: dict[tuple[bytes, int], Int32s] = {}
+        self._distinct: dict[bytes, bytes] = {}
+        self.nbytes: i64 = 0
+
+    def at(self, position: Position, mask: i64, row: Row) -> Int32s:
+        """The refused tokens that lend a score, and the allowed ones that may take it. `mask` is the id of `row`."""
+        if len(self._by_position) + len(self._by_mask) > _MOST_KEPT:
+            self._by_position, self._by_mask, self._distinct, self.nbytes = {}, {}, {}, 0
+        key = _key_of(position)
+        ends = self._by_position.get(key)
+        if ends is None:
+            ends = bytes([self._ends_value(position.feed(group.text)) for group in self._groups])
+            self.nbytes += _ENTRY_BYTES + (0 if ends in self._distinct else len(ends))
+            ends = self._by_position[key] = self._distinct.setdefault(ends, ends)
+        if 1 not in ends:
+            return NO_ENDINGS
+        endings = self._by_mask.get((ends, mask))
+        if endings is None:
+            endings = self._by_mask[ends, mask] = self._under_mask(ends, row.tobytes())
+            self.nbytes += 2 * _ENTRY_BYTES + endings.nbytes
+        return endings
+
+    def _ends_value(self, position: Position | None) -> bool:
+        """Whether a value is complete at a position. A number may be so and still go on."""
+        pending = [] if position is None else [position]
+        for inner in pending:
+            if inner.can_end and (self._is_json or inner is not position):
+                return True
+            for front in inner.fronts():
+                top = front.top
+                if isinstance(top, UniqueItem):
+                    pending.append(top.item)
+                elif isinstance(top, (InObject, InArray)) and top.phase == AFTER_VALUE:
+                    return True
+        return False
+
+    def _under_mask(self, ends: bytes, row: bytes) -> Int32s:
+        entries: list[int] = []
+        taken: set[int] = set()  # `"],` may end a string and an array. It lends to those that end both.
+        number = 0
+        for index, group in enumerate(self._groups):
+            if ends[index]:
+                tokens = group.lenders if group.text else group.lenders + self._stops
+                lenders = [token for token in tokens if not _allows(row, token) and token not in taken]
+                takers = [token for token in tokens + group.others if _allows(row, token)] if lenders else []
+                for token in lenders + sorted(takers) if takers else []:
+                    entries += [number, token, 0 if _allows(row, token) else 1]
+                if takers:
+                    taken.update(lenders)
+                    number += 1
+        return np.array(entries, np.int32).reshape(-1, 3)
+
+
+def _key_of(position: Position) -> i64:
+    """Each length of a string is a position of its own, but far from the bound they all have the same endings."""
+    if isinstance(position, Stack):
+        top = position.top
+        if isinstance(top, Text) and top.term is ANYTHING and top.encoding == QUOTED_LAX and not top.pending:
+            room = _LONGEST_ENDING if top.high < 0 else min(top.high, _LONGEST_ENDING)
+            return mix(position.below.hash, min(top.low, _LONGEST_ENDING) * 32 + room)
+    return position.hash
+
+
+def _allows(row: bytes, token: i64) -> bool:
+    return token >> 3 < len(row) and row[token >> 3] >> (token & 7) & 1 != 0

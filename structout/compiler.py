@@ -1,45 +1,39 @@
 """Compiles specs for one tokenizer, and keeps the results."""
 
 import os
-import threading
-import time
 import warnings
-from collections import Counter, OrderedDict
-from collections.abc import Callable
+from collections import Counter
 from copy import copy
 from functools import lru_cache
-from typing import NamedTuple, TypeAlias
+from math import inf
+from typing import TypeAlias
 
 from structout.backends import BACKENDS
 from structout.backends.protocol import BackendChoice
 from structout.core.masks.vocabulary import vocabulary_of
-from structout.errors import GrammarError, LimitError, StructoutError
+from structout.errors import GrammarError, LimitError
 from structout.grammar import Grammar
 from structout.intake.stand_ins import Spec, as_spec
 from structout.limits import Limits, checked_limits
 from structout.memos import SHARED, Memos
-from structout.meter import Meter
+from structout.meter import Meter, clock, spend
+from structout.runtime.cache import GrammarCache
 from structout.runtime.factory import SequenceFactory, SharedCaches
-from structout.specs.recent import forget_recent_specs
+from structout.specs.recent import recent_specs
 from structout.tokenizer import Tokenizer, byte_tokenizer, load_tokenizer
 
 Key: TypeAlias = tuple[Spec, BackendChoice]
 
 _FAILURE_SECONDS = 30.0
-_FAILURE_BYTES = 2000
-_MASKS_BETWEEN_WEIGHINGS = 128
-_WEIGHED_AT_ONCE = 64
 _NOTEBOOK_TIMEOUT = 120.0
-
-
-class _Entry(NamedTuple):
-    result: Grammar | StructoutError
-    nbytes: int
-    expires: float = float("inf")
+_WEIGHED_AT_ONCE = 16
+_BYTES_PER_SLICE = 128 << 10
+"""Less than one slice frees, so that a stream of compiles frees grammars faster than it makes them."""
+_STEPS_PER_SLICE = 1000
 
 
 class Compiler:
-    """Threads share it. Grammars are kept while they are in use and fit; refusals are kept briefly.
+    """Threads share it. Grammars are kept while they fit; refusals are kept briefly.
 
     If it is `deterministic`, each compile uses no shared memo, so that the spec alone decides its count of work.
     """
@@ -50,106 +44,90 @@ class Compiler:
         self._caches = SharedCaches(vocabulary_of(tokenizer, vocab_size), limits)
         self.masks = self._caches.masks
         self.unconstrained = SequenceFactory(self._caches)
-        self._entries: OrderedDict[Key, _Entry] = OrderedDict()
-        self._counts: Counter[str] = Counter()
+        self._grammars: GrammarCache[Grammar] = GrammarCache(limits.grammar_cache_bytes, deterministic)
+        self._outcomes: Counter[str] = Counter()
         self._seconds = self._longest = 0.0
-        self._next_weighing = _MASKS_BETWEEN_WEIGHINGS
-        self._unweighed: list[Key] = []
-        self._lock = threading.Lock()
+        self._uses = self._misses = 0
 
     def cached(self, key: Key) -> Grammar | None:
         """Raises the error of a compile that failed a moment ago."""
-        if self._unweighed or self.masks.misses() >= self._next_weighing:
-            self._weigh_again()
-        with self._lock:
-            entry = self._entries.get(key)
-            if entry is None or entry.expires < time.monotonic():
-                return None
-            self._entries.move_to_end(key)
-            self._counts["grammar_cache_hits"] += 1
-        if isinstance(entry.result, StructoutError):
-            raise copy(entry.result)
-        return entry.result
+        misses, self._misses = self._misses, self.masks.misses()
+        self.tend(1 + self._misses - misses)  # Matchers compute masks outside of steps too.
+        return self._grammars.get(key)
 
-    def compile(self, key: Key, timeout: float | None, pause: Callable[[], None] | None = None) -> Grammar:
+    def tend(self, uses: int) -> None:
+        """Keep the cache within its bound after so many requests or new masks, by which grammars grow."""
+        self._uses += uses
+        if self._uses >= _WEIGHED_AT_ONCE:
+            uses, self._uses = self._uses, 0
+            self._grammars.weigh(uses)
+        self._grammars.free_slice()
+
+    def compile(self, key: Key, timeout: float | None) -> Grammar:
         if grammar := self.cached(key):
             return grammar
         spec, backend = key
-        started = time.perf_counter()
-        if self._deterministic:
-            forget_recent_specs()
+        memos, started = Memos(shares=not self._deterministic), clock.now()
         try:
-            with Meter(self.limits, timeout, pause, Memos(shares=not self._deterministic)):
+            with Meter(self.limits, timeout, memos=memos):
                 grammar = Grammar(spec, backend, self._caches, restore)
         except (GrammarError, LimitError) as error:
-            timed_out = isinstance(error, LimitError) and error.limit == "compile_timeout"
-            expires = float("inf") if self._deterministic else time.monotonic() + _FAILURE_SECONDS
-            # A copy has no traceback, whose frames would keep all of the work alive.
-            failure = _Entry(copy(error), _FAILURE_BYTES + spec.nbytes, expires)
-            self._record(key, failure, "timeouts" if timed_out else "refusals", started)
+            refusal = copy(error)  # A copy has no traceback, whose frames would keep all of the work alive.
         else:
-            self._record(key, _Entry(grammar, grammar.nbytes), "compiles", started)
-            return grammar
-        raise copy(failure.result)  # type: ignore[misc]
+            self._count("compiles", started)
+            return self._keep(key, grammar)
+        timed_out = isinstance(refusal, LimitError) and refusal.limit == "compile_timeout"
+        self._count("timeouts" if timed_out else "refusals", started)
+        self._grammars.add_refusal(key, refusal, spec.nbytes, inf if self._deterministic else _FAILURE_SECONDS)
+        memos.forget()
+        while not memos.free_slice():
+            spend(_STEPS_PER_SLICE)
+        raise copy(refusal)
 
-    def _record(self, key: Key, entry: _Entry, outcome: str, started: float) -> None:
-        seconds, counts = time.perf_counter() - started, self._counts
-        with self._lock:
-            counts[outcome] += 1
-            self._seconds, self._longest = self._seconds + seconds, max(self._longest, seconds)
-            dropped = [self._entries.pop(key)] if key in self._entries else []
-            self._entries[key] = entry
-            counts["grammar_cache_bytes"] += entry.nbytes - sum(old.nbytes for old in dropped)
-            self._evict(dropped)
+    def _keep(self, key: Key, grammar: Grammar) -> Grammar:
+        """A compile frees about as much as it has pushed out. `spend` lets other threads run between the slices."""
+        grammars, evictions = self._grammars, self._grammars.evictions
+        grammars.weigh(_WEIGHED_AT_ONCE)
+        handle = grammars.add(key, grammar)
+        for _ in range(grammars.evictions - evictions + grammar.nbytes // _BYTES_PER_SLICE):
+            if grammars.free_slice():
+                spend(_STEPS_PER_SLICE)
+        return handle
 
-    def _weigh_again(self) -> None:
-        """Grammars grow as masks are computed, to several times their first size. Each request weighs a few."""
-        with self._lock:
-            if not self._unweighed:
-                self._next_weighing = self.masks.misses() + _MASKS_BETWEEN_WEIGHINGS + len(self._entries)
-                self._unweighed = list(dict.keys(self._entries))  # An OrderedDict's own order hashes each key.
-            for _ in range(min(len(self._unweighed), _WEIGHED_AT_ONCE)):
-                key = self._unweighed.pop()
-                entry = self._entries.get(key)
-                if entry and isinstance(entry.result, Grammar) and (growth := entry.result.nbytes - entry.nbytes):
-                    self._entries[key] = _Entry(entry.result, entry.nbytes + growth)
-                    self._counts["grammar_cache_bytes"] += growth
-            self._evict([])
-
-    def _evict(self, dropped: list[_Entry]) -> None:
-        counts = self._counts
-        while counts["grammar_cache_bytes"] > self.limits.grammar_cache_bytes:
-            dropped.append(self._entries.popitem(last=False)[1])
-            counts["grammar_cache_bytes"] -= dropped[-1].nbytes
-            counts["grammar_cache_evictions"] += 1
-        for old in dropped:
-            if isinstance(old.result, Grammar):
-                old.result._forget()
+    def _count(self, outcome: str, started: float) -> None:
+        seconds = clock.now() - started
+        self._outcomes[outcome] += 1
+        self._seconds += seconds
+        self._longest = max(self._longest, seconds)
 
     def clear(self) -> None:
         """Free all that requests have made it keep."""
-        with self._lock:
-            dropped, self._entries, self._unweighed = list(self._entries.values()), OrderedDict(), []
-            self._counts["grammar_cache_bytes"] = 0
-            self._evict(dropped)
+        self._grammars.clear()
         self._caches.clear()
         SHARED.clear()
-        forget_recent_specs()
+        recent_specs.clear()
 
     def stats(self) -> dict[str, float]:
-        with self._lock:
-            return {
-                **self._counts,
-                "compile_seconds": self._seconds,
-                "compile_seconds_max": self._longest,
-                "grammar_cache_entries": len(self._entries),
-                "mask_cache_misses": self.masks.misses(),
-                "mask_cache_masks": len(self.masks.masks.current.table),
-                "mask_cache_bytes": self.masks.nbytes(),
-                "masks_from_core": self.masks.masks_from_core,
-                "masks_from_engine": self.masks.masks_from_engine,
-                "mask_cache_evictions": self.masks.evictions,
-            }
+        grammars, masks = self._grammars, self.masks
+        return {
+            **self._outcomes,
+            "compile_seconds": self._seconds,
+            "compile_seconds_max": self._longest,
+            "grammar_cache_hits": grammars.hits,
+            "grammar_cache_entries": len(grammars),
+            "grammar_cache_bytes": grammars.nbytes,
+            "grammar_cache_evictions": grammars.evictions,
+            "grammar_evicted_bytes": grammars.evicted_bytes,
+            "spec_cache_bytes": recent_specs.nbytes,
+            "shared_cache_bytes": int(SHARED.nbytes),
+            "mask_cache_misses": masks.misses(),
+            "mask_cache_masks": len(masks.masks.current.table),
+            "mask_cache_bytes": masks.nbytes(),
+            "mask_cache_evictions": masks.evictions,
+            "masks_from_core": masks.masks_from_core,
+            "masks_from_engine": masks.masks_from_engine,
+            "tokens_refused_by_engine": masks.tokens_refused_by_engine,
+        }
 
 
 def check_backend(backend: BackendChoice) -> BackendChoice:
@@ -162,7 +140,7 @@ def key_for(spec: object, backend: BackendChoice) -> Key:
     """A grammar stands for its spec, and under "auto" for the backend that it was compiled with too."""
     check_backend(backend)
     if isinstance(spec, Grammar):
-        return spec.spec, spec._choice if backend == "auto" else backend
+        return as_spec(spec.spec), spec.backend if backend == "auto" else backend
     return as_spec(spec), backend
 
 

@@ -2,10 +2,10 @@
 
 import logging
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from structout.backends.engine import GrammarEngine
-from structout.backends.protocol import BackendChoice, BackendName
+from structout.backends.protocol import BackendChoice
 from structout.core.positions.recognizer import Recognizer
 from structout.intake.read import read
 from structout.intake.stand_ins import Spec
@@ -40,26 +40,32 @@ class Grammar:
         """`restore` is what a pickle calls to compile it again."""
         tokenizer = caches.masks.vocabulary.tokenizer
         self._spec = spec
-        self._choice = backend
+        self._backend = backend
         self._cache = caches.masks
         self._restore = restore
         self._syntax = read(spec, tokenizer)
         root = with_opening_space(self._syntax.root) if tokenizer.drops_leading_space else self._syntax.root
-        self._engine = GrammarEngine(root, backend, caches.masks.vocabulary, caches.masks.limits)
+        vocabulary, limits = caches.masks.vocabulary, caches.masks.limits
+        self._engine = None if backend == "auto" else GrammarEngine(root, backend, vocabulary, limits)
         self._recognizer = Recognizer(root)
-        engine = None if backend == "auto" else self._engine
-        self._factory = SequenceFactory(caches, self._recognizer, engine, isinstance(spec, JsonSchema))
+        self._factory = SequenceFactory(caches, self._recognizer, self._engine, isinstance(spec, JsonSchema))
         if self.warnings:  # They quote the spec, which is a client's own.
             logger.warning("a spec compiled with %d warnings; see Grammar.warnings", len(self.warnings))
 
     @property
     def nbytes(self) -> int:
         """An estimate of the memory that it holds now. It grows as requests meet new states."""
-        compiled = self._engine.nbytes + self._recognizer.nbytes + _BYTES_PER_SPEC_BYTE * self._spec.nbytes
-        return compiled + self._factory.nbytes
+        compiled = self._recognizer.nbytes + _BYTES_PER_SPEC_BYTE * self._spec.nbytes
+        return compiled + self._factory.nbytes + (self._engine.nbytes if self._engine else 0)
 
-    def _forget(self) -> None:
+    def _handle(self) -> Self:
+        handle = object.__new__(type(self))
+        handle.__dict__ = self.__dict__
+        return handle
+
+    def _free_slice(self) -> bool:
         self._recognizer.forget()
+        return self._recognizer.free_slice()
 
     @property
     def spec(self) -> Spec:
@@ -70,9 +76,9 @@ class Grammar:
         return self._cache.vocabulary.tokenizer
 
     @property
-    def backend(self) -> BackendName:
-        """The engine that was named or, under "auto", the one that would be asked for a mask."""
-        return self._engine.name
+    def backend(self) -> BackendChoice:
+        """The engine whose consent each token needs too, or "auto" if the core decides alone."""
+        return self._backend
 
     @property
     def unenforced(self) -> tuple[Unenforced, ...]:
@@ -147,7 +153,7 @@ class Grammar:
 
     def __reduce__(self) -> tuple[Any, ...]:
         cache = self._cache
-        return self._restore, (self._spec, self._choice, self.tokenizer, cache.vocabulary.size, cache.limits)
+        return self._restore, (self._spec, self._backend, self.tokenizer, cache.vocabulary.size, cache.limits)
 
     def __repr__(self) -> str:
-        return f"<Grammar of a {type(self._spec).__name__}, on {self.backend}>"
+        return f"<Grammar of a {type(self._spec).__name__}, backend={self.backend!r}>"

@@ -22,9 +22,9 @@ class Limits:
     waiting_compiles: int = 4096
     """The distinct specs that a manager has queued or is compiling."""
     grammar_cache_bytes: int = 512 << 20
-    """The compiled grammars that are kept for reuse."""
+    """The compiled grammars, with their states: those kept for reuse, and those that live requests hold."""
     mask_cache_bytes: int = 256 << 20
-    """The states and masks that are kept for reuse."""
+    """The masks that are kept for reuse, which all grammars share."""
 
     def __post_init__(self) -> None:
         for field in fields(self):

@@ -36,7 +36,8 @@ if TYPE_CHECKING:
 _COUNTERS = (
     "compiles refusals timeouts compile_seconds compile_seconds_max grammar_cache_hits grammar_cache_entries "
     "grammar_cache_bytes grammar_cache_evictions mask_cache_misses mask_cache_masks mask_cache_bytes "
-    "mask_cache_evictions masks_from_core masks_from_engine"
+    "mask_cache_evictions masks_from_core masks_from_engine tokens_refused_by_engine grammar_evicted_bytes "
+    "spec_cache_bytes shared_cache_bytes"
 )
 _CALLER_SECONDS = 0.001
 """How long the thread that submits a request may spend on starting it."""
@@ -168,8 +169,12 @@ class StructuredOutputManager:
         A matcher that fails is named in `failed`, and its rows offer only stop tokens.
         """
         turns.note_step()
-        compiler = self._queue.compiler
-        return masks_of(matchers, drafts, self._stepper, compiler.masks if compiler else None, self._vocab_size)
+        compiler, stepper = self._queue.compiler, self._stepper
+        misses = stepper.row_count - stepper.hits
+        masks = masks_of(matchers, drafts, stepper, compiler.masks if compiler else None, self._vocab_size)
+        if compiler:
+            compiler.tend(stepper.row_count - stepper.hits - misses)
+        return masks
 
     def draft(
         self, matchers: Sequence[Matcher | None], limit: int, prompts: Sequence[Sequence[int] | None] | None = None

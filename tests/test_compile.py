@@ -66,7 +66,7 @@ def test_auto_takes_what_every_engine_refuses():
         with pytest.raises(structout.GrammarError):
             structout.compile(spec, backend=backend)
     grammar = structout.compile(spec)
-    assert grammar.backend in BACKENDS
+    assert grammar.backend == "auto"
     matcher = grammar.matcher()
     assert matcher.accept(b"(a(")
     assert matcher.allowed_tokens() == list(b"()abc")

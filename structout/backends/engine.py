@@ -1,62 +1,40 @@
-"""One grammar in an engine, as the core sees it."""
+"""One grammar in a named engine, as the core sees it: a second recogniser, whose consent a token needs too."""
 
 import logging
-from contextlib import suppress
 from copy import copy
 
 import numpy as np
 
-from structout.backends.loading import BACKENDS
-from structout.backends.protocol import BackendChoice, BackendName, Cursor, EngineError, Program
-from structout.backends.routing import compile_program
+from structout.backends.loading import load_backend
+from structout.backends.protocol import BackendName, Cursor, EngineError, Program
 from structout.backends.vocabulary import row_words
 from structout.core.masks.rows import Row
 from structout.core.masks.vocabulary import Vocabulary
-from structout.errors import GrammarError, LimitError
 from structout.limits import Limits
-from structout.meter import Meter, clock
+from structout.meter import clock, current_meter
 from structout.syntax.context_free import for_an_engine
 from structout.syntax.expr import Expr
 
 logger = logging.getLogger(__name__)
 
-_LATE_COMPILE_SECONDS = 10.0
 _TOKENS_AT_ONCE = 16
 
 
 class GrammarEngine:
-    """A named engine gets its grammar at once, and may refuse it. Under "auto", one is built only to tell its name."""
+    """Making one compiles the grammar, under the running meter. It raises `GrammarError` if the engine refuses."""
 
-    def __init__(self, root: Expr, backend: BackendChoice, vocabulary: Vocabulary, limits: Limits) -> None:
-        self._root = root
+    def __init__(self, root: Expr, name: BackendName, vocabulary: Vocabulary, limits: Limits) -> None:
         self._vocabulary = vocabulary
         self._limits = limits
-        self._name: BackendName | None = None
-        self._program: Program | None = None
-        self.named = 0 if backend == "auto" else 1 + BACKENDS.index(backend)
-        if backend != "auto":
-            self._build(backend)
-
-    @property
-    def name(self) -> BackendName:
-        """If no engine takes the grammar, the core computes all masks, and this is the one that was tried first."""
-        if self._name is None:
-            self._name = BACKENDS[0]
-            with suppress(GrammarError, LimitError), Meter(self._limits, _LATE_COMPILE_SECONDS):
-                self._build("auto")
-        return self._name
+        with current_meter().stopped_clock():
+            backend = load_backend(name, vocabulary.tokenizer)
+        self._program = backend.compile(for_an_engine(root, vocabulary.tokenizer))
 
     @property
     def nbytes(self) -> int:
-        return self._program.nbytes if self._program else 0
-
-    def _build(self, backend: BackendChoice) -> None:
-        tokenizer = self._vocabulary.tokenizer
-        engine, self._program = compile_program(for_an_engine(self._root, tokenizer), tokenizer, backend)
-        self._name = engine.name
+        return self._program.nbytes
 
     def cursor(self) -> "LaggingCursor":
-        assert self._program is not None
         return LaggingCursor(self._program, self._vocabulary, self._limits)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
 from structout.backends.lark import LarkPrinter
-from structout.backends.protocol import BackendName, EngineError
+from structout.backends.protocol import EngineError
 from structout.backends.vocabulary import marked_pieces, row_words
 from structout.core.masks.rows import Row
 from structout.errors import GrammarError
@@ -52,8 +52,6 @@ class _Vocabulary:
 
 
 class LlguidanceBackend:
-    name: BackendName = "llguidance"
-
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._words = row_words(tokenizer)
         self._tokenizer = LLTokenizer(TokenizerWrapper(_Vocabulary(tokenizer)))

@@ -10,7 +10,6 @@ from structout.errors import GrammarError
 from structout.tokenizer import Tokenizer
 
 BACKENDS: tuple[BackendName, ...] = ("llguidance", "xgrammar", "outlines")
-"""The fastest first."""
 
 _loaded: WeakKeyDictionary[Tokenizer, dict[BackendName, Backend]] = WeakKeyDictionary()
 _locks: dict[BackendName, Lock] = {}

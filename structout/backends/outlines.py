@@ -15,7 +15,6 @@ import numpy as np
 import outlines_core
 
 from structout.backends import outlines_child
-from structout.backends.protocol import BackendName
 from structout.backends.regular import PRELUDE, RegexPrinter
 from structout.backends.vocabulary import is_text, row_words
 from structout.core.masks.rows import Row
@@ -30,8 +29,6 @@ _SPARE_IDS = 258  # the end token, the bytes and the prelude
 
 
 class OutlinesBackend:
-    name: BackendName = "outlines"
-
     def __init__(self, tokenizer: Tokenizer) -> None:
         if not hasattr(outlines_core, "Index"):
             raise GrammarError("the outlines backend needs outlines-core 0.2 or later, and an older one is installed")

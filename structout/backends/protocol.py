@@ -56,8 +56,5 @@ class Program(Protocol):
 class Backend(Protocol):
     """An engine, set up for one vocabulary. Threads share it."""
 
-    @property
-    def name(self) -> BackendName: ...
-
     def compile(self, root: Expr) -> Program:
         """Raise `GrammarError` if this engine cannot take the grammar, and `LimitError` past the running meter."""

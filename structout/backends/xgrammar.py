@@ -7,7 +7,7 @@ import numpy as np
 from xgrammar import GrammarCompiler, GrammarMatcher, TokenizerInfo
 
 from structout.backends.ebnf import EbnfPrinter
-from structout.backends.protocol import BackendName, EngineError
+from structout.backends.protocol import EngineError
 from structout.backends.vocabulary import marked_pieces, row_words
 from structout.core.masks.rows import Row
 from structout.errors import GrammarError
@@ -19,8 +19,6 @@ _FAILURE = "xgrammar failed in mid-request"
 
 
 class XgrammarBackend:
-    name: BackendName = "xgrammar"
-
     def __init__(self, tokenizer: Tokenizer) -> None:
         pieces = marked_pieces(tokenizer)
         self._words = row_words(tokenizer)

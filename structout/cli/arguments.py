@@ -67,7 +67,7 @@ def _check(command: argparse.ArgumentParser) -> None:
     command.add_argument("--backend", choices=BACKENDS, help="try this engine alone (default: all)")
     command.add_argument("--tokenizer", metavar="SOURCE", help="compile for a model's vocabulary (default: bytes)")
     command.add_argument("--json", action="store_true", help="print the report as JSON")
-    command.epilog = "The exit status is 1 if there is a file that no backend takes."
+    command.epilog = "The exit status is 1 if there is a file that no backend takes, or on which their masks differ."
 
 
 def _smoke(command: argparse.ArgumentParser) -> None:

@@ -1,7 +1,7 @@
 """A spec that is slow to read is only copied on its caller's thread, and is read on another."""
 
 import pickle
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -9,7 +9,7 @@ from structout.errors import LimitError
 from structout.intake.stand_ins import Spec, as_spec, load_spec
 from structout.limits import Limits
 from structout.specs.files import read_bytes
-from structout.specs.recent import Recent, pickled
+from structout.specs.recent import TYPE_BYTES, is_hashable, pickled, recent_specs
 from structout.specs.schemas import is_python_type
 from structout.specs.snapshot import MAX_BYTES
 
@@ -17,10 +17,7 @@ _QUICK_BYTES = 16 << 10
 """So much JSON is read in about a millisecond."""
 _WORST_INFLATION = 3
 """No pickle, and no JSON text without its blanks, is so many times as long as the compact text of its value."""
-_CLASS_BYTES = 16 << 10
 _USUAL_BYTES = Limits().spec_bytes
-
-_recent: Recent[Spec] = Recent()
 
 
 class Unread(NamedTuple):
@@ -32,23 +29,26 @@ class Unread(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        return len(self.content) if isinstance(self.content, (str, bytes)) else _CLASS_BYTES
+        return len(self.content) if isinstance(self.content, (str, bytes)) else TYPE_BYTES
 
     def read(self, spec_bytes: int) -> Spec:
         content = self.content
         if isinstance(content, str) and len(content) - sum(map(content.count, " \t\r\n")) > _most(spec_bytes):
             raise _too_large(spec_bytes)
-        if isinstance(content, bytes):
-            spec = as_spec(pickle.loads(content)) if self.form == "pickle" else load_spec(content, self.name)
-        else:
-            spec = as_spec(content)
-        return _recent.keep(self, spec, self.nbytes + spec.nbytes)
+        if not isinstance(content, bytes):
+            return self.recall(lambda: as_spec(content))
+        if self.form == "pickle":
+            return self.recall(lambda: as_spec(pickle.loads(content)))
+        return self.recall(lambda: load_spec(content, self.name))
+
+    def recall(self, read: Callable[[], Spec]) -> Spec:
+        return recent_specs.recall(self, read, lambda spec: self.nbytes + spec.nbytes)
 
 
 def capture(source: object, spec_bytes: int) -> Spec | Unread:
     """The spec that `source` stands for, if that is known or quick to read; or else a copy of `source`."""
     if isinstance(source, Spec):
-        return source
+        return as_spec(source)
     if isinstance(source, (dict, Mapping)):
         try:
             unread = Unread("pickle", pickled(source, _most(spec_bytes)))
@@ -62,14 +62,13 @@ def capture(source: object, spec_bytes: int) -> Spec | Unread:
         unread = Unread("file", read_bytes(source), source.name)
     elif isinstance(source, (bytes, bytearray)):
         unread = Unread("file", bytes(source))
-    elif is_python_type(source) and _is_hashable(source):
+    elif is_python_type(source) and is_hashable(source):
         unread = Unread("type", source)
     else:
         return as_spec(source)
-    spec = _recent.get(unread)
-    if spec is None and unread.form in ("pickle", "text") and unread.nbytes <= _QUICK_BYTES:
-        return _recent.keep(unread, as_spec(source), 2 * unread.nbytes)
-    return spec or unread
+    if unread.form in ("pickle", "text") and unread.nbytes <= _QUICK_BYTES:
+        return unread.recall(lambda: as_spec(source))
+    return recent_specs.get(unread) or unread
 
 
 def _most(spec_bytes: int) -> int:
@@ -79,11 +78,3 @@ def _most(spec_bytes: int) -> int:
 
 def _too_large(spec_bytes: int) -> LimitError:
     return LimitError(f"the spec is longer than the {min(spec_bytes, MAX_BYTES):,} bytes allowed", "spec_bytes")
-
-
-def _is_hashable(value: object) -> bool:
-    try:
-        hash(value)
-    except TypeError:
-        return False
-    return True

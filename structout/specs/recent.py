@@ -1,63 +1,92 @@
-"""Servers send the same few specs again and again. This spares them from being checked and written out each time."""
+"""Servers send the same few specs again and again. This spares them from being read and checked each time."""
 
 import pickle
+import time
 from collections.abc import Callable, Hashable, Mapping
 from functools import wraps
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
+
+from structout.memos import owner
 
 _T = TypeVar("_T")
 
-_CAPACITY = 16 << 20
-_LARGEST_ENTRY = _CAPACITY // 8
-_ENTRY_OVERHEAD = 200
+TYPE_BYTES = 16 << 10
+"""What a class or a function is taken to weigh, since the cache keeps it alive."""
+_GENERATION_BYTES = 8 << 20
+_LARGEST_ENTRY = _GENERATION_BYTES // 4
+_ENTRY_BYTES = 200
+_PERIOD_SECONDS = 15 * 60
 
 
-class Recent(Generic[_T]):
-    """A cache that is emptied when it has outgrown a bound in bytes."""
+class SpecCache:
+    """What has been made of callers' dicts, texts and types. The process has one, as specs are made outside managers.
+
+    It is emptied at each quarter of an hour, since the schema of a type such as `FutureDate` goes by the local date and
+    hour. It has two generations, and drops the older when the newer is full. A race at worst reads a spec twice.
+    """
 
     def __init__(self) -> None:
-        self._values: dict[Hashable, _T] = {}
-        self._held = 0
-        self.get = self._values.get
-        _caches.append(self)
-
-    def keep(self, key: Hashable, value: _T, nbytes: int) -> _T:
-        if (nbytes := nbytes + _ENTRY_OVERHEAD) <= _LARGEST_ENTRY:
-            if self._held + nbytes > _CAPACITY:
-                self.clear()
-            self._values[key] = value
-            self._held += nbytes
-        return value
+        self.clear()
 
     def clear(self) -> None:
-        self._values.clear()
-        self._held = 0
+        self._period = time.time() // _PERIOD_SECONDS
+        self._newer: dict[Hashable, tuple[Any, int]] = {}
+        self._older: dict[Hashable, tuple[Any, int]] = {}
+        self._newer_bytes = self._older_bytes = 0
+
+    @property
+    def nbytes(self) -> int:
+        return self._newer_bytes + self._older_bytes
+
+    def get(self, key: Hashable) -> Any:
+        """None if it is not known."""
+        if time.time() // _PERIOD_SECONDS != self._period:
+            self.clear()
+        if (entry := self._newer.get(key)) is None and (entry := self._older.get(key)):
+            self._keep(key, *entry)
+        return entry and entry[0]
+
+    def recall(self, key: Hashable, read: Callable[[], _T], weigh: Callable[[_T], int]) -> _T:
+        """What `read` gives. `weigh` says how many bytes that holds, together with the key."""
+        if not owner().shares:  # A deterministic compile does all of its own work.
+            return read()
+        value: _T | None = self.get(key)
+        if value is None:
+            period, value = self._period, read()
+            if period == self._period and (nbytes := _ENTRY_BYTES + weigh(value)) <= _LARGEST_ENTRY:
+                self._keep(key, value, nbytes)
+        return value
+
+    def _keep(self, key: Hashable, value: object, nbytes: int) -> None:
+        if self._newer_bytes + nbytes > _GENERATION_BYTES:
+            self._older, self._older_bytes, self._newer, self._newer_bytes = self._newer, self._newer_bytes, {}, 0
+        self._newer[key] = value, nbytes
+        self._newer_bytes += nbytes
 
 
-_caches: list[Recent[Any]] = []
-
-
-def forget_recent_specs() -> None:
-    for cache in _caches:
-        cache.clear()
+recent_specs = SpecCache()
 
 
 def remembered(convert: Callable[[object], str]) -> Callable[[object], str]:
     """Cache a function of plain data by the content of its argument."""
-    results: Recent[str] = Recent()
 
     @wraps(convert)
     def cached(source: Any) -> str:
         try:
-            key = source if type(source) is str else pickled(source, _LARGEST_ENTRY)
+            content = source if type(source) is str else pickled(source, _LARGEST_ENTRY)
         except (OverflowError, ValueError):
             return convert(source)
-        if (text := results.get(key)) is None:
-            text = convert(source)
-            results.keep(key, text, len(key) + len(text))
-        return text
+        return recent_specs.recall((convert, content), lambda: convert(source), lambda text: len(content) + len(text))
 
     return cached
+
+
+def is_hashable(value: object) -> bool:
+    try:
+        hash(value)
+    except TypeError:
+        return False
+    return True
 
 
 def pickled(value: object, most: int) -> bytes:

@@ -1,14 +1,12 @@
 """All that may stand for a JSON Schema, as one compact text."""
 
-import time
 from collections.abc import Mapping
-from functools import lru_cache
 from typing import Any, get_origin
 
 from structout.errors import GrammarError
 from structout.python_types.checks import AS_WRITTEN, DECIMAL, LEFT_TO_PYTHON
 from structout.specs.files import document
-from structout.specs.recent import remembered
+from structout.specs.recent import TYPE_BYTES, is_hashable, recent_specs, remembered
 from structout.specs.snapshot import snapshot
 from structout.specs.wrappers import unwrap
 
@@ -31,20 +29,14 @@ def is_python_type(source: object) -> bool:
 
 
 def python_schema_text(annotation: object) -> str:
-    hour = int(time.time() // 3600)
-    try:
-        hash(annotation)
-    except TypeError:
-        return _type_text.__wrapped__(annotation, hour)
-    return _type_text(annotation, hour)
+    def read() -> str:
+        from structout.python_types.schema import schema_of
 
+        return snapshot(schema_of(annotation))
 
-@lru_cache(1024)
-def _type_text(annotation: Any, hour: int) -> str:
-    """It is kept for an hour at most, since the values of a type such as `PastDate` go by the clock."""
-    from structout.python_types.schema import schema_of
-
-    return snapshot(schema_of(annotation))
+    if not is_hashable(annotation):
+        return read()
+    return recent_specs.recall((python_schema_text, annotation), read, lambda text: TYPE_BYTES + len(text))
 
 
 def for_a_prompt(schema: Any) -> Any:

@@ -2,9 +2,12 @@ import json
 import os
 import signal
 import subprocess
+from argparse import Namespace
 
 import pytest
 
+from structout.backends import llguidance
+from structout.cli.check import run
 from tests.support.commands import COMMAND, PERSON, structout
 from tests.support.tokenizers import SMOLLM
 
@@ -23,6 +26,25 @@ def test_a_schema_that_all_backends_take():
     assert [(row.split()[:2], row.split()[-1]) for row in rows] == [
         ([backend, "ok"], "ms") for backend in ("llguidance", "xgrammar", "outlines")
     ]
+
+
+def test_each_engines_masks_are_compared_with_the_cores(capsys, monkeypatch):
+    def check():
+        status = run(Namespace(files=[str(PERSON)], backend="llguidance", tokenizer=None, json=True))
+        return status, json.loads(capsys.readouterr().out)[0]["backends"]["llguidance"]
+
+    def without_colons(cursor, row):
+        fill(cursor, row)
+        row[ord(":") // 32] &= ~(1 << ord(":") % 32)
+
+    status, result = check()
+    assert (status, result["difference"]) == (0, None)
+    assert result["masks"] > 20
+    fill = llguidance._Cursor.fill
+    monkeypatch.setattr(llguidance._Cursor, "fill", without_colons)
+    status, result = check()
+    assert status == 1
+    assert result["difference"].startswith("it refuses b':' after '{")
 
 
 def test_one_backend_is_enough_unless_another_is_named(tmp_path):

@@ -5,9 +5,10 @@ from functools import cache
 
 import pytest
 
-from structout import Ebnf, GrammarError, JsonSchema, LimitError, Limits, Regex, StructuredOutputManager, Tools
+from structout import Ebnf, GrammarError, JsonSchema, Limits, Regex, StructuredOutputManager, Tools
 from tests.support import tokenizers
 from tests.support.awkward import awkward
+from tests.support.clock import ticking
 from tests.support.engines import allowed, awkward_tokenizer, compiled, forbids_repeats
 from tests.support.models import RandomModel
 from tests.support.schemas import KEYS, WORDS, random_schema
@@ -62,7 +63,9 @@ SPECS = {
     "closed schemas": lambda rng: JsonSchema(
         closed_schema(rng), key_order="schema", max_whitespace=rng.choice([0, 2, 64])
     ),
-    "any schemas": lambda rng: JsonSchema(random_schema(rng), key_order=rng.choice(["auto", "schema", "any"])),
+    "any schemas": lambda rng: JsonSchema(
+        random_schema(rng), key_order=rng.choice(["schema", "schema", "auto", "any"])
+    ),
     "regexes": lambda rng: Regex(random_text(rng, ATOMS, "")),
     "recursive grammars": recursive_grammar,
 }
@@ -77,15 +80,11 @@ def compare(manager, spec, engine, tokenizer, rng, steps, **options):
         ours, theirs = set(matcher.allowed_tokens()), allowed(cursor, tokenizer)
         theirs |= tokenizer.stop_tokens if cursor.can_end() else set()
         place = spec, b"".join(tokenizer.pieces[token] for token in matcher.tokens)
-        if isinstance(matcher.error, LimitError):  # Some of the grammars are very ambiguous.
-            return False
         assert matcher.error is None, place
         assert not [tokenizer.pieces[token] for token in ours - theirs][:8], place
         assert not (must_be_equal and [tokenizer.pieces[token] for token in theirs - ours][:8]), place
         token = model_of(tokenizer).choose(matcher.bitmask(), rng, reluctant=True)
-        if not matcher.accept(token):
-            assert isinstance(matcher.error, LimitError), place
-            return False
+        assert matcher.accept(token), place
         if matcher.finished:
             break
         assert cursor.advance([token]) == 1, place
@@ -98,7 +97,7 @@ def test_random_specs(kind, engine):
     """One manager serves them all, so a mask that is wrongly shared between two grammars shows too."""
     tokenizer, equal = awkward() if engine == "llguidance" else awkward_tokenizer(), 0
     steps = 6 if kind == "recursive grammars" else 20
-    with StructuredOutputManager(tokenizer, synchronous=True, limits=Limits(work=50_000)) as manager:
+    with ticking(0), StructuredOutputManager(tokenizer, synchronous=True, limits=Limits(work=1_000_000)) as manager:
         for seed in range(60):
             rng = random.Random(f"{engine} {seed}")
             spec = SPECS[kind](rng)
@@ -106,10 +105,10 @@ def test_random_specs(kind, engine):
             options = {"max_tokens": 10**6} if seed % 3 == 0 else {}
             try:
                 equal += compare(manager, spec, engine, tokenizer, rng, steps, **options)
-            except (GrammarError, LimitError):
+            except GrammarError:  # The spec has no value, or the engine does not take it.
                 continue
         stats = manager.stats()
-    assert equal >= (5 if kind == "any schemas" else 45)
+    assert equal >= (10 if kind == "any schemas" else 45)
     assert stats["masks_from_core"] > stats["masks_from_engine"] == 0
 
 

@@ -128,6 +128,61 @@ def test_the_grammar_cache_keeps_to_its_bound_and_evicted_grammars_go_on_working
     assert matchers[0].accept([*b"a", STOP])
 
 
+def large_choice(serial):
+    return Choice([f"{serial}-{option}" for option in range(300)])
+
+
+def test_grammars_that_requests_hold_count_against_the_bound_and_idle_ones_make_room():
+    size = structout.compile(large_choice(99)).nbytes
+    with StructuredOutputManager(byte_tokenizer(), limits=Limits(grammar_cache_bytes=10 * size)) as manager:
+
+        def held_bytes():
+            return manager.stats()["grammar_cache_bytes"] + manager.stats()["grammar_evicted_bytes"]
+
+        live = [manager.grammar_init(large_choice(serial)).result() for serial in range(10, 16)]
+        for serial in range(16, 50):
+            manager.grammar_init(large_choice(serial)).result()
+        assert 8 * size < held_bytes() <= 10 * size
+        assert all(manager.grammar_init(matcher.grammar.spec).result().grammar is matcher.grammar for matcher in live)
+
+        live += [manager.grammar_init(large_choice(serial)).result() for serial in range(50, 60)]
+        assert held_bytes() >= sum(matcher.grammar.nbytes for matcher in live) * 0.95
+        assert manager.stats()["grammar_cache_bytes"] <= 10 * size
+        live.clear()
+        for serial in range(60, 64):
+            manager.grammar_init(large_choice(serial)).result()
+        assert manager.stats()["grammar_evicted_bytes"] == 0
+
+
+def test_steps_alone_keep_the_bound_while_a_grammar_grows():
+    rng, limits = np.random.default_rng(0), Limits(grammar_cache_bytes=400_000)
+    with StructuredOutputManager(byte_tokenizer(), limits=limits, synchronous=True) as manager:
+        for serial in range(10, 50):
+            manager.grammar_init(large_choice(serial))
+        matcher = manager.grammar_init(Regex("(a|b)*a(a|b){40}")).result()
+        before, evictions = matcher.grammar.nbytes, manager.stats()["grammar_cache_evictions"]
+        for token in rng.choice(list(b"ab"), 200):
+            manager.grammar_bitmask([matcher])
+            assert matcher.accept(token)
+        assert matcher.grammar.nbytes > before + 50_000
+        assert manager.stats()["grammar_cache_evictions"] > evictions
+
+
+def test_an_evicted_grammar_is_freed_a_slice_in_each_step(monkeypatch):
+    slices, free_slice = [], structout.Grammar._free_slice
+    monkeypatch.setattr(structout.Grammar, "_free_slice", lambda self: slices.append(free_slice(self)) or slices[-1])
+    large = {"properties": {f"key{at}": {"pattern": f"^a{{{at}}}b+{at}$"} for at in range(1, 1000)}}
+    with StructuredOutputManager(byte_tokenizer(), limits=Limits(grammar_cache_bytes=100_000)) as manager:
+        factory = weakref.ref(manager.grammar_init(large).result().grammar._factory)
+        manager.grammar_init(Regex("a")).result()
+        assert factory() is not None
+        while factory() is not None:
+            count = len(slices)
+            manager.grammar_bitmask([None])
+            assert len(slices) == count + 1
+        assert slices == [False] * (len(slices) - 1) + [True]
+
+
 def test_dropping_a_matcher_frees_it_at_once(manager):
     gc.disable()
     try:
@@ -314,6 +369,15 @@ def test_stats_say_who_computed_the_masks(manager, backend):
     assert (stats["masks_from_core"], stats["masks_from_engine"]) == ((2, 0) if backend == "auto" else (0, 2))
 
 
+def test_stats_count_the_tokens_that_only_the_engine_refuses(manager, monkeypatch):
+    matcher = manager.grammar_init(Regex("[a-e]"), backend="llguidance").result()
+    only_a = structout.compile(Regex("a")).matcher().bitmask()
+    monkeypatch.setattr("structout.backends.llguidance._Cursor.fill", lambda self, row: np.copyto(row, only_a))
+    assert matcher.allowed_tokens() == [ord("a")]
+    assert not matcher.accept(b"b")
+    assert manager.stats()["tokens_refused_by_engine"] == 4
+
+
 def in_a_fork(function):
     ours, theirs = multiprocessing.Pipe()
 
@@ -364,7 +428,7 @@ def test_a_grammar_keeps_its_backend_unless_another_is_named(manager):
 
 def test_a_grammar_that_was_compiled_under_auto_stays_so(manager):
     grammar = structout.compile(Choice(["stays"]))
-    assert grammar.backend == "llguidance"
+    assert grammar.backend == "auto"
     for spec in grammar, pickle.loads(pickle.dumps(grammar)), structout.compile(grammar):
         assert manager.grammar_init(spec).result().allowed_tokens() == [ord("s")]
     assert (manager.stats()["compiles"], manager.stats()["masks_from_engine"]) == (1, 0)

@@ -10,45 +10,34 @@ import pytest
 
 import structout
 from structout.backends import BACKENDS, load_backend, loading
-from structout.backends.routing import compile_program
 from structout.errors import GrammarError
-from structout.pattern.parse import parse_whole
-from structout.pattern.terms import literal
-from structout.syntax.expr import Sequence, Tokens
-from structout.tokenizer import Tokenizer, byte_tokenizer
-from tests.support.engines import accepts
+from structout.tokenizer import Tokenizer
 
-GREEDY = Sequence((parse_whole(".*"), literal("end")))
+GREEDY = structout.Ebnf('root ::= .* "end" | "(" root ")"')
 
 
-def test_auto_loads_only_the_engine_that_it_needs():
+def test_only_the_engine_that_is_named_is_loaded():
     code = """
 import sys
-from structout.backends.routing import compile_program
-from structout.pattern.terms import literal
-from structout.tokenizer import byte_tokenizer
+import structout
 loaded = lambda: sorted({"llguidance", "xgrammar", "outlines_core", "torch"} & sys.modules.keys())
-print(loaded(), compile_program(literal("a"), byte_tokenizer(), "auto")[0].name, loaded())
+grammar = structout.compile({"type": "array"})
+shown = repr(grammar), grammar._repr_html_(), grammar.matcher()._repr_html_(), grammar.matcher().bitmask()
+print(grammar.backend, loaded(), structout.compile(grammar, backend="llguidance").backend, loaded())
 """
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[] llguidance ['llguidance']\n"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "auto [] llguidance ['llguidance']\n"
 
 
-def test_auto_falls_to_the_next_engine_and_a_named_one_does_not():
-    backend, program = compile_program(GREEDY, byte_tokenizer(), "auto")
-    assert backend.name == "xgrammar"
-    assert accepts(program, b"the end of the end")
+def test_a_named_engine_that_refuses_says_why():
     with pytest.raises(GrammarError, match="greedy"):
-        compile_program(GREEDY, byte_tokenizer(), "llguidance")
+        structout.compile(GREEDY, backend="llguidance")
+    assert structout.compile(GREEDY, backend="xgrammar").matcher().accept(b"the end of the end")
 
 
-def test_auto_passes_over_an_engine_that_is_not_installed(monkeypatch):
+def test_an_engine_that_is_not_installed_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "structout.backends.llguidance", None)
-    assert compile_program(literal("a"), Tokenizer([b"a", b"missing"]), "auto")[0].name == "xgrammar"
-
-
-def test_when_all_refuse_each_gives_its_reason():
-    with pytest.raises(GrammarError, match=r"llguidance.*xgrammar.*outlines"):
-        compile_program(Tokens((range(5, 9),)), byte_tokenizer(), "auto")
+    with pytest.raises(GrammarError, match="the llguidance backend cannot be loaded"):
+        structout.compile(True, Tokenizer([b"a", b"missing"]), backend="llguidance")
 
 
 def test_an_unknown_backend():

@@ -1,0 +1,168 @@
+"""The compiled grammars that are kept for reuse, within a bound in bytes."""
+
+import threading
+import time
+import weakref
+from collections import OrderedDict, deque
+from collections.abc import Hashable
+from copy import copy
+from typing import Generic, Protocol, Self, TypeVar
+
+from structout.errors import StructoutError
+
+_REFUSAL_BYTES = 2000
+
+
+class Cacheable(Protocol):
+    @property
+    def nbytes(self) -> int:
+        """What it holds now. That grows while it is in use."""
+
+    def _handle(self) -> Self:
+        """Another object for the same grammar. Callers get only handles, so the cache sees when the last has gone."""
+
+    def _free_slice(self) -> bool:
+        """Free a part of it, for about a millisecond. True once what is left is small."""
+
+
+_Grammar = TypeVar("_Grammar", bound=Cacheable)
+
+
+class _Entry(Generic[_Grammar]):
+    __slots__ = ("expires", "handle", "is_evicted", "key", "nbytes", "value")
+
+    def __init__(self, key: Hashable, value: _Grammar | StructoutError, nbytes: int, expires: float) -> None:
+        self.key = key
+        self.value = value
+        self.nbytes = nbytes
+        self.expires = expires
+        self.handle: weakref.ref[_Grammar] | None = None
+        """None while the entry is idle."""
+        self.is_evicted = False
+
+
+class GrammarCache(Generic[_Grammar]):
+    """Grammars and refusals by key. Threads share it.
+
+    A grammar is *pinned* while a caller or a matcher holds it, and *idle* otherwise. Only a pinned one can grow, and
+    evicting it frees nothing until it is let go. So it counts against the bound until then, and idle ones go first.
+    What is evicted is freed a slice at a time, since freeing a large grammar at once would stall a step.
+
+    The moment when an object dies may differ between processes. So a `deterministic` cache does not look at that: it
+    takes a grammar to be pinned until it is evicted.
+    """
+
+    def __init__(self, capacity: int, deterministic: bool) -> None:
+        self._capacity = capacity
+        self._deterministic = deterministic
+        self._lock = threading.Lock()
+        self.hits = self.evictions = 0
+        self.clear()
+
+    def clear(self) -> None:
+        with self._lock:
+            # In both, the least recently used comes first.
+            self._idle: OrderedDict[Hashable, _Entry[_Grammar]] = OrderedDict()
+            self._pinned: OrderedDict[Hashable, _Entry[_Grammar]] = OrderedDict()
+            self._watched: deque[_Entry[_Grammar]] = deque()
+            """The pinned entries, evicted ones too, in the order in which they will be weighed."""
+            self._garbage: deque[_Grammar] = deque()
+            self.nbytes = 0
+            self.evicted_bytes = 0
+            """Those of evicted grammars that are still pinned."""
+
+    def __len__(self) -> int:
+        return len(self._idle) + len(self._pinned)
+
+    def get(self, key: Hashable) -> _Grammar | None:
+        """Raises a refusal that has not expired."""
+        with self._lock:
+            if entry := self._pinned.get(key):
+                self._pinned.move_to_end(key)
+            elif (entry := self._idle.get(key)) is None or entry.expires < time.monotonic():
+                return None
+            self.hits += 1
+            if isinstance(entry.value, StructoutError):
+                raise copy(entry.value)
+            return self._lend(entry, entry.value)
+
+    def add(self, key: Hashable, grammar: _Grammar) -> _Grammar:
+        """Keep a grammar, and give the handle to use in its place."""
+        with self._lock:
+            handle = self._lend(self._insert(_Entry(key, grammar, grammar.nbytes, float("inf"))), grammar)
+            self._evict()
+        return handle
+
+    def add_refusal(self, key: Hashable, error: StructoutError, key_bytes: int, seconds: float) -> None:
+        with self._lock:
+            self._insert(_Entry(key, error, _REFUSAL_BYTES + key_bytes, time.monotonic() + seconds))
+            self._evict()
+
+    def weigh(self, count: int) -> None:
+        """See how so many pinned grammars have grown, and whether they are still pinned."""
+        with self._lock:
+            for _ in range(min(count, len(self._watched))):
+                self._weigh(self._watched.popleft())
+            self._evict()
+
+    def free_slice(self) -> bool:
+        """Free a part of what has been evicted. False if there is nothing to free."""
+        try:
+            grammar = self._garbage.popleft() if self._garbage else None
+        except IndexError:  # Another thread has taken the last.
+            return False
+        if grammar is not None and not grammar._free_slice():
+            self._garbage.appendleft(grammar)
+        return grammar is not None
+
+    def _insert(self, entry: _Entry[_Grammar]) -> _Entry[_Grammar]:
+        if old := self._idle.pop(entry.key, None) or self._pinned.pop(entry.key, None):
+            self._retire(old)
+        self._idle[entry.key] = entry
+        self.nbytes += entry.nbytes
+        return entry
+
+    def _lend(self, entry: _Entry[_Grammar], grammar: _Grammar) -> _Grammar:
+        if entry.handle and (handle := entry.handle()) is not None:
+            return handle
+        handle = grammar._handle()
+        if entry.handle is None:
+            self._pinned[entry.key] = self._idle.pop(entry.key)
+            self._watched.append(entry)
+        entry.handle = weakref.ref(handle)
+        return handle
+
+    def _weigh(self, entry: _Entry[_Grammar]) -> None:
+        grammar = entry.value
+        assert entry.handle and not isinstance(grammar, StructoutError)
+        is_pinned = not entry.is_evicted if self._deterministic else entry.handle() is not None
+        nbytes = 0 if entry.is_evicted and not is_pinned else grammar.nbytes
+        if entry.is_evicted:
+            self.evicted_bytes += nbytes - entry.nbytes
+        else:
+            self.nbytes += nbytes - entry.nbytes
+        entry.nbytes = nbytes
+        if is_pinned:
+            self._watched.append(entry)
+        elif entry.is_evicted:
+            self._garbage.append(grammar)
+        else:
+            entry.handle = None
+            self._idle[entry.key] = self._pinned.pop(entry.key)
+
+    def _evict(self) -> None:
+        while self._idle and self.nbytes + self.evicted_bytes > self._capacity:
+            self._retire(self._idle.popitem(last=False)[1])
+            self.evictions += 1
+        # Otherwise a grammar that is never idle could grow for ever. Later requests get a new one, and this one drains.
+        while self._pinned and self.nbytes > self._capacity:
+            self._retire(self._pinned.popitem(last=False)[1])
+            self.evictions += 1
+
+    def _retire(self, entry: _Entry[_Grammar]) -> None:
+        entry.is_evicted = True
+        self.nbytes -= entry.nbytes
+        if entry.handle:
+            self.evicted_bytes += entry.nbytes
+        elif not isinstance(entry.value, StructoutError):
+            self._garbage.append(entry.value)

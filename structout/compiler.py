@@ -21,6 +21,7 @@ from structout.runtime.cache import GrammarCache
 from structout.runtime.factory import SequenceFactory, SharedCaches
 from structout.specs.recent import recent_specs
 from structout.tokenizer import Tokenizer, byte_tokenizer, load_tokenizer
+from structout.tools.spec import Tools
 
 Key: TypeAlias = tuple[Spec, BackendChoice]
 
@@ -67,6 +68,8 @@ class Compiler:
         if grammar := self.cached(key):
             return grammar
         spec, backend = key
+        spec = spec.without_functions() if isinstance(spec, Tools) else spec
+        key = spec, backend
         memos, started = Memos(shares=not self._deterministic), clock.now()
         try:
             with Meter(self.limits, timeout, memos=memos):

@@ -42,7 +42,7 @@ ignore_missing_imports = False
 
 # How mypyc sets an attribute that holds an object. It tests the old value first if that may be missing.
 ASSIGNMENT = re.compile(
-    r"(?P<tested>if \(.* != NULL\) \{\s+)?CPy_DECREF\w*\((?P<attribute>\(\(\w+ \*\)\w+\)->\w+)\);"
+    r"(?P<tested>if \(.* != NULL\) \{\s+)?CPy_DECREF\w*\((?P<attribute>(?:self|\(\(\w+ \*\)\w+\))->\w+)\);"
     r"(?(tested)\s+\})\s+(?P=attribute) = (?P<value>\w+);"
 )
 
@@ -96,7 +96,9 @@ def digest(*parts):
 
 
 def recipe():
-    return digest(Path(__file__).read_bytes(), requirements(), OPT_LEVEL, os.environ.get("CFLAGS"), SUFFIX)
+    return digest(
+        Path(__file__).read_bytes(), requirements(), OPT_LEVEL, *map(os.environ.get, ["CC", "CFLAGS"]), SUFFIX
+    )
 
 
 def fingerprint():
@@ -144,11 +146,11 @@ def mend_deallocators(source):
     At a depth of 50, the trashcan writes to a header that such an object lacks, and so corrupts the heap.
     """
 
-    def mend(function):
+    def without_trashcan(function):
         is_collected = "PyObject_GC_UnTrack" in function[0]
         return function[0] if is_collected else re.sub(r" +CPy_TRASHCAN_(BEGIN|END)\(.*\n", "", function[0])
 
-    return re.sub(r"^\w+_dealloc\(.*?^\}", mend, source, flags=re.MULTILINE | re.DOTALL)
+    return re.sub(r"^\w+_dealloc\(.*?^\}", without_trashcan, source, flags=re.MULTILINE | re.DOTALL)
 
 
 def mend_assignments(source):
@@ -157,6 +159,22 @@ def mend_assignments(source):
     Freeing can run Python code, and so let in another thread, which would then read a pointer to freed memory.
     """
     return ASSIGNMENT.sub(r"Py_XSETREF(\g<attribute>, \g<value>);", source)
+
+
+def keep_the_gil(source):
+    """mypyc tells a free-threaded Python that it may drop the GIL, which the core's unlocked caches rely on."""
+    return source.replace("Py_MOD_GIL_NOT_USED", "Py_MOD_GIL_USED")
+
+
+def mend(sources):
+    """The C files, by their paths, with all patches. One that finds nothing to change may have missed a fault."""
+    patches = [mend_deallocators, mend_assignments, *([keep_the_gil] if sys.version_info >= (3, 13) else [])]
+    for patch in patches:
+        mended = {path: patch(source) for path, source in sources.items()}
+        if mended == sources:
+            raise RuntimeError(f"{patch.__name__} in hatch_build.py no longer matches the C that mypyc writes")
+        sources = mended
+    return sources
 
 
 def compile_core(folder):
@@ -180,9 +198,9 @@ def compile_core(folder):
         target_dir=str(folder / "c"),
     )
     library = extensions[0]
-    for path in (folder / "c").rglob("__native*.c"):
-        if (mended := mend_assignments(mend_deallocators(source := path.read_text()))) != source:
-            path.write_text(mended)
+    written = {path: path.read_text() for path in (folder / "c" / "structout").rglob("*.c")}
+    for path, source in mend(written).items():
+        path.write_text(source)
     # A newer compiler's warning about generated code is no reason to refuse an install.
     library.extra_compile_args[:] = [flag for flag in library.extra_compile_args if flag != "-Werror"]
     # The first lets calls within the library be direct or inlined. The second spreads its one C file over all cores.
@@ -193,18 +211,21 @@ def compile_core(folder):
     return build_extensions(extensions, folder)
 
 
+def remove_build():
+    STAMP.unlink(missing_ok=True)
+    for path in binaries():
+        path.unlink()
+
+
 def build_in_place():
     if is_current():
         return
     started = time.monotonic()
     built_from = fingerprint()  # taken first, so that an edit during the build leaves it stale
-    # The folder is kept, so C that comes out the same is not compiled again. setuptools would miss a change of flags.
-    folder = ROOT / "build" / recipe()
+    folder = ROOT / "build" / recipe()  # It is kept for mypy's cache.
     folder.mkdir(parents=True, exist_ok=True)
     built = compile_core(folder)
-    STAMP.unlink(missing_ok=True)
-    for path in binaries():
-        path.unlink()  # Writing over a library would crash a process that has it loaded.
+    remove_build()  # Writing over a library would crash a process that has it loaded.
     for place, path in built.items():
         shutil.copy(path, ROOT / place)
     if built:

@@ -1,9 +1,8 @@
 """Pydantic's generator of JSON Schemas, corrected wherever its schemas and its validators disagree."""
 
-import json
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from enum import Enum
+from enum import Enum, Flag
 from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, JsonRef
@@ -13,6 +12,7 @@ from structout.python_types import networks, numbers, strings, temporal
 from structout.python_types.aliases import AliasPath, container, paths_of
 from structout.python_types.checks import LEFT_TO_PYTHON, PythonCheck
 from structout.python_types.constraints import Core, Narrower, constraints_checked_by
+from structout.python_types.hashing import as_item, as_key
 from structout.python_types.keywords import Schema, also, noted
 from structout.python_types.validators import TEXTUAL, check_made_by, function_of, known_validator, name_of
 
@@ -155,17 +155,17 @@ class SchemaGenerator(GenerateJsonSchema):
         return _listed(schema, "expected", super().literal_schema)
 
     def enum_schema(self, schema: Any) -> Schema:
+        if issubclass(schema["cls"], Flag):
+            named = {key: value for key, value in super().enum_schema(schema).items() if key != "enum"}
+            return named | numbers.flag_schema(schema["cls"])
         return _listed(schema, "members", super().enum_schema)
 
     def set_schema(self, schema: Any) -> Schema:
-        generated = super().set_schema(schema)
+        items = as_item(schema.get("items_schema", {"type": "any"}), self._cores)
+        generated = super().set_schema(schema if items is None else schema | {"items_schema": items})
         generated = self._counted(generated, schema, "items_schema", "minItems")
-        if not generated["items"]:
-            return generated | {"items": dict(_HASHABLE)}
-        core = schema["items_schema"]
-        core = self._cores.get(core.get("schema_ref"), core)
-        if core["type"] in ("list", "dict", "set", "typed-dict") or ("cls" in core and core["cls"].__hash__ is None):
-            return noted(generated, "type", "pydantic refuses every item of this set, as they have no hash", warns=True)
+        if items is None:
+            return noted(generated, "type", "pydantic refuses the items of this set that have no hash", warns=True)
         return generated
 
     frozenset_schema = set_schema
@@ -196,15 +196,16 @@ class SchemaGenerator(GenerateJsonSchema):
         return generated
 
     def _keys(self, core: Core | None) -> Schema:
-        return {} if core is None else self._as_keys(self.generate_inner(core))
+        if core is None:
+            return {}
+        readable = as_key(core, self._cores, self._settings)
+        return self._as_keys(self.generate_inner(readable)) if readable else {"enum": []}
 
     def _as_keys(self, schema: Schema) -> Schema:
         """The texts that pydantic takes as keys for the values of a schema."""
         said = self._resolved(schema)
         kind, notes = said.get("type"), {key: schema[key] for key in schema.keys() & {LEFT_TO_PYTHON}}
         if values := said.get("enum") or ([said["const"]] if "const" in said else []):
-            if "$ref" in schema and kind in ("integer", "number"):
-                values = list(map(json.dumps, values))
             return {"enum": [value for value in values if isinstance(value, str)]} | notes
         if kind in ("integer", "number"):
             return also(numbers.numeral_schema(said), notes)

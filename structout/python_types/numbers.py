@@ -1,6 +1,7 @@
 """The types of numbers, within their bounds."""
 
 from collections.abc import Mapping
+from enum import Flag
 from fractions import Fraction
 from math import ceil, floor, isinf
 from typing import Any
@@ -18,6 +19,7 @@ _KEYWORDS = {
 }
 _DOUBLE_DIGITS = 15
 _ROUNDS_WITHIN_TOLERANCE = 10**6
+_MOST_FLAGS = 4096
 _UNSIGNED = r"(0|[1-9][0-9]{0,20})(\.[0-9]{1,22})?"
 
 
@@ -56,6 +58,22 @@ def fraction_schema(core: Mapping[str, Any]) -> Schema:
     if "multipleOf" in number:
         return noted(number, "multiple_of", "a float may be no exact multiple of a fraction")
     return number
+
+
+def flag_schema(flag: type[Flag]) -> Schema:
+    """The combinations of a flag's members, the empty one among them."""
+    values = [member.value for member in flag.__members__.values() if member.value >= 0]
+    combined, every = {0}, 0
+    for value in values:
+        every |= value
+        if len(combined) <= _MOST_FLAGS:
+            combined |= {value | other for other in combined}
+    span = {"minimum": 0, "maximum": every}
+    if all(1 << bit in values for bit in range(every.bit_length())):
+        return span
+    if len(combined) <= _MOST_FLAGS:
+        return {"enum": sorted(combined)}
+    return noted(span, "enum", "this flag has too many combinations to list, and only their range is enforced")
 
 
 def complex_schema() -> Schema:

@@ -74,6 +74,11 @@ def exported_types():
     return types | {"Secret": pydantic.Secret[int], "Color": Color}
 
 
+def quietly_compiled(pattern):
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # `[[` may one day open a nested set
+        return re.compile(pattern)
+
+
 def same(value):
     return value
 
@@ -341,7 +346,7 @@ TEXTS = ["", *"aAbeéÉKKſ東٣3_ \r\x85\ufeff]&-<.", "ab", "a b", "a\nb", "a\r
         ),
         *("^[a-z&&[^aeiou]]$", "^[a-z--b]$", "^[a-c~~b-e]$", "^[[:alpha:][0-9]]$", "^[]&]$", r"\ba\b", r"\<a\>"),
         *("(?i)^k$", "(?i)^[^é]$", "^(?i:a)b$", "^a(?i)b|e$", "(?x) ^ a [ b ] { 1 , 2 } $ # c", r"(?-u:^\w$)"),
-        *(re.compile(text) for text in (r"^\w$", r"^\s$", r"\ba", "^a{$", "^a{,1}$", "^[[a]$", r"(?P<n>a)(?#c)b\Z")),
+        *map(quietly_compiled, (r"^\w$", r"^\s$", r"\ba", "^a{$", "^a{,1}$", "^[[a]$", r"(?P<n>a)(?#c)b\Z")),
         *(re.compile(text) for text in ("^(?!a).", "(?<=a)b", r"^\N{DIGIT THREE}$", r"^\141$")),
         re.compile("^[a-z]+$", re.I),
         re.compile("^é$", re.I),

@@ -13,6 +13,7 @@ from structout.tools.formats.writing import write_calls
 from structout.tools.inlining import inline_refs, map_subschemas
 
 _NULL = {"type": "null"}
+_FOR_ALL_TYPES = ("enum", "const", "$ref", "allOf", "anyOf", "oneOf", "not", "if")
 _EXAMPLE = {"name": "tool_name", "arguments": {"argument_name": "value"}}
 
 
@@ -83,7 +84,7 @@ def _plain(schema: Any, key: str | int = "") -> Any:
 
 
 def _without_union(schema: dict[str, Any]) -> dict[str, Any]:
-    """Optional values are `nullable`, as transformers shows them. Unions of bare types or constants become lists."""
+    """Optional values are `nullable`, as transformers shows them. Unions of types or of constants become lists."""
     branches = _branches(schema)
     if not branches or len(branches) != len(schema.get("anyOf", ())):
         return schema
@@ -92,8 +93,11 @@ def _without_union(schema: dict[str, Any]) -> dict[str, Any]:
         branches, own = [branch for branch in branches if branch != _NULL], own | {"nullable": True}
     if len(branches) == 1 and branches[0].keys() & own.keys() <= {"title", "description", "default"}:
         return branches[0] | own
-    if "type" not in own and all(branch.keys() == {"type"} and isinstance(branch["type"], str) for branch in branches):
-        return {"type": [branch["type"] for branch in branches]} | own
+    # The keywords of one type say nothing about another, so branches of different types can share a schema.
+    types, keys = [branch.get("type") for branch in branches], [key for branch in branches for key in branch]
+    is_separate = all(keys.count(key) == 1 and key not in (*_FOR_ALL_TYPES, *own) for key in keys if key != "type")
+    if is_separate and "type" not in own and all(isinstance(one, str) and types.count(one) == 1 for one in types):
+        return {key: value for branch in branches for key, value in branch.items()} | {"type": types} | own
     if all(branch.get("type") == "string" and "enum" in branch for branch in branches):
         return {"type": "string", "enum": [value for branch in branches for value in branch["enum"]]} | own
     return schema

@@ -247,3 +247,12 @@ def test_vllms_options_reach_the_json_in_a_lark_grammar():
         ({"disable_any_whitespace": True}, [True, True, False]),
     ]:
         assert list(map(structout.compile(from_vllm(fields | options)).matches, texts)) == taken
+
+
+@pytest.mark.parametrize("kind", ["additional_tools", "tool_search_output"])
+def test_items_of_the_input_may_bring_tools(kind):
+    items = [{"role": "user", "content": "Hi"}, {"type": kind, "tools": TOOLS[1:]}]
+    assert from_openai({"input": items}) == Tools(TOOLS[1:])
+    assert from_openai({"input": items, "tools": [TOOLS[0], {"name": "g"}]}) == Tools(TOOLS)
+    assert from_openai({"input": items, "tool_choice": {"type": "function", "name": "g"}}) == Tools(TOOLS, choice="g")
+    assert from_openai({"input": "additional_tools"}) is None

@@ -47,6 +47,12 @@ AWKWARD = {
     ),
     "tree": record(required=False, value=INTEGER, left={"$ref": "#"}, rest={"type": "array", "items": {"$ref": "#"}}),
     "either": {"anyOf": [record(a=STRING | {"minLength": 1}), record(a=INTEGER | {"minimum": 7}, b=STRING)]},
+    "tagged": {
+        "oneOf": [
+            record(value=STRING | {"pattern": "^(1|10|true|null)$"}, kind={"enum": ["a", "ab"]}),
+            record(value={"type": ["integer", "null"], "minimum": 7}, kind={"const": "b"}),
+        ]
+    },
     "pair": record(
         pair={"type": "array", "prefixItems": [STRING, INTEGER], "items": False, "minItems": 2},
         some={"type": "array", "items": INTEGER, "contains": {"const": 3}},

@@ -17,6 +17,7 @@ def template(call, before="", after=""):
 
 
 def each_argument(written):
+    written = written.replace("{{ value }}", "{{ value if value is string else value | tojson }}")
     return "{% for key, value in f.arguments.items() %}" + written + "{% endfor %}"
 
 

@@ -3,12 +3,17 @@
 import json
 import random
 import re
+from decimal import Decimal
+from typing import Annotated
 
 import pytest
+from pydantic import Field, TypeAdapter
 
 import structout
 from structout import GrammarError, Tools
+from structout.tools.formats.notation import spellings
 from structout.tools.formats.table import FORMATS
+from structout.tools.formats.writing import write_calls
 from tests.support.call_walks import AWKWARD, INTEGER, PLAIN, STRING, record, streamed, tokenizer_for, tools_of, walk
 from tests.support.grammars import masks_let_through
 from tests.support.tokenizers import llama3
@@ -162,3 +167,144 @@ def test_an_odd_tool_does_not_sink_the_others(format):
         assert grammar.matches(structout.compile(Tools(tools_of({name: schema}), format=format, choice=name)).sample())
     with pytest.raises(GrammarError, match='tool "bad"'):
         structout.compile(Tools(given[2:], format=format))
+
+
+def call_of(format, arguments, name="f"):
+    return write_calls(FORMATS[format], [{"name": name, "arguments": arguments}])
+
+
+def arguments_in(tools, text):
+    """Of a call that the grammar allows, and that the stream reads alike."""
+    assert structout.compile(tools).matches(text), text
+    (call,) = tools.parse(text).calls
+    assert streamed(tools, text)[0] == [(call.name, call.arguments)]
+    return call.arguments
+
+
+@pytest.mark.parametrize("format", DISTINCT)
+def test_the_calls_that_we_write_for_a_prompt_are_valid(format):
+    arguments = {"tags": ["a b", "7"], "point": {"x": -2.5, "label": "it's"}}
+    assert arguments_in(Tools(tools_of(PLAIN), format=format), call_of(format, arguments, "nested")) == arguments
+
+
+@pytest.mark.parametrize("format", DISTINCT)
+def test_whatever_the_grammar_allows_around_calls_is_parsed(format):
+    """Texts of whole calls, torn calls and prose that looks like them."""
+    rng, form = random.Random(format), FORMATS[format]
+    call, stranger = call_of(format, {}, "ping"), call_of(format, {}, "len")
+    prose = ["[two words", "[len(", "[ping", "[ping]", "[ping <", '{"a": 1}', '"name"', "[{", "<", "x", " ", "\n", ";"]
+    enclosures = [template for template in (form.answer, form.preamble) if template]
+    tried = 0
+    for choice, parallel in ("auto", True), ("auto", False), ("none", True):
+        tools = Tools(tools_of({"ping": record()}), format=format, choice=choice, parallel=parallel)
+        grammar = structout.compile(tools)
+        for _ in range(150):
+            torn = [one[: rng.randrange(len(one))] for one in (call, stranger)] + [call[rng.randrange(len(call)) :]]
+            pieces = rng.choices([*prose, *torn * 2, *[call] * 4, stranger], k=rng.randint(1, 4))
+            if enclosures and rng.random() < 0.8:
+                cut = rng.choice([1, len(pieces) - 1, len(pieces)])
+                spelling = "".join(rng.choice(spellings(rng.choice(enclosures))))
+                pieces[:cut] = [spelling.replace("$answer", "".join(pieces[:cut]))]
+            if grammar.matches(text := "".join(pieces)):
+                tried += 1
+                reply = tools.parse(text)
+                assert len(reply.calls) >= text.count(call), text
+                assert streamed(tools, cut_anywhere(text, rng)) == ([one[:2] for one in reply.calls], reply.content)
+    assert tried >= 20
+
+
+@pytest.mark.parametrize("text", ["See [the manual](a.md).", "rows[len(rows) - 1]", "[ping] [ping (x) [pinged()]"])
+def test_pythonic_prose_may_have_brackets(text):
+    tools = Tools(tools_of({"ping": record()}), format="pythonic")
+    assert structout.compile(tools).matches(f"{text} [ping()]") and tools.parse(text) == ([], text)
+    assert tools.parse(f"{text} [ping()]") == ([("ping", {}, None)], text)
+    silenced = Tools(tools_of({"ping": record()}), format="pythonic", choice="none")
+    assert not structout.compile(silenced).matches("[ping(")
+
+
+@pytest.mark.parametrize("format", ["qwen_3_coder", "glm_4_7", "minimax_m3", "gemma_4", "pythonic", "hermes"])
+def test_a_decimal_keeps_its_digits(format):
+    def f(free: Decimal, bounded: Annotated[Decimal, Field(gt=0)], many: list[Decimal], rough: float):
+        return [free, bounded, many, rough]
+
+    tools, long = Tools([f], format=format), "1.234567890123456789"
+    text = call_of(format, {"free": 111, "bounded": 222, "many": [111, 2.5], "rough": 111})
+    text = text.replace("111", long).replace("222", "19.90")
+    assert arguments_in(tools, text) == {"free": long, "bounded": "19.90", "many": [long, 2.5], "rough": float(long)}
+    assert json.loads(tools.run(tools.parse(text))[0]["content"]) == [long, "19.90", [long, "2.5"], float(long)]
+    as_pydantic_writes_it = record(n=TypeAdapter(Decimal).json_schema())
+    text = call_of(format, {"n": 111}).replace("111", long)
+    assert arguments_in(Tools(tools_of({"f": as_pydantic_writes_it}), format=format), text) == {"n": long}
+
+
+def tagged(first, second, **more):
+    text, number = STRING | {"minLength": 4}, {"type": ["integer", "boolean"], "minimum": 10}
+    return {"oneOf": [record(kind=first, value=text), record(kind=second, value=number)], **more}
+
+
+BY_CONDITION = record(kind={"enum": ["code", "row"]}, value={"type": ["string", "integer", "boolean"]}) | {
+    "if": {"properties": {"kind": {"const": "code"}}},
+    "then": {"properties": {"value": STRING}},
+    "else": {"properties": {"value": {"type": ["integer", "boolean"]}}},
+}
+
+
+@pytest.mark.parametrize("format", ["qwen_3_coder", "glm_4_7", "minimax_m3", "functiongemma"])
+@pytest.mark.parametrize(
+    ("schema", "for_text", "for_number"),
+    [
+        (tagged({"const": "code"}, {"const": "row"}), "code", "row"),
+        (tagged({"enum": ["a", "b"]}, {"$ref": "#/$defs/c"}, **{"$defs": {"c": {"enum": ["c"]}}}), "b", "c"),
+        (tagged({"const": True}, {"const": False}), True, False),
+        (tagged({"const": 1}, {"const": 2}), 1, 2),
+        (BY_CONDITION, "code", "row"),
+    ],
+)
+def test_a_tag_decides_whether_a_value_is_a_string(format, schema, for_text, for_number):
+    tools = Tools(tools_of({"f": schema}), format=format, choice="f", key_order="any")
+    for kind, value in (for_text, "12345"), (for_text, "true"), (for_number, 12345), (for_number, True):
+        for arguments in {"kind": kind, "value": value}, {"value": value, "kind": kind}:
+            assert repr(arguments_in(tools, call_of(format, arguments))) == repr(arguments)
+
+
+def test_a_tag_that_does_not_decide_leaves_the_lookalikes_out():
+    grammar = structout.compile(Tools(tools_of({"f": tagged({"enum": ["a", "b"]}, {"const": "b"})}), format="glm_4_7"))
+    verdicts = [grammar.matches(call_of("glm_4_7", {"kind": "b", "value": value})) for value in ("five", "-500")]
+    assert verdicts == [True, False]
+
+
+@pytest.mark.parametrize(
+    "header", ["<|channel|>analysis to=functions.f <|constrain|>json", " to=functions.f<|channel|>analysis json"]
+)
+def test_harmony_may_think_remark_and_call_on_the_analysis_channel(header):
+    tools, tokenizer = Tools(tools_of({"f": record()}), format="harmony"), tokenizer_for("harmony", "special")
+    turn = "<|end|><|start|>assistant"
+    call, remark = f"{header}<|message|>{{}}<|call|>", f"<|channel|>commentary<|message|>I will check.{turn}"
+    assert tools.parse(remark + call) == ([("f", {}, None)], "I will check.")
+    assert tools.parse(f"{remark}<|channel|>final<|message|>No.") == ([], "I will check.\nNo.")
+    reasoning = structout.Reasoning(start="<|channel|>analysis<|message|>", end=turn)
+    for text in call, remark + call, f"{reasoning.start}Hm.{turn}{remark}{call}":
+        pieces = re.findall(r"<\|\w+\|>|.", text)
+        matcher = structout.compile(tools, tokenizer).matcher(reasoning=reasoning)
+        assert matcher.accept([tokenizer.pieces.index(piece.encode()) for piece in pieces]) and matcher.can_stop, text
+
+
+@pytest.mark.parametrize(
+    ("format", "schema", "key"),
+    [
+        ("gemma_4", record(required=False, **{"page[size]": INTEGER}), "page[size]"),
+        ("gemma_4", record(inner={"type": "object", "propertyNames": {"enum": ["a", "b:c"]}}), "b:c"),
+        ("pythonic", record(required=False, **{"$top": INTEGER}), "$top"),
+        ("minimax_m3", record(inner=record(required=False, invoke=INTEGER)), "invoke"),
+    ],
+)
+def test_a_key_that_cannot_be_written_is_reported(format, schema, key):
+    with pytest.warns(UserWarning, match="cannot write the key"):
+        grammar = structout.compile(Tools(tools_of({"f": schema}), format=format))
+    assert list(grammar.warnings) == [f'tool "f": this format cannot write the key "{key}"']
+
+
+def test_a_required_key_that_cannot_be_written_is_refused():
+    with pytest.raises(GrammarError, match='tool "f": this format cannot write the key "a>b"'):
+        structout.compile(Tools(tools_of({"f": record(**{"a>b": INTEGER})}), format="qwen_3_coder"))
+    assert not structout.compile(Tools(tools_of({"f": record(a=record(**{"it's": INTEGER}))}), format="lfm2")).warnings

@@ -20,6 +20,7 @@ COMPILED = [
     "structout/memos.py",
     "structout/meter.py",
     *(f"structout/pattern/{name}.py" for name in ("automaton", "charset", "terms")),
+    "structout/schema/form.py",
     "structout/core/**/*.py",
 ]
 # mypyc puts the code of them all in structout/_core__mypyc.*.so, and a small loader beside each source.

@@ -144,7 +144,7 @@ class Grammar:
     def _language(self) -> "Language":
         from structout.inspection.language import Language
 
-        return Language(self._spec, self._syntax.root, self.tokenizer, self._cache.limits)
+        return Language(self._spec, self._syntax.root, self.tokenizer, self._cache.limits, self._recognizer.memos)
 
     def _repr_html_(self) -> str:
         from structout.inspection.views import grammar_html

@@ -34,10 +34,12 @@ class Memos:
     """What one grammar keeps: the results of functions, the count of its bytes, and its cycles.
 
     Unless it `shares`, it also works out for itself what `SHARED` may know, so its work depends on no other grammar.
+    One that `is_common` makes a part of many grammars, such as a tool.
     """
 
-    def __init__(self, shares: bool = True) -> None:
+    def __init__(self, shares: bool = True, is_common: bool = False) -> None:
         self.shares = shares
+        self.is_common = is_common
         self.nbytes: i64 = 0
         self.by_digest: dict[int, Any] = {}
         """Terms and the commonest facts about them, under keys that are quick to make."""
@@ -114,7 +116,7 @@ class Memos:
         self._forgotten = []
 
 
-SHARED: Final = Memos()
+SHARED: Final = Memos(is_common=True)
 """The owner of formats, numbers and classes of characters, and of any work that is done for no grammar."""
 
 

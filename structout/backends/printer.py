@@ -221,14 +221,14 @@ class Printer(ABC):
     def members(self, shape: Object, marks: Marks) -> str:
         """The inside of an object that is not empty."""
         runs = [
-            _Run(f"{self._name(name)} {marks.colon} {self.node(node, marks)}", required)
-            for name, node, required in shape.properties
+            _Run(f"{self._name(prop.name)} {marks.colon} {self.node(prop.node, marks)}", prop.required)
+            for prop in shape.properties
         ]
         spend(3 * len(runs))
         extras = "|".join(
             [
-                f"{self._key(keys, shape.reserved)} {marks.colon} {self.node(node, marks)}"
-                for keys, node, _ in shape.extras
+                f"{self._key(extra.keys, shape.reserved)} {marks.colon} {self.node(extra.node, marks)}"
+                for extra in shape.extras
             ]
         )
         extra = extras and self.define(extras)

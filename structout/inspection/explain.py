@@ -12,7 +12,6 @@ from structout.inspection.explanation import Explanation
 from structout.inspection.language import Language
 from structout.inspection.places import Place
 from structout.inspection.wording import LISTED, char_phrases, listed, one_of, quoted, values_phrase
-from structout.meter import Meter
 from structout.pattern.charset import CharSet
 from structout.specs import Choice
 from structout.syntax.expr import Json, walk
@@ -27,7 +26,7 @@ def explain(language: Language, text: str) -> Explanation:
     offset, place = language.reach(text)
     if offset == len(text) and place.can_end:
         return Explanation(text, offset)
-    with Meter(language.limits):
+    with language.meter():
         if (start := _document_start(language, text[:offset])) is not None:
             complaints = Complaints(language, text, start, offset, place)
             if complaint := complaints.complaint():

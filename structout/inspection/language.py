@@ -11,6 +11,7 @@ from structout.intake.read import read
 from structout.intake.stand_ins import Spec
 from structout.lazy import lazy
 from structout.limits import Limits
+from structout.memos import Memos
 from structout.meter import Meter
 from structout.pattern.terms import ANY_CHAR, Term, repeat, words
 from structout.specs import StructuralTag
@@ -30,18 +31,22 @@ _PIECE = 64
 class Language:
     """What a grammar's outputs decode to. `root` is the spec as it was read for `tokenizer`."""
 
-    def __init__(self, spec: Spec, root: Expr, tokenizer: Tokenizer, limits: Limits) -> None:
+    def __init__(self, spec: Spec, root: Expr, tokenizer: Tokenizer, limits: Limits, memos: Memos) -> None:
         self.spec = spec
         self.limits = limits
         self._tokenizer = tokenizer
-        with Meter(limits):
+        self._memos = memos
+        with self.meter():
             self._exact_root = _without_tokens(spec, tokenizer) if isinstance(spec, Tools | StructuralTag) else root
             self.start = Recognizer(self._exact_root, self.written).start
+
+    def meter(self) -> Meter:
+        return Meter(self.limits, memos=self._memos)
 
     @lazy
     def root(self) -> Expr:
         """Context-free. For arguments that are not JSON it has the usual texts, and a few that are not allowed."""
-        with Meter(self.limits):
+        with self.meter():
             return typical(self._exact_root)
 
     def written(self, reference: Special | Tokens) -> Term:
@@ -64,7 +69,7 @@ class Language:
         if self.root is self._exact_root:
             return text
         offset, place = self.reach(text)
-        with Meter(self.limits):
+        with self.meter():
             return text[:offset] + (place.position.closing() or b"").decode()
 
     def reach(self, text: str) -> tuple[int, Place]:
@@ -89,7 +94,7 @@ class Language:
             yield (position := after)
 
     def _feed(self, position: Position, piece: str) -> Position | None:
-        with Meter(self.limits):
+        with self.meter():
             return position.feed(piece.encode())
 
 

@@ -9,7 +9,7 @@ from structout.core.positions.position import LONGEST_CLOSING, Position
 from structout.inspection.language import Language
 from structout.inspection.strings import StringSampler, too_long
 from structout.inspection.values import ValueSampler
-from structout.meter import Meter, spend
+from structout.meter import spend
 from structout.pattern.automaton import matches
 from structout.pattern.terms import Term
 from structout.syntax.expr import Alternatives, Expr, Json, Lexed, Loop, Rule, Sequence, Special, Terminal, Tokens, walk
@@ -21,7 +21,7 @@ def sample(language: Language, seed: int) -> str:
     """The first choices are free; the later ones take the shortest way out, which ends any recursion."""
     rng = Random(str(index(seed)))  # An integer would lose its sign.
     strings = StringSampler(rng, language.glossary)
-    with Meter(language.limits):
+    with language.meter():
         pieces = _pieces(language, rng, strings)
         has_lexer = any(isinstance(expr, Lexed) for expr in walk(language.root))
         return _as_lexed(pieces, language.start) if has_lexer else language.mended("".join(pieces))

@@ -35,7 +35,7 @@ class ValueSampler:
         self._rng = rng
         self._strings = strings
         self._layout = JsonLayout(max_whitespace)
-        weakref.finalize(self, self._layout.clear)
+        weakref.finalize(self, self._layout.cut)
         self._space = " " if max_whitespace else ""
         self._written = 0
 
@@ -108,13 +108,13 @@ class ValueSampler:
         optional = [prop.name for prop in info.shape.properties if not prop.required]
         count = min(rng.randint(len(optional) == len(info.index), len(optional) + 1), len(optional), _OPTIONAL_KEYS)
         chosen = set(rng.sample(optional, count))
-        for place, (name, node, required) in enumerate(info.shape.properties):
-            if required or (name in chosen and self._has_room(depth) and self._is_modest(node)):
+        for place, prop in enumerate(info.shape.properties):
+            if prop.required or (prop.name in chosen and self._has_room(depth) and self._is_modest(prop.node)):
                 # `minProperties` may call for keys that were passed over.
-                while not members.candidates() >> place & 1 and required:
+                while not members.candidates() >> place & 1 and prop.required:
                     write(*next(self._declared(members)))
                 if members.candidates() >> place & 1 and (after := members.after_property(place)):
-                    write(name, node, after)
+                    write(prop.name, prop.node, after)
         entries = rng.randint(1, 2) if not info.index and self._has_room(depth) else 0
         while (len(written) < entries or not members.may_close()) and self._written <= _MOST_VALUES:
             if not (step := next(chain(self._declared(members), self._undeclared(members)), None)):
@@ -129,8 +129,8 @@ class ValueSampler:
     def _declared(self, members: InObject) -> Iterator[tuple[str, Node, InObject]]:
         for place in places_in(members.candidates()):
             if after := members.after_property(place):
-                name, node, _ = members.info.shape.properties[place]
-                yield name, node, after
+                prop = members.info.shape.properties[place]
+                yield prop.name, prop.node, after
 
     def _undeclared(self, members: InObject) -> Iterator[tuple[str, Node, InObject]]:
         # The required ones come first, then those that the schema has a pattern for.

@@ -13,7 +13,6 @@ from structout.inspection.sample import sample
 from structout.inspection.values import is_untyped, says_something
 from structout.inspection.wording import counted, quoted, shape_phrase, values_phrase, visible
 from structout.intake.read import Syntax
-from structout.meter import Meter
 from structout.schema.form import Array, Node, Object, String
 from structout.specs import Choice, Ebnf, JsonSchema, Lark, Regex, StructuralTag
 from structout.syntax.expr import Json
@@ -63,7 +62,7 @@ def _sample(language: Language) -> Iterator[str]:
 
 
 def _enforced(language: Language) -> Iterator[str]:
-    with Meter(language.limits):
+    with language.meter():
         match spec := language.spec:
             case JsonSchema() if isinstance(language.root, Json):
                 rows = _first(_outline(markup.faint("the answer"), [language.root.node], language.glossary))
@@ -131,15 +130,15 @@ def _parts(shape: Array | Object, glossary: Glossary) -> list[tuple[str, list[No
         others = [(markup.faint("later items" if parts else "each item"), [item.node for item in shape.rest], "")]
     else:
         parts = [
-            (markup.code(name), [node], "" if required else "optional") for name, node, required in shape.properties
+            (markup.code(prop.name), [prop.node], "" if prop.required else "optional") for prop in shape.properties
         ]
         others = [
             (
                 markup.faint("other keys"),
-                [node],
-                "" if keys == String() else f"the key is {shape_phrase(keys, glossary)}",
+                [extra.node],
+                "" if extra.keys == String() else f"the key is {shape_phrase(extra.keys, glossary)}",
             )
-            for keys, node, _ in shape.extras
+            for extra in shape.extras
         ]
     return parts + [(label, nodes, note) for label, nodes, note in others if note or any(map(_constrains, nodes))]
 

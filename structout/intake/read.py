@@ -4,8 +4,11 @@ from typing import NamedTuple
 
 from structout.errors import GrammarError, LimitError
 from structout.intake.stand_ins import Spec
+from structout.intake.writable import Writable, writable_chars
 from structout.meter import current_meter, spend
 from structout.pattern.automaton import is_live
+from structout.pattern.charset import ALL_CHARS
+from structout.pattern.dialects import parse_python
 from structout.pattern.parse import parse_whole
 from structout.pattern.terms import Term, words
 from structout.schema.form import Unenforced
@@ -28,14 +31,19 @@ class Syntax(NamedTuple):
 
 
 def read(spec: Spec, tokenizer: Tokenizer) -> Syntax:
-    """Call this under a running `Meter`. The tokenizer says which markers are special tokens."""
+    """Call this under a running `Meter`. The tokenizer says which markers are special, and what can be spelled."""
     allowed = current_meter().limits.spec_bytes
     if (size := spec.nbytes) > allowed:
         raise LimitError(f"the spec is {size:,} bytes long, and {allowed:,} are allowed", "spec_bytes", size)
-    schemas = SchemaReader()
+    members = writable_chars(tokenizer)
+    writable = None if members == ALL_CHARS else Writable(members)
+    schemas = SchemaReader(writable.value if writable else None)
     root = _expression(spec, tokenizer, schemas)
     if isinstance(root, Term) and not is_live(root):
         raise GrammarError("no text matches the spec")
+    if writable:
+        root = writable.grammar(root)
+        schemas.warnings += writable.warnings()
     return Syntax(root, tuple(schemas.unenforced), tuple(schemas.warnings))
 
 
@@ -44,7 +52,7 @@ def _expression(spec: Spec, tokenizer: Tokenizer, schemas: SchemaReader) -> Expr
         case JsonSchema():
             return schemas.whole(spec)
         case Regex():
-            return parse_whole(spec.pattern, spec.flags)
+            return parse_python(spec.pattern, spec.flags) if spec.flags else parse_whole(spec.pattern)
         case Choice():
             spend(len(spec.options) // 4)
             return words(spec.options)

@@ -22,6 +22,7 @@ from structout.pattern.terms import (
     DfaState,
     Either,
     Not,
+    Quoted,
     Repeat,
     Term,
     Words,
@@ -32,6 +33,7 @@ from structout.pattern.terms import (
     exceeds,
     negate,
     parts_of,
+    quoted,
     repeat,
     words,
 )
@@ -132,6 +134,10 @@ def _derivative(term: Term, char: str) -> Term:
                 if char in members:
                     return target if isinstance(target, Term) else dfa_state(term.dfa, target)
             return NOTHING
+        case Quoted():
+            first, last = term.next_chars.find(char), term.next_chars.rfind(char)
+            places = [] if first < 0 else [int(term.places[at]) + 1 for at in range(first, last + 1)]
+            return quoted(term.source, places)
     raise TypeError(term)
 
 
@@ -198,6 +204,8 @@ def first_sets(term: Term) -> tuple[CharSet, ...]:
             sets = tuple([_one_char(char) for char in {text[0] for text in term.texts if text}])
         elif isinstance(term, DfaState):
             sets = tuple([members for members, _ in term.dfa.edges[term.number]])
+        elif isinstance(term, Quoted):
+            sets = tuple([_one_char(char) for char in set(term.next_chars)])
         else:
             parts = list(_leading(term.parts)) if isinstance(term, Concat) else parts_of(term)
             spend(len(parts) // 2)
@@ -219,6 +227,8 @@ def all_sets(term: Term) -> tuple[CharSet, ...]:
             sets.update(map(_one_char, set("".join(part.texts))))
         elif isinstance(part, DfaState):
             sets.update(part.dfa.sets)
+        elif isinstance(part, Quoted):
+            sets.update(part.source.sets)
         elif isinstance(part, Not):
             sets.add(ALL_CHARS)
         spend(len(parts_of(part)) // 4)

@@ -81,6 +81,12 @@ def in_any_case(members: CharSet, ascii_only: bool) -> CharSet:
 
 
 @cache
+def cased_letters() -> str:
+    """All that have another case, or are one."""
+    return "".join(char for char in map(chr, range(_LAST_CASED)) if char.lower() != char or char.upper() != char)
+
+
+@cache
 def _cases(end: int) -> dict[str, str]:
     """Each letter below `end` that has another case, with all of its cases."""
     groups: dict[str, str] = defaultdict(str)

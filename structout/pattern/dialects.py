@@ -1,13 +1,17 @@
-"""The regexes of Lark's terminals, which are Python's, and those of llguidance's, which are Rust's."""
+"""Python's regexes, as an `re.Pattern` and Lark's terminals have them, and Rust's, as llguidance's terminals do."""
 
 import re
 from functools import cache
 
-from structout.errors import LimitError
+from structout.errors import GrammarError, LimitError
+from structout.limits import Limits
+from structout.memos import SHARED, shared
+from structout.meter import Meter, current_meter, spend
 from structout.pattern import classes
-from structout.pattern.charset import CharSet
+from structout.pattern.assertions import resolve
+from structout.pattern.charset import ALL_CHARS, CharSet
 from structout.pattern.lexing import is_prefix_free
-from structout.pattern.parse import FLAGS, Meanings, RegexParser
+from structout.pattern.parse import FLAGS, Meanings, RegexParser, check_size
 from structout.pattern.terms import EMPTY, Term, chars, concat, either, literal, optional, repeat
 from structout.pattern.tree import (
     END,
@@ -26,27 +30,49 @@ from structout.pattern.tree import (
 
 _LF = CharSet.of("\n")
 _DOLLAR = Look(False, False, Chain((optional(literal("\n")), END)), 0)
-_PYTHON_ASCII = Meanings.of(classes.DIGIT, classes.WORD, classes.ASCII_SPACE, _LF, _DOLLAR)
-_RUST_ASCII = _PYTHON_ASCII._replace(dollar=END)
-_EVERY_I = CharSet.of("iIİı")
+_RUST_ASCII = Meanings.of(classes.DIGIT, classes.WORD, classes.ASCII_SPACE, _LF)
 _NESTED_CLASS = re.compile(r"\[(?!:\^?[a-z]+:\])")
 _OPERATORS = {"&&": CharSet.__and__, "--": CharSet.__sub__, "~~": CharSet.__xor__}
 
 
+def _python(digit: CharSet, word: CharSet, space: CharSet) -> Meanings:
+    meanings = Meanings.of(digit, word, space, _LF, _DOLLAR)
+    if not re.match(r"\B", ""):  # Before Python 3.14, it needs a character on one side.
+        has_neighbour = Alternation((Neighbour(True, ALL_CHARS, False), Neighbour(False, ALL_CHARS, False)))
+        meanings.anchors["B"] = Chain((meanings.anchors["B"], has_neighbour))
+    return meanings
+
+
+_PYTHON_ASCII = _python(classes.DIGIT, classes.WORD, classes.ASCII_SPACE)
+
+
 @cache
 def _python_unicode() -> Meanings:
-    digit, word, space = (classes.matched_by(re.compile(rf"\{letter}+")) for letter in "dws")
-    return Meanings.of(digit, word, space, _LF, _DOLLAR)
+    with Meter(Limits()):  # Whether a spec is within its limits must not depend on who came first.
+        digit, word, space = (classes.matched_by(re.compile(rf"\{letter}+")) for letter in "dws")
+    return _python(digit, word, space)
 
 
 @cache
 def _rust_unicode() -> Meanings:
-    digit, word, space = (classes.unicode_property(name) or CharSet() for name in ("Nd", "Word", "White_Space"))
+    with Meter(Limits(), memos=SHARED):
+        digit, word, space = (classes.unicode_property(name) or CharSet() for name in ("Nd", "Word", "White_Space"))
     return Meanings.of(digit, word, space, _LF)
+
+
+def parse_python(pattern: str, flags: int) -> Term:
+    """The strings that `re.fullmatch` takes."""
+    if unknown := flags & ~sum(FLAGS.values()):
+        raise GrammarError(f"the regex flag {re.RegexFlag(unknown)!r} is not supported")
+    with current_meter():
+        check_size(pattern)
+        return resolve(unordered(PythonParser(pattern, flags).parse()), padding=EMPTY)
 
 
 class PythonParser(RegexParser):
     """Its tree keeps the order of options and the laziness of counts. A part is a term only if it leaves no choice."""
+
+    has_posix_classes = joins_surrogates = False
 
     def meanings(self, has_unicode_sets: bool = False) -> Meanings:
         return _python_unicode() if has_unicode_sets and not self.flags & FLAGS["a"] else _PYTHON_ASCII
@@ -70,12 +96,19 @@ class PythonParser(RegexParser):
         return look(behind, negative, unordered(body), offset)
 
     def folded(self, members: CharSet) -> CharSet:
-        members = super().folded(members)
-        has_turkish_i = self.flags & (FLAGS["i"] | FLAGS["a"]) == FLAGS["i"] and not members.isdisjoint(_EVERY_I)
-        return members | _EVERY_I if has_turkish_i else members
+        return _in_any_case(members, self.flags & FLAGS["a"]) if self.flags & FLAGS["i"] else members
 
     def starts_with_bracket(self) -> bool:
         return self.pattern.startswith("]", self.at)
+
+
+@shared
+def _in_any_case(members: CharSet, flags: int) -> CharSet:
+    """`re` itself is asked, since its cases are not quite Unicode's: to it, `i` is also the Turkish ones."""
+    letters = classes.cased_letters()
+    spend(len(letters) // 8)
+    ours = "".join([letter for letter in letters if letter in members])
+    return members | CharSet.of("".join(re.findall(f"[{ours}]", letters, flags | re.I))) if ours else members
 
 
 def _term_if_no_choice(tree: Tree) -> Tree:

@@ -16,7 +16,6 @@ from structout.pattern.tree import END, START, Alternation, Chain, Neighbour, Tr
 # Plain ints: the members of `re.RegexFlag` take a microsecond for each `&`.
 _IGNORE_CASE, _DOT_ALL, _MULTILINE, _VERBOSE, _ASCII, _UNICODE = map(int, (re.I, re.S, re.M, re.X, re.A, re.U))
 FLAGS = {"i": _IGNORE_CASE, "s": _DOT_ALL, "m": _MULTILINE, "x": _VERBOSE, "a": _ASCII, "u": _UNICODE}
-_ALL_FLAGS = sum(FLAGS.values())
 
 
 def parse_search(pattern: str) -> Term:
@@ -27,9 +26,7 @@ def parse_search(pattern: str) -> Term:
 
 
 def parse_whole(pattern: str, flags: int = 0) -> Term:
-    """The strings that `pattern` matches from end to end. `flags` are those of `re`."""
-    if unknown := int(flags) & ~_ALL_FLAGS:
-        raise GrammarError(f"the regex flag {re.RegexFlag(unknown)!r} is not supported")
+    """The strings that `pattern` matches from end to end. `flags` are among `FLAGS`."""
     with current_meter():
         check_size(pattern)
         return resolve(RegexParser(pattern, int(flags)).parse(), padding=EMPTY)
@@ -96,6 +93,9 @@ def check_size(pattern: str) -> None:
 
 class RegexParser:
     """Other dialects override the methods from `meanings` to `char_class`, and `class_item`."""
+
+    has_posix_classes = True
+    joins_surrogates = True
 
     def __init__(self, pattern: str, flags: int) -> None:
         self.pattern, self.flags, self.at = pattern, flags, 0
@@ -264,7 +264,8 @@ class RegexParser:
         if opening := self.match(_GROUP):
             sign = opening["look"]
             if opening["end"]:
-                self.flags = (self.flags | self.inline_flags(opening["on"])) & ~self.inline_flags(opening["off"])
+                on, off = self.inline_flags(opening["on"]), self.inline_flags(opening["off"])
+                self.flags = (self.flags & ~_ASCII if on & _UNICODE else self.flags) & ~off | on
             if opening["end"] == ")":  # These flags hold to the end of the enclosing group.
                 if self.quantifier():
                     raise _malformed("a quantifier with nothing to repeat", opening.end())
@@ -287,7 +288,7 @@ class RegexParser:
     def class_item(self, class_start: int) -> CharSet | str:
         if self.at == len(self.pattern):
             raise _malformed("a [ with no ]", class_start)
-        if (posix := _POSIX.match(self.pattern, self.at)) and posix[2] in classes.POSIX:
+        if self.has_posix_classes and (posix := _POSIX.match(self.pattern, self.at)) and posix[2] in classes.POSIX:
             self.at = posix.end()
             members = self.folded(classes.POSIX[posix[2]])
             return ~members if posix[1] else members
@@ -302,6 +303,9 @@ class RegexParser:
         if self.at == len(self.pattern):
             raise _malformed("a backslash with nothing after it", start)
         if numbered := self.match(_NUMBERED):
+            if numbered["lead"] and not self.joins_surrogates:
+                self.at = numbered.end("lead")
+                return chr(int(numbered["lead"], 16))
             return _numbered_char(numbered)
         char = self.pattern[self.at]
         self.at += 1

@@ -12,10 +12,11 @@ from sys import maxsize
 from typing import Any, Final, final
 
 from librt.strings import BytesWriter, write_i64_le
+from librt.vecs import vec
 from mypy_extensions import i64, mypyc_attr
 
 from structout.errors import LimitError
-from structout.memos import SHARED, owner
+from structout.memos import charge, owner
 from structout.meter import spend
 from structout.pattern.charset import ALL_CHARS, CharSet
 
@@ -32,7 +33,7 @@ class Term:
     """A set of strings.
 
     `min_length` and `max_length` (`inf` if there is none) bound its strings. They are exact if the term is `plain`,
-    which means free of `Both`, `Not` and `DfaState`; a plain term other than `NOTHING` is never empty.
+    which means made of `Chars`, `Words`, `Concat`, `Either` and `Repeat`. No plain term but `NOTHING` is empty.
     """
 
     def __init__(self, nullable: bool, plain: bool, min_length: int, max_length: float, depth: i64 = 1) -> None:
@@ -198,6 +199,36 @@ class DfaState(Term):
         self.number = number
 
 
+@final
+@mypyc_attr(acyclic=True)
+class Source:
+    """A text to quote from. `distances` go from each place to the next where a quote may end; by default, all are 0."""
+
+    def __init__(self, text: str, distances: tuple[int, ...] | None = None) -> None:
+        self.text = text
+        self.distances = distances
+        self.sets = tuple([CharSet.of(char) for char in set(text)])
+        key = _key("s")
+        _write_all(key, (hash(text), len(text), *(distances or ())))
+        self.digest: i64 = hash(key.getvalue())
+        spend(len(text) // 16 + len(self.sets))
+        charge(len(text) + 8 * len(distances or ()) + 150 * len(self.sets))
+
+
+@final
+@mypyc_attr(acyclic=True)
+class Quoted(Term):
+    """The ways to go on quoting `source` from any of some places. Its automaton is built only as far as it is run."""
+
+    def __init__(self, source: Source, places: list[int], min_length: int) -> None:
+        super().__init__(min_length == 0, False, min_length, float(len(source.text) - places[0]))
+        text = source.text
+        self.source = source
+        self.places = vec[i64](sorted([place for place in places if place < len(text)], key=text.__getitem__))
+        self.next_chars = "".join([text[place] for place in self.places])
+        """The character at each of `places`, by which those are sorted."""
+
+
 _CONSTANTS: Final[dict[int, Term]] = {}
 
 
@@ -223,7 +254,7 @@ def _made(key: BytesWriter, nbytes: i64, kind: Any, *fields: Any) -> Term:
     if known is not None:
         return known
     term: Term = kind(*fields)
-    term.digest, term.is_common = digest, memos is SHARED
+    term.digest, term.is_common = digest, memos.is_common
     memos.add(digest, term, _TERM_BYTES + len(key) + nbytes)
     return term
 
@@ -281,6 +312,17 @@ def dfa_state(dfa: Dfa, number: int) -> Term:
     key = _key("d")
     _write_all(key, (dfa.digest, number))
     return _made(key, 0 if number else dfa.nbytes, DfaState, dfa, number) if dfa.edges[number] else EMPTY
+
+
+def quoted(source: Source, places: list[int], least: int = 0) -> Term:
+    """`places` ascend. The quote goes on for at `least` so many characters, which is 0 or 1."""
+    spend(len(places) // 8)
+    if not places or places[0] == len(source.text):
+        return EMPTY if places and not least else NOTHING
+    distances, key = source.distances, _key("q")
+    shortest = max(least, 0 if distances is None else min([distances[place] for place in places]))
+    _write_all(key, (source.digest, shortest, *places))
+    return _made(key, 100 + len(places), Quoted, source, places, shortest)
 
 
 def parts_of(term: Term) -> tuple[Term, ...]:

@@ -150,7 +150,7 @@ class Emitter:
                 containers[formula].append(plan)
                 if not is_complete:
                     incomplete[formula] = None
-            node.shapes = tuple(shapes)
+            node.fill(tuple(shapes))
         barred = BarredMembers(containers, self._nodes, self._subschemas)
         for formula in incomplete:
             barred.check(formula)

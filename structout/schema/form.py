@@ -4,33 +4,66 @@ The form stands for a set of texts, and not only of values: each class says how 
 follows exactly that set, and a backend prints exactly that set or says that it printed a wider one.
 
 Everything here is satisfiable: a node has a shape, and every shape, property, extra and item has a value.
+This file is compiled only so that the garbage collector need not visit the forms that a cache keeps.
 """
 
-from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from dataclasses import dataclass
+from itertools import count
+from typing import Final, NamedTuple, TypeAlias, final
 
+from mypy_extensions import i64, mypyc_attr
+
+from structout.memos import charge, owner
 from structout.pattern.terms import ANYTHING, Term
 from structout.schema.numbers import Number
 from structout.specs.kinds import KeyOrder
 
+_serials: Final = count()
+_NODE_BYTES: Final = 120
+_SHAPE_BYTES: Final = 60
+_MEMBER_BYTES: Final = 120
+_NUMBER_BYTES: Final = 300
 
-@dataclass(eq=False, slots=True)
+
+@final
+@mypyc_attr(acyclic=True)
 class Node:
-    """A value of any of `shapes`, which may overlap. Nodes form cycles where the schema is recursive."""
+    """A value of any of `shapes`, which may overlap.
 
-    shapes: tuple["Shape", ...] = field(default=(), repr=False)
-    is_common: bool = False
-    """Whether all schemas share it, as they do a plain string."""
+    Nodes form cycles where the schema is recursive. Only one that is filled later can close a cycle, so that one is
+    adopted by the grammar that is being compiled.
+    """
+
+    def __init__(self, shapes: tuple["Shape", ...] = (), is_common: bool = False) -> None:
+        self.serial: i64 = next(_serials)
+        self.is_common = is_common
+        """Whether all schemas share it, as they do a plain string."""
+        self.shapes = shapes
+        if shapes:
+            self.fill(shapes)
+        else:
+            owner().adopt(self)
+
+    def fill(self, shapes: tuple["Shape", ...]) -> None:
+        self.shapes = shapes
+        charge(_NODE_BYTES + sum([_size_of(shape) for shape in shapes]))
+
+    def cut(self) -> None:
+        self.shapes = ()
 
 
-@dataclass(frozen=True, slots=True)
+@final
+@mypyc_attr(acyclic=True)
+@dataclass(frozen=True)
 class Keyword:
     """`null`, `true` or `false`."""
 
     text: str
 
 
-@dataclass(frozen=True, slots=True)
+@final
+@mypyc_attr(acyclic=True)
+@dataclass(frozen=True)
 class String:
     """A string of `term`, with a length in characters.
 
@@ -45,21 +78,29 @@ class String:
     max_length: int | None = None
 
 
-class ContainsBounds(NamedTuple):
+@final
+@mypyc_attr(acyclic=True)
+@dataclass(frozen=True)
+class ContainsBounds:
     """How many items of an array must count towards one `contains`."""
 
     low: int
     high: int | None
 
 
-class Item(NamedTuple):
+@final
+@mypyc_attr(acyclic=True)
+@dataclass(frozen=True)
+class Item:
     """One way to fill a place in an array. Bit `i` of `counts` says that it counts towards `contains[i]`."""
 
     node: Node
     counts: int = 0
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@final
+@mypyc_attr(acyclic=True)
+@dataclass(frozen=True, eq=False)
 class Array:
     """An array whose place `i` takes one of `prefix[i]`, and whose later places take one of `rest`.
 
@@ -75,13 +116,19 @@ class Array:
     unique: bool = False
 
 
-class Property(NamedTuple):
+@final
+@mypyc_attr(acyclic=True)
+@dataclass(frozen=True)
+class Property:
     name: str
     node: Node
     required: bool
 
 
-class Extra(NamedTuple):
+@final
+@mypyc_attr(acyclic=True)
+@dataclass(frozen=True)
+class Extra:
     """Undeclared keys and their value. With bit `i` of `meets`, such a member is the object's required extra `i`."""
 
     keys: String
@@ -89,7 +136,9 @@ class Extra(NamedTuple):
     meets: int = 0
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@final
+@mypyc_attr(acyclic=True)
+@dataclass(frozen=True, eq=False)
 class Object:
     """An object of `properties` and `extras`, in which no key is repeated.
 
@@ -114,9 +163,20 @@ class Object:
 
 Shape: TypeAlias = Keyword | Number | String | Array | Object
 
+
+def _size_of(shape: Shape) -> int:
+    """Its bytes, beside those of its terms and nodes."""
+    if isinstance(shape, Object):
+        members = len(shape.reserved) + len(shape.extras)
+        return 3 * _SHAPE_BYTES + _MEMBER_BYTES * members + sum([len(name) for name in shape.reserved])
+    if isinstance(shape, Array):
+        return _SHAPE_BYTES + _MEMBER_BYTES * (1 + len(shape.prefix))
+    return _NUMBER_BYTES if isinstance(shape, Number) else _SHAPE_BYTES
+
+
 ANY_VALUE = Node(is_common=True)
 ANY_MEMBERS = (Extra(String(), ANY_VALUE),)
-"""Most objects have just these extras. Sharing them spares the garbage collector three objects for each."""
+"""Most objects have just these extras."""
 TRUE_VALUE, FALSE_VALUE, NULL = Keyword("true"), Keyword("false"), Keyword("null")
 ANY_VALUE.shapes = (
     *(Object(extras=ANY_MEMBERS), Array(rest=(Item(ANY_VALUE),))),

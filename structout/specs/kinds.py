@@ -87,10 +87,11 @@ def _registry_text(registry: Mapping[str, Any]) -> str:
 
 @dataclass(frozen=True, init=False)
 class Regex:
-    """A text that `pattern` matches as a whole. A compiled pattern brings its flags."""
+    """A text that `pattern` matches as a whole. A compiled pattern means what it does to `re`."""
 
     pattern: str
     flags: int
+    """Those of a compiled pattern, which always has some."""
 
     def __init__(self, pattern: str | re.Pattern[str]) -> None:
         text, flags = (pattern.pattern, pattern.flags) if isinstance(pattern, re.Pattern) else (pattern, 0)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
+from structout.memos import owner
 from structout.pattern import terms
 from structout.pattern.lexing import Reading
 from structout.pattern.terms import EMPTY, Term
@@ -64,6 +65,12 @@ class Rule:
 
     name: str
     body: "Expr" = field(default=EMPTY, repr=False)
+
+    def __post_init__(self) -> None:
+        owner().adopt(self)
+
+    def cut(self) -> None:
+        self.body = EMPTY
 
 
 @dataclass(eq=False, slots=True)

@@ -7,6 +7,7 @@ The core has a frame for each of these; `context_free` gives the engines an expr
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
+from structout.memos import Memos, owner
 from structout.pattern.terms import EMPTY, Term, concat
 from structout.schema.form import Array, Node, Object
 from structout.syntax.expr import Json, Special
@@ -43,6 +44,12 @@ class OneOf:
 
     options: list["Parts"] = field(default_factory=list, repr=False)
     shallow: int | None = None
+
+    def __post_init__(self) -> None:
+        owner().adopt(self)
+
+    def cut(self) -> None:
+        self.options = []
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -96,6 +103,8 @@ class Shared:
 
     parts: "Parts"
     names_tokens: bool
+    memos: Memos = field(repr=False)
+    """The owner of its nodes and terms."""
     frames: Any = field(default=None, repr=False)
 
 

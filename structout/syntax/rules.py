@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from structout.errors import GrammarError
 from structout.graph import components
@@ -63,7 +63,7 @@ def simplify(root: Rule) -> Expr:
     measure = _Measure()
     for group in components([root], references):
         for rule in group:
-            rule.body = _without_side_recursion(rule, _substitute(rule.body, inlined))
+            rule.body = _without_side_recursion(rule, substitute(rule.body, inlined))
         for rule, body in _untangled(group, measure).items():
             size, depth = measure(body)
             if isinstance(rule, Terminal):
@@ -83,7 +83,7 @@ def drop_endless_rules(root: Rule) -> list[Rule]:
     rules = [expr for expr in exprs if isinstance(expr, Rule) and expr in productive]
     endless: dict[Rule, Expr] = {expr: NOTHING for expr in exprs if isinstance(expr, Rule) and expr not in productive}
     for rule in rules if endless else ():
-        rule.body = _substitute(rule.body, endless)
+        rule.body = substitute(rule.body, endless)
     return rules
 
 
@@ -92,7 +92,7 @@ def without_lexer(root: Expr) -> Expr:
     grammar = Rule("root", root)
     copies = {expr: Rule(expr.name) for expr in walk(grammar) if isinstance(expr, Rule)}
     for rule, copy in copies.items():
-        copy.body = _substitute(rule.body, copies)
+        copy.body = substitute(rule.body, copies)
     return simplify(copies[grammar])
 
 
@@ -133,24 +133,22 @@ def _references(body: Expr) -> Iterator[Rule]:
             pending += children(expr)
 
 
-def _substitute(body: Expr, replacements: Mapping[Rule, Expr]) -> Expr:
-    known: dict[Expr, Expr] = {}
-
-    def rebuild(expr: Expr) -> Expr:
-        if isinstance(expr, Rule):
-            return replacements.get(expr, expr)
-        if expr not in known:
-            spend(2)
-            match expr:
-                case Sequence(parts):
-                    known[expr] = in_order(list(map(rebuild, parts)))
-                case Alternatives(options):
-                    known[expr] = any_of(list(map(rebuild, options)))
-                case Loop(inner, low, high):
-                    known[expr] = loop(rebuild(inner), low, high)
-        return known.get(expr, expr)
-
-    return rebuild(body)
+def substitute(expr: Expr, replacements: Mapping[Any, Expr], known: dict[Expr, Expr] | None = None) -> Expr:
+    """With other expressions in the place of some rules or terms. It does not look into a rule."""
+    if isinstance(expr, Rule | Term):
+        return replacements.get(expr, expr)
+    known = {} if known is None else known
+    if expr not in known:
+        spend(2)
+        parts = [substitute(part, replacements, known) for part in children(expr)]
+        match expr:
+            case Sequence():
+                known[expr] = in_order(parts)
+            case Alternatives():
+                known[expr] = any_of(parts)
+            case Loop(_, low, high):
+                known[expr] = loop(parts[0], low, high)
+    return known.get(expr, expr)
 
 
 def _without_side_recursion(rule: Rule, body: Expr) -> Expr:
@@ -227,7 +225,7 @@ def _untangled(group: list[Rule], measure: _Measure) -> dict[Rule, Expr]:
         if len(group) == 1:
             return {rule: solved}
         bodies = {
-            other: solved if other is rule else _substitute(body, {rule: solved}) for other, body in bodies.items()
+            other: solved if other is rule else substitute(body, {rule: solved}) for other, body in bodies.items()
         }
         if any(size > _MAX_COPIED_SIZE or depth > _MAX_INLINED_DEPTH for size, depth in map(measure, bodies.values())):
             return {}

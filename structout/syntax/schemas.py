@@ -1,6 +1,6 @@
 """The JSON Schemas of a spec as expressions."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from structout.errors import GrammarError
 from structout.meter import spend
@@ -22,7 +22,9 @@ class SchemaReader:
     In all that is reported, `owner` goes before the reason and `at` before the pointer.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, narrowed: Callable[[Json], Json] | None = None) -> None:
+        """Each value that `read` gives has passed through `narrowed`."""
+        self._narrowed = narrowed
         self.unenforced: list[Unenforced] = []
         self.warnings: list[str] = []
 
@@ -32,7 +34,8 @@ class SchemaReader:
         except GrammarError as error:
             raise blamed(error, owner, at) from None
         self.report(form.unenforced, form.warnings, owner, at)
-        return Json(form.root, spec.max_whitespace)
+        value = Json(form.root, spec.max_whitespace)
+        return self._narrowed(value) if self._narrowed else value
 
     def whole(self, spec: JsonSchema) -> Expr:
         """For a schema that is the whole spec."""

@@ -126,7 +126,7 @@ def test_stop_tokens_must_exist():
 
 
 def test_a_text_that_the_vocabulary_cannot_spell_fails_visibly():
-    matcher = structout.compile(Regex("ac"), Tokenizer([b"a", b"b", b"<end>"], stop_tokens=[2])).matcher()
+    matcher = structout.compile(Regex("ac"), Tokenizer([b"a", b"cc", b"<end>"], stop_tokens=[2])).matcher()
     matcher.accept(0)
     assert allowed(matcher.bitmask()) == [2]
     assert "no token of the vocabulary" in str(matcher.error)

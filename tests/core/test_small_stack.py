@@ -3,14 +3,16 @@
 import gc
 import json
 import os
+import random
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
-from structout import Ebnf, GrammarError, LimitError, Limits, Regex, StructuredOutputManager, Tokenizer
+from structout import Ebnf, GrammarError, Lark, LimitError, Limits, Regex, StructuredOutputManager, Tokenizer
 from tests.support.hostile import INTEGER, TREE, defs, keys, nested, record, rules
 
 STACK_BYTES = 256 << 10
@@ -47,6 +49,9 @@ SCHEMAS = {
     "references": lambda: (defs(1000, lambda ref: record("a", ref, required=["a"]), INTEGER), CHAIN, True),
     "a long constant": lambda: ({"enum": ["a" * DEPTH * 3, "b"]}, json.dumps("a" * DEPTH * 3), False),
     "constants in a chain": lambda: ({"enum": ["a" * size for size in range(1500)]}, json.dumps("a" * 1499), False),
+    "lookaheads in a row": lambda: (Regex("(?!ab)[ab]" * 2000), "b" * 1990 + "a" * 10, False),
+    "words in a row": lambda: (Regex(r"\b\w+\b ?" * 300), "word " * 300, True),
+    "boundaries in a row": lambda: (Regex(r"a?\b." * 500), "a " * 500, False),
     "groups": lambda: (Regex("(" * 100 + "a" + ")*b" * 100), "a" + "b" * 100, True),
     "rules": lambda: (Ebnf(rules(3000, lambda rule: f'"(" {rule} | root ")"', '"a"')), "(" * 3000 + "a", True),
 }
@@ -86,6 +91,75 @@ def step_with_options(plain, token):
     return matcher.error
 
 
+ATOMS = ["a", "a?", "[ab]", r"\b", r"\B", ".", "(?!ab)", "(?=a)", "(?<!b)", "(?<!ab)", "$", "b*", "(a|bc)", r"\w{2,3}"]
+GROUPS = ["({})*b", "(a|b?{}c)+", "(?!{})a", "(?={}).", "(a?{})?", "(b|{}a){{1,2}}", r"(\b{})", "({}|c)a?"]
+RULES = ['"a" {}', '{} "b"', '("a" | "b"? {} "c")*', "{}", '{0} | "(" {0} ")"', '"a"? {}?', "{}+", '({} "c"){{1,2}}']
+TERMINALS = ['"a" {}', '({} | "b") "c"', '({} "c")+', "{}", '"a" ~({})', '({} "b") & /[abc]+/', '("a" | "b" {})?']
+WRAPPERS = [
+    lambda inner, _: {"not": inner},
+    lambda inner, at: {"anyOf": [inner, {"const": f"a{at}"}]},
+    lambda inner, at: {"oneOf": [inner, {"pattern": f"^a{at}"}]},
+    lambda inner, at: {"allOf": [inner], "pattern": f"^(?!b{at})"},
+    lambda inner, at: {"if": {"pattern": f"{at}$"}, "then": {"minLength": at}, "else": inner},
+    lambda inner, _: FULL | {"items": inner},
+    lambda inner, at: {"allOf": [inner], "patternProperties": {f"^k{at}": INTEGER}},
+    lambda inner, _: record("a", inner, required=["a"]),
+]
+
+
+def random_regex(rng):
+    """Long, deep, or both."""
+    row = "".join(rng.choices(ATOMS, k=rng.randint(1, 4))) * rng.choice([1, 30, 400, 3000])
+    groups = rng.choices(GROUPS, k=2)
+    return nested(rng.choice([0, 0, 40, 126]), lambda inner, at: groups[at % 2].format(inner), row)
+
+
+def random_spec(rng):
+    """A few small forms, each taken many times in a row or within itself."""
+    count, kind = rng.choice([100, 130, 390, 1500]), rng.randrange(7)
+    if kind == 0:
+        return Regex(random_regex(rng))
+    if kind == 1:
+        return rng.choice([{"type": "string"}, {}]) | {"pattern": random_regex(rng)}
+    if kind == 2:
+        return Lark(f'start: /b{random_regex(rng)}/ "c"' + rng.choice(["", "\n%llguidance {}"]))
+    if kind == 3:
+        wrappers = rng.choices(WRAPPERS, k=2)
+        return defs(count, lambda ref: rng.choice(wrappers)(ref, rng.randrange(count)), {"type": "string"})
+    forms = rng.choices(TERMINALS if kind == 4 else RULES, k=2)
+    text = rules(count, lambda rule: rng.choice(forms).format(rule), '"a"')
+    if kind == 4:
+        return Lark(
+            text.replace("root ::=", "start:")
+            .replace(" ::=", ":")
+            .replace(" r", " R")
+            .replace("\nr", "\nR")
+            .replace("(r", "(R")
+        )
+    return Ebnf(text) if kind == 5 else Lark(text.replace("root", "start").replace(" ::=", ":"))
+
+
+def fuzz(seeds=range(60)):
+    """Each spec is compiled or refused, followed for a few tokens, and freed."""
+    followed = 0
+    for seed in seeds:
+        print(seed, flush=True)
+        rng = random.Random(seed)
+        options = {"max_tokens": rng.choice([None, 20, 10**5]), "bad_words": rng.choice([None, ["ab", "c"]])}
+        limits = Limits(work=150_000, mask_milliseconds=10**6)
+        with (
+            StructuredOutputManager(TOKENIZER, synchronous=True, limits=limits) as manager,
+            suppress(GrammarError, LimitError),
+        ):
+            matcher = manager.grammar_init(random_spec(rng), **options).result()
+            for _ in range(3):
+                matcher.accept(rng.choice(matcher.allowed_tokens()))
+            matcher.grammar.explain("abca")
+            followed += 1
+    assert followed > len(seeds) // 5, followed
+    print("done")
+
+
 def run(kind):
     for name, case in CASES[kind].items():
         print(name, flush=True)
@@ -97,22 +171,24 @@ def run(kind):
     print("done")
 
 
-def main(kind):
+def main(work, *arguments):
     gc.freeze()
     threading.stack_size(STACK_BYTES)
-    thread = threading.Thread(target=run, args=(kind,))
+    thread = threading.Thread(target=work, args=arguments)
     thread.start()
     thread.join()
 
 
-@pytest.mark.parametrize("kind", CASES)
-def test_depth_crashes_nothing(kind):
+@pytest.mark.parametrize("work", ["run, 'outputs'", "run, 'schemas'", "fuzz"])
+def test_depth_crashes_nothing(work):
     result = subprocess.run(
-        [sys.executable, "-c", f"from tests.core.test_small_stack import main; main({kind!r})"],
+        [sys.executable, "-c", f"from tests.core.test_small_stack import *; main({work})"],
         cwd=Path(__file__).parents[2],
         env=os.environ | {"PYTHONMALLOC": "debug"},
         capture_output=True,
         text=True,
         timeout=600,
     )
-    assert (result.returncode, result.stdout.splitlines()[-1:]) == (0, ["done"]), result.stderr[-2000:]
+    assert (result.returncode, result.stdout.splitlines()[-1:]) == (0, ["done"]), (
+        result.stdout[-50:] + result.stderr[-2000:]
+    )

@@ -7,6 +7,7 @@ from structout.errors import GrammarError, LimitError
 from structout.limits import Limits
 from structout.meter import Meter
 from structout.pattern.automaton import edges, is_live, matches, shortest
+from structout.pattern.dialects import parse_python
 from structout.pattern.parse import parse_search, parse_whole
 from structout.pattern.terms import ANYTHING, NOTHING, literal, words
 from tests.support.grammars import mutants, read_or_refuse
@@ -73,9 +74,9 @@ def test_search(pattern, good, bad):
 
 
 def test_flags():
-    assert matches(parse_whole("a . $ \\n ^ b", re.I | re.S | re.M | re.X | re.U), "A\n\nB")
+    assert matches(parse_python("a . $ \\n ^ b", re.I | re.S | re.M | re.X | re.U), "A\n\nB")
     with pytest.raises(GrammarError, match="DEBUG"):
-        parse_whole("a", re.DEBUG)
+        parse_python("a", re.DEBUG)
 
 
 def test_terms_are_small():

@@ -8,6 +8,7 @@ import pytest
 
 from structout.errors import GrammarError
 from structout.pattern.automaton import matches
+from structout.pattern.dialects import parse_python
 from structout.pattern.parse import parse_search, parse_whole
 
 ATOMS = ["a", "b", "-", "ab", ".", "[ab]", "[^a]", r"\w", r"\W", "A", r"\n", ""]
@@ -33,12 +34,14 @@ def compare(seed, leaves, lookahead):
     pattern, flags = random_regex(rng, 3, leaves, lookahead), rng.choice([0, 0, re.I, re.S])
     try:
         whole, search = parse_whole(pattern, flags), parse_search(pattern)
+        pythons = parse_python(pattern, flags)
     except GrammarError as error:
         assert "cannot be enforced" in str(error), pattern
         return False
     assert (whole.plain and search.plain) or re.search(r"\(\?<?[=!]", pattern), pattern
     for text in TEXTS + ["".join(rng.choices("aab-A\n", k=rng.randint(1, 7))) for _ in range(25)]:
         assert matches(whole, text) == bool(re.fullmatch(pattern, text, flags)), (pattern, flags, text)
+        assert matches(pythons, text) == bool(re.fullmatch(pattern, text, flags)), (pattern, flags, text)
         assert matches(search, text) == bool(re.search(pattern, text)), (pattern, text)
     return True
 

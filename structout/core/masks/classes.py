@@ -149,7 +149,7 @@ class ClassTrie:
                         elif merges and not ends_before and self._loops_on(trie.kinds_below[node], child):
                             self.tokens.add(child, node + WITH_SUBTREE)
                             child, is_skipped = DEAD, True
-                elif code >= PENDING:
+                elif code >= PENDING and (pendings[depth - 1] or bytes_[node] < 0x80 or self._goes_beyond_ascii(owner)):
                     owners[depth], pendings[depth] = owner, code
                     child = self._pending_child(owner, code) if has_tokens else owner
                 elif code == CLOSING_QUOTE and needs_exits and (closed := self._child(owner, quote)) >= 0:
@@ -165,6 +165,13 @@ class ClassTrie:
                     self.tokens.add(child, node)
                 node = ends[node] if child < 0 else node + 1
         spend(2 + visited % _NODES_PER_CHARGE // _NODES_PER_STEP)
+
+    def _goes_beyond_ascii(self, node: i64) -> bool:
+        """Whether such a character may follow a node. Otherwise their branches, a third of the trie, are skipped."""
+        for label in self._alphabet.beyond_ascii:
+            if self._merge is None or self._merge.after(self._states[node], label) != DEAD:
+                return True
+        return False
 
     def _loops_on(self, kinds: i64, node: i64) -> bool:
         """Whether some kinds of character all lead back to a node. Then the tokens of a whole subtree end there."""

@@ -7,6 +7,7 @@ The outcome is a list of sets of tokens. Their ids name the mask, so a mask that
 """
 
 from itertools import pairwise
+from math import inf
 from typing import Final, final
 
 from librt.strings import BytesWriter, write_i64_le
@@ -20,6 +21,7 @@ from structout.core.positions.encoding import QUOTED, UTF8
 from structout.core.positions.lexemes import FINISHED, NO_LIMIT, Gap, Lexeme, Text
 from structout.core.positions.position import (
     ANY_SYMBOL,
+    CONTEXT_FREE,
     END,
     NAMES_TOKENS,
     TOKEN,
@@ -46,6 +48,7 @@ WITH_TARGETS: Final = 2
 """`targets`: where each set leads."""
 
 _VISITS_PER_CHARGE: Final = 256
+_FEW_VISITS: Final = 32
 _FEW_LABELS: Final = 32
 _DEEPEST: Final = 24
 _NO_TARGETS: Final[list[Position]] = []
@@ -95,6 +98,7 @@ class Walk:
         self._exceptions: dict[int, Exceptions] | None = None
         self._all_exceptions: list[Exceptions] | None = None
         self._forks: dict[int, Position] | None = None
+        self._allowed: RowBuilder | None = None
         # For a walk through one frame: the nodes at which it ends, and whether the frame alone decides that.
         self._exits = vec[i64]()
         self._is_context_free = True
@@ -179,6 +183,8 @@ class Walk:
             if self._exceptions is None:
                 self._exceptions = {}
             self._exceptions[len(self.sets)] = within
+        elif self._allowed is not None:
+            self._allowed.add_all(tokens)
         self.sets.append(tokens)
         if self._mode == WITH_BOUND:
             self.bound = max(self.bound, target.bound())
@@ -207,6 +213,9 @@ class Walk:
         if self._depth == _DEEPEST:  # Tokens may be long, and the C stack is short.
             self._postponed.append((node, position, within))
             return
+        wanted = self._open_labels(node)
+        if not wanted:
+            return
         self._depth += 1
         while isinstance(position, Stack) and not position.top.is_group:
             if node.labels[0] <= ord(" ") or not isinstance(position.top, Gap):
@@ -219,13 +228,37 @@ class Walk:
             self._exits = extend(self._exits, node.nodes)
             self._is_context_free = self._is_context_free and within is None
         elif not isinstance(position, End) and self._is_first_visit(node, position, within):
-            wanted = ANY_SYMBOL
-            if len(node.labels) < _FEW_LABELS and not isinstance(position, Fork):
+            if wanted == ANY_SYMBOL and len(node.labels) < _FEW_LABELS and not isinstance(position, Fork):
                 wanted = sum([1 << label for label in node.labels])
             self._is_context_free = False
-            for front in position.fronts(wanted):
+            fronts = position.fronts(wanted)
+            for front in sorted(fronts, key=_is_finite) if position.flags & CONTEXT_FREE else fronts:
                 self._enter(node, front.top, front.below, within)
         self._depth -= 1
+
+    def _open_labels(self, node: TokenSuffixes) -> int:
+        """At least the bytes after `node` that lead to a token which is not yet allowed, as bits.
+
+        A grammar can cut most words into terminals in many ways: `format` is a name, or `for` and then the name `mat`.
+        Once one way has allowed a whole branch, the others need not enter it.
+        """
+        if self._visits < _FEW_VISITS or self._mode == WITH_TARGETS or self._start.flags & CONTEXT_FREE == 0:
+            return ANY_SYMBOL
+        if self._allowed is None:
+            plain = [index for index in range(len(self.sets)) if index not in (self._exceptions or ())]
+            self._allowed = self.row(plain)
+        if len(node.nodes) > _FEW_LABELS:
+            return ANY_SYMBOL
+        trie, allowed, wanted = self._splits.vocabulary.trie, self._allowed, 0
+        for parent in node.nodes:
+            child = parent + 1
+            while child < trie.end[parent]:
+                for rank in range(trie.first[child], trie.first[trie.end[child]]):
+                    if not allowed.has(trie.tokens[rank]):
+                        wanted |= 1 << int(trie.byte[child])
+                        break
+                child = trie.end[child]
+        return wanted
 
     def _is_plain(self, fork: Fork) -> bool:
         """Whether its readings cannot meet again before they take a byte."""
@@ -377,6 +410,11 @@ class Walk:
             after = self._start.feed(texts[token])
             if after is not None:
                 self._allow(set_of_one(token), after, None)
+
+
+def _is_finite(front: Stack) -> bool:
+    """False for such terminals as names and strings, which take whole branches of the vocabulary."""
+    return not isinstance(front.top, Text) or front.top.term.max_length != inf
 
 
 def _ends_of(lexeme: Lexeme, below: Position) -> bytes | None:

@@ -47,6 +47,8 @@ class Alphabet:
         """Whether it treats alike all members of each of `LETTERS`."""
         self.is_coarse = counts[0] <= _FEW_CLASSES_OF_LETTER and len(classes) <= _FEW_CLASSES
         """Whether most words of one length look alike in it."""
+        self.beyond_ascii = vec[i64]([at for at, (_, members) in enumerate(classes) if members.bounds[-1] > 0x80])
+        """The classes that have a character outside ASCII."""
         self.nbytes = 2800 + 30 * len(starts)
         self.latin = vec[i64]([0] * 256)
         """The classes of the first 256 characters."""

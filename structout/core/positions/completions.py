@@ -99,9 +99,15 @@ class LexedSearch:
         self._queue: list[tuple[int, int, _Item]] = []
         self._pushed: i64 = 0
 
-    def run(self, symbol: Symbol, state: LexerState, enough: int) -> list[tuple[LexerState, Derivation]]:
+    def run(self, symbol: Symbol, state: LexerState, enough: int) -> tuple[tuple[LexerState, Derivation], ...]:
         """Fewer than `enough` only if there are no more."""
-        root = self._call(symbol, state)
+        try:
+            return self._ends(self._call(symbol, state), enough)
+        finally:
+            for call in self._calls.values():
+                call.waiting = []  # Calls wait for each other, and would be left to the collector.
+
+    def _ends(self, root: _Call, enough: int) -> tuple[tuple[LexerState, Derivation], ...]:
         while self._queue and len(root.ends) < enough:
             item: _Item = heappop(self._queue)[2]
             if item.next is not None:
@@ -113,7 +119,7 @@ class LexedSearch:
                 item.call.ends[item.state] = item.text
                 for caller in item.call.waiting:
                     self._push(caller.call, caller.text.then(item.text), item.state, caller.last, None)
-        return list(root.ends.items())
+        return tuple(root.ends.items())
 
     def _call(self, symbol: Symbol, state: LexerState) -> _Call:
         call = self._calls.get((symbol, state))

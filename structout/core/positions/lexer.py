@@ -5,16 +5,18 @@ from typing import Final, final
 from mypy_extensions import i64, mypyc_attr
 
 from structout.core.positions.lexemes import plain_text
-from structout.core.positions.position import NAMES_TOKENS, TOKEN, Frame, mix
+from structout.core.positions.position import Frame, mix
 from structout.core.positions.symbols import Leaf
+from structout.memos import charge
 from structout.meter import spend
 from structout.pattern.automaton import derive, is_live, partition
 from structout.pattern.charset import ALL_CHARS
-from structout.pattern.lexing import canonical, first_chars, matches_before
+from structout.pattern.lexing import canonical, matches_before
 from structout.pattern.plain import bounded_by
 from structout.pattern.terms import ANYTHING, NOTHING, Term, both
 
 _AT_THE_START: Final = ""
+_MOVE_BYTES: Final = 200
 
 
 @final
@@ -34,13 +36,13 @@ class Lexer:
     """The states between the terminals of one grammar. Without lookarounds and greedy terminals there is only one."""
 
     def __init__(self, leaves: list[Leaf], ignored: list[Leaf]) -> None:
-        self._leaves = leaves
-        self._ignored = ignored
+        self._leaves = tuple(leaves)
+        self._ignored = tuple(ignored)
         readings = [reading for leaf in leaves for reading in leaf.readings]
         sets = frozenset([reading.behind.members for reading in readings if reading.behind is not None])
         self._classes = partition(sets) if sets else ((_AT_THE_START, ALL_CHARS),)
         self._states: dict[tuple[Term, str], LexerState] = {}
-        self._moves: dict[tuple[Leaf, LexerState], list[tuple[Frame, LexerState]]] = {}
+        self._moves: dict[tuple[Leaf, LexerState], tuple[tuple[Frame, LexerState], ...]] = {}
         self.start = self._state(ANYTHING, _AT_THE_START)
         self.free = self._state(ANYTHING, self._classes[0][0])
         """After something that no terminal looks into."""
@@ -48,17 +50,15 @@ class Lexer:
         self._safe: set[LexerState] | None = None
         self._harmless: dict[LexerState, bool] = {}
 
-    def nbytes(self) -> int:
-        return 400 * len(self._moves)
-
     def _state(self, ahead: Term, behind: str) -> LexerState:
         return self._states.get((ahead, behind)) or self._states.setdefault((ahead, behind), LexerState(ahead, behind))
 
-    def moves(self, leaf: Leaf, state: LexerState) -> list[tuple[Frame, LexerState]]:
+    def moves(self, leaf: Leaf, state: LexerState) -> tuple[tuple[Frame, LexerState], ...]:
         """The frames that have the terminal's texts in a state, each with the state after it."""
         moves = self._moves.get((leaf, state))
         if moves is None:
-            moves = self._moves[leaf, state] = self._find_moves(leaf, state)
+            moves = self._moves[leaf, state] = tuple(self._find_moves(leaf, state))
+            charge(_MOVE_BYTES * (1 + len(moves)))
         return moves
 
     def _find_moves(self, leaf: Leaf, state: LexerState) -> list[tuple[Frame, LexerState]]:
@@ -78,24 +78,6 @@ class Lexer:
                         if is_live(ahead) and is_live(texts):
                             moves.append((plain_text(texts), self._state(ahead, char)))
         return moves
-
-    def first_of(self, leaf: Leaf) -> int:
-        """At least the symbols that the terminal's texts begin with, as bits."""
-        if not leaf.first:
-            frame, first = leaf.frame, 0
-            if frame is not None:
-                first = sum([1 << byte for byte in frame.next_bytes()])
-                first |= 1 << TOKEN if frame.flags & NAMES_TOKENS else 0
-            for reading in leaf.readings:
-                for low, high in first_chars(reading.term).ranges():
-                    if high >= 0x80:
-                        first |= (1 << 0x100) - (1 << (0xC2 if low < 0x800 else 0xE0))
-                    if low < 0x80:
-                        first |= (2 << min(high, 0x7F)) - (1 << low)
-                    else:
-                        break
-            leaf.first = first
-        return leaf.first
 
     def is_harmless(self, state: LexerState) -> bool:
         """Whether any terminals can follow, and then the end, with ignored ones between. It spares a search."""

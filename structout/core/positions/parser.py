@@ -8,26 +8,27 @@ from collections.abc import Iterator
 from itertools import count
 from typing import Final, final
 
-from mypy_extensions import i64
+from mypy_extensions import i64, mypyc_attr
 
 from structout.core.positions.completions import LexedSearch, shortest_text
 from structout.core.positions.derivations import NO_TEXT, Derivation
 from structout.core.positions.lexer import Lexer, LexerState
-from structout.core.positions.position import UNBOUNDED, Frame, Position, Stack, mix
+from structout.core.positions.position import ANY_SYMBOL, UNBOUNDED, Frame, Position, Stack, mix
 from structout.core.positions.symbols import Goal, Leaf, Symbol
 from structout.core.positions.tokens import TokenLimit
 from structout.meter import spend
 
-_MOST_ENTRIES: Final = 20_000
-_ENTRY_BYTES: Final = 350
+_MOST_ENTRIES: Final = 60_000
+_ENTRY_BYTES: Final = 200
 _numbers: Final[Iterator[int]] = count(1)
 
 
 @final
+@mypyc_attr(acyclic=True)
 class Stacks:
     """A set of stacks of symbols: each of `tops` on those of its `belows`, and the empty stack if `has_bottom`."""
 
-    def __init__(self, tops: list[Symbol], belows: list["Stacks"], has_bottom: bool) -> None:
+    def __init__(self, tops: tuple[Symbol, ...], belows: tuple["Stacks", ...], has_bottom: bool) -> None:
         self.number: i64 = next(_numbers)
         self.tops = tops
         self.belows = belows
@@ -39,30 +40,34 @@ class Stacks:
 
 
 @final
-class _Start:
-    """A goal that the next terminal may begin, and what lies under it: perhaps `rest`, and then `belows`."""
-
-    def __init__(self, goal: Goal, rest: Symbol | None, belows: list[Stacks]) -> None:
-        self.goal = goal
-        self.rest = rest
-        self.belows = belows
-        self.base: Stacks | None = None
-
-
-@final
+@mypyc_attr(acyclic=True)
 class _Way:
-    """A terminal that may come next. `frames` has its readings, each followed by the state after it."""
+    """A reading of a terminal that may come next: its `frame`, and the state `after` it."""
 
-    def __init__(self, leaf: Leaf, first: int) -> None:
+    def __init__(self, leaf: Leaf, frame: Frame, after: "ParserState") -> None:
         self.leaf = leaf
-        self.first = first
-        self.starts: list[_Start] = []
-        self.frames: list[Frame] | None = None
+        self.first = leaf.first()
+        self.frame = frame
+        self.after = after
 
 
 @final
+@mypyc_attr(acyclic=True)
+class _Ways:
+    """Those ways from a state that begin with one of `symbols`. A walk asks most states for a byte or two."""
+
+    def __init__(self, symbols: int, ways: tuple[_Way, ...]) -> None:
+        self.symbols = symbols
+        self.ways = ways
+
+
+_NO_WAYS: Final = _Ways(0, ())
+
+
+@final
+@mypyc_attr(acyclic=True)
 class ParserState(Frame):
-    """Some text of `stacks`, which the lexer reads from `lexer_state` on. There is one."""
+    """The texts of `stacks`, as the lexer reads them from `lexer_state` on. There is at least one."""
 
     def __init__(self, parser: "Parser", stacks: Stacks, lexer_state: LexerState) -> None:
         super().__init__(
@@ -72,23 +77,23 @@ class ParserState(Frame):
         self.parser = parser
         self.stacks = stacks
         self.lexer_state = lexer_state
-        self.ways: list[_Way] | None = None
+        self.known = _NO_WAYS
 
     def open(self, below: Position, wanted: int) -> list[Stack]:
+        known = self.known
+        if wanted & known.symbols != wanted:
+            known = self.parser.add_ways(self, known, wanted)
         fronts: list[Stack] = []
-        for way in self.ways or self.parser.ways(self):
-            if way.first & wanted:
-                frames = way.frames
-                if frames is None:
-                    frames = way.frames = self.parser.follow(way, self.lexer_state)
-                for index in range(0, len(frames), 2):
-                    top, under = frames[index], Stack(frames[index + 1], below)
-                    if top.is_group:
-                        fronts += top.open(under, wanted)
-                    elif way.leaf.max_tokens:
-                        fronts.append(Stack(top, Stack(self.parser.limit(way, frames[index + 1]), under)))
-                    else:
-                        fronts.append(Stack(top, under))
+        for way in known.ways:
+            if wanted == ANY_SYMBOL or way.first & wanted:
+                under = Stack(way.after, below)
+                if way.frame.is_group:
+                    fronts += way.frame.open(under, wanted)
+                elif way.leaf.max_tokens:
+                    cut_off = self.parser.state(way.after.stacks, self.parser.lexer.free)
+                    fronts.append(Stack(way.frame, Stack(TokenLimit(way.leaf.max_tokens, cut_off), under)))
+                else:
+                    fronts.append(Stack(way.frame, under))
         return fronts
 
     def united(self, other: Frame) -> Frame | None:
@@ -112,15 +117,15 @@ class Parser:
     def __init__(self, lexer: Lexer, flags: i64) -> None:
         self.lexer = lexer
         self.flags = flags
-        self._bottom = Stacks([], [], True)
+        self._bottom = Stacks((), (), True)
         self._stacks: dict[object, Stacks] = {}
         self._states: dict[int, ParserState] = {}
-        self._opened: list[ParserState] = []
-        self._ends: dict[tuple[Symbol, LexerState], tuple[list[tuple[LexerState, Derivation]], bool]] = {}
+        self._opened: dict[ParserState, None] = {}
+        self._ends: dict[tuple[Symbol, LexerState], tuple[tuple[tuple[LexerState, Derivation], ...], bool]] = {}
         self._entries: i64 = 0
 
     def nbytes(self) -> int:
-        return _ENTRY_BYTES * (int(self._entries) + len(self._ends)) + self.lexer.nbytes()
+        return _ENTRY_BYTES * (int(self._entries) + 2 * len(self._ends))
 
     def start(self, symbol: Symbol) -> ParserState | None:
         """None if the lexer leaves the symbol no text."""
@@ -149,7 +154,7 @@ class Parser:
         key = mix(below.number, top.number)
         stacks = self._stacks.get(key)
         if stacks is None or stacks.tops[0] is not top or stacks.belows[0] is not below:
-            stacks = self._stacks[key] = Stacks([top], [below], False)
+            stacks = self._stacks[key] = Stacks((top,), (below,), False)
             self._entries += 1
         return stacks
 
@@ -162,7 +167,7 @@ class Parser:
         return self.union(rests)
 
     def union(self, sets: list[Stacks]) -> Stacks:
-        if all(stacks is sets[0] for stacks in sets):
+        if len(sets) == 1 or all(stacks is sets[0] for stacks in sets):
             return sets[0]
         pairs: dict[int, tuple[Symbol, Stacks]] = {}
         size = 0
@@ -176,70 +181,68 @@ class Parser:
         for stacks in sets:
             if len(stacks.tops) == len(pairs) and stacks.has_bottom == has_bottom:
                 return stacks
-        key = (has_bottom, frozenset(pairs))
+        key = (has_bottom, *sorted(pairs))
         known = self._stacks.get(key)
         if known is None:
             tops, belows = [pair[0] for pair in pairs.values()], [pair[1] for pair in pairs.values()]
-            known = self._stacks[key] = Stacks(tops, belows, has_bottom)
+            known = self._stacks[key] = Stacks(tuple(tops), tuple(belows), has_bottom)
             self._entries += 2 + len(pairs) // 3
         return known
 
-    def ways(self, state: ParserState) -> list[_Way]:
-        """The terminals that may come next."""
+    def add_ways(self, state: ParserState, known: _Ways, wanted: int) -> _Ways:
+        """The `known` ways from a state, and those that begin with a `wanted` symbol and lead to no dead end."""
         if self._entries > _MOST_ENTRIES:
             self.forget()
-        ways: dict[Leaf, _Way] = {}
+        found = list(known.ways)
+        for leaf, starts in self._starts_by_leaf(state, wanted & ~known.symbols, known.symbols).items():
+            moves = self.lexer.moves(leaf, state.lexer_state)
+            stacks = self._after(leaf, starts) if moves else self._bottom
+            for frame, after in moves:
+                if self._is_live(stacks, after):
+                    found.append(_Way(leaf, frame, self.state(stacks, after)))
+        self._entries += (2 + len(found) - len(known.ways)) // 2
+        self._opened[state] = None
+        found.sort(key=_leaf_number)  # The order must not depend on what was asked before.
+        known = state.known = _Ways(known.symbols | wanted, tuple(found))
+        return known
+
+    def _starts_by_leaf(self, state: ParserState, wanted: int, done: int) -> dict[Leaf, list["_Start"]]:
+        starts: dict[Leaf, list[_Start]] = {}
         size: i64 = 0
         for top, belows in _uppermost(state.stacks).items():
             for goal, rest in top.starts():
-                start = _Start(goal, rest, belows)
-                size += 1 + len(goal.leaves)
-                for leaf in goal.leaves:
-                    way = ways.get(leaf)
-                    if way is None:
-                        way = ways[leaf] = _Way(leaf, leaf.first or self.lexer.first_of(leaf))
-                    way.starts.append(start)
-        spend(1 + size // 2)
-        self._entries += 1 + size // 2
-        self._opened.append(state)
-        found = state.ways = list(ways.values())
-        return found
+                size += 1
+                if goal.first & wanted:
+                    start = _Start(goal, rest, belows)
+                    size += len(goal.leaves)
+                    for leaf in goal.leaves:
+                        if leaf.first() & wanted and not leaf.first() & done:
+                            starts.setdefault(leaf, []).append(start)
+        spend(1 + size // 4)
+        return starts
 
-    def follow(self, way: _Way, lexer_state: LexerState) -> list[Frame]:
-        """The readings of a terminal after which the text can be finished, each followed by the state after it."""
-        frames: list[Frame] = []
-        moves = self.lexer.moves(way.leaf, lexer_state)
-        stacks = self._after(way) if moves else self._bottom
-        for frame, after in moves:
-            if self._is_live(stacks, after):
-                frames.append(frame)
-                frames.append(self.state(stacks, after))
-        return frames
-
-    def _after(self, way: _Way) -> Stacks:
-        spend(2 * len(way.starts))
-        if len(way.starts) == 1:
-            return self._pushed(way.starts[0].goal.after(way.leaf), self._base(way.starts[0]))
+    def _after(self, leaf: Leaf, starts: list["_Start"]) -> Stacks:
+        spend(2 * len(starts))
+        if len(starts) == 1:
+            return self._pushed(starts[0].goal.after(leaf), self._base(starts[0]))
         bases: dict[Symbol | None, list[Stacks]] = {}
-        for start in way.starts:
-            bases.setdefault(start.goal.after(way.leaf), []).append(self._base(start))
+        for start in starts:
+            bases.setdefault(start.goal.after(leaf), []).append(self._base(start))
         return self.union([self._pushed(top, self.union(belows)) for top, belows in bases.items()])
 
-    def _base(self, start: _Start) -> Stacks:
+    def _base(self, start: "_Start") -> Stacks:
         if start.base is None:
             start.base = self._pushed(start.rest, self.union(start.belows))
         return start.base
 
-    def limit(self, way: _Way, after: Frame) -> Frame:
-        """What lies under a terminal that may take only so many tokens."""
-        assert isinstance(after, ParserState)
-        return TokenLimit(way.leaf.max_tokens, self.state(after.stacks, self.lexer.free))
-
     def forget(self) -> None:
-        """States refer to each other through their ways, so this also frees them without the collector."""
-        opened, self._opened, self._stacks, self._states, self._entries = self._opened, [], {}, {}, 0
-        for state in opened:
-            state.ways = None
+        opened, self._opened, self._stacks, self._states, self._entries = self._opened, {}, {}, {}, 0
+        for state in list(opened):
+            state.known = _NO_WAYS
+
+    def cut(self) -> None:
+        """States refer to their parser, and to each other through their ways."""
+        self.forget()
 
     def closing(self, root: Stacks, lexer_state: LexerState) -> Derivation | None:
         """A short text of the stacks; None if the lexer leaves them none. Each set is solved after those below it."""
@@ -248,6 +251,7 @@ class Parser:
             stacks, state = pending[-1]
             if stacks.closings is None:
                 stacks.closings = {}
+                self._entries += 2
             if state in stacks.closings:
                 pending.pop()
                 continue
@@ -282,7 +286,7 @@ class Parser:
             return None if index else (state, shortest_text(symbol))
         if symbol.nullable and not index:
             return state, NO_TEXT
-        ends, is_all = self._ends.get((symbol, state)) or ([], False)
+        ends, is_all = self._ends.get((symbol, state)) or ((), False)
         if index >= len(ends) and not is_all:
             enough = 1 << index
             ends = LexedSearch(self.lexer).run(symbol, state, enough)
@@ -290,10 +294,26 @@ class Parser:
         return ends[index] if index < len(ends) else None
 
 
+@final
+@mypyc_attr(acyclic=True)
+class _Start:
+    """A goal that the next terminal may begin, and what lies under it: perhaps `rest`, and then `belows`."""
+
+    def __init__(self, goal: Goal, rest: Symbol | None, belows: list[Stacks]) -> None:
+        self.goal = goal
+        self.rest = rest
+        self.belows = belows
+        self.base: Stacks | None = None
+
+
+def _leaf_number(way: _Way) -> int:
+    return way.leaf.number
+
+
 def _uppermost(root: Stacks) -> dict[Symbol, list[Stacks]]:
     """The symbols that the next terminal may belong to, each with all that may lie under it."""
     if len(root.tops) == 1 and not root.tops[0].nullable:
-        return {root.tops[0]: root.belows}
+        return {root.tops[0]: [root.belows[0]]}
     found: dict[Symbol, list[Stacks]] = {}
     reached, known = [root], {root}
     size = 0

@@ -17,29 +17,23 @@ from structout.syntax.parts import Counted, Items, Members, OneOf, Part, Parts, 
 class PartFrames(FrameMaker):
     """Each frame is made when it is first needed. Those of a `Shared` part have a maker of their own, kept with it."""
 
-    def __init__(self, names_tokens: bool) -> None:
+    def __init__(self, names_tokens: bool, is_common: bool = False) -> None:
         super().__init__(names_tokens)
         self._frames: dict[Part, Frame] = {}
         self._layouts: dict[tuple[int, bytes], JsonLayout] = {}
-        self._shared: set[PartFrames] = set()
+        self._is_common = is_common
 
     def __del__(self) -> None:
         for layout in self._layouts.values():
-            layout.clear()
-
-    def nbytes(self) -> int:
-        """The size of what does not grow in step with the spec's own."""
-        shared = sum([maker.nbytes() for maker in list(self._shared)])
-        return shared + sum([layout.example_bytes for layout in list(self._layouts.values())])
+            layout.cut()
 
     def frames(self, parts: Parts) -> list[Frame]:
         found: list[Frame] = []
         for part in parts:
             if isinstance(part, Shared):
                 if part.frames is None:
-                    part.frames = PartFrames(part.names_tokens)
+                    part.frames = PartFrames(part.names_tokens, True)
                 maker: PartFrames = part.frames
-                self._shared.add(maker)
                 found += maker.frames(part.parts)
             else:
                 found.append(self._frames.get(part) or self._frames.setdefault(part, self._new_frame(part)))
@@ -75,6 +69,6 @@ class PartFrames(FrameMaker):
     def _value(self, value: Json, blanks: bytes) -> Frame:
         key = (value.max_whitespace, blanks)
         if key not in self._layouts:
-            self._layouts[key] = JsonLayout(value.max_whitespace)
+            self._layouts[key] = JsonLayout(value.max_whitespace, self._is_common)
             self._layouts[key].keep_to(blanks)
         return self._layouts[key].value(value.node)

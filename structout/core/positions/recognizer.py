@@ -7,12 +7,12 @@ from structout.core.positions.lexemes import NamedToken, plain_text
 from structout.core.positions.lexer import Lexer
 from structout.core.positions.parser import Parser
 from structout.core.positions.part_frames import PartFrames
-from structout.core.positions.position import ANY_SYMBOL, CONTEXT_FREE, NAMES_TOKENS, End, Frame, Position, Stack
-from structout.core.positions.symbols import Census, Leaf, Symbol, find_nullable
+from structout.core.positions.position import CONTEXT_FREE, NAMES_TOKENS, End, Frame, Position, Stack
+from structout.core.positions.symbols import Leaf, Option, Symbol, find_nullable
 from structout.core.positions.tokens import TokenRanges
 from structout.core.positions.values import JsonLayout
 from structout.errors import GrammarError
-from structout.memos import SHARED, Memos, owner
+from structout.memos import SHARED, Memos, owner, work_for
 from structout.meter import spend
 from structout.pattern.lexing import Reading
 from structout.pattern.terms import EMPTY, Term
@@ -38,18 +38,6 @@ _NO_TEXT: Final = (
 
 
 @final
-class _Layouts:
-    """Cuts the cycles within a grammar's layouts when the last of its positions is gone."""
-
-    def __init__(self) -> None:
-        self.by_whitespace: dict[int, JsonLayout] = {}
-
-    def __del__(self) -> None:
-        for layout in self.by_whitespace.values():
-            layout.clear()
-
-
-@final
 class Recognizer:
     """The frames of one grammar. `start` is the position before any text.
 
@@ -58,28 +46,24 @@ class Recognizer:
 
     def __init__(self, root: Expr, written: Callable[[Special | Tokens], Term] | None = None) -> None:
         self.memos = owner() if owner() is not SHARED else Memos()
-        """Work on this grammar's positions must run under a `Meter` that has these."""
-        self.census = Census()
+        """The owner of all that it keeps. Work on its positions must run under a `Meter` that has these."""
         self._written = written
-        self._layouts = _Layouts()
+        self._layouts: dict[int, JsonLayout] = {}
         self._parsers: list[Parser] = []
         self._parts: list[PartFrames] = []
         self._named: set[int] = set()
-        self.start: Position = Stack(self.frame_of(root), End(self._layouts))
+        outer = work_for(self.memos)
+        try:
+            self.start: Position = Stack(self.frame_of(root), End(self.memos))
+        finally:
+            work_for(outer)
         self.named_tokens = frozenset(self._named)
         self.memos.end_compile()
 
     @property
     def nbytes(self) -> int:
-        """The size of what does not grow in step with the spec's own."""
-        examples = sum([layout.example_bytes for layout in self._layouts.by_whitespace.values()])
-        examples += sum([parts.nbytes() for parts in self._parts])
-        return (
-            int(self.memos.nbytes)
-            + examples
-            + int(self.census.nbytes)
-            + sum([parser.nbytes() for parser in self._parsers])
-        )
+        """Its terms, normal form, symbols and parser states, and the memos about them. Masks make it grow."""
+        return int(self.memos.nbytes) + sum([parser.nbytes() for parser in self._parsers])
 
     def free_slice(self) -> bool:
         """Free what is forgotten for about a millisecond. True once the rest can go without a pause."""
@@ -106,14 +90,17 @@ class Recognizer:
             self._parts.append(PartFrames(bool(expr.tokens)))
             return self._parts[-1].frame(expr.parts)
         if isinstance(expr, Json):
-            layouts, width = self._layouts.by_whitespace, expr.max_whitespace
-            layout = layouts.get(width) or layouts.setdefault(width, JsonLayout(width))
+            layout = self._layouts.get(expr.max_whitespace)
+            if layout is None:
+                layout = self._layouts[expr.max_whitespace] = JsonLayout(expr.max_whitespace)
+                self.memos.adopt(layout)
             layout.prepare(expr.node)
             return layout.value(expr.node)
         grammar = _BinaryForm(self, expr.body if isinstance(expr, Lexed) else expr)
         ignored = [grammar.terminal(terminal) for terminal in expr.ignored] if isinstance(expr, Lexed) else []
         parser = Parser(Lexer(grammar.leaves, ignored), grammar.flags)
         self._parsers.append(parser)
+        self.memos.adopt(parser)
         start = parser.start(grammar.root)
         if start is None:
             raise GrammarError(_NO_TEXT)
@@ -138,9 +125,9 @@ class _BinaryForm:
             self._write(self._symbols[expr], expr)
         find_nullable(self._all)
 
-    def _new(self, nullable: bool, options: list[tuple[Symbol, Symbol | None]]) -> Symbol:
+    def _new(self, nullable: bool, *options: Option) -> Symbol:
         spend(3)
-        symbol = Symbol(self._recognizer.census, nullable)
+        symbol = Symbol(nullable)
         symbol.written = options
         self._all.append(symbol)
         return symbol
@@ -150,22 +137,21 @@ class _BinaryForm:
         if symbol is not None:
             return symbol
         if expr is EMPTY:
-            symbol = self._new(True, [])
+            symbol = self._new(True)
         elif isinstance(expr, Term):
             symbol = self._text((Reading(expr),), 0)
-            symbol = self._new(True, [(symbol, None)]) if expr.nullable else symbol
+            symbol = self._new(True, (symbol, None)) if expr.nullable else symbol
         elif isinstance(expr, Terminal):
             symbol = self.terminal(expr)
         elif isinstance(expr, (Json, Special, Tokens, Framed, Lexed)):
             frame = self._recognizer.frame_of(expr)
-            symbol = leaf = Leaf(self._recognizer.census, frame)
+            symbol = leaf = Leaf(frame)
             leaf.is_token = isinstance(expr, (Special, Tokens))
-            leaf.first = ANY_SYMBOL if frame.is_group else 0
             self.leaves.append(leaf)
             self.flags |= frame.flags & NAMES_TOKENS
-            symbol = self._new(True, [(symbol, None)]) if frame.nullable else symbol
+            symbol = self._new(True, (symbol, None)) if frame.nullable else symbol
         else:
-            symbol = self._new(False, [])
+            symbol = self._new(False)
             self._pending.append(expr)
         self._symbols[expr] = symbol
         return symbol
@@ -176,34 +162,34 @@ class _BinaryForm:
     def _text(self, readings: tuple[Reading, ...], max_tokens: int) -> Leaf:
         leaf = self._terminals.get((readings, max_tokens))
         if leaf is None:
-            leaf = self._terminals[readings, max_tokens] = Leaf(self._recognizer.census, None, readings)
+            leaf = self._terminals[readings, max_tokens] = Leaf(None, readings)
             leaf.max_tokens = max_tokens
             self.leaves.append(leaf)
         return leaf
 
     def _write(self, symbol: Symbol, expr: Expr) -> None:
         if isinstance(expr, Rule):
-            symbol.written = [(self._symbol_of(expr.body), None)]
+            symbol.written = ((self._symbol_of(expr.body), None),)
         elif isinstance(expr, Alternatives):
-            symbol.written = [(self._symbol_of(option), None) for option in expr.options]
+            symbol.written = tuple([(self._symbol_of(option), None) for option in expr.options])
         elif isinstance(expr, Sequence):
             rest: Symbol | None = None
             for part in expr.parts[:0:-1]:
-                rest = self._symbol_of(part) if rest is None else self._new(False, [(self._symbol_of(part), rest)])
-            symbol.written = [(self._symbol_of(expr.parts[0]), rest)]
+                rest = self._symbol_of(part) if rest is None else self._new(False, (self._symbol_of(part), rest))
+            symbol.written = ((self._symbol_of(expr.parts[0]), rest),)
         elif isinstance(expr, Loop):
             self._write_loop(symbol, self._symbol_of(expr.body), expr.low, expr.high)
 
     def _write_loop(self, symbol: Symbol, body: Symbol, low: int, high: int | None) -> None:
         low = min(low, _LARGEST_COUNT)  # No text is long enough to tell larger counts apart.
-        more = self._new(True, []) if low else symbol
+        more = self._new(True) if low else symbol
         more.nullable = True
         if high is None or high > _LARGEST_COUNT:
-            more.written, more.is_star = [(body, more)], True
+            more.written, more.is_star = ((body, more),), True
         elif high > low:
-            more.written = [(self._repeated(body, 0, high - low), None)]
+            more.written = ((self._repeated(body, 0, high - low), None),)
         if low:
-            symbol.written = [(self._repeated(body, low, low), more if more.written else None)]
+            symbol.written = ((self._repeated(body, low, low), more if more.written else None),)
 
     def _repeated(self, body: Symbol, low: int, high: int) -> Symbol:
         """`body`, exactly `high` times or, if `low` is 0, up to that. Halving takes a few symbols for any count."""
@@ -212,12 +198,12 @@ class _BinaryForm:
         if (body, low, high) not in self._repeats:
             half = high // 2
             if low:
-                options = [(self._repeated(body, half, half), self._repeated(body, high - half, high - half))]
-                self._repeats[body, low, high] = self._new(False, [(first, second) for first, second in options])
+                first, second = self._repeated(body, half, half), self._repeated(body, high - half, high - half)
+                self._repeats[body, low, high] = self._new(False, (first, second))
             else:
                 # Each count has one derivation: at least half, or fewer.
-                more = self._new(True, [(self._repeated(body, 0, high - half), None)])
-                symbol = self._repeats[body, low, high] = self._new(True, [(self._repeated(body, half, half), more)])
+                more = self._new(True, (self._repeated(body, 0, high - half), None))
+                symbol = self._repeats[body, low, high] = self._new(True, (self._repeated(body, half, half), more))
                 if half > 1:
-                    symbol.written.append((self._repeated(body, 0, half - 1), None))
+                    symbol.written += ((self._repeated(body, 0, half - 1), None),)
         return self._repeats[body, low, high]

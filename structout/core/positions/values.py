@@ -15,6 +15,7 @@ from structout.core.positions.object_info import ObjectInfo
 from structout.core.positions.objects import opened_object
 from structout.core.positions.position import Frame, Position, Stack, either, joined, mix, shorter, union
 from structout.core.positions.trie import trie_of
+from structout.memos import charge
 from structout.meter import spend
 from structout.pattern.terms import EMPTY, Term
 from structout.pattern.terms import either as either_term
@@ -45,7 +46,7 @@ class Value(Frame):
     """Before a value of `node`."""
 
     def __init__(self, layout: Layout, node: Node) -> None:
-        super().__init__(mix(id(node), hash(layout.max_whitespace)))
+        super().__init__(mix(node.serial, hash(layout.max_whitespace)))
         self.is_common = node.is_common
         self.has_delegates = True
         self.layout = layout
@@ -156,11 +157,12 @@ def _beginnings_of(shapes: tuple[Shape, ...], layout: Layout) -> list[_Beginning
 class JsonLayout(Layout):
     """The frames of one JSON document's nodes, each made when it is first needed."""
 
-    def __init__(self, max_whitespace: int) -> None:
+    def __init__(self, max_whitespace: int, is_common: bool = False) -> None:
+        """One that `is_common` belongs to a tool that many grammars have."""
         super().__init__(max_whitespace)
         self._values: dict[Node, Value] = {}
         self._examples: dict[Node, bytes | None] = {}
-        self.example_bytes = 0
+        self._is_common = is_common
 
     def value(self, node: Node) -> Value:
         value = self._values.get(node)
@@ -180,7 +182,7 @@ class JsonLayout(Layout):
             if len(shapes) > _MANY_SHAPES or any(isinstance(s, Object) and len(s.reserved) > 1024 for s in shapes):
                 self.value(node).beginnings()
 
-    def clear(self) -> None:
+    def cut(self) -> None:
         """Frames refer to their layout, and the collector does not see them. This cuts that cycle."""
         self._values = {}
 
@@ -195,7 +197,7 @@ class JsonLayout(Layout):
             for known, text in found.items():
                 if known not in self._examples:
                     self._examples[known] = text
-                    self.example_bytes += 2 * len(text or b"")  # An object keeps it too, as part of a member.
+                    charge(100 + 2 * len(text or b""), self._is_common)  # An object keeps it too, in a member.
         return self._examples[node]
 
     def _find_examples(self, parents: dict[Node, list[Node]]) -> dict[Node, bytes | None]:
@@ -210,7 +212,7 @@ class JsonLayout(Layout):
                 try:
                     best = draft.value(node).shortest()
                 finally:
-                    draft.clear()
+                    draft.cut()
                 known = examples[node]
                 if best is not None and (known is None or len(best) < len(known)):
                     spend(4 + len(best) // 16)

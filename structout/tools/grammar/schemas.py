@@ -1,11 +1,12 @@
 """A tool's schema in the notation of a format. Each is compiled once, for all catalogues and tags."""
 
 import json
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from structout.errors import GrammarError, LimitError
 from structout.limits import Limits
-from structout.memos import shared
+from structout.memos import Memos, charge, owner, shared, work_for
 from structout.meter import current_meter, spend
 from structout.pattern.terms import NOTHING, either, words
 from structout.schema.form import Node, Object, Unenforced
@@ -22,9 +23,7 @@ from structout.tools.grammar.raw_strings import regex
 from structout.tools.grammar.spellable import Spellable
 
 _NOT_UNIQUE = "this format can keep only strings, plain numbers and booleans from repeating"
-_KEPT_BYTES = 48 << 20
-_BYTES_PER_SCHEMA_BYTE = 30
-_BYTES_PER_ENTRY = 3000
+_FRAME_BYTES_PER_SCHEMA_BYTE = 10
 
 
 class Notation(NamedTuple):
@@ -40,10 +39,15 @@ class Notation(NamedTuple):
     """Whether a server's parser reads the output, and not `Tools.parse`."""
 
 
-class _Compiled(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class _Compiled:
     part: Shared
     unenforced: tuple[Unenforced, ...]
     warnings: tuple[str, ...]
+
+    @property
+    def nbytes(self) -> int:
+        return self.part.memos.nbytes
 
 
 def shared_schema(
@@ -51,7 +55,7 @@ def shared_schema(
 ) -> Shared:
     """Unless it is strict, the malformed schema of a tool, which is one with an `owner`, allows any arguments."""
     try:
-        compiled = _store(current_meter().limits).get(spec, notation)
+        compiled = _compiled(spec, notation, current_meter().limits)
     except LimitError as error:
         raise LimitError(f"{owner}: {error.reason}" if owner else error.reason, error.limit, error.needed) from None
     except GrammarError as error:
@@ -61,7 +65,20 @@ def shared_schema(
         return shared_schema(reader, JsonSchema({"type": "object"}, max_whitespace=spec.max_whitespace), notation)
     if compiled.unenforced or compiled.warnings:
         reader.report(compiled.unenforced, compiled.warnings, owner, at)
+    spend(2)
+    charge(compiled.nbytes)
     return compiled.part
+
+
+@shared
+def _compiled(spec: JsonSchema, notation: Notation, limits: Limits) -> _Compiled:
+    """`limits` are part of the key alone. A tool owns its nodes, since it outlives the grammar that first had it."""
+    outer = work_for(Memos(owner().shares, is_common=True))
+    try:
+        charge(_FRAME_BYTES_PER_SCHEMA_BYTE * spec.nbytes)
+        return _compile(spec, notation)
+    finally:
+        work_for(outer)
 
 
 def _compile(spec: JsonSchema, notation: Notation) -> _Compiled:
@@ -94,39 +111,4 @@ def _compile(spec: JsonSchema, notation: Notation) -> _Compiled:
             values, Markers(dict(notation.tokens)), spec.max_whitespace, for_server=notation.for_server
         )
         parts = writer.arguments(root, style)
-    return _Compiled(Shared(parts, bool(notation.tokens)), unenforced, (*form.warnings, *lost))
-
-
-class _Store:
-    """Compiled schemas, of which the least recently used go first. A race at worst compiles one twice."""
-
-    def __init__(self) -> None:
-        self._entries: dict[tuple[JsonSchema, Notation], _Compiled] = {}
-        self._unweighed = 0
-
-    def get(self, spec: JsonSchema, notation: Notation) -> _Compiled:
-        key = (spec, notation)
-        spend(2)
-        compiled = self._entries.pop(key, None)
-        if compiled is None:
-            compiled = _compile(spec, notation)
-            self._unweighed += 1 + spec.nbytes // 4096
-            if self._unweighed >= 64:
-                self._evict()
-        self._entries[key] = compiled
-        return compiled
-
-    def _evict(self) -> None:
-        """Frames grow as they are used, so all are weighed anew."""
-        self._unweighed = kept = 0
-        for key, (part, _, _) in reversed(self._entries.copy().items()):
-            kept += (
-                _BYTES_PER_ENTRY + _BYTES_PER_SCHEMA_BYTE * key[0].nbytes + (part.frames.nbytes() if part.frames else 0)
-            )
-            if kept > _KEPT_BYTES:
-                self._entries.pop(key, None)
-
-
-@shared
-def _store(limits: Limits) -> _Store:
-    return _Store()
+    return _Compiled(Shared(parts, bool(notation.tokens), owner()), unenforced, (*form.warnings, *lost))

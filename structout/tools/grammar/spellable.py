@@ -21,7 +21,7 @@ LONGEST_REPEATED_KEY = 64
 _MOST_TAG_VALUES = 256
 
 
-class _Place(NamedTuple):
+class Place(NamedTuple):
     """Where a value is written. A `style` of None is JSON, and `types` are known where a parser asks for them."""
 
     style: Style | None
@@ -45,7 +45,7 @@ class Spellable:
         self._for_server = for_server
         self._has_json = True
         self._nodes: dict[object, Node] = {}
-        self._pending: list[tuple[Node, Node, _Place]] = []
+        self._pending: list[tuple[Node, Node, Place]] = []
         self._is_written: dict[tuple[Object, str], bool] = {}
 
     @property
@@ -55,17 +55,17 @@ class Spellable:
 
     def value(self, root: Node) -> Node | None:
         """For JSON. None if no value is left."""
-        return self._finish(self._node(root, _Place(None, None)))
+        return self._finish(self._node(root, Place(None, None)))
 
     def arguments(self, root: Node, style: Style, types: DeclaredTypes) -> Node | None:
         self._has_json = not style.python_only
         asks = self._for_server or not style.is_typed
-        place = _Place(style, types if asks else None)
+        place = Place(style, types if asks else None)
         objects = [self._object(shape, place) for shape in root.shapes if isinstance(shape, Object)]
         self._nodes[None] = node = Node(tuple(filter(None, objects)))
         return self._finish(node)
 
-    def _node(self, node: Node, place: _Place) -> Node:
+    def _node(self, node: Node, place: Place) -> Node:
         key = (node, place.style, place.types and place.types.identity, place.ruled_out)
         if key not in self._nodes:
             self._nodes[key] = Node()
@@ -90,12 +90,12 @@ class Spellable:
         pruned = {node: [*first, *(s for s in node.shapes if s not in first)] for node, first in shallow.items()}
         for node, shapes in pruned.items():
             self.shallow[node] = len(shallow[node])
-            node.shapes = tuple(filter(None, map(self._live, shapes)))
+            node.fill(tuple(filter(None, map(self._live, shapes))))
         return root if root in self.depths else None
 
     # What a place can hold
 
-    def _shapes(self, node: Node, place: _Place) -> Iterator[Shape | None]:
+    def _shapes(self, node: Node, place: Place) -> Iterator[Shape | None]:
         style = place.style
         kinds = place.types.kinds() if place.types else frozenset()
         for shape in node.shapes:
@@ -124,14 +124,14 @@ class Spellable:
         narrowed = without(shape, self._excludes, misread)
         return narrowed if narrowed and any(quoted(narrowed, quotes) for quotes in style.strings) else None
 
-    def _nested(self, shape: Object | Array, place: _Place, kinds: frozenset[str]) -> Iterator[Shape | None]:
+    def _nested(self, shape: Object | Array, place: Place, kinds: frozenset[str]) -> Iterator[Shape | None]:
         style = place.style
         assert style is not None
         if not style.object:
             if not style.python_only:
-                yield self._container(shape, _Place(None, None))
+                yield self._container(shape, Place(None, None))
             if style.python_containers:
-                yield self._container(shape, _Place(PYTHON, None))
+                yield self._container(shape, Place(PYTHON, None))
         elif style.is_typed:
             yield self._container(shape, place)
         # With no mark of their own, an empty string, array and object look alike, as do an item and a key "item".
@@ -141,10 +141,10 @@ class Spellable:
             least = max(shape.min_properties, not kinds.isdisjoint(("string", "array")))
             yield self._object(replace(shape, min_properties=least), place, ("item",) * ("array" in kinds))
 
-    def _container(self, shape: Object | Array, place: _Place) -> Shape | None:
+    def _container(self, shape: Object | Array, place: Place) -> Shape | None:
         return self._object(shape, place) if isinstance(shape, Object) else self._array(shape, place)
 
-    def _object(self, shape: Object, place: _Place, unwritten: tuple[str, ...] = ()) -> Object | None:
+    def _object(self, shape: Object, place: Place, unwritten: tuple[str, ...] = ()) -> Object | None:
         style, types = place.style, place.types
         unwritten += style.own_keys if style else ()
         # Servers' parsers look at no tag.
@@ -158,7 +158,7 @@ class Spellable:
             self._note(shape, prop.name, is_written)
             if is_written:
                 ruled_out = types.ruled_out(prop.name, tags) if types and prop.name in doubtful else frozenset()
-                inner = _Place(style, types and types.member(prop.name), ruled_out)
+                inner = Place(style, types and types.member(prop.name), ruled_out)
                 properties.append(Property(prop.name, self._node(prop.node, inner), prop.required))
             elif prop.required:
                 return None
@@ -166,7 +166,7 @@ class Spellable:
             for name in extra.keys.term.texts if isinstance(extra.keys.term, Words) else ():
                 is_written = name not in unwritten and self._keys(String(words([name])), style) is not None
                 self._note(shape, name, is_written)
-        inner = _Place(style, types and types.member(None))
+        inner = Place(style, types and types.member(None))
         extras = [
             Extra(keys, self._node(extra.node, inner), extra.meets)
             for extra in shape.extras
@@ -189,12 +189,12 @@ class Spellable:
             keys = replace(keys, max_length=min(keys.max_length or LONGEST_REPEATED_KEY, LONGEST_REPEATED_KEY))
         return without(keys, either(self._excludes, chars(CharSet.of(style.entities))))
 
-    def _array(self, shape: Array, place: _Place) -> Array | None:
+    def _array(self, shape: Array, place: Place) -> Array | None:
         style, types = place.style, place.types
 
         def items(ways: tuple[Item, ...], index: int | None) -> tuple[Item, ...]:
-            inner = _Place(style, types and types.item(index))
-            return tuple(item._replace(node=self._node(item.node, inner)) for item in ways)
+            inner = Place(style, types and types.item(index))
+            return tuple(replace(item, node=self._node(item.node, inner)) for item in ways)
 
         if shape.unique and style and not all(map(_is_fresh_text, _shapes_in(shape))):
             if style is PYTHON and self._has_json:  # The same array can be written as JSON.

@@ -131,7 +131,7 @@ def _unlike_a_list_of_calls(node: Node, keys: tuple[str, str]) -> Node:
     def narrowed(shape: Shape) -> Shape:
         if not isinstance(shape, Array):
             return shape
-        first = [item._replace(node=_unlike_a_call(item.node, keys)) for item in (*shape.prefix, shape.rest)[0]]
+        first = [replace(item, node=_unlike_a_call(item.node, keys)) for item in (*shape.prefix, shape.rest)[0]]
         return replace(shape, prefix=(tuple(first), *shape.prefix[1:])) if first else shape
 
     return Node(tuple(map(narrowed, node.shapes)))

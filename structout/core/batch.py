@@ -30,7 +30,6 @@ class Step:
         self.failed: list[int] = []
         """The indices of the matchers that have failed."""
         self.has_scratch = False
-        self.has_unconstrained = False
         self.misses: i64 = 0
         """The rows that took more than a look-up."""
         self._cache = cache
@@ -41,7 +40,6 @@ class Step:
         """One row, which is computed if need be."""
         current = self.masks.current
         if sequence is None:
-            self.has_unconstrained = True
             self._append(UNCONSTRAINED, None, None)
         else:
             mask = sequence.known_mask()

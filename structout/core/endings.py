@@ -26,6 +26,9 @@ TOKEN: Final = 1
 LENDS: Final = 2
 NO_ENDINGS: Final[Int32s] = np.empty((0, 3), np.int32)
 
+MOST_ENDINGS: Final = 4096
+"""A GPU takes the endings of a row in one block. Llama 3 has about a thousand at most."""
+
 _AFTER_A_VALUE: Final = re.compile(rb'(?:^|(?<=["\]}\del]))(?=[ \t\r\n]*[,\]}])')
 _MOST_KEPT: Final = 1024
 _ENTRY_BYTES: Final = 150
@@ -116,12 +119,12 @@ class Endings:
                 tokens = group.lenders if group.text else group.lenders + self._stops
                 lenders = [token for token in tokens if not _allows(row, token) and token not in taken]
                 takers = [token for token in tokens + group.others if _allows(row, token)] if lenders else []
-                for token in lenders + sorted(takers) if takers else []:
-                    entries += [number, token, 0 if _allows(row, token) else 1]
                 if takers:
+                    for token in lenders + sorted(takers):
+                        entries += [number, token, 0 if _allows(row, token) else 1]
                     taken.update(lenders)
                     number += 1
-        return np.array(entries, np.int32).reshape(-1, 3)
+        return np.array(entries[: 3 * MOST_ENDINGS], np.int32).reshape(-1, 3)
 
 
 def _key_of(position: Position) -> i64:

@@ -2,16 +2,18 @@
 
 import operator
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, NamedTuple
+from itertools import product
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from structout.core.masks.table import Int32s, MaskTable
 from structout.kernels.batch import BatchEndings, BatchMask, LooseRows
+from structout.kernels.jobs import Jobs
 
 if TYPE_CHECKING:
     import torch
@@ -38,7 +40,7 @@ def apply_bitmask(
 
     A wrong argument raises `TypeError`, `ValueError` or `IndexError` before anything is written.
     """
-    _mask(logits, mask, rows, None)
+    _run(logits, _jobs_of(mask, logits), None, rows)
 
 
 def constrain_logits(
@@ -52,31 +54,25 @@ def constrain_logits(
     allowed token that ends it with the same content is raised to that token's logit. Only a `BatchMask` knows those
     tokens: with a plain bitmask this is `apply_bitmask`.
     """
-    _mask(logits, mask, rows, mask.endings() if isinstance(mask, BatchMask) else None)
+    _run(logits, _jobs_of(mask, logits), mask.endings() if isinstance(mask, BatchMask) else None, rows)
 
 
 def lend_scores(
     logits: "Tensor | NDArray[np.floating[Any]]", endings: BatchEndings, rows: "Iterable[int] | Tensor | None" = None
 ) -> None:
     """The part of `constrain_logits` that comes before masking, for a host whose own kernel masks."""
-    layout = _layout_of(logits)
-    targets, chosen = _assignment(len(endings.spans), layout.height, rows)
-    _lend(logits, layout, endings, targets, chosen)
+    _run(logits, Jobs(_NO_MASKS, None, np.zeros(len(endings.spans), np.int32), True), endings, rows)
 
 
-class _Layout(NamedTuple):
-    """Where logits lie. `address` is 0 if only torch may write to them. Strides are in bytes."""
-
-    address: int
-    row_stride: int
-    stride: int
-    width: int
-    size: int
-    minus_inf: int
-    height: int
+def _jobs_of(mask: Any, logits: Any) -> Jobs:
+    if isinstance(mask, BatchMask):
+        return mask._jobs()
+    words = _plain_rows(mask, logits)
+    return Jobs(words, None, np.arange(len(words.rows if isinstance(words, LooseRows) else words), dtype=np.int32))
 
 
-def _layout_of(logits: Any) -> _Layout:
+def _run(logits: Any, jobs: Jobs, endings: BatchEndings | None, rows: Any) -> None:
+    # This runs once a step, and at a batch of one it takes as long as the kernel: hence few calls and no objects.
     size, minus_inf = _format_of(logits)
     shape: tuple[int, ...] = logits.shape
     if isinstance(logits, np.ndarray):
@@ -92,60 +88,32 @@ def _layout_of(logits: Any) -> _Layout:
         raise ValueError(f"the logits must be [rows, width] or [width], not {list(shape)}")
     if 0 in strides and 0 not in shape and any(n > 1 and not stride for n, stride in zip(shape, strides, strict=True)):
         raise ValueError("the logits are a broadcast view, whose elements share memory; copy them first")
-    height = shape[0] if len(shape) == 2 else 1
-    return _Layout(address, strides[0] * unit, strides[-1] * unit, shape[-1], size, minus_inf, height)
+    height, count = shape[0] if len(shape) == 2 else 1, len(jobs.numbers)
 
-
-def _assignment(count: int, height: int, rows: Any) -> tuple[Int32s | None, Int32s | None]:
-    """The rows of the logits to mask, and those of the mask that go to them. None stands for 0, 1, 2..."""
-    if rows is None:
-        if count != height:
-            raise ValueError(f"the mask has {count} rows and the logits have {height}; `rows` says which to mask")
-        return None, None
-    targets = _targets(rows, height)
-    if count == len(targets):
-        return targets, None
-    _check_selection(targets, count, height)
-    return targets, targets
-
-
-def _mask(logits: Any, mask: Any, rows: Any, endings: BatchEndings | None) -> None:
-    layout = _layout_of(logits)
-    if not isinstance(mask, BatchMask):
-        words = _plain_rows(mask, logits)
-        count = len(words.rows if isinstance(words, LooseRows) else words)
-        targets, chosen = _assignment(count, layout.height, rows)
-        _run(logits, layout, words, chosen, targets, count if targets is None else len(targets))
-        return
-    targets, chosen = _assignment(len(mask), layout.height, rows)
     if endings is not None:
-        _lend(logits, layout, endings, targets, chosen)
-    for table, numbers, places in mask._jobs(mask._numbers if chosen is None else mask._numbers[chosen]):
-        ours = targets if places is None else places.astype(np.int32) if targets is None else targets[places]
-        _run(logits, layout, table, numbers, ours, len(numbers))
-
-
-def _run(logits: Any, layout: _Layout, table: Any, numbers: Int32s | None, targets: Int32s | None, count: int) -> None:
-    if not (count and layout.width):
+        jobs = jobs._replace(endings=endings.entries, spans=endings.spans)
+    if rows is not None:
+        jobs = jobs._replace(targets=_targets(rows, height))
+        if count != len(jobs.targets):
+            _check_selection(jobs.targets, count, height)
+            spans = jobs.spans if endings is None else jobs.spans[jobs.targets]
+            jobs = jobs._replace(numbers=jobs.numbers[jobs.targets], spans=spans)
+    elif count != height:
+        raise ValueError(f"the mask has {count} rows and the logits have {height}; `rows` says which to mask")
+    if not (len(jobs.numbers) and shape[-1]):
         return
-    if not layout.address:
-        _kernels("device").mask_logits(logits if logits.ndim == 2 else logits[None], table, numbers, targets)
-        return
-    numbers, targets = _IN_ORDER if numbers is None else numbers, _IN_ORDER if targets is None else targets
-    if not _kernels("cpu").mask_logits(*layout[:-1], table.rows, numbers, targets, count):
+
+    if not address:
+        is_done = _kernel("device")(logits if len(shape) == 2 else logits[None], jobs)
+    else:
+        layout = address, strides[0] * unit, strides[-1] * unit, shape[-1], size, minus_inf
+        is_done = _kernel("cpu")(*layout, jobs.table.rows, jobs.scratch.rows if jobs.scratch else _NO_ROWS, *jobs[2:])
+    if not is_done:
         raise IndexError("the BatchMask names a row that its table does not have")
 
 
-def _lend(logits: Any, layout: _Layout, endings: BatchEndings, targets: Int32s | None, chosen: Int32s | None) -> None:
-    spans = endings.spans if chosen is None else endings.spans[chosen]
-    if layout.address:
-        _kernels("cpu").lend_scores(*layout[:-1], endings.entries, spans, _IN_ORDER if targets is None else targets)
-    elif len(spans) and layout.width:
-        _kernels("device").lend_scores(logits if logits.ndim == 2 else logits[None], endings.entries, spans, targets)
-
-
 def warm_up_kernel(device: "torch.device | str | None" = None) -> None:
-    """Build the kernel for logits on `device`, so that no step has to. A dtype has one, whatever the shapes."""
+    """Build the kernel for logits on `device`, so that no step has to. On a GPU a dtype has two, by alignment."""
     table = MaskTable(32)
     mask = BatchMask(table, [table.add(table.rows[0])])
     if device is None or str(device) == "cpu":
@@ -153,16 +121,17 @@ def warm_up_kernel(device: "torch.device | str | None" = None) -> None:
         return
     import torch
 
-    for dtype in (torch.float32, torch.float16, torch.bfloat16):
-        apply_bitmask(torch.zeros(32, dtype=dtype, device=device), mask)
+    for dtype, width in product((torch.float32, torch.float16, torch.bfloat16), (31, 32)):
+        apply_bitmask(torch.zeros(width, dtype=dtype, device=device), mask)
 
 
-_IN_ORDER: Int32s = np.empty(0, np.int32)
+_NO_MASKS, _NO_ROWS = LooseRows(np.zeros((1, 1), np.int32)), np.zeros((0, 1), np.int32)
 
 
 @cache
-def _kernels(module: str) -> Any:
-    return import_module(f"structout.kernels.{module}")
+def _kernel(module: str) -> Callable[..., bool]:
+    kernel: Callable[..., bool] = import_module(f"structout.kernels.{module}").run
+    return kernel
 
 
 _formats_by_dtype: dict[object, tuple[int, int]] = {}

@@ -1,6 +1,6 @@
 """The masks of one step."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 from structout.core.batch import Step
 from structout.core.endings import NO_ENDINGS
 from structout.core.masks.table import UNCONSTRAINED, Int32s, MaskTable
+from structout.kernels.jobs import Jobs
 
 
 class LooseRows(NamedTuple):
@@ -90,17 +91,8 @@ class BatchMask:
             rows[numbers < 0] = self._scratch.rows[~numbers[numbers < 0]]
         return rows
 
-    def _jobs(self, numbers: Int32s) -> Iterator[tuple[MaskTable | LooseRows, Int32s, NDArray[np.intp] | None]]:
-        """Each table, with the numbers to apply from it and their places among `numbers`; None for all of them."""
-        skips = self._table.has_unconstrained if self._step is None else self._step.has_unconstrained
-        if self._scratch is None and not (skips and UNCONSTRAINED in numbers):
-            yield self._table, numbers, None
-            return
-        places = np.flatnonzero(numbers != UNCONSTRAINED if self._scratch is None else numbers > UNCONSTRAINED)
-        yield self._table, numbers[places], places
-        if self._scratch is not None:
-            places = np.flatnonzero(numbers < 0)
-            yield self._scratch, ~numbers[places], places
+    def _jobs(self) -> Jobs:
+        return Jobs(self._table, self._scratch, self._numbers, self._table.has_unconstrained)
 
     def __len__(self) -> int:
         return len(self._numbers)

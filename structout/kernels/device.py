@@ -4,57 +4,56 @@ import errno
 import logging
 import threading
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from structout.core.endings import GROUP, LENDS, TOKEN
 from structout.core.masks.table import Int32s, MaskTable
 from structout.kernels import reference
-from structout.kernels.batch import LooseRows
+from structout.kernels.jobs import Jobs
+from structout.kernels.reference import DeviceJobs
 
-_Kernel: TypeAlias = Callable[[Tensor, Tensor, Tensor | None, Tensor | None], None]
+_Kernel: TypeAlias = Callable[[Tensor, DeviceJobs], None]
 
 _log = logging.getLogger(__name__)
 
 
-def mask_logits(
-    logits: Tensor, table: MaskTable | LooseRows | Tensor, numbers: Int32s | None, targets: Int32s | None
-) -> None:
-    """Apply `table[numbers[i]]` to `logits[targets[i]]`; None stands for 0, 1, 2..."""
-    device = logits.device
-    if not isinstance(table, Tensor) and numbers is not None and numbers.view(np.uint32).max() >= len(table.rows):
-        raise IndexError("the BatchMask names a row that its table does not have")
-    if isinstance(table, Tensor):
-        words = table
-    elif isinstance(table, MaskTable) and device.type != "cpu":
-        words = resident(table, device)
-    elif numbers is None:
-        words = upload(table.rows, device)
-    else:
-        distinct, places = np.unique(numbers, return_inverse=True)
-        rows = table.rows if len(distinct) == len(table.rows) else table.rows[distinct]
-        words, numbers = upload(rows, device), places.astype(np.int32)
-    indices = [None if array is None else upload(array, device) for array in (numbers, targets)]
+def run(logits: Tensor, jobs: Jobs) -> bool:
+    """If a number is not in its table, write nothing and return False."""
+    device, numbers = logits.device, jobs.numbers
+    if logits.is_cuda and torch.cuda.is_current_stream_capturing():
+        raise RuntimeError("masks cannot be applied under CUDA graph capture: each replay would apply this step's")
+    table = _words_of(jobs.table, device)
+    height = len(table if isinstance(jobs.table, Tensor) else jobs.table.rows)
+    if not -len(jobs.scratch or ()) <= numbers.min() <= numbers.max() < height:
+        return False
+    scratch = resident(jobs.scratch, device) if jobs.scratch else table
+
+    # All else goes up in one copy.
+    packed = np.zeros(5 * len(numbers) + max(jobs.endings.size, 3), np.int32)
+    columns = packed[: 5 * len(numbers)].reshape(-1, 5)
+    columns[:, 0], columns[:, 1] = jobs.targets if len(jobs.targets) else np.arange(len(numbers)), numbers
+    columns[:, 2] = numbers != 0 if jobs.skips_zero else 1
+    if len(jobs.spans):
+        columns[:, 3:], packed[columns.size :] = jobs.spans, jobs.endings.ravel()
+    sent = upload(packed, device)
+    ours = DeviceJobs(table, scratch, sent[: columns.size].view(-1, 5), sent[columns.size :].view(-1, 3), columns)
+
     if logits.is_cuda and type(logits) is Tensor and not logits.requires_grad:
         with torch.cuda.device(device):  # Triton launches on the current device, wherever its arguments are
-            _gpu_kernel(logits, words, *indices)
+            _gpu_kernel(logits, ours)
     else:
-        reference.mask_logits(logits, words, *indices)
+        reference.run(logits, ours)
+    return True
 
 
-def lend_scores(logits: Tensor, entries: Int32s, spans: Int32s, targets: Int32s | None) -> None:
-    """Apply the endings `entries[slice(*spans[i])]` to `logits[targets[i]]`."""
-    jobs = np.repeat(np.arange(len(spans)), spans[:, 1] - spans[:, 0])
-    listed = np.concatenate([entries[start:stop] for start, stop in spans.tolist()])
-    jobs, listed = (array[listed[:, TOKEN] < logits.shape[1]] for array in (jobs, listed))
-    distinct, groups = np.unique(jobs << 32 | listed[:, GROUP], return_inverse=True)
-    columns = np.stack([jobs if targets is None else targets[jobs], listed[:, TOKEN], groups, listed[:, LENDS]])
-    rows, tokens, numbers, lends = upload(columns.astype(np.int32), logits.device).long()
-    reference.lend_scores(logits, rows, tokens, numbers, lends, len(distinct))
+def _words_of(table: Any, device: torch.device) -> Tensor:
+    if isinstance(table, Tensor):
+        return table
+    return resident(table, device) if isinstance(table, MaskTable) else upload(table.rows, device)
 
 
 def upload(array: Int32s, device: torch.device) -> Tensor:
@@ -113,20 +112,20 @@ def resident(table: MaskTable, device: torch.device) -> Tensor:
 _chosen: dict[tuple[torch.device, torch.dtype], _Kernel] = {}
 
 
-def _gpu_kernel(logits: Tensor, table: Tensor, numbers: Tensor | None, targets: Tensor | None) -> None:
+def _gpu_kernel(logits: Tensor, jobs: DeviceJobs) -> None:
     """Run Triton's kernel, or the reference where Triton does not work."""
     if kernel := _chosen.get(kind := (logits.device, logits.dtype)):
-        kernel(logits, table, numbers, targets)
+        kernel(logits, jobs)
         return
     try:
         from structout.kernels import gpu
 
-        gpu.mask_logits(logits, table, numbers, targets)
-        _chosen[kind] = gpu.mask_logits
+        gpu.run(logits, jobs)
+        _chosen[kind] = gpu.run
     except Exception as error:  # Triton may be missing, lack a C compiler, or not know this GPU
-        reference.mask_logits(logits, table, numbers, targets)
+        reference.run(logits, jobs)
         if not _is_out_of_memory(error):  # That may pass, so the next call tries again.
-            _chosen[kind] = reference.mask_logits
+            _chosen[kind] = reference.run
             _log.warning("Triton does not work on %s, so slower torch operations apply the masks: %r", kind[0], error)
 
 

@@ -1,45 +1,106 @@
 """The Triton kernel, for CUDA and ROCm."""
 
+# Triton reads annotations as its own types, so its functions go without.
+# mypy: allow-untyped-defs, allow-incomplete-defs, allow-untyped-decorators, allow-untyped-calls
+
 import triton
 import triton.language as tl
 from torch import Tensor
 
-BLOCK = 4096
-OPTIONS = {"enable_fp_fusion": False}  # there is nothing to fuse, but Triton warns unless it is told
+from structout.core.endings import MOST_ENDINGS
+from structout.kernels.reference import DeviceJobs
+
+BLOCK = MOST_ENDINGS
+"""The logits that a program masks at once, and the most endings that a row may have."""
+OPTIONS = {"num_warps": 8, "enable_fp_fusion": False}  # There is nothing to fuse, but Triton warns unless it is told.
+_LANES = 8
 
 
-# Triton would compile another variant, in mid-traffic, for each argument that is None, 1, a multiple of 16 or past
-# 32 bits. So nothing is specialised, each integer has a fixed type, and flags say which lists are given.
-@triton.jit(do_not_specialize=list(range(10)))  # type: ignore[untyped-decorator]
-def kernel(  # type: ignore[no-untyped-def]  # Triton reads annotations as its own types
+# Triton would compile another variant, in mid-traffic, for each argument that is 1, a multiple of 16 or past 32 bits.
+# So nothing is specialised, and each integer has a fixed type.
+@triton.jit(do_not_specialize=list(range(9)))
+def kernel(
     logits,
     table,
-    numbers,
-    targets,
-    has_numbers: tl.int32,
-    has_targets: tl.int32,
+    scratch,
+    jobs,
+    endings,
     row_stride: tl.int64,
     stride: tl.int64,
     width: tl.int32,
     words: tl.int32,
     block: tl.constexpr,
+    lanes: tl.constexpr,
 ):
-    # Offsets have 64 bits, because a large batch has more than 2**31 logits.
-    job = tl.program_id(0)
-    number = tl.load(numbers + job, mask=has_numbers != 0, other=job).to(tl.int64)
-    target = tl.load(targets + job, mask=has_targets != 0, other=job).to(tl.int64)
-    # One dimension, so that neighbouring threads write neighbouring logits though the stride is not known to be 1.
-    token = tl.program_id(1) * block + tl.arange(0, block)
-    word = tl.load(table + number * words + (token >> 5), mask=token >> 5 < words, other=0)
-    forbidden = (word >> (token & 31)) & 1 == 0
-    address = logits + target * row_stride + token.to(tl.int64) * stride
-    tl.store(address, -float("inf"), mask=forbidden & (token < width))
+    """Programs `(i, ...)` do job `i`. Logits are written `lanes` at a time, and both strides count such vectors."""
+    job = jobs + tl.program_id(0) * 5
+    number, is_masked, start, stop = tl.load(job + 1), tl.load(job + 2), tl.load(job + 3), tl.load(job + 4)
+    row = logits + tl.load(job).to(tl.int64) * row_stride * lanes  # A large batch has more than 2**31 logits.
+    if lanes > 1:
+        row = tl.multiple_of(row, 16)
+    mask = table + number.to(tl.int64) * words if number >= 0 else scratch + (~number).to(tl.int64) * words
+    first, step = tl.program_id(1) * block, tl.num_programs(1) * block
+    if start < stop:
+        # Scores must be read before they are masked, and programs cannot wait for each other. So one does the row.
+        first, step = width if first > 0 else 0, block
+        if first == 0:
+            _lend_scores(row, stride, width, endings + start * 3, stop - start, block)
+    while (first < width) & (is_masked != 0):
+        _mask_block(row, stride, width, mask, words, first, block, lanes)
+        first += step
 
 
-def mask_logits(logits: Tensor, table: Tensor, numbers: Tensor | None, targets: Tensor | None) -> None:
-    """Apply `table[numbers[i]]` to `logits[targets[i]]`; None stands for 0, 1, 2... The logits are never read."""
-    width = logits.shape[1]
-    grid = (len(table if numbers is None else numbers), -(-width // BLOCK))
-    lists = [table if given is None else given for given in (numbers, targets)]  # The table stands in, unread.
-    flags = [int(given is not None) for given in (numbers, targets)]
-    kernel[grid](logits, table, *lists, *flags, *logits.stride(), width, table.shape[1], BLOCK, **OPTIONS)
+@triton.jit
+def _mask_block(row, stride, width, mask, words, first, block: tl.constexpr, lanes: tl.constexpr):
+    """A vector is read only if it has tokens of both kinds, and written only if it has a forbidden one."""
+    vector = first // lanes + tl.arange(0, block // lanes)
+    token = vector * lanes
+    bits = tl.load(mask + (token >> 5), mask=token >> 5 < words, other=0) >> (token & 31) & (1 << lanes) - 1
+    is_written = (bits != (1 << lanes) - 1) & (token < width)
+    lane = tl.arange(0, lanes)[None, :]
+    address = row + (vector.to(tl.int64) * stride * lanes)[:, None] + lane
+    scores = tl.load(address, mask=(is_written & (bits != 0))[:, None], other=0)
+    minus_inf = tl.full(scores.shape, -float("inf"), tl.float32).to(scores.dtype)
+    tl.store(address, tl.where(bits[:, None] >> lane & 1 != 0, scores, minus_inf), mask=is_written[:, None])
+
+
+@triton.jit
+def _greater(first, second):
+    return tl.maximum(first, second)
+
+
+@triton.jit
+def _lend_scores(row, stride, width, endings, count, block: tl.constexpr):
+    """Each ending gets a key of its group, score and place. Groups ascend, so a running maximum finds their best."""
+    at = tl.arange(0, block)
+    group = tl.load(endings + at * 3, mask=at < count, other=0)
+    token = tl.load(endings + at * 3 + 1, mask=at < count, other=width)
+    lends = tl.load(endings + at * 3 + 2, mask=at < count, other=0) != 0
+    score = tl.load(row + token * stride, mask=token < width, other=0).to(tl.float32)
+    bits = score.to(tl.int32, bitcast=True)
+    rank = (bits ^ (bits >> 31 & 0x7FFFFFFF)).to(tl.int64) + 2**31  # Floats are in the order of these integers.
+    counts = (token < width) & (score > -float("inf"))
+    floor = group.to(tl.int64) * 2**32 * block
+    key = floor + rank * block + (block - 1 - at)
+    lender = tl.associative_scan(tl.where(counts & lends, key, floor), 0, _greater) - floor
+    taker = tl.associative_scan(tl.where(counts & ~lends, key, floor), 0, _greater) - floor
+    is_last = (at < count) & (tl.load(endings + at * 3 + 3, mask=at + 1 < count, other=-1) != group)
+    is_due = is_last & (taker > 0) & (lender > 0)
+    source = row + tl.load(endings + (block - 1 - lender % block) * 3 + 1, mask=is_due, other=0) * stride
+    target = row + tl.load(endings + (block - 1 - taker % block) * 3 + 1, mask=is_due, other=0) * stride
+    lent = tl.load(source, mask=is_due, other=0)
+    # Two groups may raise one token. One of their writes wins, and the greater score is then written again.
+    while tl.reduce(is_due.to(tl.int32), 0, _greater) != 0:
+        is_due &= lent.to(tl.float64) > tl.load(target, mask=is_due, other=0, volatile=True).to(tl.float64)
+        tl.debug_barrier()
+        tl.store(target, lent, mask=is_due)
+        tl.debug_barrier()
+
+
+def run(logits: Tensor, jobs: DeviceJobs) -> None:
+    (row_stride, stride), width = logits.stride(), logits.shape[1]
+    is_aligned = stride == 1 and not (row_stride % _LANES or width % _LANES or logits.data_ptr() % 16)
+    lanes = _LANES if is_aligned else 1
+    tables = jobs.table, jobs.scratch, jobs.columns, jobs.endings
+    sizes = row_stride // lanes, stride, width, jobs.table.shape[1]
+    kernel[len(jobs.columns), -(-width // BLOCK)](logits, *tables, *sizes, BLOCK, lanes, **OPTIONS)

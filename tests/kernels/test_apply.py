@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 import weakref
+from contextlib import nullcontext
 from itertools import product
 from pathlib import Path
 from unittest.mock import DEFAULT, Mock
@@ -19,7 +20,17 @@ import pytest
 import torch
 
 import structout
-from structout.kernels import BatchMask, MaskTable, apply_bitmask, device, reference, warm_up_kernel
+from structout.kernels import (
+    BatchEndings,
+    BatchMask,
+    MaskBuffer,
+    MaskTable,
+    apply_bitmask,
+    constrain_logits,
+    device,
+    reference,
+    warm_up_kernel,
+)
 
 DTYPES = [torch.float32, torch.float16, torch.bfloat16, torch.float64]
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -39,11 +50,11 @@ def fresh_triton_module(monkeypatch, interpret):
 def place(request, monkeypatch):
     """Send `apply_bitmask` to one kernel, and give the device for its logits."""
     if request.param == "interpreter":
-        monkeypatch.setattr(reference, "mask_logits", fresh_triton_module(monkeypatch, interpret=True).mask_logits)
+        monkeypatch.setattr(reference, "run", fresh_triton_module(monkeypatch, interpret=True).run)
     if request.param in ("reference", "interpreter"):
         monkeypatch.setattr(torch.Tensor, "is_cpu", property(lambda tensor: not tensor.is_floating_point()))
     yield "cuda" if request.param == "gpu" else "cpu"
-    assert request.param != "gpu" or reference.mask_logits not in device._chosen.values()
+    assert request.param != "gpu" or reference.run not in device._chosen.values()
 
 
 def random_batch(height, vocab_size, seed=0):
@@ -125,6 +136,57 @@ def test_every_kind_of_mask_and_both_meanings_of_rows(place):
             expected = masked(logits, mask.numpy()[rows], rows)
             apply_bitmask(logits, kind(mask), rows)
             assert torch.equal(logits.cpu(), expected)
+
+
+@pytest.mark.parametrize(("dtype", "width"), zip(DTYPES, [4200, 95, 4200, 95], strict=True), ids=str)
+def test_scores_are_lent_within_groups_before_the_mask_is_applied(place, dtype, width):
+    rng, plain = np.random.default_rng(0), random_batch(3, 100)
+    bits, rows = np.unpackbits(plain.numpy().view(np.uint8), axis=1, bitorder="little"), []
+    for allows in bits[:2]:  # So few tokens that some are in two groups.
+        groups = [sorted(rng.choice(100, rng.integers(1, 12), replace=False)) for _ in range(30)]
+        rows.append(np.array([(n, t, 1 - allows[t]) for n, group in enumerate(groups) for t in group], np.int32))
+    mask = BatchMask(plain._table, plain._numbers, (), BatchEndings.of([rows[0], rows[1], rows[0][:0]]))
+    before = random_logits(3, width, dtype=dtype)
+    before[:, 5:15] = -torch.inf
+    expected = before.clone()
+    for scores, result, endings in zip(before.tolist(), expected, rows, strict=False):
+        for group in range(30):
+            lenders, takers = (
+                [t for n, t, r in endings.tolist() if (n, r) == (group, k) and t < width] for k in (1, 0)
+            )
+            if lenders and takers and scores[taker := max(takers, key=scores.__getitem__)] > -np.inf:
+                result[taker] = max(result[taker].item(), *(scores[token] for token in lenders))
+    logits = before.clone().to(place)
+    constrain_logits(logits, mask)
+    assert not torch.equal(expected, before)
+    assert torch.equal(logits.cpu(), masked(expected, mask.numpy()))
+
+
+def test_masks_of_the_scratch_table_are_applied_beside_the_others(place):
+    lasting, scratch, buffer = random_batch(3, 100), random_batch(3, 100, seed=1), MaskBuffer()
+    mask = BatchMask(lasting._table, [1, ~2, 2, ~1])
+    mask._scratch = scratch._table
+    words = np.stack([table.rows[number] for number in (1, 2) for table in (lasting._table, scratch._table)])[
+        [0, 3, 2, 1]
+    ]
+    logits = random_logits(4, 100, device=place)
+    apply_bitmask(logits, mask)
+    assert torch.equal(logits.cpu(), masked(random_logits(4, 100), words))
+    for array in (mask.numpy(), pickle.loads(pickle.dumps(mask)).numpy(), buffer.fill(mask)):
+        assert np.array_equal(array, words)
+    mask._scratch = lasting._table  # The same numbers now mean other masks.
+    assert np.array_equal(buffer.fill(mask), lasting._table.rows[[1, 2, 2, 1]])
+
+
+@pytest.mark.parametrize("apply", [apply_bitmask, constrain_logits])
+def test_graph_capture_is_refused(monkeypatch, apply):
+    logits, mask = torch.zeros(3, 64, device="cuda" if torch.cuda.is_available() else "meta"), random_batch(3, 64)
+    capture = torch.cuda.graph(torch.cuda.CUDAGraph()) if logits.is_cuda else nullcontext()
+    if not logits.is_cuda:
+        monkeypatch.setattr(torch.Tensor, "is_cuda", True)
+        monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
+    with capture, pytest.raises(RuntimeError, match="graph capture"):
+        apply(logits.zero_(), mask)
 
 
 def test_one_row_needs_no_batch_dimension(place):
@@ -288,10 +350,10 @@ def test_warming_up_compiles_every_variant_of_the_triton_kernel_that_a_step_can_
 
     kernel, launches = gpu.kernel, Launches(gpu.kernel, GPUTarget(*target))
     monkeypatch.setattr(gpu, "kernel", launches)
-    monkeypatch.setattr(reference, "mask_logits", gpu.mask_logits)
+    monkeypatch.setattr(reference, "run", gpu.run)
     warm_up_kernel("meta")
     warmed = launches.variants.copy()
-    assert len(warmed) == 3
+    assert len(warmed) == 6
 
     for dtype, height, width in product(DTYPES[:3], [1, 16, 17], [1, 32, 50_257, 128_256]):
         mask, whole = random_batch(height, width), torch.empty(height, 2 * width + 1, dtype=dtype, device="meta")
@@ -303,9 +365,11 @@ def test_warming_up_compiles_every_variant_of_the_triton_kernel_that_a_step_can_
 
     for variant in warmed:
         signature = {name: kind for name, (kind, _) in zip(kernel.arg_names, variant, strict=True)}
-        source = triton.compiler.ASTSource(kernel, signature, {"block": gpu.BLOCK})
+        source = triton.compiler.ASTSource(kernel, signature, {"block": gpu.BLOCK, "lanes": (lanes := variant[-1][1])})
         compiled = triton.compile(source, GPUTarget(*target), gpu.OPTIONS)
         assert compiled.asm["cubin" if target[0] == "cuda" else "hsaco"].startswith(b"\x7fELF")
+        if target[0] == "cuda" and lanes > 1:  # Aligned logits are read and written 16 bytes at a time.
+            assert "ld.global.v4.b32" in compiled.asm["ptx"] and "st.global.v4.b32" in compiled.asm["ptx"]
 
 
 @pytest.fixture
@@ -323,7 +387,7 @@ def test_a_warm_step_uploads_only_numbers_and_new_rows(uploads, where):
     apply_bitmask(logits, BatchMask(table, [first, first, first]))
     apply_bitmask(logits, BatchMask(table, [first, first, first]))
     apply_bitmask(logits, BatchMask(table, [first, table.add(np.array([3, 4], np.int32)), first]))
-    assert uploads == [(2, 2), (3,), (3,), (1, 2), (3,)]
+    assert uploads == [(2, 2), (18,), (18,), (1, 2), (18,)]
 
 
 @pytest.mark.parametrize("where", ["cpu", pytest.param("cuda:0", marks=needs_gpu)])
@@ -348,6 +412,11 @@ def test_an_upload_does_not_share_memory_with_its_source():
     assert (first.tolist(), second.tolist()) == ([0, 1, 2, 3], [9] * 4)
 
 
+def one_job(word):
+    table, columns = torch.tensor([[word]], dtype=torch.int32), np.array([[0, 0, 1, 0, 0]], np.int32)
+    return reference.DeviceJobs(table, table, torch.tensor(columns), torch.zeros(1, 3, dtype=torch.int32), columns)
+
+
 def test_without_triton_the_reference_takes_over_and_says_so_once(monkeypatch, caplog):
     monkeypatch.setitem(sys.modules, "structout.kernels.gpu", None)
     monkeypatch.delattr("structout.kernels.gpu", raising=False)
@@ -355,7 +424,7 @@ def test_without_triton_the_reference_takes_over_and_says_so_once(monkeypatch, c
     for _ in range(2):
         logits = torch.zeros(1, 3)
         with caplog.at_level(logging.WARNING):
-            device._gpu_kernel(logits, torch.tensor([[5]], dtype=torch.int32), None, None)
+            device._gpu_kernel(logits, one_job(5))
         assert logits.tolist() == [[0, -torch.inf, 0]]
     assert len(caplog.records) == 1
 
@@ -374,11 +443,11 @@ def test_a_passing_lack_of_memory_does_not_turn_triton_off(monkeypatch, caplog, 
     gpu = fresh_triton_module(monkeypatch, interpret=True)
     monkeypatch.setattr("structout.kernels.gpu", gpu, raising=False)
     monkeypatch.setattr(device, "_chosen", {})
-    launch = Mock(side_effect=[error, DEFAULT, DEFAULT], wraps=gpu.mask_logits)
-    monkeypatch.setattr(gpu, "mask_logits", launch)
+    launch = Mock(side_effect=[error, DEFAULT, DEFAULT], wraps=gpu.run)
+    monkeypatch.setattr(gpu, "run", launch)
     for _ in range(3):
         logits = torch.zeros(1, 3)
-        device._gpu_kernel(logits, torch.tensor([[5]], dtype=torch.int32), None, None)
+        device._gpu_kernel(logits, one_job(5))
         assert logits.tolist() == [[0, -torch.inf, 0]]
     assert (launch.call_count, caplog.records) == (3, [])
 

@@ -57,6 +57,11 @@ class Pool:
         """Whether a thread is within a job's work. One that is only settling a promise holds no lock of ours."""
         return any(turns.has(job.task) for job in self._started.copy())
 
+    @property
+    def stopping(self) -> int:
+        """The jobs that have been cancelled, and have yet to unwind."""
+        return sum(job.promise.cancelled() for job in self._started.copy())
+
     def submit(self, promise: Promise[_T], work: Callable[[], _T], size: int = 0, is_mask: bool = False) -> None:
         """`work` must call `meter.spend` often. It may be stopped there and called again, unless it is a mask."""
         if self._executor is None:

@@ -50,7 +50,7 @@ class CompileQueue(Generic[_Compiler]):
 
     @property
     def waiting(self) -> int:
-        return len(self._compiles)
+        return len(self._compiles) + self._pool.stopping
 
     @property
     def is_at_work(self) -> bool:

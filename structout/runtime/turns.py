@@ -2,7 +2,7 @@
 
 Python takes the GIL from a busy thread only after 5 ms, and a forward pass must get it back after each of its
 operations. Handing it over more often is not enough, as the host would still wait for a turn after each one. So while
-the process's other threads are at work, each turn is followed by a rest that is four times as long.
+the process's other threads are at work, each turn is followed by a rest that is five times as long.
 """
 
 import os
@@ -19,7 +19,8 @@ _LONG_TURN = 0.002
 """For when the host is neither stepping nor at work: even the shortest rest costs the task 70 µs."""
 _SHORTEST_REST = 0.00002
 _LONGEST_REST = 0.1
-_REST_PER_WORK = 4
+_REST_PER_WORK = 5
+"""Each change of hands costs the host a wake-up too, and it must keep two thirds of its speed."""
 _DEMAND_PER_HOST_WORK = 8
 """A host that waits for the GIL uses no CPU, so it is offered much more time than it was last seen to use."""
 _DEMAND_HALF_LIFE = 0.005
@@ -79,7 +80,7 @@ class Turns:
         self._demand = 0.0
         """The seconds of rest that the host could use after each turn."""
         self._own_work = self._host_work = 0.0
-        """The CPU seconds of the tasks, and of all other threads, since the last rest began."""
+        """The seconds for which tasks, and all other threads, have run since the last rest began."""
         self._process_time = 0.0
         self._thread = threading.local()
 
@@ -96,7 +97,7 @@ class Turns:
 
     def begin(self, task: Task, check: Callable[[], None]) -> None:
         """Wait for the task's first turn. `check` is called meanwhile, and raises to stop the task."""
-        self._count_work(is_after_idling=not self._tasks)
+        self._own_work += self._count_work(is_after_idling=not self._tasks)
         self._tasks.add(task)
         self._wait(task, check)
 
@@ -133,7 +134,8 @@ class Turns:
     def _end_turn(self, task: Task) -> None:
         now = perf_counter()
         task.charge(now - task.last_seen)
-        self._count_work()
+        # A task that the system had set aside has kept the GIL for longer than its CPU time.
+        self._own_work += max(self._count_work(), now - task.last_seen)
         if now < task.turn_ends:
             return  # The next task gets what is left of the turn.
         faded = self._demand * 0.5 ** ((now - self._rest_began) / _DEMAND_HALF_LIFE)
@@ -142,14 +144,14 @@ class Turns:
         self._rest_began, self._rest_ends = now, perf_counter() + rest
         self._own_work = self._host_work = 0.0
 
-    def _count_work(self, is_after_idling: bool = False) -> None:
-        """Whatever CPU time the process has used, and the threads of tasks have not, is the host's."""
+    def _count_work(self, is_after_idling: bool = False) -> float:
+        """This thread's CPU time since it last asked. What else the process has used, outside tasks, is the host's."""
         thread, process = thread_time(), process_time()
+        own = thread - getattr(self._thread, "time", 0.0)
         if not is_after_idling:
-            own = thread - getattr(self._thread, "time", 0.0)
-            self._own_work += own
             self._host_work += process - self._process_time - own
         self._thread.time, self._process_time = thread, process
+        return own
 
     def _wake_first(self) -> None:
         if tasks := self._tasks.copy():

@@ -50,9 +50,9 @@ class Machine:
 
 @pytest.mark.parametrize("host_share", [1.0, 0.25])
 @pytest.mark.parametrize(("tasks", "steps"), [(1, 3000), (100, 30), (1500, 2)])
-def test_a_busy_host_is_left_four_fifths_of_the_time_and_an_idle_one_none(monkeypatch, tasks, steps, host_share):
+def test_a_busy_host_is_left_five_sixths_of_the_time_and_an_idle_one_none(monkeypatch, tasks, steps, host_share):
     machine = Machine(monkeypatch, host_share)
-    assert machine.share_of_tasks(tasks, steps) == pytest.approx(0.2, abs=0.02)
+    assert machine.share_of_tasks(tasks, steps) == pytest.approx(1 / 6, abs=0.02)
     machine.host_share = 0.0
     assert machine.share_of_tasks(tasks, steps) > 0.8
     assert machine.share_of_tasks(tasks, steps) > 0.95

@@ -98,7 +98,7 @@ def _message(call: ToolCall, result: object) -> dict[str, Any]:
 
     def as_list(value: Any) -> Any:
         if not hasattr(value, "tolist"):  # as the arrays and numbers of numpy and torch do
-            raise TypeError(f'"{call.name}" returned a {type(value).__name__}, which cannot be written as JSON')
+            raise TypeError(f'the result of "{call.name}" is not JSON: it has a value of type {type(value).__name__}')
         return value.tolist()
 
     # Written again with the spaces that templates put into JSON, and that models are therefore used to.

@@ -8,7 +8,7 @@ from structout.errors import GrammarError
 from structout.meter import current_meter
 from structout.schema.documents import Documents, Location, MissingDocument
 
-_MAPS = ("properties", "patternProperties", "dependentSchemas")
+_MAPS = ("properties", "patternProperties", "dependentSchemas", "dependencies")
 _PARTS = (
     *("allOf", "anyOf", "oneOf", "not", "if", "then", "else", "prefixItems", "items", "additionalItems", "contains"),
     *("additionalProperties", "propertyNames", "unevaluatedItems", "unevaluatedProperties"),
@@ -34,6 +34,8 @@ def inline_refs(schema: Any, registry: Mapping[str, Any] | None = None) -> Any:
             return place.raw
         inside = around | {id(place.raw)}
         own = {key: value for key, value in place.raw.items() if key not in _NOT_COPIED}
+        if "$ref" in own and place.resource.dialect.ref_stands_alone:
+            own = {key: value for key, value in own.items() if key in ("$ref", *_NOTES)}
         copy = map_subschemas(own, lambda raw, steps: copied(documents.child(place, raw, steps), inside, depth + 1))
         if "$ref" in copy:
             references.append((copy, place, inside, depth))

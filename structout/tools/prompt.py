@@ -25,7 +25,7 @@ def shown_definition(tool: ToolDefinition) -> dict[str, Any]:
     description, parameters = _read_docstring(tool.description) if tool.is_python else (tool.description, {})
     if parameters:
         # A recursive model has its fields among the definitions.
-        fields = schema.get("properties") or schema.get("$defs", {}).get(tool.name, {}).get("properties", {})
+        fields = _fields(schema) or _fields(schema.get("$defs", {}).get(tool.name, {}))
         for name in parameters.keys() & fields:
             if fields[name] is not False:
                 fields[name].setdefault("description", parameters[name])
@@ -58,11 +58,11 @@ def _with_common_fields(schema: dict[str, Any]) -> dict[str, Any]:
     """Arguments that are a union of objects would be shown as none, so the fields of all branches are listed too."""
     variants: dict[str, list[Any]] = {}
     for branch in _branches(schema):
-        for name, field in branch.get("properties", {}).items():
+        for name, field in _fields(branch).items():
             if field not in variants.setdefault(name, []):
                 variants[name].append(field)
     fields = {name: found[0] if len(found) == 1 else {"anyOf": found} for name, found in variants.items()}
-    return schema | {"properties": fields | schema.get("properties", {})}
+    return schema | {"properties": fields | _fields(schema)}
 
 
 def _plain(schema: Any, key: str | int = "") -> Any:
@@ -70,9 +70,15 @@ def _plain(schema: Any, key: str | int = "") -> Any:
     if not isinstance(schema, dict):
         return schema
     schema = _without_union(map_subschemas(schema, lambda part, steps: _plain(part, steps[-1])))
+    # Hermes' template never ends on the type "null".
+    if isinstance(types := schema.get("type"), list) and "null" in types and len(types) > 1:
+        others = [one for one in types if one != "null"]
+        schema |= {"type": others[0] if len(others) == 1 else others, "nullable": True}
+        if isinstance(schema.get("enum"), list):
+            schema["enum"] = [value for value in schema["enum"] if value is not None]
     if isinstance(schema.get("const"), str):
         schema |= {"type": "string", "enum": [schema.pop("const")]}
-    if isinstance(fields := schema.get("properties"), dict):
+    if fields := _fields(schema):
         schema["properties"] = {name: field for name, field in fields.items() if field is not False}
     if schema.get("title") == str(key).title().replace("_", " "):  # Pydantic's, which only repeats the key
         del schema["title"]
@@ -98,9 +104,14 @@ def _without_union(schema: dict[str, Any]) -> dict[str, Any]:
     is_separate = all(keys.count(key) == 1 and key not in (*_FOR_ALL_TYPES, *own) for key in keys if key != "type")
     if is_separate and "type" not in own and all(isinstance(one, str) and types.count(one) == 1 for one in types):
         return {key: value for branch in branches for key, value in branch.items()} | {"type": types} | own
-    if all(branch.get("type") == "string" and "enum" in branch for branch in branches):
+    if all(branch.get("type") == "string" and isinstance(branch.get("enum"), list) for branch in branches):
         return {"type": "string", "enum": [value for branch in branches for value in branch["enum"]]} | own
     return schema
+
+
+def _fields(schema: dict[str, Any]) -> dict[str, Any]:
+    """A tool that is not strict may have a malformed schema."""
+    return fields if isinstance(fields := schema.get("properties"), dict) else {}
 
 
 def _branches(schema: dict[str, Any]) -> list[dict[str, Any]]:

@@ -123,6 +123,19 @@ def test_a_union_of_objects_is_shown_with_the_fields_of_all():
     }
 
 
+@pytest.mark.parametrize(
+    ("given", "plain"),
+    [
+        ({"type": ["string", "null"], "enum": ["a", None]}, {"type": "string", "enum": ["a"], "nullable": True}),
+        ({"anyOf": [{"type": "string"}, {"type": "array", "items": {}}]}, {"type": ["string", "array"], "items": {}}),
+        ({"enum": [1, 2], "default": 1}, {"enum": [1, 2], "description": "Default: 1."}),
+        ({"properties": ["malformed"]}, {"properties": ["malformed"]}),
+    ],
+)
+def test_a_field_is_shown_in_the_keywords_that_templates_know(given, plain):
+    assert shown({"name": "f", "parameters": {"properties": {"x": given}}})["parameters"]["properties"]["x"] == plain
+
+
 def test_references_of_every_kind_are_written_out():
     fields = {
         "anchor": {"$ref": "#low", "maximum": 5},
@@ -140,6 +153,8 @@ def test_references_of_every_kind_are_written_out():
         "$ref": {"type": "string"},
         "data": fields["data"],
     }
+    old = schema | {"$schema": "http://json-schema.org/draft-07/schema#"}  # It ignores the keywords beside a $ref.
+    assert inline_refs(old)["properties"]["clash"] == low
 
 
 @pytest.mark.parametrize("width", [1, 2])
@@ -282,7 +297,7 @@ def test_a_tools_exception_reaches_the_caller():
 
     with pytest.raises(ZeroDivisionError):
         result_of(divide, n=0)
-    with pytest.raises(Exception, match='"divide" returned a object'):
+    with pytest.raises(Exception, match='result of "divide" is not JSON'):
         result_of(divide, n=5)
 
 

@@ -1,112 +1,130 @@
-"""SmolLM2 with and without a grammar, and what jump-forward saves: `python -m benchmarks.end_to_end`."""
+"""Whole calls on SmolLM2, with drafts and without: `python -m benchmarks.end_to_end [--prompts N]`.
 
-import statistics
+The contenders take turns on each prompt. "no grammar" is `model.generate`, made to write the very tokens of our answer.
+It and xgrammar's processor get the same prompt as we do, with the schema in it.
+"""
+
+import argparse
+import json
 import time
-from collections.abc import Callable, Sequence
-from functools import partial
-from pathlib import Path
-from typing import Any
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, Literal
 
+import pydantic
 import torch
+import xgrammar
 from rich.console import Console
 from rich.table import Table
+from xgrammar.contrib.hf import LogitsProcessor
 
-import structout
-from structout.backends import BACKENDS
-from structout.hosts.decoding import decode
-from structout.hosts.prompts import encode_prompt
-from structout.hosts.runners import Logits, TransformersRunner
+from structout import hosts
+from structout.hosts.transformers import TransformersGeneration
 from tests.support.pretrained import auto_tokenizer, smollm_model
 
-PERSON = Path(__file__).parents[1] / "examples" / "person.json"
-PROMPT = "Describe Ada Lovelace."
-MAX_TOKENS = 128
-SPECS = {
-    "person.json": structout.JsonSchema(PERSON),
-    "person.json, compact": structout.JsonSchema(PERSON, max_whitespace=0),
-    "a template regex": structout.Regex(r"Name: [A-Za-z ]{3,30}\nCountry of birth: [A-Z][a-z]+\nYear of birth: \d{4}"),
-}
+PEOPLE = [
+    f"Extract the person as JSON: {text}"
+    for text in (
+        "Ada Lovelace, born in London in 1815, was a mathematician.",
+        "The chemist Marie Curie was born in Warsaw in 1867.",
+        "Alan Turing was a computer scientist. He was born in 1912 in London.",
+        "Born in Vienna in 1878, Lise Meitner became a physicist.",
+        "Charles Darwin, the naturalist, was born in Shrewsbury in 1809.",
+        "Grace Hopper (born 1906 in New York) worked as a programmer.",
+        "In 1856 the engineer Nikola Tesla was born in Smiljan.",
+        "Rosalind Franklin was a chemist, born in London in 1920.",
+        "The astronomer Johannes Kepler was born in 1571 in Weil der Stadt.",
+    )
+]
 
 
-class CountingRunner(TransformersRunner):
-    passes = 0
-
-    def forward(self, tokens: Sequence[int]) -> Logits:
-        self.passes += 1
-        return super().forward(tokens)
-
-
-class TimedProcessor:
-    def __init__(self, processor: Callable[..., Any]) -> None:
-        self._processor = processor
-        self.seconds: list[float] = []
-
-    def __call__(self, input_ids: Any, scores: Any) -> Any:
-        started = time.perf_counter()
-        scores = self._processor(input_ids, scores)
-        self.seconds.append(time.perf_counter() - started)
-        return scores
+class Person(pydantic.BaseModel):
+    first_name: str
+    last_name: str
+    birth_year: int
+    birth_city: str
+    occupation: str
+    status: Literal["living", "dead"]
 
 
-def median_seconds(runs: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:
-    """The contenders take turns, so that a change in the machine's load falls on all of them."""
-    seconds: dict[str, list[float]] = {name: [] for name in runs}
-    for _ in range(rounds):
-        for name, run in runs.items():
-            started = time.perf_counter()
-            run()
-            seconds[name].append(time.perf_counter() - started)
-    return {name: statistics.median(times) for name, times in seconds.items()}
+class Story(pydantic.BaseModel):
+    story: str = pydantic.Field(min_length=400, max_length=500)
 
 
-def throughput(rounds: int) -> Table:
-    """transformers' own `generate`. The free run writes as many tokens as the constrained ones."""
-    model, tokenizer = smollm_model(), auto_tokenizer()
-    inputs = {"input_ids": torch.tensor([encode_prompt(tokenizer, PROMPT)])}
-    processors = {
-        backend: TimedProcessor(structout.compile(PERSON, tokenizer, backend=backend).logits_processor())
-        for backend in BACKENDS
-    }
-    runs = {
-        backend: partial(model.generate, **inputs, logits_processor=[processor], max_new_tokens=MAX_TOKENS)
-        for backend, processor in processors.items()
-    }
-    (count,) = {run().shape[1] - inputs["input_ids"].shape[1] for run in runs.values()}
-    free = partial(model.generate, **inputs, min_new_tokens=count, max_new_tokens=count)
-    seconds = median_seconds({"no grammar": free} | runs, rounds)
+class Race:
+    """Adds up the seconds and the forward passes of each contender."""
 
-    table = Table("", "tokens a second", "of no grammar", "µs a token in the processor")
-    table.title = f"model.generate, {count} tokens of person.json"
-    for name, taken in seconds.items():
-        own = f"{statistics.mean(processors[name].seconds[count:]) * 1e6:,.0f}" if name in processors else ""
-        table.add_row(name, f"{count / taken:.1f}", f"{seconds['no grammar'] / taken:.1%}", own)
-    return table
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self.model, self.tokenizer = smollm_model(), auto_tokenizer()
+        self.seconds: Counter[str] = Counter()
+        self.passes: Counter[str] = Counter()
+        self.differences = 0
+        self._clock = clock
+        info = xgrammar.TokenizerInfo.from_huggingface(self.tokenizer, vocab_size=self.model.config.vocab_size)
+        self._compiler = xgrammar.GrammarCompiler(info)
+
+    def timed(self, name: str, call: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        with self.model.register_forward_hook(lambda *_: self.passes.update([name])):
+            started = self._clock()
+            result = call(*arguments, **options)
+            self.seconds[name] += self._clock() - started
+        return result
+
+    def run(self, prompts: list[str], kind: type[pydantic.BaseModel]) -> None:
+        """Several prompts are one batch."""
+        pair = self.model, self.tokenizer
+        drafted, plain = (
+            self.timed(name, hosts.generate_batch, *pair, prompts, kind, drafts=drafts, progress=False)
+            for name, drafts in (("drafts", True), ("drafts=False", False))
+        )
+        self.differences += sum(first != second for first, second in zip(drafted, plain, strict=True))
+
+        generation = TransformersGeneration(*pair)
+        questions = [generation.question(prompt, kind) for prompt in prompts]
+        generation.finish(questions)
+        inputs = self.tokenizer.pad({"input_ids": [one.prompt.ids for one in questions]}, return_tensors="pt")
+        answers, start = [one.transcript.tokens for one in questions], inputs["input_ids"].shape[1]
+
+        def same_text(ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+            scores[range(len(ids)), [answer[min(ids.shape[1] - start, len(answer) - 1)] for answer in answers]] = 1e4
+            return scores
+
+        grammar = self._compiler.compile_json_schema(json.dumps(kind.model_json_schema()))
+        for name, processor in ("no grammar", same_text), ("xgrammar", LogitsProcessor(grammar)):
+            limit = max(map(len, answers))  # An answer of xgrammar's that runs on is not counted against it.
+            self.timed(name, self.model.generate, **inputs, logits_processor=[processor], max_new_tokens=limit)
+
+    def row(self) -> list[str]:
+        """The figures since the last row."""
+        ours = self.seconds.pop("drafts")
+        others = [f"{self.passes[name]}, {seconds / ours:.2f} times as long" for name, seconds in self.seconds.items()]
+        cells = [f"{self.passes['drafts']}, {ours:.1f} s", *others, str(self.differences)]
+        self.seconds, self.passes, self.differences = Counter(), Counter(), 0
+        return cells
 
 
-def jump_forward(rounds: int) -> Table:
-    """The loop of `structout generate`. The answers may differ, as forced text is cut into its usual tokens."""
-    model, tokenizer = smollm_model(), auto_tokenizer()
-    prompt = encode_prompt(tokenizer, PROMPT)
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--prompts", type=int, default=len(PEOPLE) - 1, help="how many follow the first")
+    parser.add_argument("--cpu-time", action="store_true", help="count CPU time, on a machine that is busy")
+    arguments = parser.parse_args()
 
-    def answer(grammar: structout.Grammar, jump: bool) -> tuple[int, int]:
-        runner, matcher = CountingRunner(model), grammar.matcher(max_tokens=MAX_TOKENS)
-        steps = decode(runner, prompt, matcher, MAX_TOKENS, jump_forward=jump)
-        return sum(map(len, steps)) + 1, runner.passes
-
-    table = Table("", "tokens", "forward passes", "seconds", "time saved", title="Without → with jump-forward")
-    for name, spec in SPECS.items():
-        grammar = structout.compile(spec, tokenizer)
-        runs = {"without": partial(answer, grammar, False), "with": partial(answer, grammar, True)}
-        counts = zip(*(run() for run in runs.values()), strict=True)
-        slow, fast = median_seconds(runs, rounds).values()
-        table.add_row(name, *(f"{a} → {b}" for a, b in counts), f"{slow:.2f} → {fast:.2f}", f"{1 - fast / slow:.0%}")
-    return table
-
-
-def main(rounds: int = 5) -> None:
-    console = Console(width=110)
-    console.print(throughput(rounds))
-    console.print(jump_forward(rounds))
+    race = Race(time.process_time if arguments.cpu_time else time.perf_counter)
+    hosts.generate(
+        race.model, race.tokenizer, "Name a colour.", dict[Literal["colour"], str], details=True, max_tokens=16
+    )
+    table = Table("", "drafts", "drafts=False", "no grammar", "xgrammar", "answers that differ")
+    table.title = "Forward passes, and time"
+    race.run(PEOPLE[:1], Person)
+    table.add_row("a first answer", *race.row())
+    for prompt in PEOPLE[1 : 1 + arguments.prompts]:
+        race.run([prompt], Person)
+    table.add_row(f"the next {arguments.prompts}", *race.row())
+    race.run(PEOPLE[1:], Person)
+    table.add_row("a batch of 8", *race.row())
+    race.run(["Tell a story about a lighthouse keeper."], Story)
+    table.add_row("a long string", *race.row())
+    Console(width=140).print(table)
 
 
 if __name__ == "__main__":

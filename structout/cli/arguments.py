@@ -4,11 +4,12 @@ import argparse
 import math
 from collections.abc import Callable
 from importlib import metadata
-from typing import Any, NoReturn
+from typing import Any, NoReturn, get_args
 
 from structout.backends import BACKENDS
 from structout.cli.terminal import one_line
-from structout.hosts.answers import DEFAULT_MAX_TOKENS
+from structout.hosts.questions import DEFAULT_MAX_TOKENS
+from structout.specs.kinds import KeyOrder
 
 _TOKENIZER_HELP = "a hub id, folder or file to use in place of the model's own tokenizer"
 
@@ -52,7 +53,13 @@ def _generate(command: argparse.ArgumentParser) -> None:
         type=_number(int, 1),
         help=f"finish within N tokens (default: {DEFAULT_MAX_TOKENS} more than the shortest answer takes)",
     )
-    command.add_argument("--compact", action="store_true", help="JSON without whitespace, which is quicker")
+    command.add_argument("--allow-cut", action="store_true", help="print a valid answer that was cut, with a warning")
+    command.add_argument("--no-show-schema", dest="show_schema", action="store_false", help="leave the prompt as it is")
+    command.add_argument("--no-drafts", dest="drafts", action="store_false", help="run the model once for each token")
+    command.add_argument("--compact", action="store_true", help="JSON without whitespace")
+    command.add_argument(
+        "--key-order", choices=get_args(KeyOrder), help="the order of an object's keys (default: auto)"
+    )
     command.add_argument(
         "--temperature", metavar="T", type=_number(float, 0), default=0.0, help="sample if above 0 (default: 0)"
     )

@@ -1,52 +1,48 @@
-"""How long an answer may be, and the errors if there is none."""
+"""What a call gives back beside a plain value: an answer with its details, or the error of one that was cut."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
-from structout.errors import GrammarError, LimitError, StructoutError
-from structout.grammar import Grammar
+from structout.errors import StructoutError
 
-DEFAULT_MAX_TOKENS = 512
-NAN_LOGITS = "the model's logits are NaN: its weights are damaged, or overflow their type"
+_T = TypeVar("_T")
 
 
 class IncompleteAnswerError(StructoutError):
-    """The generation ended before the answer did. `text` is what there is of it."""
+    """The model was kept from finishing the answer that it meant.
 
-    def __init__(self, reason: str, text: str) -> None:
-        super().__init__(reason, text)
+    `text` is what was written. If that is valid all the same, `has_value` is true and `value` is its value. `pointer`
+    is the JSON pointer of the field that was cut, or None if the answer is not JSON.
+    """
+
+    def __init__(
+        self, reason: str, text: str, value: Any = None, pointer: str | None = None, has_value: bool = False
+    ) -> None:
+        super().__init__(reason, text, value, pointer, has_value)
         self.reason = reason
         self.text = text
+        self.value = value
+        self.pointer = pointer
+        self.has_value = has_value
 
     def __str__(self) -> str:
-        return f"the answer is incomplete: {self.reason}"
+        return f"the answer is incomplete{f' at {self.pointer}' if self.pointer else ''}: {self.reason}"
 
 
-class Budget(NamedTuple):
-    limit: int
-    """The generation is cut off after this many tokens."""
-    promised: int | None
-    """The matcher's `max_tokens`: the same, or None for a grammar that cannot promise to finish."""
+@dataclass(frozen=True)
+class Answer(Generic[_T]):
+    """A value, with what is needed to judge it. `details=True` gives one."""
 
+    value: _T
+    text: str
+    thought: str | None
+    """What the model wrote under `Reasoning`, without the markers; None if it did not think."""
+    confidence: dict[str, float]
+    """By JSON pointer: the model's own belief in each value, from 0 to 1. A text that is not JSON has only `""`."""
+    cut: IncompleteAnswerError | None = None
+    """The error that would have been raised. `value` is None if the text has none."""
 
-def budget_for(grammar: Grammar, max_tokens: int | None, room: int | None, **options: Any) -> Budget:
-    """By default, a fixed allowance on top of the shortest answer. `room` is what the prompt leaves of the context."""
-    check_room(room)
-    shortest = _shortest(grammar, options)
-    limit = DEFAULT_MAX_TOKENS + (shortest or 0) if max_tokens is None else max_tokens
-    limit = min(limit, room or limit)
-    return Budget(limit, None if shortest is None else limit)
+    def _repr_html_(self) -> str:
+        from structout.hosts.views import answer_html
 
-
-def check_room(room: int | None) -> None:
-    if room is not None and room < 1:
-        raise LimitError(f"the prompt is {1 - room:,} tokens too long for the model's context", "max_tokens")
-
-
-def _shortest(grammar: Grammar, options: dict[str, Any]) -> int | None:
-    try:
-        grammar.matcher(max_tokens=1, **options)
-    except LimitError as error:
-        return error.needed
-    except GrammarError:
-        return None
-    return 1
+        return answer_html(self)

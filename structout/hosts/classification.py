@@ -1,63 +1,66 @@
 """How likely a transformers model finds each of a few answers."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum
-from typing import TYPE_CHECKING, Any, TypeAlias, get_args
+from typing import Any, get_args
 
 import numpy as np
 
-from structout.errors import LimitError, StructoutError, TokenizerError
-from structout.hosts.answers import NAN_LOGITS, check_room
-from structout.hosts.forward import Continuations
-from structout.hosts.prompts import Prompt, check_pair, encode_prompt, room_for_answer, stop_tokens, template_variables
-from structout.processors.rows import check_width
+from structout.errors import LimitError, StructoutError
+from structout.hosts.context import context_length, decoder_prompt, room_for_answer
+from structout.hosts.prompts import Prompt, PromptFormat, as_batch, instructed, takes_natural_space
+from structout.hosts.questions import check_room
+from structout.hosts.scoring import Scorer, Tokens
+from structout.hosts.transcript import NAN_LOGITS
+from structout.hosts.transformers import check_pair, stop_tokens
 from structout.specs import Choice
 from structout.tokenizer import Tokenizer, load_tokenizer
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
-_Tokens: TypeAlias = tuple[int, ...]
-
-_ROWS = 16
-"""How many answers are scored at once. Each takes a copy of the prompt's cache."""
+Choices = Iterable[str | Enum] | Choice
 
 
 def classify(
     model: Any,
     tokenizer: Any,
-    prompt: Prompt,
-    choices: Iterable[str | Enum] | Choice,
+    prompt: Prompt | Iterable[Prompt],
+    choices: Choices,
     *,
+    show_schema: bool = False,
     chat_template_kwargs: Mapping[str, Any] | None = None,
-) -> dict[Any, float]:
-    """Each choice's probability of being the model's whole answer, given that the answer is one of them.
+) -> Any:
+    """Each choice's probability of being the model's whole answer, given that it is one of them; likeliest first.
 
-    `choices` are strings, a `Literal` of strings, a `Choice`, or an `Enum` of strings, whose members are then the
-    keys. A choice is scored with the stop token after it, so "yes" gains nothing from "yes, but".
+    A list of prompts gives a list of such dicts. `choices` are strings, a `Literal` of strings, a `Choice`, or an
+    `Enum` of strings, whose members are then the keys. A choice is scored with the stop token after it, so "yes" gains
+    nothing from "yes, but". `show_schema` lists the choices in the prompt.
     """
     check_pair(model, tokenizer)
-    vocabulary = load_tokenizer(tokenizer)
-    if not (stops := stop_tokens(vocabulary, model.generation_config.eos_token_id)):
-        raise TokenizerError("neither the model nor the tokenizer has a stop token, so no answer could end")
-    spellings = {choice: _spellings(vocabulary, text) for choice, text in _texts(choices).items()}
-    answers = sorted({tokens for ways in spellings.values() for tokens in ways})
-    ids = encode_prompt(tokenizer, prompt, template_variables(tokenizer, chat_template_kwargs))
-    check_room(room := room_for_answer(model, len(ids)))
-    if room is not None and (longest := max(map(len, answers))) > room:
-        reason = f"a choice takes {longest:,} tokens, and the prompt leaves {room:,} of the model's context"
-        raise LimitError(reason, "max_tokens")
+    prompt_format = PromptFormat(tokenizer, chat_template_kwargs)
+    vocabulary = load_tokenizer(prompt_format.tokenizer)
+    opening = decoder_prompt(model) if model.config.is_encoder_decoder else None
+    scorer = Scorer(model, vocabulary, stop_tokens(vocabulary, model.generation_config.eos_token_id), opening)
+    texts = _texts(choices)
+    instruction = f"Answer with one of: {', '.join(texts.values())}" if show_schema and prompt_format.is_chat else None
 
-    prompted = Continuations(model, ids)
-    logits = prompted.forward([prompted.opening])
-    check_width(vocabulary, logits.shape[-1])
-    scores: dict[_Tokens, float] = {}
-    for start in range(0, len(answers), _ROWS):
-        scores |= _log_probabilities(prompted.fork(), logits, answers[start : start + _ROWS], stops)
-    if np.isnan(list(scores.values())).any():
-        raise StructoutError(NAN_LOGITS)
-    totals = np.array([np.logaddexp.reduce([scores[tokens] for tokens in ways]) for ways in spellings.values()])
-    return dict(zip(spellings, np.exp(totals - np.logaddexp.reduce(totals)).tolist(), strict=True))
+    def classified(prompt: Prompt) -> dict[Any, float]:
+        encoded = prompt_format.encode(instructed(prompt, instruction) if instruction else prompt)
+        natural_space = takes_natural_space(prompt, prompt_format.is_chat)
+        spellings = {choice: _spellings(vocabulary, text, natural_space) for choice, text in texts.items()}
+        answers = sorted({tokens for ways in spellings.values() for tokens in ways})
+        check_room(room := room_for_answer(context_length(model), len(encoded.ids), opening))
+        if room is not None and (longest := max(map(len, answers))) > room:
+            reason = f"a choice takes {longest:,} tokens, and the prompt leaves {room:,} of the model's context"
+            raise LimitError(reason, "max_tokens")
+        scores = scorer.log_probabilities(encoded, answers)
+        if np.isnan(list(scores.values())).any():
+            raise StructoutError(NAN_LOGITS)
+        totals = np.array([np.logaddexp.reduce([scores[tokens] for tokens in ways]) for ways in spellings.values()])
+        found = zip(spellings, np.exp(totals - np.logaddexp.reduce(totals)).tolist(), strict=True)
+        return dict(sorted(found, key=lambda pair: -pair[1]))
+
+    given: Any = list(prompt) if isinstance(prompt, Iterator) else prompt
+    prompts = as_batch(given)
+    return classified(given) if prompts is None else list(map(classified, prompts))
 
 
 def _texts(choices: Any) -> dict[Any, str]:
@@ -71,32 +74,10 @@ def _texts(choices: Any) -> dict[Any, str]:
     return {members.get(text, text): text for text in texts}
 
 
-def _spellings(vocabulary: Tokenizer, text: str) -> list[_Tokens]:
-    """A SentencePiece model may open its answer with a space, which is no part of the text."""
-    if not vocabulary.drops_leading_space:
-        return [tuple(vocabulary.encode_fragment(text))]
-    ways = [f" {text}"] if text.startswith(" ") else [f" {text}", text]
+def _spellings(vocabulary: Tokenizer, text: str, natural_space: bool) -> list[Tokens]:
+    """A model may open its answer with a space that is no part of it. SentencePiece drops even one that is."""
+    if text.startswith(" "):
+        ways = [f" {text}" if vocabulary.drops_leading_space else text]
+    else:
+        ways = [f" {text}", text] if natural_space or vocabulary.drops_leading_space else [text]
     return [tuple(vocabulary.encode_fragment(way)) for way in ways]
-
-
-def _log_probabilities(
-    rows: Continuations, logits: "Tensor", answers: Sequence[_Tokens], stops: list[int]
-) -> dict[_Tokens, float]:
-    """Each pass goes one token deeper, with a row for each different start. `logits` are those after the prompt."""
-    starts: dict[_Tokens, float] = {(): 0.0}
-    scores = {}
-    while starts:
-        following = logits.log_softmax(-1).cpu()
-        row_of = {start: row for row, start in enumerate(starts)}
-        length = len(next(iter(starts)))
-        longer = {}
-        for answer in answers:
-            start = answer[:length]
-            if len(answer) == length:
-                scores[answer] = starts[start] + float(following[row_of[start], stops].logsumexp(-1))
-            elif len(answer) > length:
-                longer[answer[: length + 1]] = starts[start] + float(following[row_of[start], answer[length]])
-        if starts := longer:
-            rows.select([row_of[start[:-1]] for start in starts])
-            logits = rows.forward([start[-1:] for start in starts])
-    return scores

@@ -1,67 +1,87 @@
-"""The loop that writes one answer."""
+"""The decoding loop. It runs the model for a batch of writers, and saves passes with drafts.
 
-from collections.abc import Callable, Iterator, Sequence
+A writer only asks for the logits after some tokens. A pass also reads a draft of the tokens that may follow, and so has
+the logits for the writer's next questions too, for as long as the draft was right. So drafts cannot change an answer.
+"""
 
-import numpy as np
-from numpy.typing import NDArray
+from collections.abc import Generator, Sequence
 
-from structout.errors import StructoutError
-from structout.hosts.answers import NAN_LOGITS
-from structout.hosts.runners import Logits, Runner
-from structout.kernels import apply_bitmask
-from structout.matcher import Matcher
+from structout.hosts.runners import Logits, Read, Runner
+from structout.hosts.writer import Writer
+from structout.processors.sequence import shared_length
 
-
-def decode(
-    runner: Runner,
-    prompt: Sequence[int],
-    matcher: Matcher,
-    limit: int,
-    *,
-    temperature: float = 0.0,
-    seed: int | None = None,
-    jump_forward: bool = True,
-    observe: Callable[[Logits], None] | None = None,
-) -> Iterator[list[int]]:
-    """The answer's tokens as `matcher` accepts them, up to `limit`, without the stop token.
-
-    Tokens that the grammar forces cost no pass of their own: the model reads them along with the next that it chose.
-    `observe` is shown the scores of each choice before they are masked. The highest is what the model would write.
-    """
-    random = np.random.default_rng(seed)
-    unread, count = runner.start(prompt, limit), 0
-    while count < limit:
-        tokens = matcher.forced_tokens()[: limit - count] if jump_forward else []
-        if not tokens:
-            mask = matcher.bitmask()
-            # Where the budget leaves one token, the model is still asked, to learn whether it would have chosen it.
-            may_skip = jump_forward and matcher.ruled_out_by_budget() is None
-            if (token := _only_token(mask) if may_skip else None) is None:
-                scores, unread = checked_logits(runner, unread), []
-                if temperature:  # The largest logit after Gumbel noise is a sample of the softmax.
-                    scores += temperature * random.gumbel(size=len(scores))
-                if observe:
-                    observe(scores)
-                apply_bitmask(scores, mask)
-                token = int(np.argmax(scores))
-            tokens = [token]
-        if not matcher.accept(tokens):
-            raise matcher.error or StructoutError("the model gives no usable score to any allowed token")
-        if matcher.finished:
-            return
-        unread, count = [*unread, *tokens], count + len(tokens)
-        yield tokens
+_LONGEST_DRAFT = 24
+_MEMORY = 0.9
+"""The weight that the counts of right and wrong guesses keep from one guess to the next."""
+_LEAST_GAIN = 1.15
+"""Drafts are read only if they promise this much, since the cost of a pass is only known roughly."""
 
 
-def checked_logits(runner: Runner, tokens: Sequence[int]) -> Logits:
-    """A mask would make a valid answer even of logits that are no numbers."""
-    logits = runner.forward(tokens)
-    if not np.isfinite(logits.max()):
-        raise StructoutError(NAN_LOGITS)
-    return logits
+def decode(runner: Runner, writers: Sequence[Writer], *, drafts: bool = True) -> Generator[None, None, None]:
+    """Write the answers, and yield after each pass."""
+    runner.start([writer.prompt for writer in writers], max(writer.limit for writer in writers))
+    rows = {index: _Row(writer) for index, writer in enumerate(writers)}
+    while rows := {index: row for index, row in rows.items() if not row.has_ended}:
+        length = 0
+        if drafts and runner.tokens_per_pass:
+            for row in rows.values():
+                row.guess()
+            length = _best_length(list(rows.values()), runner.tokens_per_pass)
+        reads = {index: row.read(length) for index, row in rows.items()}
+        for row, read, logits in zip(rows.values(), reads.values(), runner.forward(reads), strict=True):
+            row.resume(list(read.answer), logits)
+        yield
 
 
-def _only_token(mask: NDArray[np.int32]) -> int | None:
-    words = np.flatnonzero(mask)
-    bits = int(mask[words[0]]) & 0xFFFF_FFFF if len(words) == 1 else 0
-    return int(words[0]) * 32 + bits.bit_length() - 1 if bits.bit_count() == 1 else None
+def _best_length(rows: Sequence["_Row"], tokens_per_pass: int) -> int:
+    """The length of the drafts that gives the most tokens for the time. All rows are padded to it."""
+
+    def speed(length: int) -> float:
+        tokens = sum(row.hit_rate**at for row in rows for at in range(min(length, len(row.draft)) + 1))
+        return tokens / (tokens_per_pass + len(rows) * (length + 1))
+
+    best = max(range(max(len(row.draft) for row in rows) + 1), key=speed)
+    return best if speed(best) > _LEAST_GAIN * speed(0) else 0
+
+
+class _Row:
+    def __init__(self, writer: Writer) -> None:
+        self.draft: list[int] = []
+        self.has_ended = False
+        self._writer = writer
+        self._asking = writer.write()
+        self._wanted: list[int] = []
+        self._hits, self._misses = 4.0, 0.5
+        self._advance(None)
+
+    @property
+    def hit_rate(self) -> float:
+        """The chance that a guess is right if those before it were."""
+        return self._hits / (self._hits + self._misses)
+
+    def guess(self) -> None:
+        writer = self._writer
+        # The logits after the last token that fits are of no use. Nor can a matcher guess past a token that it refuses.
+        room = min(_LONGEST_DRAFT, writer.limit - 1 - len(self._wanted)) if self._wanted == writer.context else 0
+        self.draft = writer.matcher.draft(room, writer.prompt) if room > 0 else []
+
+    def read(self, length: int) -> Read:
+        draft = self.draft[:length]
+        return Read([*self._wanted, *draft], len(draft) + 1)
+
+    def resume(self, read: list[int], logits: Logits) -> None:
+        """Answer the writer for as long as it asks about the tokens that were `read`."""
+        first = len(self._wanted)
+        while not self.has_ended and len(self._wanted) >= first and self._wanted == read[: len(self._wanted)]:
+            self._advance(logits[len(self._wanted) - first])
+        # A guess that was not read is judged too, so that drafts come back when they would pay again.
+        written = self._writer.context[first:]
+        hits = shared_length(self.draft, written)
+        for is_hit in [True] * hits + [False] * (hits < min(len(self.draft), len(written))):
+            self._hits, self._misses = _MEMORY * self._hits + is_hit, _MEMORY * self._misses + (not is_hit)
+
+    def _advance(self, logits: Logits | None) -> None:
+        try:
+            self._wanted = next(self._asking) if logits is None else self._asking.send(logits)
+        except StopIteration:
+            self.has_ended = True

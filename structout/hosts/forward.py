@@ -1,12 +1,11 @@
 """Forward passes of a transformers model that build on each other, outside of `generate`."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from copy import copy, deepcopy
 from typing import TYPE_CHECKING, Any
 
 from structout.errors import StructoutError
-from structout.hosts.prompts import decoder_prompt
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -14,40 +13,90 @@ if TYPE_CHECKING:
 _CACHES = ("past_key_values", "cache", "cache_params", "state")
 
 
+def has_plain_cache(model: Any) -> bool:
+    """Whether it keeps only a key and a value for each token, so that tokens can be dropped. Mamba does not."""
+    from transformers.cache_utils import DynamicCache, DynamicLayer, DynamicSlidingWindowLayer
+
+    if getattr(model, "_is_stateful", False) or not model._supports_default_dynamic_cache():
+        return False
+    layers = DynamicCache(config=model.config.get_text_config(decoder=True)).layers
+    return all(type(layer) in (DynamicLayer, DynamicSlidingWindowLayer) for layer in layers)
+
+
+def unwrapped(model: Any) -> Any:
+    """The model of transformers inside the wrappers of PEFT and `torch.compile`."""
+    model = getattr(model, "_orig_mod", model)
+    return model.get_base_model() if hasattr(model, "get_base_model") else model
+
+
 class Continuations:
-    """Rows of one length that continue one prompt, as the model's cache. At first there is one row."""
+    """Rows of tokens that a model has read, as its cache."""
 
-    def __init__(self, model: Any, prompt: Sequence[int]) -> None:
-        import torch
-
+    def __init__(self, model: Any) -> None:
         self._model = model
-        self._parameters = inspect.signature(model.forward).parameters
+        self._parameters = inspect.signature(unwrapped(model).forward).parameters
         self._caches: dict[str, Any] = {}
         self._encoded: Tensor | None = None
-        self.opening = list(prompt)
-        """What `forward` must be given before the answer."""
-        if model.config.is_encoder_decoder:
-            with torch.inference_mode():
-                self._encoded = model.get_encoder()(torch.tensor([prompt], device=model.device))[0]
-            self.opening = decoder_prompt(model)
+        self.is_plain = has_plain_cache(model)
+        """Whether `crop` and `realign` work."""
 
-    def forward(self, tokens: Sequence[Sequence[int]]) -> "Tensor":
-        """Add tokens to each row. The result is each row's logits after its last."""
+    def takes(self, argument: str) -> bool:
+        return argument in self._parameters
+
+    def encode(self, prompt: Sequence[int], media: Mapping[str, Any]) -> None:
+        """Give an encoder-decoder model its prompt. The rows are then the decoder's."""
         import torch
 
-        model, ids = self._model, torch.tensor(tokens, device=self._model.device)
-        inputs: dict[str, Any] = {"input_ids": ids}
-        if self._encoded is not None:
-            inputs = {"decoder_input_ids": ids, "encoder_outputs": (self._encoded.expand(len(ids), -1, -1),)}
-        if "logits_to_keep" in self._parameters:
-            inputs["logits_to_keep"] = 1
         with torch.inference_mode():
-            output = model(**inputs, **self._caches, use_cache=True)
-        self._caches = {name: cache for name, cache in output.items() if name in _CACHES and name in self._parameters}
+            self._encoded = self._model.get_encoder()(self.tensor([prompt]), **media)[0]
+        self.clear()
+
+    def clear(self) -> None:
+        self._caches = {}
+
+    def forward(self, tokens: Sequence[Sequence[int]], keep: Sequence[int] = (-1,), **inputs: Any) -> "Tensor":
+        """Add as many tokens to each row. The result has each row's logits after those with the indices `keep`."""
+        import torch
+
+        ids, kept = self.tensor(tokens), self.tensor([index % len(tokens[0]) for index in keep])
+        if self._encoded is None:
+            inputs["input_ids"] = ids
+        else:
+            inputs |= {"decoder_input_ids": ids, "encoder_outputs": (self._encoded.expand(len(ids), -1, -1),)}
+        if self.takes("logits_to_keep"):
+            inputs["logits_to_keep"] = kept
+        with torch.inference_mode():
+            output = self._model(**inputs, **self._caches or self._new_caches(), use_cache=True)
+        self._caches = {name: cache for name, cache in output.items() if name in _CACHES and self.takes(name)}
         if not self._caches:
-            raise StructoutError(f"a {type(model).__name__} keeps no cache that structout can use")
-        logits: Tensor = output.logits[:, -1].float()
-        return logits
+            raise StructoutError(f"a {type(self._model).__name__} keeps no cache that structout can use")
+        logits: Tensor = output.logits if self.takes("logits_to_keep") else output.logits[:, kept]
+        return logits.float()
+
+    def _new_caches(self) -> dict[str, Any]:
+        """The model's own cache would forget what has left a sliding window, and could then take no token back."""
+        from transformers import DynamicCache, EncoderDecoderCache
+
+        if not self.is_plain:
+            return {}
+        cache = DynamicCache() if self._encoded is None else EncoderDecoderCache(DynamicCache(), DynamicCache())
+        return {name: cache for name in _CACHES if self.takes(name)}
+
+    def crop(self, count: int) -> None:
+        """Drop the last tokens of each row."""
+        for cache in self._caches.values() if count else ():
+            cache.crop(-count)
+
+    def realign(self, rows: Sequence[int], ends: Sequence[int], length: int) -> None:
+        """Go on with the `length` slots before each row's end. A shorter row is padded on the left."""
+        import torch
+
+        slots = (self.tensor(ends)[:, None] + self.tensor(range(-length, 0))).clamp(min=0)
+        sources = self.tensor(rows)[:, None]
+        with torch.inference_mode():
+            for layer in (layer for cache in self._caches.values() for layer in cache.layers if layer.get_seq_length()):
+                index = sources.to(layer.keys.device), slice(None), slots.to(layer.keys.device)
+                layer.keys, layer.values = layer.keys[index].transpose(1, 2), layer.values[index].transpose(1, 2)
 
     def select(self, rows: Sequence[int]) -> None:
         """Go on with these rows, as beam search does. A row may be named several times."""
@@ -57,9 +106,14 @@ class Continuations:
             if not hasattr(cache, "reorder_cache"):
                 raise StructoutError(f"the cache of a {type(self._model).__name__} cannot branch")
             with torch.inference_mode():
-                cache.reorder_cache(torch.tensor(rows, device=self._model.device))
+                cache.reorder_cache(self.tensor(rows))
 
     def fork(self) -> "Continuations":
         twin = copy(self)
         twin._caches = deepcopy(self._caches)
         return twin
+
+    def tensor(self, values: Any) -> "Tensor":
+        import torch
+
+        return torch.tensor(values, device=self._model.device)

@@ -13,15 +13,12 @@ from structout.backends.protocol import BackendChoice
 from structout.compiler import compile
 from structout.errors import LimitError, StructoutError, TokenizerError
 from structout.grammar import Grammar
-from structout.kernels import apply_bitmask
 from structout.options import Options, Reasoning
-from structout.processors.budget import BudgetWarning, budget_overrides
-from structout.processors.rows import LAST_RESORT
+from structout.processors.sequence import Scores, SequenceProcessor
 from structout.tokenizer import load_tokenizer
 from structout.tokenizer.core import for_host
 
 _Ids: TypeAlias = NDArray[np.intc]
-_Scores: TypeAlias = NDArray[np.float32]
 
 
 @contextmanager
@@ -60,8 +57,8 @@ def llama_cpp_processor(
             "the processor was never called, so nothing was constrained: pass it as logits_processor=, read a stream "
             "inside the with block, and leave out logit_bias=, which makes llama-cpp-python drop it"
         )
-    if processor.warning is not None:
-        warnings.warn(processor.warning, stacklevel=3)
+    if processor.sequence.warning is not None:
+        warnings.warn(processor.sequence.warning, stacklevel=3)
 
 
 _end_tokens: WeakKeyDictionary[Any, list[int]] = WeakKeyDictionary()
@@ -82,28 +79,19 @@ def end_tokens(llm: Any) -> list[int]:
 
 class _Processor:
     def __init__(self, grammar: Grammar, options: Options, stop_token: int, context: int) -> None:
-        self._matcher = grammar._matcher(options)
+        self.sequence = SequenceProcessor(grammar._matcher(options), options.max_tokens)
         self._options = options
         self._stop_token = stop_token
         self._context = context
+        self._prompt_length = 0
         self.seen: _Ids | None = None
         self.failure: BaseException | None = None
-        self.warning: BudgetWarning | None = None
         self.closed = False
 
-    def __call__(self, input_ids: _Ids, scores: _Scores) -> _Scores:
+    def __call__(self, input_ids: _Ids, scores: Scores) -> Scores:
         if self.failure is None and not self.closed:
             try:
-                self._follow(input_ids)
-                mask = self._matcher.bitmask()
-                if self._matcher.error:
-                    raise self._matcher.error
-                masked: _Scores = np.maximum(scores, np.float32(LAST_RESORT))
-                if self.warning is None and budget_overrides(self._matcher, masked):
-                    text = self._matcher.grammar.tokenizer.decode(self._matcher.tokens)
-                    self.warning = BudgetWarning.after(text, self._options.max_tokens or 0)
-                apply_bitmask(masked, mask)
-                return masked
+                return self._masked(input_ids, scores)
             except BaseException as error:  # Ctrl-C would be swallowed too
                 self.failure = error
         scores[:] = -np.inf
@@ -113,22 +101,20 @@ class _Processor:
             raise StructoutError("the processor was used after its with block; the generation was stopped")
         return scores
 
-    def _follow(self, input_ids: _Ids) -> None:
+    def _masked(self, input_ids: _Ids, scores: Scores) -> Scores:
         if self.seen is None:
+            self._prompt_length = len(input_ids)
             self._fit(self._context - len(input_ids))
-        else:
-            if not np.array_equal(input_ids[:-1], self.seen):
-                raise StructoutError("a llama_cpp_processor serves one generation; open a with block for each")
-            if not self._matcher.accept(int(input_ids[-1])):
-                raise self._matcher.error or StructoutError("llama.cpp chose a token that the grammar forbids")
+        elif not np.array_equal(input_ids[:-1], self.seen):
+            raise StructoutError("a llama_cpp_processor serves one generation; open a with block for each")
         self.seen = input_ids.copy()
+        return self.sequence(input_ids[self._prompt_length :].tolist(), scores)
 
     def _fit(self, room: int) -> None:
         """llama-cpp-python lowers `max_tokens` to the room that the prompt leaves in the context, in silence."""
         if room < (self._options.max_tokens or 0):
-            self._options = self._options._replace(max_tokens=room)
             try:
-                self._matcher = self._matcher.grammar._matcher(self._options)
+                self.sequence = SequenceProcessor(self.sequence.matcher.fork(max_tokens=room), room)
             except LimitError as error:
                 reason = f"the prompt leaves too little of n_ctx={self._context}: {error.reason}"
                 raise LimitError(reason, error.limit, error.needed) from None

@@ -1,87 +1,161 @@
-"""What a transformers model is given before its answer, and the tokens that end the answer."""
+"""From a prompt, which is a text or a chat, to a transformers model's input."""
 
+import re
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-from structout.tokenizer import Tokenizer
-from structout.tokenizer.detokenizer import as_list
+from structout.errors import GrammarError
+from structout.hosts.answers import Answer
+from structout.lazy import lazy
+from structout.tokenizer import load_tokenizer
+from structout.tokenizer.chat_templates import chat_template_of
+from structout.tools.detection import format_of_template
+from structout.tools.reply import NOT_A_MESSAGE, Reply, ToolCall
 from structout.tools.spec import Tools
 
 Prompt: TypeAlias = str | Sequence[Mapping[str, Any]]
+Message: TypeAlias = Mapping[str, Any]
+
+_MEDIA = re.compile("image|video|audio")
+_PROBE = [{"role": "user", "content": "Hi"}]
+_PROBE_TOOL = Tools([{"name": "probe", "description": "A probe."}])
 
 
-def check_pair(model: Any, tokenizer: Any) -> None:
-    if not (hasattr(model, "generate") and hasattr(tokenizer, "chat_template")):
-        raise TypeError(
-            "pass a model and a tokenizer that transformers has loaded, in that order, "
-            f"not a {type(model).__name__} and a {type(tokenizer).__name__}"
-        )
+class ModelInput(NamedTuple):
+    ids: list[int]
+    media: Mapping[str, Any] = {}
+    """The tensors that a processor made of the chat's images, such as `pixel_values`."""
 
 
-def template_variables(tokenizer: Any, chat_template_kwargs: Mapping[str, Any] | None) -> dict[str, Any]:
-    """The caller's arguments, as `apply_chat_template` takes them."""
-    variables = dict(chat_template_kwargs or {})
-    if variables and not (tokenizer.chat_template or variables.get("chat_template")):
-        raise ValueError("this tokenizer has no chat template, so chat_template_kwargs would have no effect")
-    if isinstance(tools := variables.get("tools"), Tools):
-        variables["tools"] = tools.definitions
-    return variables
-
-
-def encode_prompt(tokenizer: Any, prompt: Prompt, variables: Mapping[str, Any] | None = None) -> list[int]:
-    """The model's input, by way of the chat template if there is one."""
-    messages, variables = _messages(prompt), variables or {}
-    if tokenizer.chat_template or variables.get("chat_template"):
-        arguments = {"add_generation_prompt": not variables.get("continue_final_message"), **variables}
-        text = tokenizer.apply_chat_template(messages, **arguments | {"tokenize": False, "return_dict": False})
-        ids = tokenizer(text, add_special_tokens=False)["input_ids"]
-    elif isinstance(prompt, str):
-        ids = tokenizer(prompt)["input_ids"]
-    else:
-        raise ValueError("this tokenizer has no chat template, so the prompt must be text")
-    if not ids:
-        raise ValueError("the prompt is empty")
-    return list(ids)
-
-
-def _messages(prompt: Any) -> list[Any]:
+def messages_of(prompt: Any) -> list[Message]:
+    """A text is one message of the user's."""
     if isinstance(prompt, str):
         return [{"role": "user", "content": prompt}]
     if isinstance(prompt, Mapping | bytes) or not hasattr(prompt, "__iter__"):
         raise TypeError(f"a prompt is a text or a list of chat messages, not a {type(prompt).__name__}")
     if not (messages := list(prompt)):
         raise ValueError("the prompt is empty")
-    if any(isinstance(message, str | list | tuple) for message in messages):
+    for message in prompt, *messages:
+        content = message.get("content") if isinstance(message, Mapping) else message
+        if isinstance(content, Reply | ToolCall) or (isinstance(content, list) and ToolCall in map(type, content)):
+            raise TypeError(NOT_A_MESSAGE)
+        if isinstance(content, Answer):
+            raise TypeError('an Answer is no chat message: append {"role": "assistant", "content": answer.text}')
+    if all(isinstance(message, str | list | tuple) for message in messages):
         raise TypeError("this is a batch of prompts, where one was expected; hosts.generate_batch answers a batch")
+    if strays := [message for message in messages if not isinstance(message, Mapping)]:
+        kind = type(strays[0]).__name__
+        advice = "; add a list of messages with chat.extend(...)" * (kind == "list")
+        raise TypeError(f"a chat message is a dict with a role and a content, not a {kind}{advice}")
     return messages
 
 
-def decoder_prompt(model: Any) -> list[int]:
-    """What the answer of an encoder-decoder model follows."""
-    config = model.generation_config
-    start = config.bos_token_id if config.decoder_start_token_id is None else config.decoder_start_token_id
-    return [start] if config.forced_bos_token_id is None else [start, config.forced_bos_token_id]
-
-
-def answer_start(model: Any, prompt_length: int) -> int:
-    """How many tokens stand before the answer in the decoder's sequence."""
-    return len(decoder_prompt(model)) if model.config.is_encoder_decoder else prompt_length
-
-
-def context_length(model: Any) -> int | None:
-    length: int | None = getattr(model.config.get_text_config(), "max_position_embeddings", None)
-    return length if length and length > 0 else None
-
-
-def room_for_answer(model: Any, prompt_length: int) -> int | None:
-    """What the prompt leaves of the model's context. It is less than 1 if the prompt does not fit."""
-    if (context := context_length(model)) is None:
+def as_batch(prompts: Any) -> list[Prompt] | None:
+    """The prompts of a batch; None if this is one prompt."""
+    if isinstance(prompts, str | Mapping):
         return None
-    if model.config.is_encoder_decoder and prompt_length > context:
-        return context + 1 - prompt_length
-    return context - answer_start(model, prompt_length)
+    listed = list(prompts)
+    return None if listed and all(isinstance(prompt, Mapping) for prompt in listed) else listed
 
 
-def stop_tokens(tokenizer: Tokenizer, eos_token_id: Any) -> list[int]:
-    eos = [] if eos_token_id is None else as_list(eos_token_id)
-    return sorted(tokenizer.stop_tokens.union(token for token in eos if 0 <= token < tokenizer.vocab_size))
+def takes_natural_space(prompt: Prompt, is_chat: bool) -> bool:
+    """Whether the model continues a text, and so may open its answer with a space, as after `Italy:`."""
+    return not is_chat and isinstance(prompt, str) and not prompt[-1:].isspace()
+
+
+def instructed(prompt: Prompt, instruction: str) -> list[Message]:
+    """The chat with an instruction before the user's last message.
+
+    Not in a system message: some templates refuse one, and others then leave out the one that the model is used to.
+    """
+    messages = messages_of(prompt)
+    last = max((at for at, message in enumerate(messages) if message.get("role") == "user"), default=0)
+    return [*messages[:last], _prefixed(messages[last], instruction), *messages[last + 1 :]]
+
+
+def _prefixed(message: Message, text: str) -> Message:
+    content = message.get("content") or ""
+    joined = f"{text}\n\n{content}" if isinstance(content, str) else [{"type": "text", "text": f"{text}\n\n"}, *content]
+    return {**message, "content": joined}
+
+
+def _has_media(message: Message) -> bool:
+    content = message.get("content")
+    parts = content if isinstance(content, list | tuple) else []
+    return any(_MEDIA.search(key) and message[key] is not None for key in message) or any(
+        _MEDIA.search(str(part.get("type", list(part)))) if isinstance(part, Mapping) else not isinstance(part, str)
+        for part in parts
+    )
+
+
+class PromptFormat:
+    """A tokenizer or a processor of transformers, with the caller's arguments for its chat template."""
+
+    def __init__(self, tokenizer: Any, chat_template_kwargs: Mapping[str, Any] | None = None) -> None:
+        self._is_mistral = any(kind.__name__.startswith("MistralCommon") for kind in type(tokenizer).__mro__)
+        self._is_processor = not self._is_mistral and hasattr(tokenizer, "tokenizer")
+        self.tokenizer = tokenizer.tokenizer if self._is_processor else tokenizer
+        self._given = tokenizer
+        self._variables = dict(chat_template_kwargs or {})
+        self._template = self._variables.get("chat_template") or tokenizer.chat_template
+        if self._is_processor and not self._template and self.tokenizer.chat_template:
+            self._template = self._variables["chat_template"] = self.tokenizer.chat_template
+        self.is_chat = bool(self._template) or self._is_mistral  # mistral-common writes its turns in code.
+        if self._variables and not self.is_chat:
+            raise ValueError("this tokenizer has no chat template, so chat_template_kwargs would have no effect")
+
+    def encode(self, prompt: Prompt, tools: Tools | None = None) -> ModelInput:
+        """`tools` are shown to the model, unless the caller gave the template others."""
+        messages = messages_of(prompt)
+        if self.is_chat:
+            encoded = self._in_template(messages, self._variables.get("tools", tools))
+        elif isinstance(prompt, str):
+            encoded = ModelInput(list(self.tokenizer(prompt)["input_ids"]))
+        else:
+            raise ValueError("this tokenizer has no chat template, so the prompt must be text")
+        if not encoded.ids:
+            raise ValueError("the prompt is empty")
+        return encoded
+
+    def _in_template(self, messages: Sequence[Message], tools: Any) -> ModelInput:
+        if isinstance(tools, Tools):
+            messages, tools = (messages, tools.definitions) if self._shows_tools else (tools.plain_chat(messages), None)
+        encoded = self._applied(messages, tools)
+        ids = encoded.pop("input_ids").flatten().tolist()
+        if not any(map(_has_media, messages)):
+            return ModelInput(ids)
+        if all(name.endswith(("attention_mask", "token_type_ids")) for name in encoded):
+            advice = "as a part of its message's content" if self._is_processor else "and the model's AutoProcessor"
+            raise ValueError(f"the model would not get this chat's image, audio or video: pass it {advice}")
+        return ModelInput(ids, {name: value for name, value in encoded.items() if name != "attention_mask"})
+
+    def _applied(self, messages: Sequence[Message], tools: Any) -> dict[str, Any]:
+        if self._is_processor:  # It takes each content for a list of parts.
+            messages = [_in_parts(message) for message in messages]
+        arguments = {"add_generation_prompt": not self._variables.get("continue_final_message"), **self._variables}
+        arguments |= {"tools": tools, "tokenize": True, "return_dict": True, "return_tensors": "pt"}
+        return dict(self._given.apply_chat_template(messages, **arguments))
+
+    @lazy
+    def _shows_tools(self) -> bool:
+        try:
+            shown, plain = (self._applied(_PROBE, tools)["input_ids"] for tools in (_PROBE_TOOL.definitions, None))
+        except Exception:  # A template may raise anything. One that is made for tools alone fails without them.
+            return True
+        return bool(shown.tolist() != plain.tolist())
+
+    @lazy
+    def tool_format(self) -> str | None:
+        """The format in which the model writes its calls; None if its template writes none."""
+        if self._is_mistral:
+            return "mistral" if load_tokenizer(self.tokenizer).special_token("[ARGS]") is None else "mistral_v11"
+        template = self._template if isinstance(self._template, str) else chat_template_of(self._given)
+        try:
+            return format_of_template(template) if template else None
+        except GrammarError as error:
+            raise GrammarError(f"{error.reason}; say which format the model writes with Tools(format=...)") from None
+
+
+def _in_parts(message: Message) -> Message:
+    content = message.get("content")
+    return {**message, "content": [{"type": "text", "text": content}]} if isinstance(content, str) else message

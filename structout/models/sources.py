@@ -4,8 +4,9 @@ from importlib.util import find_spec
 from typing import Any, Protocol
 
 from structout.errors import StructoutError, TokenizerError
-from structout.hosts.prompts import encode_prompt
+from structout.hosts.prompts import Prompt, PromptFormat, messages_of
 from structout.hosts.runners import Runner
+from structout.lazy import lazy
 from structout.models.llama_cpp import LlamaCppRunner
 from structout.models.loading import load_pretrained, loading
 from structout.processors.rows import check_width
@@ -18,8 +19,12 @@ from structout.tokenizer.locate import VOCABULARIES, Folder, gguf_path, locate
 class Model(Protocol):
     tokenizer: Tokenizer
 
-    def encode(self, prompt: str) -> list[int]:
-        """The ids of a user's message, in the chat template if there is one."""
+    @property
+    def is_chat(self) -> bool:
+        """Whether it has a chat template."""
+
+    def encode(self, prompt: Prompt) -> list[int]:
+        """The ids of a user's message or a chat, in the chat template if there is one."""
 
     def runner(self) -> Runner: ...
 
@@ -36,10 +41,21 @@ class PretrainedModel:
         self._tokenizer_source = tokenizer or source
         self.tokenizer = load_tokenizer(self._tokenizer_source)
 
-    def encode(self, prompt: str) -> list[int]:
+    @property
+    def is_chat(self) -> bool:
+        return self._format.is_chat
+
+    def encode(self, prompt: Prompt) -> list[int]:
+        if isinstance(self._format, GgufModel):
+            return self._format.encode(prompt)
+        with loading(f"the chat template of {self._tokenizer_source}"):
+            return self._format.encode(prompt).ids if prompt or self.is_chat else []
+
+    @lazy
+    def _format(self) -> "PromptFormat | GgufModel":
         source = self._tokenizer_source
         if _is_gguf(source, None):
-            return GgufModel(source, None).encode(prompt)
+            return GgufModel(source, None)
         place, name = locate(source, HubOptions())
         folder, _, base = name.rpartition("/")
         with loading(source):
@@ -52,7 +68,7 @@ class PretrainedModel:
                 trust_remote_code=False,
                 local_files_only=_offline(source),
             )
-            return encode_prompt(tokenizer, prompt) if prompt or tokenizer.chat_template else []
+            return PromptFormat(tokenizer)
 
     def runner(self) -> Runner:
         with loading(self._source):
@@ -71,15 +87,16 @@ class GgufModel:
             self.header = place.header(name)
         self.tokenizer = load_tokenizer(f"{place.id}/{name}", tokenizer=tokenizer)
         self.has_weights = self.header.has_tensors
+        self.is_chat = bool(self.header.chat_template)
 
-    def encode(self, prompt: str) -> list[int]:
+    def encode(self, prompt: Prompt) -> list[int]:
         header, tokenizer = self.header, self.tokenizer
         ids = {role: header.get(f"tokenizer.ggml.{role}_token_id", int, -1) for role in ("bos", "eos")}
         if header.chat_template:
             names = {f"{role}_token": tokenizer.decode([token] if token >= 0 else []) for role, token in ids.items()}
             with loading(f"the chat template of {self._source}"):
                 prompt = _in_template(prompt, header.chat_template, **names)
-        tokens = tokenizer.encode(prompt)
+        tokens = tokenizer.encode(str(prompt))
         wants_bos = header.get("tokenizer.ggml.add_bos_token", bool, tokenizer.drops_leading_space) and ids["bos"] >= 0
         return [ids["bos"], *tokens] if wants_bos and tokens[:1] != [ids["bos"]] else tokens
 
@@ -101,10 +118,10 @@ class GgufModel:
             raise StructoutError(f"{error} (llama.cpp runs more models: pip install llama-cpp-python)") from error
 
 
-def _in_template(prompt: str, template: str, **variables: Any) -> str:
+def _in_template(prompt: Prompt, template: str, **variables: Any) -> str:
     from transformers.utils.chat_template_utils import render_jinja_template
 
-    chat = [{"role": "user", "content": prompt}]
+    chat: list[Any] = messages_of(prompt)
     return render_jinja_template([chat], chat_template=template, add_generation_prompt=True, **variables)[0][0]
 
 

@@ -28,15 +28,18 @@ class BudgetWarning(UserWarning):
         return cls(f"{steered}; it may be wrong or lack data, so raise max_tokens", row)
 
 
-def budget_overrides(matcher: Matcher, scores: NDArray[np.float32], temperature: float = 0.0) -> bool:
+def budget_overrides(
+    matcher: Matcher, scores: NDArray[np.float32], masked: NDArray[np.float32], temperature: float = 0.0
+) -> bool:
     """Whether the budget rules out the next token that the model, under the grammar alone, would choose.
 
-    `scores` are not masked yet. A model that samples has no one choice, so it also counts as overridden where it loses
-    most of its probability: ten digits can each be less likely than the end of a number.
+    `masked` are the `scores` after `constrain_logits`. A model that samples has no one choice, so it also counts as
+    overridden where it loses most of its probability: ten digits can each be less likely than the end of a number.
     """
     if (ruled_out := matcher.ruled_out_by_budget()) is None:
         return False
     lost, kept = (scores[tokens[tokens < len(scores)]] for tokens in map(tokens_in, (ruled_out, matcher.bitmask())))
-    if lost.max(initial=-np.inf) > kept.max(initial=-np.inf):
+    # The best lost token equals the best masked one if it lent its score to it, as `",` does to `"}`.
+    if (best := lost.max(initial=-np.inf)) > kept.max(initial=-np.inf) and best >= masked.max():
         return True
-    return temperature > 0 and bool(np.logaddexp.reduce(lost / temperature) > np.logaddexp.reduce(kept / temperature))
+    return temperature > 0 and bool(np.logaddexp.reduce(lost / temperature) > np.logaddexp.reduce(masked / temperature))

@@ -3,13 +3,14 @@
 from collections.abc import Iterable
 from copy import copy
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from structout.errors import TokenizerError
-from structout.matcher import Matcher
+from structout.kernels import apply_bitmask, constrain_logits
+from structout.matcher import Matcher, masks_of
 from structout.tokenizer import Tokenizer
 
 Ids: TypeAlias = NDArray[np.int64]
@@ -66,13 +67,16 @@ class Rows:
             row.follow(tokens, int(changed[0]) if len(changed) else overlap)
         self._rows, self._answers = rows, answers.copy()
 
-    def masks(self) -> NDArray[np.int32]:
-        """Raises the error of a matcher that has failed."""
-        masks = [self._stop_mask if matcher is None else matcher.bitmask() for matcher in self.matchers]
+    def constrain(self, scores: Any) -> None:
+        """Mask `[rows, width]` scores in place. Raises the error of a matcher that has failed."""
+        matchers = self.matchers
+        mask = masks_of(matchers)
         for row in self._rows:
             if row.matcher.error:
                 raise row.matcher.error
-        return np.stack(masks)
+        constrain_logits(scores, mask)
+        if ended := [row for row, matcher in enumerate(matchers) if matcher is None]:
+            apply_bitmask(scores, np.stack([self._stop_mask] * len(ended)), ended)
 
     def _parents(self, answers: Ids) -> list[int]:
         """For each row, the row of the last step that it extends. Where there is none any will do, at some cost."""

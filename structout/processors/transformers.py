@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from structout.errors import TokenizerError
-from structout.kernels import apply_bitmask
 from structout.matcher import Matcher
 from structout.options import Options
 from structout.processors.budget import BudgetWarning, budget_overrides
 from structout.processors.rows import LAST_RESORT, Ids, Rows, check_width
+from structout.processors.sequence import Scores
 from structout.tokenizer import Tokenizer, byte_tokenizer
 from structout.tokenizer.detokenizer import as_list
 
@@ -50,24 +50,25 @@ class Step(NamedTuple):
     call: _Call
     scores: "Tensor"
     """Before the mask."""
+    masked: "Tensor"
     temperature: float
     """0 unless the call is known to sample."""
     beams: int
     is_draft: bool
 
     @classmethod
-    def of(cls, call: _Call, scores: "Tensor", running: _Running | None) -> "Step":
+    def of(cls, call: _Call, scores: "Tensor", masked: "Tensor", running: _Running | None) -> "Step":
         if running is None:
-            return cls(call, scores, 0.0, 1, False)
+            return cls(call, scores, masked, 0.0, 1, False)
         config = running.config
         temperature = (config.temperature or 1.0) if config.do_sample else 0.0
-        return cls(call, scores, temperature, config.num_beams or 1, running.is_draft)
+        return cls(call, scores, masked, temperature, config.num_beams or 1, running.is_draft)
 
     def is_overridden(self, row: int, matcher: Matcher) -> bool:
         # The scores leave their device only near the end of a budget.
         if matcher.ruled_out_by_budget() is None:
             return False
-        return budget_overrides(matcher, self.scores[row].detach().float().cpu().numpy(), self.temperature)
+        return budget_overrides(matcher, on_host(self.scores[row]), on_host(self.masked[row]), self.temperature)
 
 
 class TransformersProcessor:
@@ -100,13 +101,17 @@ class TransformersProcessor:
             call = self._step_of_generate(running, input_ids, scores.shape[-1])
         # Not in place: prompt lookup hands over the same tensor for each position.
         masked = scores.clamp(min=LAST_RESORT)
-        apply_bitmask(masked, call.rows.masks())
-        if self._options.max_tokens is not None:
-            self._watch_budget(Step.of(call, scores, running), masked)
+        call.rows.constrain(masked)
+        self._watch(Step.of(call, scores, masked, running))
         return masked
 
-    def _watch_budget(self, step: Step, masked: "Tensor") -> None:
-        """Of a prompt's beams only the best counts, and only until it ends: the others then run on in vain."""
+    def _watch(self, step: Step) -> None:
+        """Report where the budget overrides the model.
+
+        Of a prompt's beams only the best counts, and only until it ends: the others then run on in vain.
+        """
+        if self._options.max_tokens is None:
+            return
         matchers, settled = step.call.rows.matchers, step.call.settled
         for row in () if step.is_draft else range(0, len(matchers), step.beams):
             if row in settled or (matcher := matchers[row]) is None:
@@ -114,7 +119,7 @@ class TransformersProcessor:
             if step.is_overridden(row, matcher):
                 settled.add(row)
                 self._report(matcher.tokens, row // step.beams if len(matchers) > step.beams else None)
-            elif step.beams > 1 and matcher.can_stop and int(masked[row].argmax()) in step.call.stops:
+            elif step.beams > 1 and matcher.can_stop and int(step.masked[row].argmax()) in step.call.stops:
                 settled.add(row)
 
     def _report(self, tokens: tuple[int, ...], row: int | None) -> None:
@@ -167,6 +172,10 @@ def _running_generate() -> _Running | None:
     if (processors := variables.get("prepared_logits_processor")) is None:
         return None
     return _Running(processors, variables["generation_config"], is_draft=len(calls) > 1)
+
+
+def on_host(scores: "Tensor") -> Scores:
+    return scores.detach().float().cpu().numpy()
 
 
 def _ids(tensor: "Tensor") -> Ids:

@@ -8,6 +8,10 @@ AS_WRITTEN = "x-pattern"
 """The keyword that keeps the author's regex beside its translation."""
 DECIMAL = "x-decimal"
 """The keyword that marks a `Decimal`, whose digits must not pass through a float."""
+QUOTE = "x-quote"
+"""The keyword that makes a string a passage of the source."""
+SOURCE = "x-source"
+"""The keyword, at the root, that holds the source."""
 
 
 class PythonCheck(NamedTuple):

@@ -3,15 +3,18 @@
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 import numpy as np
 
 from structout.compiler import compile
 from structout.errors import StructoutError
-from structout.hosts.decoding import checked_logits, decode
-from structout.hosts.runners import Logits, Runner
+from structout.hosts.decoding import decode
+from structout.hosts.runners import Logits, Read, Runner
+from structout.hosts.sampling import Sampler
+from structout.hosts.transcript import check_numbers
+from structout.hosts.writer import Writer
 from structout.lazy import lazy
 from structout.models.sources import GgufModel
 from structout.smoke_test.results import Inconclusive, Result, encoded, result_of
@@ -60,13 +63,20 @@ class _Checks:
         prompt = encoded(self._model.encode, _PROMPT, "skipped")
         matcher = compile(SCHEMA, tokenizer).matcher(max_tokens=_MAX_TOKENS)
 
-        def observe(logits: Logits) -> None:
-            allowed = [token for token in matcher.allowed_tokens() if token < len(logits)]
-            if len(allowed) < _NARROW * len(logits):
-                self._allowed.append(float(np.exp(_log_softmax(logits)[allowed]).sum()))
+        shares = self._allowed
 
-        steps = decode(self._runner, prompt, matcher, _MAX_TOKENS, jump_forward=False, observe=observe)
-        text = tokenizer.decode([token for tokens in steps for token in tokens])
+        class Observer(Sampler):
+            def adjust(self, answer: Sequence[int], logits: Logits) -> Logits:
+                allowed = [token for token in matcher.allowed_tokens() if token < len(logits)]
+                if len(allowed) < _NARROW * len(logits):
+                    shares.append(float(np.exp(_log_softmax(logits)[allowed]).sum()))
+                return logits
+
+        writer = Writer(matcher, prompt, _MAX_TOKENS, Observer())
+        list(decode(self._runner, [writer]))
+        if writer.failure:
+            raise writer.failure
+        text = tokenizer.decode(writer.tokens, skip_special_tokens=True)
         with suppress(ValueError):
             match json.loads(text):
                 case {"city": str(city), "capital": bool(), **others} if len(city) <= 20 and not others:
@@ -88,10 +98,12 @@ class _Checks:
         tokenizer = self._model.tokenizer
         copy = tokenizer.encode(_SENTENCE)
         prompt = self._model.encode(f"Repeat this line: {_SENTENCE}\n")
-        unread, losses = [*self._runner.start(prompt, len(copy)), *copy[:_GIVEN_AWAY]], []
-        for token in copy[_GIVEN_AWAY:]:
-            losses.append(-_log_softmax(checked_logits(self._runner, unread))[token])
-            unread = [token]
+        self._runner.start([prompt], len(copy))
+        losses = []
+        for at in range(_GIVEN_AWAY, len(copy)):
+            ((logits,),) = self._runner.forward({0: Read(copy[:at])})
+            check_numbers(logits)
+            losses.append(-_log_softmax(logits)[copy[at]])
         perplexity = math.exp(min(float(np.mean(losses)), 100))
         found = f"perplexity {perplexity:,.1f}" if perplexity < 1e9 else f"perplexity {perplexity:.0e}"
         found += f" on a line that it was asked to repeat, where guessing scores {tokenizer.vocab_size:,}"

@@ -158,16 +158,18 @@ def with_stop_tokens(tokenizer: Tokenizer, stop_tokens: Iterable[int]) -> Tokeni
     return Tokenizer(**content)
 
 
-def for_host(tokenizer: Tokenizer, stop_tokens: Iterable[int]) -> Tokenizer:
+def for_host(tokenizer: Tokenizer, stop_tokens: Iterable[int], drops_leading_space: bool = False) -> Tokenizer:
     """The tokenizer as a host uses it, which stops at its own tokens, if it names any.
 
-    A host decodes an answer as the rest of its prompt, so a space that opens the answer is not dropped.
+    Most hosts decode an answer as the rest of its prompt, so a space that opens the answer is not dropped.
     """
     stops = frozenset(token for token in stop_tokens if 0 <= token < tokenizer.vocab_size) or tokenizer.stop_tokens
-    if stops == tokenizer.stop_tokens and not tokenizer.drops_leading_space:
+    if stops == tokenizer.stop_tokens and tokenizer.drops_leading_space == drops_leading_space:
         return tokenizer
-    content: dict[str, Any] = tokenizer._content() | {"stop_tokens": stops, "drops_leading_space": False}
-    return tokenizer._once(f"for a host that stops at {sorted(stops)}", lambda: canonical(Tokenizer(**content)))
+    content: dict[str, Any] = tokenizer._content() | {"stop_tokens": stops, "drops_leading_space": drops_leading_space}
+    return tokenizer._once(
+        f"for a host: {sorted(stops)}, {drops_leading_space}", lambda: canonical(Tokenizer(**content))
+    )
 
 
 def canonical(tokenizer: Tokenizer) -> Tokenizer:

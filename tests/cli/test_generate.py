@@ -7,14 +7,12 @@ import numpy as np
 import pytest
 from transformers.utils import logging
 
-import structout as library
 from structout.hosts import generate
-from structout.hosts.decoding import decode
 from structout.hosts.runners import TransformersRunner
 from structout.models.sources import open_model
 from tests.support.commands import PERSON, structout, structout_process
 from tests.support.gguf import smollm_gguf
-from tests.support.pretrained import auto_tokenizer, smollm_model, tiny_llama, tiny_t5
+from tests.support.pretrained import auto_tokenizer, counting_passes, smollm_model, tiny_llama, tiny_t5
 from tests.support.tokenizers import SMOLLM, T5, smollm
 from tests.support.validation import why_invalid
 
@@ -64,25 +62,50 @@ def test_a_seed_repeats_a_sample(tiny):
     assert structout(*options, 1) == structout(*options, 1) != structout(*options, 2)
 
 
-def test_the_budget_finishes_the_answer_and_says_so(tiny):
-    outcome = structout("generate", "--model", tiny, "--schema", PERSON, "--max-tokens", 30, "Hi")
+def test_an_answer_that_the_budget_cut_is_an_error(tiny):
+    options = ("generate", "--model", tiny, "--schema", PERSON, "--max-tokens", 30, "Hi")
+    assert "kept within 30 tokens" in structout(*options).error()
+    outcome = structout(*options, "--allow-cut")
     assert outcome.status == 0
     assert why_invalid(json.loads(PERSON.read_text()), outcome.out) is None
-    assert outcome.err.startswith("structout: note: the answer was kept within 30 tokens")
+    assert outcome.err.startswith("structout: warning: the answer is incomplete")
+
+
+def test_the_schema_is_shown(tiny, monkeypatch):
+    monkeypatch.setattr("structout.models.sources.load_pretrained", lambda *_, **__: TransformersRunner(tiny_llama()))
+
+    def passes(*options):
+        with counting_passes(tiny_llama()) as passes:
+            schema = b"const: a good many words that the grammar forces"
+            structout("generate", "--model", tiny, "--schema", "-", "--compact", "Hi", *options, stdin=schema)
+        return [smollm().decode(rows[0]) for rows in passes]
+
+    assert "many words" in passes("--no-drafts")[0] and "many words" not in passes("--no-drafts", "--no-show-schema")[0]
+
+
+def wanting(monkeypatch, text):
+    script = [*smollm().encode(text), 2]
+
+    def forward(_, reads):
+        ((answer, keep),) = reads.values()
+        return [
+            50 * np.float32(np.arange(49152) == np.c_[(script + [2] * 30)[len(answer) + 1 - keep : len(answer) + 1]])
+        ]
+
+    monkeypatch.setattr(TransformersRunner, "forward", forward)
 
 
 @pytest.mark.parametrize("temperature", [0, 1])
 @pytest.mark.parametrize(("max_tokens", "answer"), [(4, "125"), (7, "125000"), (8, "1250000"), (9, "1250000")])
-def test_the_note_comes_only_if_the_budget_overrode_the_model(tiny, monkeypatch, max_tokens, answer, temperature):
-    script = iter([*smollm().encode("1250000"), 2])
-    monkeypatch.setattr(TransformersRunner, "forward", lambda *_: 50 * np.float32(np.arange(49152) == next(script)))
-    options = ("--regex", r"\d+", "--max-tokens", max_tokens, "--temperature", temperature)
+def test_the_warning_comes_only_if_the_budget_overrode_the_model(tiny, monkeypatch, max_tokens, answer, temperature):
+    wanting(monkeypatch, "1250000")
+    options = ("--allow-cut", "--regex", r"\d+", "--max-tokens", max_tokens, "--temperature", temperature)
     status, out, err = structout("generate", "--model", tiny, *options, "Hi")
     assert (status, out, "--max-tokens" in err) == (0, f"{answer}\n", answer != "1250000")
 
 
 def test_logits_that_are_no_numbers_are_an_error(tiny, monkeypatch):
-    monkeypatch.setattr(TransformersRunner, "forward", lambda *_: np.full(49152, np.nan, np.float32))
+    monkeypatch.setattr(TransformersRunner, "forward", lambda *_: [np.full((30, 49152), np.nan, np.float32)])
     assert "NaN" in structout("generate", "--model", tiny, "--regex", r"\d", "Hi").error()
 
 
@@ -91,7 +114,7 @@ def test_the_default_budget_makes_room_for_a_long_shortest_answer(tiny):
 
 
 def test_a_recursive_grammar_is_finished_in_time(tiny):
-    options = ("generate", "--model", tiny, "--schema", "-", "--max-tokens", 6, "Hi")
+    options = ("generate", "--model", tiny, "--schema", "-", "--max-tokens", 6, "--allow-cut", "Hi")
     assert structout(*options, stdin=b'root ::= "1" root "2" | "333"').out in ("333\n", "13332\n")
 
 
@@ -172,38 +195,3 @@ def test_no_network_and_no_cached_model(no_network, tmp_path):
 def test_the_main_job_runs_from_the_cache_without_retrying_the_hub(no_network):
     smollm_model(), auto_tokenizer()
     check_ada(structout_process("generate", *ADA, HF_HUB_VERBOSITY="warning", **no_network))
-
-
-class Recorder:
-    """A model that has no preference, and keeps what it is given."""
-
-    def start(self, prompt, max_tokens):
-        self.passes = []
-        return list(prompt)
-
-    def forward(self, tokens):
-        self.passes.append(list(tokens))
-        return np.zeros(smollm().vocab_size, np.float32)
-
-
-def test_forced_tokens_cost_no_pass_and_the_model_still_reads_them():
-    grammar = library.compile(
-        library.Regex("The first digit is [0-9], and the second one is [0-9]; that is all"), smollm()
-    )
-    model = Recorder()
-    tokens = [token for step in decode(model, [7], grammar.matcher(), 99) for token in step]
-    assert tokens == smollm().encode("The first digit is 0, and the second one is 0; that is all")
-    assert len(model.passes) == 2
-    assert smollm().decode(model.passes[0][1:] + model.passes[1]) == "The first digit is 0, and the second one is "
-
-
-def test_sampling_follows_the_softmax():
-    class Biased(Recorder):
-        def forward(self, tokens):
-            logits = super().forward(tokens)
-            logits[smollm().encode("1")] = np.log(3) / 2
-            return logits
-
-    matcher = library.compile(library.Regex("[01]{400}"), smollm()).matcher()
-    text = smollm().decode(token for (token,) in decode(Biased(), [7], matcher, 401, temperature=0.5, seed=0))
-    assert 270 < text.count("1") < 330

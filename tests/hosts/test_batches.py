@@ -4,11 +4,18 @@ from typing import Literal
 import pydantic
 import pytest
 import torch
-import transformers
 
 from structout import Choice, GrammarError, LimitError, StructoutError
 from structout.hosts import generate, generate_batch
-from tests.support.pretrained import auto_tokenizer, smollm_model, tiny_bart, tiny_llama, tiny_t5
+from tests.support.pretrained import (
+    auto_tokenizer,
+    counting_passes,
+    smollm_model,
+    tiny_bart,
+    tiny_gpt2,
+    tiny_llama,
+    tiny_t5,
+)
 from tests.support.tokenizers import GPT2, T5
 
 pytestmark = pytest.mark.filterwarnings("ignore::structout.hosts.BudgetWarning")
@@ -31,14 +38,9 @@ class Refused(pydantic.BaseModel):
 
 
 def batch(prompts, types, **options):
-    return generate_batch(tiny_llama(), auto_tokenizer(), prompts, types, **{"max_tokens": 16} | options)
-
-
-def tiny_gpt2():
-    """Its positions are a table, which ends at 32, and its tokenizer has no pad token."""
-    torch.manual_seed(0)
-    config = transformers.GPT2Config(n_positions=32, n_embd=16, n_layer=1, n_head=2, initializer_range=0.5)
-    return transformers.GPT2LMHeadModel(config).eval()
+    return generate_batch(
+        tiny_llama(), auto_tokenizer(), prompts, types, **{"max_tokens": 16, "allow_cut": True} | options
+    )
 
 
 def test_the_real_model_answers_each_chat():
@@ -52,17 +54,17 @@ def test_the_real_model_answers_each_chat():
 def test_each_row_is_what_it_would_be_alone(model, repo, beams):
     model, tokenizer = model(), auto_tokenizer(repo) if repo else auto_tokenizer()
     types = [LETTERS, re.compile(r"\d{5}"), LETTERS]
-    options = {"max_tokens": 16, "num_beams": beams}
+    options = {"max_tokens": 16, "allow_cut": True, "num_beams": beams}
     alone = [generate(model, tokenizer, *pair, **options) for pair in zip(PROMPTS, types, strict=True)]
     assert generate_batch(model, tokenizer, PROMPTS, types, **options) == alone
 
 
-def test_prompts_are_batched_by_length_and_come_back_in_order(monkeypatch):
-    shapes, run = [], tiny_llama().generate
-    monkeypatch.setattr(tiny_llama(), "generate", lambda **kw: shapes.append(kw["input_ids"].shape) or run(**kw))
-    results = batch(iter(PROMPTS * 2), LETTERS, batch_size=4)
+def test_prompts_are_batched_by_length_and_come_back_in_order():
+    with counting_passes(tiny_llama()) as passes:
+        results = batch(iter(PROMPTS * 2), LETTERS, batch_size=4, drafts=False)
     assert results[:3] == results[3:] and len(set(results)) == 3
-    assert [rows for rows, _ in shapes] == [4, 2] and shapes[0][1] > shapes[1][1]
+    assert [auto_tokenizer().decode(row)[:2] for row in passes[1]] == ["A ", "A ", "No", "No"]
+    assert sum("SmolLM" in auto_tokenizer().decode(row) for rows in passes for row in rows) == 1
 
 
 def test_a_long_prompt_does_not_take_the_context_of_a_short_one():
@@ -85,17 +87,16 @@ def test_a_row_whose_logits_are_nan_is_stopped_alone():
     assert results == batch(PROMPTS[::2], LETTERS)
 
 
-def test_a_batch_that_does_not_fit_in_memory_is_split(monkeypatch):
-    expected, run = batch(PROMPTS, LETTERS), tiny_llama().generate
-    most = len(auto_tokenizer().apply_chat_template([{"role": "user", "content": PROMPTS[1]}], return_dict=False))
+@pytest.mark.parametrize("beams", [1, 2])
+def test_a_batch_that_does_not_fit_in_memory_is_split(beams):
+    expected, (large,) = batch(PROMPTS, LETTERS, num_beams=beams), auto_tokenizer().encode(" rather")
 
-    def cramped(**options):
-        if options["input_ids"].numel() > most + 2:
+    def cramped(_, ids):
+        if len(ids[0]) > beams or (ids[0] == large).any():
             raise torch.OutOfMemoryError("out of memory")
-        return run(**options)
 
-    monkeypatch.setattr(tiny_llama(), "generate", cramped)
-    first, failed, last = batch(PROMPTS, LETTERS)
+    with tiny_llama().get_input_embeddings().register_forward_pre_hook(cramped):
+        first, failed, last = batch(PROMPTS, LETTERS, num_beams=beams)
     assert [first, last] == expected[::2] and isinstance(failed, torch.OutOfMemoryError)
 
 

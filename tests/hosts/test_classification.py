@@ -4,11 +4,19 @@ from typing import Literal
 
 import pytest
 import torch
-import transformers
 
 from structout import Choice, GrammarError, LimitError, StructoutError
 from structout.hosts import classify
-from tests.support.pretrained import auto_tokenizer, smollm_model, tiny_bart, tiny_llama, tiny_t5
+from tests.support.pretrained import (
+    auto_tokenizer,
+    counting_passes,
+    smollm_model,
+    tiny_bart,
+    tiny_llama,
+    tiny_mamba,
+    tiny_sliding,
+    tiny_t5,
+)
 from tests.support.tokenizers import T5, smollm
 
 CHOICES = ["yes", "yes and no", "yes and yes", "no", "", *(f"class {number}" for number in range(20))]
@@ -37,41 +45,33 @@ def score(model, prompt, answer, stops, opening=None):
     return logits[range(len(answer)), answer].sum() + logits[-1, stops].logsumexp(0)
 
 
-def check(found, scores):
-    assert sum(found.values()) == pytest.approx(1)
-    assert torch.tensor(list(found.values()), dtype=torch.double).log().tolist() == pytest.approx(
+def check(found, texts, scores):
+    assert sum(found.values()) == pytest.approx(1) and list(found.values()) == sorted(found.values(), reverse=True)
+    assert torch.tensor([found[text] for text in texts], dtype=torch.double).log().tolist() == pytest.approx(
         torch.stack(scores).log_softmax(0).tolist(), abs=2e-3
     )
 
 
-def tiny_sliding():
-    torch.manual_seed(0)
-    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2, "num_key_value_heads": 2}
-    sizes |= {"vocab_size": 49152, "num_hidden_layers": 1}
-    config = transformers.MistralConfig(sliding_window=4, initializer_range=0.5, **sizes)
-    return transformers.MistralForCausalLM(config).eval()
-
-
-def tiny_mamba():
-    torch.manual_seed(0)
-    config = transformers.MambaConfig(vocab_size=49152, hidden_size=16, num_hidden_layers=1, eos_token_id=2)
-    return transformers.MambaForCausalLM(config).eval()
+def tiny_llama_eager():
+    model = copy.deepcopy(tiny_llama())
+    model.set_attn_implementation("eager")
+    return model
 
 
 def test_the_real_model_is_not_misled_by_a_choice_that_starts_another():
     prompt = "Repeat these words and nothing else: New York City"
     found = classify(smollm_model(), auto_tokenizer(), prompt, ["Paris", "New", "New York City"])
-    assert list(found) == ["Paris", "New", "New York City"]
+    assert next(iter(found)) == "New York City"
     assert found["New York City"] > 0.5
 
 
-@pytest.mark.parametrize("model", [tiny_llama, tiny_sliding, tiny_mamba, tiny_bart])
+@pytest.mark.parametrize("model", [tiny_llama, tiny_llama_eager, tiny_sliding, tiny_mamba, tiny_bart])
 def test_the_probabilities_are_those_of_whole_answers(model):
     model = model()
     opening = [2, 1] if model.config.is_encoder_decoder else None
     stops = sorted(smollm().stop_tokens)
     scores = [score(model, chat_ids("Hi"), auto_tokenizer().encode(text), stops, opening) for text in CHOICES]
-    check(classify(model, auto_tokenizer(), "Hi", CHOICES), scores)
+    check(classify(model, auto_tokenizer(), "Hi", CHOICES), CHOICES, scores)
 
 
 def test_a_sentencepiece_answer_may_open_with_a_space():
@@ -79,15 +79,19 @@ def test_a_sentencepiece_answer_may_open_with_a_space():
     spellings = [(["▁the"], ["the"]), (["▁a"] if "▁a" in tokenizer.get_vocab() else ["▁", "a"], ["a"])]
     ids = [map(tokenizer.convert_tokens_to_ids, ways) for ways in spellings]
     scores = [torch.stack([score(tiny_t5(), tokenizer.encode("Hi"), way, [1], [0]) for way in ways]) for ways in ids]
-    check(classify(tiny_t5(), tokenizer, "Hi", ["the", "a"]), [ways.logsumexp(0) for ways in scores])
+    check(classify(tiny_t5(), tokenizer, "Hi", ["the", "a"]), ["the", "a"], [ways.logsumexp(0) for ways in scores])
 
 
-def test_the_prompt_is_run_once():
-    widths = []
-    hook = tiny_llama().get_input_embeddings().register_forward_hook(lambda _, ids, __: widths.append(ids[0].shape[1]))
-    with hook:
-        ask(CHOICES)
-    assert (widths[0], set(widths[1:])) == (len(chat_ids("Hi")), {1})
+def test_a_batch_reads_each_shared_start_once():
+    prompts, choices = (
+        ["Hi there", [{"role": "user", "content": "Hi you"}]],
+        [f"class {number}" for number in range(300)],
+    )
+    with counting_passes(tiny_llama()) as passes:
+        found = ask(choices, prompts)
+    assert found == [pytest.approx(ask(choices, prompt), rel=1e-3) for prompt in prompts]
+    assert len(passes) == 6 and sum(len(rows[0]) for rows in passes) < len(chat_ids("Hi")) + 2 * 320
+    assert ask(choices, []) == []
 
 
 def test_all_that_stands_for_choices():
@@ -101,7 +105,11 @@ def test_all_that_stands_for_choices():
 def test_a_choice_is_text_even_if_it_names_a_special_token():
     texts = ["a", "<|im_end|>"]
     stops = sorted(smollm().stop_tokens)
-    check(ask(texts), [score(tiny_llama(), chat_ids("Hi"), smollm().encode_fragment(text), stops) for text in texts])
+    check(
+        ask(texts),
+        texts,
+        [score(tiny_llama(), chat_ids("Hi"), smollm().encode_fragment(text), stops) for text in texts],
+    )
 
 
 @pytest.mark.parametrize(
@@ -110,7 +118,7 @@ def test_a_choice_is_text_even_if_it_names_a_special_token():
         ([], "Hi", GrammarError, "at least one"),
         ("yes", "Hi", GrammarError, "a list of strings"),
         ([1, 2], "Hi", GrammarError, "must be a string"),
-        (["a"], ["Hi", "No"], TypeError, "a batch"),
+        (["a"], [None], TypeError, "a prompt is"),
         (["a"], "a " * 1100, LimitError, "too long"),
         (["1" * 50], "a " * 980, LimitError, "a choice takes 50 tokens"),
     ],

@@ -4,12 +4,12 @@ import random
 
 import numpy as np
 import pytest
+from structout.hosts.vllm.rows import MaskBuffer
 
 import structout
 from structout import Choice, LimitError, Regex, StructoutError
 from structout.hosts.budget import can_finish, check_budget, limited
 from structout.hosts.serving import Settings
-from structout.hosts.vllm.rows import MaskBuffer
 from structout.tokenizer.core import for_host
 from tests.support.tokenizers import mistral, smollm
 

@@ -76,14 +76,17 @@ def test_the_last_value_is_that_of_generate(model, drafts):
     assert len(partials) > 1 and all(map(last.startswith, partials))
 
 
-def test_values_come_while_the_model_runs_and_closing_stops_it():
+@pytest.mark.parametrize("options", [{}, {"max_time": 600}], ids=["loop", "generate"])
+def test_values_come_while_the_model_runs_and_closing_stops_it(options):
     steps, seen = [], threading.Event()
 
     def waiting(_, scores):
         steps.append(len(steps) == 0 or seen.wait(60))
         return scores
 
-    values = stream(tiny_llama(), auto_tokenizer(), "Hi", Regex(r"\d{900}"), logits_processor=[waiting])
+    values = stream(
+        tiny_llama(), auto_tokenizer(), "Hi", Regex(r"\d{900}"), logits_processor=[waiting], drafts=False, **options
+    )
     assert len(next(values)) == 1
     seen.set()
     values.close()

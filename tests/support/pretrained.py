@@ -1,11 +1,12 @@
 """transformers models: SmolLM2 itself, and tiny ones with random weights, which want anything but what is valid."""
 
+from contextlib import contextmanager
 from functools import cache
 
 import torch
 import transformers
 
-from tests.support.tokenizers import SMOLLM
+from tests.support.tokenizers import SMOLLM, smollm
 
 
 @cache
@@ -57,6 +58,42 @@ def tiny_bart():
     return model
 
 
+@cache
+def tiny_gpt2():
+    """Its positions are a table, which ends at 32, and its tokenizer has no pad token."""
+    torch.manual_seed(0)
+    config = transformers.GPT2Config(n_positions=32, n_embd=16, n_layer=1, n_head=2, initializer_range=0.5)
+    return transformers.GPT2LMHeadModel(config).eval()
+
+
+@cache
+def tiny_sliding():
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2, "num_key_value_heads": 2}
+    sizes |= {"vocab_size": 49152, "num_hidden_layers": 1}
+    config = transformers.MistralConfig(sliding_window=4, initializer_range=0.5, **sizes)
+    return transformers.MistralForCausalLM(config).eval()
+
+
+@cache
+def tiny_mamba():
+    torch.manual_seed(0)
+    config = transformers.MambaConfig(vocab_size=49152, hidden_size=16, num_hidden_layers=1, eos_token_id=2)
+    return transformers.MambaForCausalLM(config).eval()
+
+
+@contextmanager
+def counting_passes(model):
+    """A list of the tokens that each forward pass reads, by row."""
+    passes = []
+
+    def note(_, __, inputs):
+        passes.append(inputs.get("decoder_input_ids", inputs.get("input_ids")).tolist())
+
+    with model.register_forward_pre_hook(note, with_kwargs=True):
+        yield passes
+
+
 def recite(*texts):
     """A logits processor with which a model wants to write a text and stop: one text for each row, or one for all."""
     scripts = [[*auto_tokenizer().encode(text), 2] for text in texts]
@@ -73,3 +110,22 @@ def recite(*texts):
         return scores
 
     return wanting
+
+
+def resuming(text):
+    """A model that wants to write `text`. Where the mask overrides it inside a string, it ends that and goes on."""
+    start = None
+
+    def processor(ids, scores):
+        nonlocal start
+        start = start or ids.shape[1]
+        written = smollm().decode(ids[0, start:])
+        rest = text[len(written) :]
+        if not text.startswith(written):
+            quotes, tail = written.count('"'), written.rpartition('"')[2]
+            rest = '"' if quotes % 2 else text.split('"', quotes)[-1][len(tail) :]
+        scores = torch.zeros_like(scores)
+        scores[0, (smollm().encode_fragment(rest) or [2])[0]] = 50
+        return scores
+
+    return processor

@@ -10,11 +10,21 @@ from typing import Literal, TypedDict
 
 import pydantic
 import pytest
+import torch
 
 import structout
 from structout import Choice, JsonSchema, LimitError, Reasoning, Regex, Tools
 from structout.hosts import IncompleteAnswerError, generate
-from tests.support.pretrained import auto_tokenizer, recite, smollm_model, tiny_bart, tiny_llama, tiny_t5
+from tests.support.pretrained import (
+    auto_tokenizer,
+    counting_passes,
+    recite,
+    smollm_model,
+    tiny_bart,
+    tiny_llama,
+    tiny_mamba,
+    tiny_t5,
+)
 from tests.support.tokenizers import T5
 
 pytestmark = pytest.mark.filterwarnings("ignore::structout.hosts.BudgetWarning")
@@ -40,7 +50,9 @@ class Colour(Enum):
 
 
 def ask(output_type, prompt="Hi", **options):
-    return generate(tiny_llama(), auto_tokenizer(), prompt, output_type, **{"max_tokens": 24} | options)
+    return generate(
+        tiny_llama(), auto_tokenizer(), prompt, output_type, **{"max_tokens": 24, "allow_cut": True} | options
+    )
 
 
 def test_the_real_model_gives_an_instance():
@@ -92,35 +104,60 @@ class Contact(pydantic.BaseModel):
     city: str | None = None
 
 
-def test_any_key_order_keeps_a_field_that_the_model_writes_late():
+def test_the_options_of_a_schema_are_keywords():
     text = '{"city": "Rome", "name": "Ada"}'
-    assert ask(Contact, logits_processor=[recite(text)]).name is None
-    assert ask(Contact, logits_processor=[recite(text)], key_order="any") == Contact(name="Ada", city="Rome")
+    assert ask(Contact, logits_processor=[recite(text)]) == Contact(name="Ada", city="Rome")
+    assert ask(Contact, logits_processor=[recite(text)], key_order="schema") == Contact(city="Rome")
     for spec in Contact.model_json_schema(), JsonSchema(Contact), structout.compile(Contact):
-        assert list(ask(spec, logits_processor=[recite(text)], key_order="any")) == ["city", "name"]
+        assert "name" not in ask(spec, logits_processor=[recite(text)], key_order="schema")
+        assert list(ask(spec, logits_processor=[recite(text)])) == ["city", "name"]
+    assert ask(Flag, max_whitespace=0, details=True).text in ('{"on":true}', '{"on":false}')
+    assert ask({"properties": {}}, closed=True, logits_processor=[recite(text)]) == {}
+    assert ask({"$ref": "urn:a"}, registry={"urn:a": {"const": 1}}) == 1
     with pytest.raises(TypeError, match="where the spec is made"):
         ask(Tools([{"name": "go"}]), key_order="any")
 
 
-def prompt_of(monkeypatch, prompt, **variables):
+@pytest.mark.parametrize("options", [{}, {"max_time": 600}], ids=["loop", "generate"])
+def test_a_seed_repeats_a_sample_and_leaves_the_global_one_alone(options):
+    def sample(**seed):
+        return ask(Regex(r"\d{20}"), do_sample=True, **seed, **options)
+
+    state = torch.get_rng_state()
+    assert sample(seed=1) == sample(seed=1) != sample(seed=2)
+    assert torch.equal(state, torch.get_rng_state())
+    first, second = sample(), sample()
+    torch.set_rng_state(state)
+    assert sample() == first != second
+
+
+def test_a_model_whose_cache_cannot_be_cropped():
+    assert generate(tiny_mamba(), auto_tokenizer(), "Hi", Colour) is Colour.RED
+
+
+def test_a_cache_with_which_transformers_drops_the_mask_is_refused():
+    with pytest.raises(ValueError, match="drops all logits processors"):
+        ask(bool, cache_implementation="paged")
+
+
+def prompt_of(prompt, **variables):
     """What the model is given, under a template that shows its variables."""
-    tokenizer, given, run = copy.copy(auto_tokenizer()), [], tiny_llama().generate
+    tokenizer = copy.copy(auto_tokenizer())
     tokenizer.chat_template = (
         "{{ tools | tojson if tools }}{{ messages[-1].content }}"
         "{{ ' >' if add_generation_prompt }}{{ ' quick' if enable_thinking is false }}"
     )
-    with monkeypatch.context() as patch:
-        patch.setattr(tiny_llama(), "generate", lambda **kw: given.append(kw["input_ids"][0]) or run(**kw))
-        generate(tiny_llama(), tokenizer, prompt, bool, chat_template_kwargs=variables)
-    return tokenizer.decode(*given)
+    with counting_passes(tiny_llama()) as passes:
+        generate(tiny_llama(), tokenizer, prompt, Regex("[01]"), chat_template_kwargs=variables, drafts=False)
+    return tokenizer.decode(passes[0][0])
 
 
-def test_chat_template_kwargs_reach_the_template(monkeypatch):
-    assert prompt_of(monkeypatch, "Hi") == "Hi >"
-    assert prompt_of(monkeypatch, "Hi", enable_thinking=False) == "Hi > quick"
-    assert prompt_of(monkeypatch, "Hi", tools=[{"name": "go"}]) == '[{"name": "go"}]Hi >'
-    assert '"function": {"name": "Person"' in prompt_of(monkeypatch, "Hi", tools=Tools([Person]))
-    assert prompt_of(monkeypatch, [{"role": "assistant", "content": "So"}], continue_final_message=True) == "So"
+def test_chat_template_kwargs_reach_the_template():
+    assert prompt_of("Hi") == "Hi >"
+    assert prompt_of("Hi", enable_thinking=False) == "Hi > quick"
+    assert prompt_of("Hi", tools=[{"name": "go"}]) == '[{"name": "go"}]Hi >'
+    assert '"function": {"name": "Person"' in prompt_of("Hi", tools=Tools([Person]))
+    assert prompt_of([{"role": "assistant", "content": "So"}], continue_final_message=True) == "So"
     with pytest.raises(ValueError, match="no chat template"):
         generate(tiny_t5(), auto_tokenizer(T5), "Hi", bool, chat_template_kwargs={"enable_thinking": False})
 
@@ -155,8 +192,8 @@ def test_an_answer_that_is_cut_off_raises():
 def test_an_answer_that_escaped_the_mask_raises(monkeypatch):
     unconstrained = tiny_llama().generate
     monkeypatch.setattr(tiny_llama(), "generate", lambda logits_processor, **options: unconstrained(**options))
-    with pytest.raises(IncompleteAnswerError, match="forbids"):
-        ask(Point)
+    with pytest.raises(structout.StructoutError, match="drops all logits processors"):
+        ask(Point, num_beams=2)
 
 
 @pytest.mark.parametrize("option", ["max_new_tokens", "num_return_sequences"])

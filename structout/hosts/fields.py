@@ -1,0 +1,145 @@
+"""The values of a JSON text, where each stands in it, and how far the model believed in each."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+from structout.errors import pointer
+from structout.hosts.transcript import Step, piece_of
+from structout.inspection.document import TOKEN, unquoted
+from structout.tokenizer import Tokenizer
+
+
+class Field(NamedTuple):
+    """A value at any depth. Its offsets count bytes."""
+
+    path: tuple[str | int, ...]
+    key_start: int
+    """Where its key starts, or `start` if it has none."""
+    start: int
+    end: int
+    is_leaf: bool
+
+    @property
+    def pointer(self) -> str:
+        return pointer(*self.path)
+
+
+def fields_of(text: str) -> list[Field]:
+    """Those that have ended, each after the ones inside it. `text` is JSON, or the start of some."""
+    fields: list[Field] = []
+    containers: list[tuple[Field, bool, int]] = []  # each with whether it is an object, and the fields before it
+    key: tuple[str, int] | None = None
+    for token, start, end in _tokens(text):
+        if token in ("}", "]") and containers:
+            field, _, before = containers.pop()
+            fields.append(field._replace(end=end, is_leaf=len(fields) == before))
+        elif containers and containers[-1][1] and key is None:
+            key = unquoted(token) or "", start
+        else:
+            path: tuple[str | int, ...] = ()
+            if containers:
+                parent, _, before = containers[-1]
+                path = (*parent.path, key[0] if key else int(fields[-1].path[-1]) + 1 if len(fields) > before else 0)
+            field, key = Field(path, key[1] if key else start, start, end, True), None
+            if token in ("{", "["):
+                containers.append((field, token == "{", len(fields)))
+            else:
+                fields.append(field)
+    return fields
+
+
+def _tokens(text: str) -> Iterator[tuple[str, int, int]]:
+    read = end = 0
+    for token in TOKEN.finditer(text):
+        start = end + len(text[read : token.start()].encode())
+        read, end = token.end(), start + len(token[0].encode())
+        if token[0] not in (",", ":") and token.lastgroup != "open":
+            yield token[0], start, end
+
+
+class Alignment:
+    """The steps of a transcript, laid over the bytes of the answer that they end with."""
+
+    def __init__(self, text: str, tokens: Sequence[int], steps: Sequence[Step], tokenizer: Tokenizer) -> None:
+        """`tokens` lack the stop token, whose step is the last of `steps` if there was one."""
+        self.text = text.encode()
+        self._tokenizer = tokenizer
+        self._tokens, self._steps = tokens, steps
+        lengths = [len(tokenizer.pieces[token]) for token in tokens]
+        self.starts = list(accumulate(lengths, initial=len(self.text) - sum(lengths)))
+        """The offset of each token, and last that of the end. Those of a thought are negative."""
+
+    def confidences(self, fields: Sequence[Field]) -> list[float]:
+        """A container is as likely as all that is in it together."""
+        found: list[tuple[Field, float]] = []
+        unclaimed: list[tuple[Field, float]] = []
+        for field in fields:
+            confidence = self.belief(field.start, field.end) if field.is_leaf else 1.0
+            while unclaimed and unclaimed[-1][0].start > field.start:
+                confidence *= unclaimed.pop()[1]
+            found.append((field, confidence))
+            unclaimed.append(found[-1])
+        return [confidence for _, confidence in found]
+
+    def belief(self, start: int, end: int) -> float:
+        """The probability that the model by itself would have written these bytes, and ended them there.
+
+        Tokens that differ only outside of them count as one, as `",` and `"}` do at the end of a string.
+        """
+        belief = 1.0
+        for index in self._covering(start, end):
+            odds, written = self._steps[index].probabilities, self._within(index, self._tokens[index], start, end)
+            same = [p for token, p in odds.items() if self._within(index, token, start, end) == written]
+            belief *= sum(same) if same else min(odds.values(), default=1.0)
+        after = bisect_right(self.starts, end) - 1
+        if self.text[end - 1 : end].isdigit() and self.starts[after] == end and after < len(self._steps):
+            # A number ends only where the next token does not go on with it.
+            belief *= 1 - sum(p for token, p in self._steps[after].probabilities.items() if self._goes_on(token))
+        return min(max(belief, 0.0), 1.0)
+
+    def whole_belief(self) -> float:
+        """In a text that is not JSON, with its end."""
+        first = max(bisect_right(self.starts, 0) - 1, 0)
+        beliefs = [
+            step.probabilities.get(token, min(step.probabilities.values(), default=1.0))
+            for token, step in zip(self._tokens[first:], self._steps[first:], strict=False)
+        ]
+        for step in self._steps[len(self._tokens) :]:
+            beliefs.append(sum(p for token, p in step.probabilities.items() if self._may_end_text(token)))
+        return min(math.prod(beliefs), 1.0)
+
+    def was_overridden(self, field: Field) -> bool:
+        """Whether the model wanted another string than this one. Case and the cut into tokens do not count."""
+        for index in self._covering(field.start, field.end):
+            wanted = self._within(index, self._steps[index].top, field.start, field.end)
+            written = self.text[max(self.starts[index], field.start) : field.end]
+            if self._steps[index].is_refused and not _folded(written).startswith(_folded(wanted)):
+                return True
+        return False
+
+    def _covering(self, start: int, end: int) -> range:
+        return range(max(bisect_right(self.starts, start) - 1, 0), bisect_right(self.starts, end - 1))
+
+    def _within(self, index: int, token: int, start: int, end: int) -> bytes:
+        """What `token`, in the place of the one at `index`, would have put between the offsets."""
+        piece, at = piece_of(self._tokenizer, token), self.starts[index]
+        if at <= start:
+            before = self.text[max(at, 0) : start].strip()
+            piece, at = piece.lstrip().removeprefix(before).lstrip(), start
+        rest = self.text[at:end]
+        goes_on = rest[-1:] not in b'"]}' and piece[len(rest) : len(rest) + 1].isalnum()
+        return rest if piece.startswith(rest) and not goes_on else piece
+
+    def _goes_on(self, token: int) -> bool:
+        return piece_of(self._tokenizer, token)[:1].isdigit() or piece_of(self._tokenizer, token) == b"."
+
+    def _may_end_text(self, token: int) -> bool:
+        """A model that was not told to stop there goes on with a new line or a full stop."""
+        return token in self._tokenizer.special_tokens or piece_of(self._tokenizer, token)[:1] in (b"\n", b".")
+
+
+def _folded(text: bytes) -> str:
+    return text.decode(errors="ignore").casefold()

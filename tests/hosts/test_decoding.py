@@ -1,0 +1,246 @@
+"""The decoding loop: drafts change nothing, a value ends where the model ends it, and a corner is backed out of."""
+
+import re
+from collections import Counter
+from typing import Literal
+
+import numpy as np
+import pydantic
+import pytest
+import torch
+import transformers
+
+import structout
+from structout import Choice, Reasoning, Regex
+from structout.hosts import IncompleteAnswerError, generate, generate_batch, stream
+from structout.hosts.decoding import decode
+from structout.hosts.runners import Read, TransformersRunner
+from structout.hosts.sampling import Sampler
+from structout.hosts.writer import Writer
+from tests.support.pretrained import (
+    auto_tokenizer,
+    counting_passes,
+    recite,
+    smollm_model,
+    tiny_bart,
+    tiny_gpt2,
+    tiny_llama,
+    tiny_mamba,
+    tiny_sliding,
+)
+
+FORM = Regex(r"The first digit is \d, and the second one is \d; that is all( really)?")
+PROMPTS = ["Hi", "A rather longer prompt than the others", "No, not that"]
+
+
+class Person(pydantic.BaseModel):
+    first_name: str
+    birth_year: int
+    field: Literal["mathematics", "chemistry"]
+
+
+class Amount(pydantic.BaseModel):
+    amount: int
+
+
+class Sale(pydantic.BaseModel):
+    price: float
+    city: str
+
+
+def wanting(text, output_type, **options):
+    return generate(tiny_llama(), auto_tokenizer(), "Hi", output_type, logits_processor=[recite(text)], **options)
+
+
+def tiny_gemma():
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2, "num_key_value_heads": 1}
+    config = transformers.Gemma2Config(
+        vocab_size=300, num_hidden_layers=2, head_dim=8, sliding_window=3, initializer_range=0.5, **sizes
+    )
+    return transformers.Gemma2ForCausalLM(config).eval()
+
+
+def tiny_bloom():
+    torch.manual_seed(0)
+    config = transformers.BloomConfig(vocab_size=300, hidden_size=16, n_layer=1, n_head=2, initializer_range=0.5)
+    return transformers.BloomForCausalLM(config).eval()
+
+
+@pytest.mark.parametrize("model", [tiny_llama, tiny_gpt2, tiny_sliding, tiny_gemma, tiny_bloom, tiny_mamba, tiny_bart])
+def test_the_runner_gives_the_logits_of_each_row_alone_however_the_rows_grow_and_shrink(model):
+    model, random = model(), np.random.default_rng(0)
+    runner = TransformersRunner(model)
+
+    def alone(prompt, answer, keep):
+        inputs = {"input_ids": torch.tensor([prompt + answer])}
+        if model.config.is_encoder_decoder:
+            inputs = {"input_ids": torch.tensor([prompt]), "decoder_input_ids": torch.tensor([[2, 1, *answer]])}
+        with torch.no_grad():
+            return model(**inputs, use_cache=False).logits[0, -keep:].numpy()
+
+    for shared in [5, 6, 7], [5, 6], []:
+        prompts = [shared + random.integers(3, 300, length).tolist() for length in (1, 6, 3)][: runner.max_rows]
+        runner.start(prompts, 20)
+        answers = {row: [] for row in range(len(prompts))}
+        for step in range(6):
+            if step == 4 and len(answers) > 1:
+                del answers[1]
+            for row, answer in answers.items():
+                answers[row] = (
+                    answer[: max(len(answer) - random.integers(3), 0)]
+                    + random.integers(3, 300, random.integers(4)).tolist()
+                )
+            reads = {
+                row: Read(answer, int(random.integers(min(len(answer), 3) + 1)) + 1) for row, answer in answers.items()
+            }
+            for (row, read), logits in zip(reads.items(), runner.forward(reads), strict=True):
+                np.testing.assert_allclose(logits, alone(prompts[row], *read), atol=2e-3)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"repetition_penalty": 1.5},
+        {"do_sample": True, "top_p": 0.9, "seed": 3},
+        {"bad_words": ["really"], "reasoning": Reasoning(opened=True, budget=3)},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("model", [tiny_llama, tiny_sliding, tiny_bart])
+def test_drafts_change_no_answer(model, options):
+    model = model()
+
+    def answers(drafts):
+        alone = generate(model, auto_tokenizer(), "Hi", FORM, drafts=drafts, **options)
+        return [alone, *generate_batch(model, auto_tokenizer(), PROMPTS, FORM, drafts=drafts, **options)]
+
+    with counting_passes(model) as passes:
+        drafted = answers(True)
+    assert any(len(rows[0]) > 1 for rows in passes[1:4])
+    plain = answers(False)
+    assert drafted == plain and all(isinstance(answer, str) for answer in plain)
+
+
+@pytest.mark.parametrize("options", [{}, {"repetition_penalty": 3.0}, {"no_repeat_ngram_size": 1}], ids=str)
+def test_the_loop_writes_what_generate_does(options):
+    def answers(**more):
+        return generate_batch(tiny_llama(), auto_tokenizer(), PROMPTS, Regex("[a-z]{3}[01]{9}"), **options, **more)
+
+    assert answers() == answers(max_time=600)
+
+
+def test_the_real_model_needs_far_fewer_passes_from_the_second_answer_on():
+    def ask(text, drafts):
+        with counting_passes(smollm_model()) as passes:
+            return generate(
+                smollm_model(), auto_tokenizer(), f"Extract the person: {text}", Person, drafts=drafts
+            ), len(passes)
+
+    ask("Ada Lovelace, born in 1815, studied mathematics.", True)
+    (drafted, few), (plain, many) = (
+        ask("Marie Curie, born in 1867, studied chemistry.", drafts) for drafts in (True, False)
+    )
+    assert drafted == plain and plain.birth_year == 1867
+    assert 2 * few < many
+
+
+class Table:
+    """A runner whose logits depend on the last token alone."""
+
+    context_length, max_rows, tokens_per_pass = None, 1, 16
+
+    def __init__(self, logits):
+        self.logits, self.reads = logits, []
+
+    def start(self, prompts, max_tokens):
+        (self.prompt,) = prompts
+
+    def forward(self, reads):
+        ((answer, keep),) = reads.values()
+        self.reads.append(keep)
+        return [self.logits[[*self.prompt, *answer][-keep:]]]
+
+
+def written(runner, spec, prompt, sampler):
+    writer = Writer(structout.compile(spec).matcher(), prompt, 2000, sampler)
+    list(decode(runner, [writer]))
+    return bytes(writer.tokens[:-1]).decode()
+
+
+def test_sampling_with_drafts_follows_the_softmax():
+    """After `a` the model wants `b` three times as often as `c`, and the prompt makes each draft guess `b`."""
+    logits = np.zeros((257, 257), np.float32)
+    logits[ord("a"), ord("b")] = np.log(3) / 2
+    runner = Table(logits)
+    text = written(runner, Regex("(a[bc]){600}"), b"ab" * 20, Sampler(0.5, seed=0))
+    assert 420 < Counter(text)["b"] < 480
+    assert len(runner.reads) < 600
+
+
+def test_drafts_stop_where_they_keep_missing():
+    prompt = np.random.default_rng(0).integers(ord("a"), ord("k"), 3000).tolist()
+    runner = Table(np.zeros((257, 257), np.float32))
+    written(runner, Regex("[a-j]{1000}"), prompt, Sampler(1, seed=0))
+    assert sum(runner.reads) < 1200
+
+
+@pytest.mark.parametrize("options", [{}, {"max_time": 600}], ids=["loop", "generate"])
+def test_a_last_value_ends_where_the_model_ends_it(options):
+    assert wanting('{"amount": 5, "radius": 50}', Amount, details=True, max_tokens=40, **options).value.amount == 5
+    assert (
+        wanting('{"price": 5, "city": "Rome", "b": 1}', Sale, details=True, max_tokens=40, **options).value.city
+        == "Rome"
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "output_type", "value"),
+    [
+        ('{"amount": 1,250}', Amount, Amount(amount=1250)),
+        ('{"amount": -12,250,000}', Amount, Amount(amount=-12250000)),
+        ('{"price": 1,250.5, "city": "Rome, 1,250"}', Sale, Sale(price=1250.5, city="Rome, 1,250")),
+        ('{"price": 12,50, "city": "Rome"}', Sale, Sale(price=12.5, city="Rome")),
+        ('{"price": 12,"city": "Rome"}', Sale, Sale(price=12, city="Rome")),
+        ("1,25,000", int, 125000),
+        ("1,2,3", int, 1),
+        ("1945. Then", int, 1945),
+        ('{"amount": 5 km}', Amount, Amount(amount=5)),
+        ("[1,250]", list[int], [1, 250]),
+        ("[1,250]", tuple[int], (1,)),
+    ],
+)
+def test_a_number_ends_where_the_model_ends_it(text, output_type, value):
+    assert wanting(text, output_type, details=True, max_tokens=40).value == value
+
+
+def test_a_stream_never_shows_the_start_of_such_a_number():
+    script = [recite('{"price": 1,250, "city": "Rome"}')]
+    *parts, _ = stream(tiny_llama(), auto_tokenizer(), "Hi", Sale, logits_processor=script)
+    assert {part.get("price") for part in parts} == {None, 1250}
+
+
+def test_such_a_number_past_its_bound_is_cut():
+    with pytest.raises(IncompleteAnswerError, match="more digits") as raised:
+        wanting("1,250", {"type": "integer", "maximum": 1000})
+    assert raised.value.value == 1
+
+
+def test_the_real_model_picks_another_word_than_a_bad_one():
+    class Place(pydantic.BaseModel):
+        city: str
+
+    ask = smollm_model(), auto_tokenizer(), "Extract the city as JSON: I live in Tokyo.", Place
+    assert generate(*ask).city == "Tokyo"
+    *parts, last = stream(*ask, bad_words=["Tokyo"])
+    assert not any(part.get("city", "").lower().startswith("tokyo") for part in [*parts, dict(last)])
+
+
+def test_a_word_that_starts_with_a_bad_one_can_be_written():
+    assert wanting("I assume 425", Regex(".*"), bad_words=["ass", "42"]) == "I assume 425"
+    assert re.fullmatch(r"4[^2]\d?", wanting("42", Regex(r"\d\d\d?"), bad_words=["42"]))
+
+
+def test_a_word_with_no_other_way_is_lengthened():
+    assert wanting("4", Choice(["45"]), bad_words=["4"]) == "45"

@@ -4,12 +4,14 @@ from structout.hosts.answers import Answer, IncompleteAnswerError
 from structout.hosts.calls import generate, generate_batch, stream
 from structout.hosts.classification import classify
 from structout.hosts.llama_cpp import llama_cpp_processor
+from structout.hosts.quotes import Quote
 from structout.processors.budget import BudgetWarning
 
 __all__ = [
     "Answer",
     "BudgetWarning",
     "IncompleteAnswerError",
+    "Quote",
     "classify",
     "generate",
     "generate_batch",

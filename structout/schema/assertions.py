@@ -11,7 +11,9 @@ from structout.errors import GrammarError
 from structout.meter import spend
 from structout.pattern.automaton import is_live, matches
 from structout.pattern.parse import parse_search
-from structout.pattern.terms import ANYTHING, NOTHING, Term, either, negate, words
+from structout.pattern.substrings import passages
+from structout.pattern.terms import ANYTHING, NOTHING, Term, both, either, negate, words
+from structout.python_types.checks import QUOTE, SOURCE
 from structout.schema.arrays import Arrays, Contains
 from structout.schema.dialects import ARRAY_KEYWORDS, NUMBER_KEYWORDS, OBJECT_KEYWORDS, STRING_KEYWORDS
 from structout.schema.documents import Location
@@ -163,10 +165,18 @@ class Assertions:
         formats = frozenset({name} if name and format_shape(name) else ())
         doubts: list[Unenforced] = []
         term = self._pattern(self.get("pattern", str), doubts, "pattern") if "pattern" in self._raw else ANYTHING
+        if self._raw.get(QUOTE) is True:
+            term = both(term or ANYTHING, self._passages())
         if not within(low, high) or not is_live(term or ANYTHING, low, high):
             return []
         strings = Strings(term or ANYTHING, low, high, formats)
         return [Doubted(strings, tuple(doubts)) if doubts else strings]
+
+    def _passages(self) -> Term:
+        source = self.subschemas.documents.root.raw.get(SOURCE)
+        if not (isinstance(source, str) and is_writable(source)):
+            raise self.place.error("a Quote needs a text to quote from; pass source= to hosts.generate", QUOTE)
+        return passages(source)
 
     def _pattern(self, pattern: str, doubts: list[Unenforced], *steps: str) -> Term | None:
         try:

@@ -7,9 +7,10 @@ from operator import ne
 from typing import Any
 
 from structout.memos import shared
+from structout.python_types.checks import QUOTE
 
 NUMBER_KEYWORDS = frozenset({"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"})
-STRING_KEYWORDS = frozenset({"minLength", "maxLength", "pattern", "format"})
+STRING_KEYWORDS = frozenset({"minLength", "maxLength", "pattern", "format", QUOTE})
 ARRAY_KEYWORDS = frozenset({"items", "prefixItems", "minItems", "maxItems", "uniqueItems", "contains"})
 OBJECT_KEYWORDS = frozenset(
     {"properties", "patternProperties", "additionalProperties", "propertyNames", "required"}

@@ -120,10 +120,8 @@ def resuming(text):
         nonlocal start
         start = start or ids.shape[1]
         written = smollm().decode(ids[0, start:])
-        rest = text[len(written) :]
-        if not text.startswith(written):
-            quotes, tail = written.count('"'), written.rpartition('"')[2]
-            rest = '"' if quotes % 2 else text.split('"', quotes)[-1][len(tail) :]
+        meant, begun = text.split('"', written.count('"'))[-1], written.rpartition('"')[2]
+        rest = meant[len(begun) :] if meant.startswith(begun) else '"'
         scores = torch.zeros_like(scores)
         scores[0, (smollm().encode_fragment(rest) or [2])[0]] = 50
         return scores

@@ -1,0 +1,72 @@
+import json
+from typing import Annotated
+
+import pytest
+from pydantic import BaseModel, Field
+
+import structout
+from structout import GrammarError
+from structout.hosts import Quote, generate, generate_batch
+from tests.support.pretrained import auto_tokenizer, recite, resuming, smollm_model, tiny_llama
+
+SOURCE = 'Zoë said "go\\on"\nin New Jersey, at the Café.'
+
+
+class Visit(BaseModel):
+    who: Quote
+    where: Quote | None = None
+    when: Quote = "unknown"
+    words: list[Annotated[Quote, Field(max_length=20)]] = []
+    note: str | None = Field(None, max_length=3)
+
+
+def wanting(text, output_type, **options):
+    options = {"logits_processor": [resuming(text)], "details": True, "max_tokens": 90} | options
+    return generate(tiny_llama(), auto_tokenizer(), "Hi", output_type, **options)
+
+
+def test_a_quote_may_be_any_passage():
+    visit = {"who": "Zoë", "where": "Jersey", "words": ['"go\\on"\nin', "é."]}
+    text = json.dumps(visit, ensure_ascii=False)
+    assert wanting("", Visit, source=SOURCE, logits_processor=[recite(text)]).value == Visit(**visit)
+
+
+@pytest.mark.parametrize(
+    ("member", "left"),
+    [
+        ('"where": "New York"', {"where": None}),
+        ('"where": ""', {"where": None}),
+        ('"when": "today"', {}),
+        ('"words": ["Paris", "said", "Rome"]', {"words": ["said"]}),
+    ],
+)
+def test_an_optional_quote_that_the_source_lacks_is_left_out(member, left):
+    answer = wanting(f'{{"who": "said", {member}, "note": "ab"}}', Visit, source=SOURCE)
+    assert json.loads(answer.text) == {"who": "said", **left, "note": "ab"}
+    assert answer.value == Visit(who="said", **left, note="ab") and answer.confidence["/note"] > 0.99
+
+
+def test_a_required_quote_and_a_plain_string_stay():
+    answer = wanting('{"who": "Ada", "note": "elephants"}', Visit, source=SOURCE)
+    assert answer.value.who in SOURCE and answer.confidence["/who"] < 0.01 and answer.value.note is not None
+
+
+def test_the_real_model_quotes_each_prompts_own_source():
+    class Trip(BaseModel):
+        city: Quote
+
+    sources = ["We flew to Oslo.", "Last week I was in Lima." + " Then nothing happened." * 5000]
+    prompts = [f"Extract the city: {source[:30]}" for source in sources]
+    assert generate_batch(smollm_model(), auto_tokenizer(), prompts, Trip, source=sources) == [
+        Trip(city="Oslo"),
+        Trip(city="Lima"),
+    ]
+
+
+def test_a_quote_and_its_source_need_each_other():
+    with pytest.raises(GrammarError, match="source="):
+        structout.compile(Visit)
+    with pytest.raises(TypeError, match="has none"):
+        wanting("", list[str], source=SOURCE)
+    with pytest.raises(ValueError, match="2 prompts and 1 sources"):
+        generate_batch(tiny_llama(), auto_tokenizer(), ["a", "b"], Visit, source=[SOURCE])

@@ -1,4 +1,4 @@
-"""`apply_bitmask` beside xgrammar's kernels and a plain fill: `python -m benchmarks.kernels`."""
+"""`apply_bitmask` and `constrain_logits` beside xgrammar's kernels and a plain fill: `python -m benchmarks.kernels`."""
 
 import json
 import random
@@ -6,14 +6,13 @@ import statistics
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 
 import numpy as np
 import torch
 import xgrammar
-from rich.console import Console
-from rich.table import Table
 
-from structout import Matcher, StructuredOutputManager, apply_bitmask
+from structout import Matcher, StructuredOutputManager, apply_bitmask, constrain_logits
 from tests.support.tokenizers import llama3
 
 SCHEMA = {
@@ -62,8 +61,10 @@ def measure(
         mask = manager.grammar_bitmask(matchers)
         words = torch.from_numpy(mask.numpy())
         words = words.pin_memory() if device == "cuda" else words
+        manager.grammar_bitmask(matchers).endings()  # A state's endings are found once, as its mask is.
         return {
             "structout": lambda: apply_bitmask(logits, mask),
+            "constrain": lambda: constrain_logits(logits, mask),
             "xgrammar": lambda: xgrammar.apply_token_bitmask_inplace(logits, words.to(device, non_blocking=True)),
             "fill": partial(logits.fill_, -torch.inf),
         }
@@ -91,30 +92,18 @@ def measure(
 
 
 def main() -> None:
+    """Prints a table in Markdown, for docs/performance.md."""
     manager = StructuredOutputManager(llama3(), synchronous=True)
     positions = real_positions(manager)
     runs = [("cpu", 1), ("cpu", 64)]
     runs += [("cuda", batch) for batch in (1, 8, 64, 256, 1024) if torch.cuda.is_available()]
-    report = Table("device", "dtype", "rows", "structout", "xgrammar", "fill_", "xgrammar / ours", "ours / fill_")
-    report.title = f"Applying masks to {llama3().vocab_size:,} logits: µs a row, one thread"
-    report.caption = None if torch.cuda.is_available() else "There is no GPU, so the Triton kernel was not measured."
-    threads = torch.get_num_threads()
+    print(f"µs a row of {llama3().vocab_size:,} logits; the CPU uses one thread.", end=" ")
+    print(f"GPU: {torch.cuda.get_device_name()}.\n" if torch.cuda.is_available() else "There is no GPU.\n")
+    print("| Logits | Rows | `apply_bitmask` | `constrain_logits` | xgrammar | `fill_` |", "|---" * 6 + "|", sep="\n")
     torch.set_num_threads(1)
-    try:
-        for device, batch in runs:
-            for dtype in (torch.float32, torch.bfloat16):
-                ours, theirs, fill = measure(manager, positions, batch, dtype, device).values()
-                figures = [
-                    f"{ours:.1f}",
-                    f"{theirs:.1f}",
-                    f"{fill:.1f}",
-                    f"{theirs / ours:.1f}x",
-                    f"{ours / fill:.2f}x",
-                ]
-                report.add_row(device, str(dtype).removeprefix("torch."), str(batch), *figures)
-    finally:
-        torch.set_num_threads(threads)
-    Console(width=110).print(report)
+    for (device, batch), dtype in product(runs, ("float32", "bfloat16")):
+        figures = measure(manager, positions, batch, getattr(torch, dtype), device).values()
+        print(f"| {dtype}, {device} | {batch:,} |", *(f"{figure:.1f} |" for figure in figures))
 
 
 if __name__ == "__main__":

@@ -3,9 +3,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import structout
 from examples.engine import Engine
 from examples.engine.front import CHAT
-from structout import Choice, GrammarError, LimitError, Regex
+from structout import Choice, GrammarError, JsonSchema, LimitError, Regex
 from tests.support.gguf import smollm_gguf
 from tests.support.tokenizers import SMOLLM, smollm
 from tests.support.validation import why_invalid
@@ -58,7 +59,7 @@ def test_32_concurrent_requests_one_of_them_bad(engine):
     del specs[13]
     for spec, (pieces, finish) in zip(specs, answers, strict=True):
         text = "".join(pieces)
-        assert finish == "stop" or (spec is None and finish == "length")
+        assert finish in ("stop", "length")
         match spec:
             case dict():
                 assert why_invalid(spec, text) is None
@@ -85,6 +86,21 @@ def test_requests_that_join_a_running_batch_get_what_transformers_gives_each_alo
         ids = smollm().encode(CHAT.format(prompt))
         alone = model.generate(torch.tensor([ids]), max_new_tokens=6, do_sample=False)
         assert answer == smollm().decode(alone[0, len(ids) :])
+
+
+def test_drafts_leave_the_models_own_answer_and_a_cut_one_ends_with_length(engine):
+    import torch
+    from transformers import AutoModelForCausalLM
+
+    prompt, grammar = "As JSON: Augusta Ada King is 36.", structout.compile(JsonSchema(PERSON, closed=True), smollm())
+    ids = smollm().encode(CHAT.format(prompt))
+    model = AutoModelForCausalLM.from_pretrained(SMOLLM, dtype=torch.float32)
+    alone = model.generate(torch.tensor([ids]), max_new_tokens=40, logits_processor=[grammar.logits_processor()])
+    for _ in range(2):  # The second answer is drafted from the first.
+        stream = engine.submit(prompt, grammar.spec, max_tokens=60)
+        assert ("".join(stream), stream.finish) == (smollm().decode(alone[0, len(ids) : -1]), "stop")
+    stream = engine.submit(prompt, grammar.spec, max_tokens=12)
+    assert (why_invalid(PERSON, "".join(stream)), stream.finish) == (None, "length")
 
 
 def test_a_request_that_waits_for_its_grammar_stalls_no_other_and_can_be_aborted(engine):

@@ -138,7 +138,7 @@ def test_every_kind_of_mask_and_both_meanings_of_rows(place):
             assert torch.equal(logits.cpu(), expected)
 
 
-@pytest.mark.parametrize(("dtype", "width"), zip(DTYPES, [4200, 95, 4200, 95], strict=True), ids=str)
+@pytest.mark.parametrize(("dtype", "width"), list(zip(DTYPES, [4200, 95, 4200, 95], strict=True)), ids=str)
 def test_scores_are_lent_within_groups_before_the_mask_is_applied(place, dtype, width):
     rng, plain = np.random.default_rng(0), random_batch(3, 100)
     bits, rows = np.unpackbits(plain.numpy().view(np.uint8), axis=1, bitorder="little"), []

@@ -1,4 +1,6 @@
-"""What a new list of bad words costs on Llama 3: its compile, and its first batch. `step` has the warm figure.
+"""What a new list of bad words costs on Llama 3: its compile, its first batch, and its hardest cases.
+
+`step` has the warm figure.
 
 Run it from the repository's root: python -m benchmarks.bad_words
 """
@@ -10,12 +12,23 @@ from functools import partial
 from time import process_time
 from typing import Any
 
+from pydantic import BaseModel, EmailStr, Field, HttpUrl
+
 import structout
 from benchmarks.workload import TEXT, bad_words, english, record
 from tests.support.tokenizers import llama3
 
 _ROWS = 64
 _SCHEMA = record(title=TEXT, body=TEXT)
+
+
+class Letter(BaseModel):
+    """Its shortest answer is made of the word "a", and each token of its body leads to a new state."""
+
+    body: str = Field(min_length=200, max_length=2000)
+    tags: set[str]
+    sender: EmailStr
+    link: HttpUrl
 
 
 def _seconds(work: Callable[[], object]) -> float:
@@ -56,8 +69,8 @@ def main() -> None:
         manager.grammar_init(_SCHEMA).result().bitmask()
         print(f"{'From a list to its first mask':<44}{'ms':>10}")
         for name, listed in {
-            "1,000 English words, the vocabulary's first": words,
-            "1,000 other English words": rng.sample(english(), 1000),
+            "1,000 varied words, the vocabulary's first": words,
+            "1,000 English words": rng.sample(english(), 1000),
             "1,000 Chinese words": han,
             "10,000 English words": rng.sample(english(), 10_000),
             "1 word": ["Tokyo"],
@@ -77,6 +90,19 @@ def main() -> None:
         with structout.StructuredOutputManager(tokenizer) as manager:  # A new one, which knows no mask yet.
             manager.warm_up()
             print(f"{name:<44}{_step_microseconds(manager, answers(), **request):>10.2f}")
+
+    body = " ".join(rng.choices([word for word in clean if word not in ("a", "to")], k=80))
+    letter = {"body": body, "tags": ["one", "two"], "sender": "ann@example.com", "link": "https://example.com/x"}
+    send = {"name": "send", "parameters": record(subject=TEXT, to=TEXT, body=TEXT)}
+    print(f"\n{'One request that must avoid its closing':<44}{'ms a token':>10}")
+    for name, text, request in [
+        ('a letter without "a"', json.dumps(letter), {"spec": Letter, "bad_words": ["a"]}),
+        ("the same with max_tokens", json.dumps(letter), {"spec": Letter, "bad_words": ["a"], "max_tokens": 1000}),
+        ("prose beside a tool whose key is banned", body, {"spec": structout.Tools([send]), "bad_words": ["to"]}),
+    ]:
+        with structout.StructuredOutputManager(tokenizer) as manager:
+            manager.warm_up()
+            print(f"{name:<44}{_step_microseconds(manager, [tokenizer.encode(text)], **request) / 1e3:>10.2f}")
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from datetime import date, timedelta
 from functools import cache
+from string import ascii_lowercase
 from typing import Any
 
 from tests.support.tokenizers import llama3
@@ -63,9 +64,15 @@ def english() -> list[str]:
 
 @cache
 def bad_words() -> list[str]:
-    """Words that are tokens are the hard case: they share their starts with the most other tokens."""
+    """A thousand: words that are tokens and so share their starts with many, made-up names, phrases, other scripts."""
+    rng = random.Random(0)
     needed = _words_in(json.dumps(SCHEMAS))  # With a key or a constant banned, a schema would have no answer.
-    return random.Random(0).sample([word for word in english() if word not in needed], 1000)
+    words = rng.sample([word for word in english() if word not in needed], 600)
+    names = ["".join(rng.choices(ascii_lowercase, k=rng.randint(5, 9))) for _ in range(200)]
+    phrases = [f"{first} {name}" for first, name in zip(english()[:3000:30], names, strict=False)]
+    scripts = [range(0xE0, 0xF7), range(0x3B1, 0x3CA), range(0x430, 0x450), range(0x4E00, 0x9FA5)]
+    foreign = ["".join(map(chr, rng.choices(script, k=4))) for script in scripts for _ in range(25)]
+    return words + names + phrases + foreign
 
 
 def _words_in(text: str) -> set[str]:

@@ -7,7 +7,8 @@ from librt.vecs import append, pop, vec
 from mypy_extensions import i64, mypyc_attr
 
 from structout.core.bans.automaton import AT_BOUNDARY
-from structout.core.bans.filter import ANY_BUDGET, NO_BUDGET, BadWordFilter, Candidates, Verdict
+from structout.core.bans.filter import ANY_BUDGET, NO_BUDGET, Verdict, WordFilter, known_verdict
+from structout.core.bans.lists import BadWords
 from structout.core.engine import EngineCursor
 from structout.core.history import Checkpoint, History
 from structout.core.masks.cache import Masks
@@ -34,9 +35,7 @@ _MASKS_ON_CREDIT: Final = 25
 class TokenSequence:
     """All that a `Matcher` does. Whatever goes wrong in it sets `error`, and never reaches the step of the others."""
 
-    def __init__(
-        self, space: StateSpace, state: State, script: ReasoningScript | None, words: BadWordFilter | None
-    ) -> None:
+    def __init__(self, space: StateSpace, state: State, script: ReasoningScript | None, words: BadWords | None) -> None:
         # What a warm step reads comes first, to share a cache line.
         self.state = state
         self.space = space
@@ -60,14 +59,13 @@ class TokenSequence:
         """The milliseconds by which the latest masks have overrun their allowance."""
         self._plans: dict[int, tuple[list[int], int]] | None = None
         """By the number of tokens so far: tokens that finish in time, from an index on. Few steps need one."""
-        self._candidates: Candidates | None = None
         self._cursor: EngineCursor | None = None
 
     def begin(self, max_tokens: int | None) -> None:
         """Refuse a request that cannot be finished, and give it its budget."""
         words, position = self.words, self.state.position
-        if words is not None and words.search.way(position, self._context, False) is None:
-            raise words.no_way_out(position, self._context)
+        if words is not None and not WordFilter(words, self.space).has_way(position, self._context):
+            raise WordFilter(words, self.space).no_way_out(position)
         if max_tokens is None:
             return
         self._has_budget, self.left = True, max(min(max_tokens, UNKNOWN_NEED - 2), 0)
@@ -129,7 +127,7 @@ class TokenSequence:
             return self._last_mask
         if self.words is None:
             return self.state.mask if self.state.need <= self.left else NO_MASK
-        verdict = self.words.known_verdict(self.state, self._context, ANY_BUDGET if self._has_budget else NO_BUDGET)
+        verdict = known_verdict(self.words, self.state, self._context, ANY_BUDGET if self._has_budget else NO_BUDGET)
         if verdict is not None and verdict.need <= self.left:
             self._last_mask = verdict.mask
         return self._last_mask
@@ -179,7 +177,8 @@ class TokenSequence:
             ample = verdict.mask
             mask = self._filtered(words, mask, self.left, masks).mask if verdict.need > self.left else ample
             if mask == masks.empty and not self._has_budget:
-                raise words.no_way_out(state.position, self._context)
+                with space.meter():
+                    raise WordFilter(words, space).no_way_out(state.position)
         elif self._has_budget and space.need(state) > self.left:
             mask = space.narrowed(state, mask, self.left, masks)
         if mask == masks.empty:
@@ -189,14 +188,9 @@ class TokenSequence:
         self._last_mask = mask
         return mask
 
-    def _filtered(self, words: BadWordFilter, mask: i64, left: i64, masks: Masks) -> Verdict:
-        candidates = self._candidates
-        if candidates is None or candidates.state is not self.state or candidates.left != left:
-            candidates = None
+    def _filtered(self, words: BadWords, mask: i64, left: i64, masks: Masks) -> Verdict:
         with self.space.meter():
-            if candidates is None or not masks.current.has(candidates.mask):
-                candidates = self._candidates = words.candidates(self.space, self.state, mask, left, masks)
-            return words.verdict(self.space, candidates, self._context, masks)
+            return WordFilter(words, self.space, left).verdict(self.state, mask, self._context, masks)
 
     def _ask_engine(self) -> Row | None:
         if self._cursor is None and self.space.engine is not None:
@@ -255,10 +249,7 @@ class TokenSequence:
     def _plan_from(self, position: Position, context: i64) -> list[int] | None:
         if self.words is None:
             return self.space.costs.spell(position.closing())
-        search = self.words.search
-        ways = [search.way(position, context, True), search.way_from_any_context(position, True)]
-        plans = [plan for plan in [self.space.costs.spell(way) for way in ways] if plan is not None]
-        return min(plans, key=len) if plans else None
+        return WordFilter(self.words, self.space).plan(position, context)
 
     # Tokens
 

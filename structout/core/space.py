@@ -76,6 +76,8 @@ class StateSpace:
         self._nbytes: i64 = 0
         self._states = StateTable()
         self._narrowed: dict[int, int] = {}
+        self.word_findings: dict[int, object] = {}
+        """By the serial of a list of bad words: the ways round them; see `bans.filter`."""
         self._habits = Habits()
         self._endings: Endings | None = None
         self._automata: list[PositionAutomaton] = []
@@ -97,7 +99,7 @@ class StateSpace:
 
     def forget(self) -> None:
         states, self._states = self._states, StateTable()
-        self._narrowed, self._automata, self._nbytes = {}, [], 0
+        self._narrowed, self.word_findings, self._automata, self._nbytes = {}, {}, [], 0
         self.costs.forget()
         self.cache.retire(states)
 

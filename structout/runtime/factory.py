@@ -66,7 +66,7 @@ class SequenceFactory:
 
     def is_prepared(self, options: Options) -> bool:
         """Whether a sequence with these options starts at once, because one like it has before."""
-        return _kind(options) in self._prepared
+        return self._kind(options) in self._prepared
 
     def start(self, options: Options) -> TokenSequence:
         caches, reasoning = self._caches, options.reasoning
@@ -81,8 +81,14 @@ class SequenceFactory:
             words = caches.bad_words.get(options.bad_words) if options.bad_words else None
             sequence = TokenSequence(space, space.state_at(script.start if script else self._start), script, words)
             sequence.begin(options.max_tokens)
-        _keep(self._prepared, _kind(options), None)
+        _keep(self._prepared, self._kind(options), None)
         return sequence
+
+    def _kind(self, options: Options) -> object:
+        reasoning = options.reasoning
+        markers = reasoning and (reasoning.start, reasoning.end)
+        words = options.bad_words and self._caches.bad_words.serial_of(options.bad_words)
+        return options.stop_tokens, words, options.max_tokens is None, markers
 
     def _stops(self, requested: frozenset[int] | None) -> frozenset[int]:
         vocabulary = self._caches.masks.vocabulary
@@ -112,12 +118,6 @@ def _no_logit_for(stop: int, vocabulary: Vocabulary) -> TokenizerError:
             "it must be the width of the model's logits"
         )
     return TokenizerError(f"stop token {stop} is outside a vocabulary of {vocabulary.size} tokens")
-
-
-def _kind(options: Options) -> object:
-    reasoning = options.reasoning
-    markers = reasoning and (reasoning.start, reasoning.end)
-    return options.stop_tokens, hash(options.bad_words), options.max_tokens is None, markers
 
 
 def _keep(kept: dict[_K, _V], key: _K, value: _V) -> _V:

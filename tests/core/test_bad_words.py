@@ -1,9 +1,11 @@
+import gc
 import json
 import random
 import re
 import unicodedata
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from itertools import product
 
 import jsonschema
 import numpy as np
@@ -379,14 +381,14 @@ def test_eviction_and_threads_change_no_answer():
 
 
 def test_a_list_is_compiled_once_and_the_cache_is_bounded():
-    grammar = structout.compile(JsonSchema(TEXT), limits=Limits(mask_cache_bytes=1 << 20))
+    grammar = structout.compile(JsonSchema(TEXT), limits=Limits(mask_cache_bytes=1 << 23))
     lists = grammar._factory._caches.bad_words
     first = lists.get(("Tokyo",))
     assert lists.get(("Tokyo",)) is first
     for number in range(40):
         grammar.matcher(bad_words=[f"word{number}"])
-    assert lists.nbytes() <= 1 << 19
     assert lists.get(("Tokyo",)) is not first
+    assert lists.nbytes() <= 3 << 19
 
 
 @pytest.mark.parametrize(
@@ -468,3 +470,108 @@ def test_a_way_round_that_lies_deeper_is_found():
     spec = Ebnf('root ::= "secret" | "(" a ")"\na ::= "secret" | "(" b ")"\nb ::= "secret" | "(" root ")" | "[ok]"')
     matcher = structout.compile(spec).matcher(bad_words=["secret"])
     assert matcher.accept(b"((((([ok])))))") and matcher.can_stop
+
+
+def test_like_grammars_that_come_and_go_share_no_dead_end():
+    with structout.StructuredOutputManager(byte_tokenizer(), limits=Limits(grammar_cache_bytes=0)) as manager:
+        for _ in range(60):
+            assert isinstance(
+                manager.grammar_init(Regex("[a-b]{4}eik cat"), bad_words=["cat"]).exception(), GrammarError
+            )
+            gc.collect(0)
+            matcher = manager.grammar_init(Regex("[a-b]{4}eik (cat|dogs)"), bad_words=["cat"]).result()
+            assert matcher.accept(b"abbaeik dogs")
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_exactly_the_clean_texts_of_a_pattern_are_left(seed):
+    rng = random.Random(seed)
+    parts = [sorted({"".join(rng.choices("ab -", k=rng.randint(1, 3))) for _ in range(3)}) for _ in range(4)]
+    words = ["".join(rng.choices("ab", k=rng.randint(1, 2))) for _ in range(2)] + ["b a"]
+    clean = {text for text in map("".join, product(*parts)) if not found(words, text)}
+    # One frame reads a regex, and a frame for each part reads a grammar.
+    regex = Regex("".join(f"({'|'.join(part)})" for part in parts))
+    rules = "".join(f"p{at} ::= {' | '.join(map(json.dumps, part))}\n" for at, part in enumerate(parts))
+    for spec in regex, Ebnf(f"root ::= p0 p1 p2 p3\n{rules}"):
+        if clean:
+            assert language(start(spec, words)) == clean
+        else:
+            with pytest.raises(GrammarError, match="no way around the bad word"):
+                start(spec, words)
+
+
+LETTER = closed(
+    ["body", "tags", "sender", "link"],
+    body={"type": "string", "minLength": 200, "maxLength": 2000},
+    tags={"type": "array", "items": {"type": "string", "minLength": 1}, "uniqueItems": True, "minItems": 2},
+    sender={"type": "string", "format": "email", "maxLength": 254},
+    link={"type": "string", "format": "uri", "minLength": 1, "maxLength": 2083},
+)
+
+
+@pytest.mark.parametrize("max_tokens", [None, 150])
+def test_a_word_that_closings_are_made_of_takes_little_work(max_tokens):
+    tokenizer = tokenizers.smollm()
+    value = {"body": "The quick fox ran. " * 12, "tags": ["x", "an"], "sender": "al@an.io", "link": "http://an.io/x"}
+    grammar = structout.compile(LETTER, tokenizer, limits=Limits(work=100_000))
+    matcher = grammar.matcher(bad_words=["a"], max_tokens=max_tokens)
+    assert matcher.accept(tokenizer.encode(json.dumps(value))), matcher.error
+    assert matcher.can_stop
+
+
+@pytest.mark.parametrize("format", ["hermes", "qwen_3_coder"])
+def test_a_call_that_needs_a_banned_key_is_never_entered(format):
+    fields = {name: {"type": "string"} for name in ("subject", "to", "body", *(f"extra{n}" for n in range(8)))}
+    send = {"name": "send", "parameters": {"type": "object", "properties": fields, "required": ["subject", "to"]}}
+    search = {"name": "search_the_whole_web", "parameters": closed(["query"], query=TEXT)}
+
+    def matcher(*tools):
+        spec = structout.Tools(tools, format=format)
+        return structout.compile(spec, limits=Limits(work=300_000)).matcher(bad_words=["to"])
+
+    alone = matcher(send)
+    assert alone.accept(b"I cannot send it. <tool_call")
+    assert alone.can_stop
+    assert not alone.accept(b">")
+    both = matcher(send, search)
+    assert both.accept(b'<tool_call>\n{"name": "se' if format == "hermes" else b"<tool_call>\n<function=se")
+    assert allowed(both.bitmask()) == [ord("a")]
+
+
+def test_a_banned_key_far_ahead_is_seen_at_the_start():
+    schema = closed(["text", "to"], text={"type": "string", "minLength": 5000}, to=TEXT)
+    with pytest.raises(GrammarError, match="'to'"):
+        start(schema, ["to"])
+
+
+def test_every_item_of_a_long_array_finds_its_way_round():
+    schema = {"type": "array", "items": {"enum": ["ass", "Kyoto"]}, "minItems": 300}
+    for spec in schema, {"anyOf": [{"const": "ass"}, schema]}:
+        assert takes(spec, ["ass"], json.dumps(["Kyoto"] * 300))
+
+
+def test_a_value_too_long_to_write_out_is_steered_as_it_comes():
+    matcher = start({"type": "array", "items": {"enum": ["ass", "Kyoto"]}, "minItems": 10**9}, ["ass"])
+    assert matcher.accept(b'["Kyoto","')
+    assert allowed(matcher.bitmask()) == [ord("K")]
+
+
+def test_words_that_are_begun_share_the_mask_of_those_that_are_not():
+    tokenizer = tokenizers.smollm()
+    words = [piece.decode() for piece in tokenizer.pieces[5000:] if re.fullmatch(rb" [a-z]{7,}", piece)][:1000]
+    with structout.StructuredOutputManager(tokenizer) as manager:
+        matcher = manager.grammar_init({"type": "string"}, bad_words=words).result()
+        assert matcher.accept(tokenizer.encode('"zzz'))
+        matcher.bitmask()
+        masks = manager.stats()["mask_cache_masks"]
+        for word in words[:300]:
+            assert matcher.accept(tokenizer.encode(word[:4] + "zzz"))
+        assert manager.stats()["mask_cache_masks"] <= masks + 10
+
+
+def test_the_tokens_that_bad_words_rule_out():
+    matcher = start(Regex("[A-Za-z]+[.!]"), ["Tokyo"])
+    assert matcher.accept(b"Toky")
+    assert matcher.ruled_out_by_bad_words() is None
+    assert matcher.accept(b"o")
+    assert allowed(matcher.ruled_out_by_bad_words()) == list(b"!.")

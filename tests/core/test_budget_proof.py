@@ -58,8 +58,12 @@ def glutton(tokens, pieces, rng):
 MODELS = [waster, spoiler, glutton]
 
 
+def holds_a_word(text, options):
+    return any(re.search(rf'[ ",:[]{word}[] ",:}}]', text) for word in options.get("bad_words", ()))
+
+
 def answer(manager, tokenizer, spec, model, rng, spare=0, max_tokens=None, **options):
-    """The text, which has ended within the budget. That is by default `spare` more than the least that is granted."""
+    """The answer, which has ended within the budget. That is by default `spare` more than the least that is granted."""
     if max_tokens is None:
         refusal = manager.grammar_init(spec, max_tokens=0, **options).exception()
         assert isinstance(refusal, LimitError), refusal
@@ -72,7 +76,12 @@ def answer(manager, tokenizer, spec, model, rng, spare=0, max_tokens=None, **opt
             break
     text = b"".join(pieces[token] for token in matcher.tokens)
     assert matcher.finished, (spec, options, max_tokens, pieces[256:], text, matcher.error)
-    return text.removesuffix(b"<end>").decode(errors="replace")
+    if "reasoning" in options:  # A thought may be any bytes, and the answer must be UTF-8.
+        thought, _, text = text.partition(b"</think>")
+        assert not holds_a_word(thought.decode(errors="replace"), options), thought
+    text = text.removesuffix(b"<end>").decode()
+    assert not holds_a_word(text, options), text
+    return text
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -108,9 +117,7 @@ def test_random_vocabularies(name, options):
         spec, spare = JsonSchema(schema, max_whitespace=rng.choice([0, 2])), rng.choice([0, 1, 5, 20])
         with StructuredOutputManager(tokenizer, synchronous=True) as manager:
             text = answer(manager, tokenizer, spec, MODELS[seed % 3], rng, spare, **OPTIONS[options])
-        assert why_invalid(schema, text.split("</think>", "reasoning" in OPTIONS[options])[-1]) is None, text
-        for word in OPTIONS[options].get("bad_words", ()):
-            assert not re.search(rf'[ ",:[]{word}[] ",:}}]', text), text
+        assert why_invalid(schema, text) is None, text
 
 
 @pytest.mark.parametrize("model", MODELS)

@@ -82,6 +82,11 @@ class WordAutomaton:
             return AFTER_WORD
         return IN_WORD if decoded.in_word and not (escape or pending) else AT_BOUNDARY
 
+    def is_inside_a_char(self, context: i64) -> bool:
+        """Whether the text ends with a part of a character or of an escape."""
+        _, _, escape, pending = self._meanings[context]
+        return bool(escape or pending)
+
     def clean_length(self, context: i64, data: bytes) -> i64:
         """How many bytes of `data` come before the one that is banned."""
         for at in range(i64(len(data))):
@@ -101,10 +106,10 @@ class WordAutomaton:
         rest = (finish_as_letter(pending) if pending else None) or b""
         return [rest + filler[:length] for length in range(0 if rest else 1, len(filler) + 1)]
 
-    def culprit(self, data: bytes) -> str | None:
-        """The first bad word in a whole text."""
-        text = data[: self.clean_length(AT_BOUNDARY, data) + 1].decode(errors="replace")
-        return self.words.last_in(_ESCAPE.sub(lambda escape: _decode(escape[0]), text)) or self.words.last_in(text)
+    def suspects(self, data: bytes) -> list[str]:
+        """The words whose letters are in a text, if only as a part of a longer word."""
+        text = data.decode(errors="replace")
+        return self.words.within(text + " " + _ESCAPE.sub(lambda escape: _decode(escape[0]), text))
 
     def _fill(self, context: i64, byte: i64) -> i64:
         meaning = self._meanings[context]

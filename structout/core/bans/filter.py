@@ -1,18 +1,24 @@
-"""The tokens of a mask that neither complete a bad word nor lead to where one cannot be avoided."""
+"""The tokens of a mask that neither complete a bad word nor lead to where one cannot be avoided.
+
+Most tokens are *safe*: they lead to where there is room for letters that get away from any word. The others, such as
+those that end a string or fill it up, are *doubtful*, and need a way from the very context that they leave. A state is
+judged as a whole only in the three plain contexts. Any other context has the mask of one of those, unless it differs
+from it in a doubtful token or in what it bans.
+"""
 
 from typing import Final, final
 
-import numpy as np
 from librt.vecs import append, vec
 from mypy_extensions import i64, mypyc_attr
 
-from structout.core.bans.automaton import BANNED, BREAK, WordAutomaton
-from structout.core.bans.search import CompletionSearch
-from structout.core.bans.transitions import TokenTransitions
+from structout.core.bans.automaton import AT_BOUNDARY, BANNED, BREAK, WordAutomaton
+from structout.core.bans.lists import BadWords, Differences
+from structout.core.bans.search import UNCOUNTED, Point, Way, WaySearch
 from structout.core.bans.words import WordList
-from structout.core.masks.cache import MaskCache, Masks
+from structout.core.masks.cache import Masks
 from structout.core.masks.rows import RowBuilder
 from structout.core.masks.walk import WITH_TARGETS
+from structout.core.positions.encoding import SINGLE_BYTES
 from structout.core.positions.position import UNBOUNDED, Position
 from structout.core.reasoning import count_down
 from structout.core.space import StateSpace
@@ -20,210 +26,209 @@ from structout.core.states import NO_MASK, State
 from structout.errors import GrammarError
 from structout.meter import spend
 
+# What may stand for the number of tokens that are left.
 NO_BUDGET: Final = -1
-ANY_BUDGET: Final = UNBOUNDED
+ANY_BUDGET: Final = -2
 """There is a budget, and the tokens that it would need are to be counted."""
-_ENTRY_BYTES: Final = 120
-_FILTER_KEY: Final = -1
-_TARGET_BITS: Final = 24
+
+_VERDICT_BYTES: Final = 300
+_SCANNED: Final = 128
+"""To look at more tokens than this in each step would take longer than to keep a verdict for their context."""
+_MOST_SUSPECTS: Final = 8
 
 
 @final
 @mypyc_attr(acyclic=True)
 class Verdict:
-    """A mask, and what its tokens need of a budget."""
+    """A mask, and the budget that leaves it as it is."""
 
-    def __init__(self, mask: i64, need: i64) -> None:
+    def __init__(self, mask: i64, need: i64, doubtful: bytes | None = None) -> None:
         self.mask = mask
         self.need = need
-
-
-@final
-@mypyc_attr(acyclic=True)
-class Candidates:
-    """One state's mask, with `left` tokens to go. Most tokens lead to where any word can be got away from.
-
-    The others are *doubtful*. `readings` has each of those with the index of a target that it leads to, sorted.
-    """
-
-    def __init__(
-        self, state: State, left: i64, mask: i64, need: i64, readings: vec[i64], targets: tuple[Position, ...]
-    ) -> None:
-        self.state = state
-        self.left = left
-        self.mask = mask
-        self.need = need
-        self.readings = readings
-        self.targets = targets
+        self._doubtful = doubtful
+        """A bit for each token. None, for a state that allows few, stands for all of them."""
         self.by_context: dict[int, Verdict] = {}
+        """For a plain context: the verdicts in those that it does not hold for."""
 
-    def first_reading(self, token: i64) -> i64:
-        """An index of `readings`, or -1 if the token is not doubtful. `bisect` would box each number that it reads."""
-        readings = self.readings
-        low: i64 = 0
-        high: i64 = len(readings)
-        while low < high:
-            middle = (low + high) >> 1
-            if readings[middle] >> _TARGET_BITS < token:
-                low = middle + 1
-            else:
-                high = middle
-        return low if low < len(readings) and readings[low] >> _TARGET_BITS == token else -1
+    def doubts(self, token: i64) -> bool:
+        doubtful = self._doubtful
+        if doubtful is None:
+            return True
+        octet: i64 = doubtful[token >> 3]
+        return octet >> (token & 7) & 1 != 0
+
+    def holds_despite(self, differences: Differences) -> bool:
+        if differences.bans_others or len(differences.tokens) > _SCANNED:
+            return False
+        for token in differences.tokens:  # noqa: SIM110  `all` would box each token.
+            if self.doubts(i64(token)):
+                return False
+        return True
 
 
 @final
-class BadWordFilter:
-    """One list of bad words, for all grammars of a cache."""
+class _Findings:
+    """What one grammar has learnt about one list, beside the verdicts in its states."""
 
-    def __init__(self, words: tuple[str, ...], cache: MaskCache) -> None:
-        self._cache = cache
-        self._vocabulary = cache.vocabulary
-        self.automaton = WordAutomaton(WordList(words, cache.limits))
-        self.search = CompletionSearch(self.automaton, cache.vocabulary)
-        self._transitions = TokenTransitions(self.automaton, cache.vocabulary)
-        self._candidates: dict[int, Candidates] = {}
-        self._tight_candidates: dict[tuple[int, int], Candidates] = {}
-        self._nbytes: i64 = 0
+    def __init__(self) -> None:
+        self.points: dict[int, Point] = {}
+        self.rows: dict[bytes, bytes] = {}
+        """Each distinct row of doubtful tokens. The states of a string with a length nearly all have the same."""
 
-    def forget(self) -> None:
-        self._candidates, self._tight_candidates = {}, {}
-        self._nbytes = 0
-        self.search.forget()
-        self._transitions.forget()
 
-    def after(self, context: i64, token: i64) -> i64:
-        text = self._vocabulary.texts[token]
-        return self.automaton.feed(context, text) if len(text) else self.automaton.step(context, BREAK)
+def known_verdict(words: BadWords, state: State, context: i64, left: i64) -> Verdict | None:
+    """All that a warm step does. The verdict's mask may be stale."""
+    differences = words.known_differences(context)
+    if differences is None or state.verdicts is None:
+        return None
+    plain = state.verdicts.get(_key(words, differences.plain, left))
+    if not isinstance(plain, Verdict):
+        return None
+    return plain if plain.holds_despite(differences) else plain.by_context.get(context)
 
-    def no_way_out(self, position: Position, context: i64) -> GrammarError:
-        word = CompletionSearch(self.automaton, self._vocabulary).culprit(position, context)
-        culprit = "a bad word" if word is None else f"the bad word {word!r}"
-        return GrammarError(f"the grammar leaves no way around {culprit}")
 
-    def known_verdict(self, state: State, context: i64, left: i64) -> Verdict | None:
-        """`left` is `NO_BUDGET` or `ANY_BUDGET`."""
-        candidates = self._candidates.get(state.id * 2 + (0 if left == NO_BUDGET else 1))
-        return None if candidates is None else candidates.by_context.get(context)
+def _key(words: BadWords, plain: i64, left: i64) -> object:
+    key = words.serial << 3 | plain << 1
+    return (key, left) if left >= 0 else key if left == NO_BUDGET else key | 1
 
-    def candidates(self, space: StateSpace, state: State, mask: i64, left: i64, masks: Masks) -> Candidates:
-        """`mask` is the state's own."""
-        is_tight, key = left != NO_BUDGET and left != ANY_BUDGET, state.id * 2 + (0 if left == NO_BUDGET else 1)
-        candidates = self._tight_candidates.get((state.id, left)) if is_tight else self._candidates.get(key)
-        if candidates is None or not masks.current.has(candidates.mask):
-            candidates = self._find_candidates(space, state, mask, left, masks)
-            if state.is_shared and is_tight:
-                self._tight_candidates[state.id, left] = candidates
-            elif state.is_shared:
-                self._candidates[key] = candidates
-            if state.is_shared:
-                self._nbytes += 2000 + 8 * len(candidates.readings) + 200 * len(candidates.targets)
-        return candidates
 
-    def _find_candidates(self, space: StateSpace, state: State, mask: i64, left: i64, masks: Masks) -> Candidates:
-        walk = space.walk(state.position, WITH_TARGETS)
-        targets = [count_down(target) for target in walk.targets]
-        safe: list[int] = []
-        unsafe: list[int] = []
-        need: i64 = 1
-        for index, target in enumerate(targets):
-            cost = self._cost(space, self.search.way_from_any_context(target, left != NO_BUDGET), left)
-            if cost < UNBOUNDED:
-                safe.append(index)
-                need = max(need, cost)
-            elif left in (NO_BUDGET, ANY_BUDGET) or space.costs.at_most(target, left - 2) <= left - 2:
-                unsafe.append(index)
-        builder, readings = walk.row(safe), vec[i64]()
-        for index in unsafe:
-            for token in walk.members(index).members():
-                if not builder.has(token):
-                    readings = append(readings, token << _TARGET_BITS | index)
-        for reading in readings:
-            builder.add(reading >> _TARGET_BITS)
-        spend(len(readings) // 32)
-        builder.row &= masks.read(mask)
-        mask = masks.add(space.with_stops(builder, False))
-        return Candidates(state, left, mask, need, vec[i64](np.sort(readings)), tuple(targets))
+@final
+class WordFilter:
+    """Does the work of one mask, with `left` tokens to go. What it finds is kept by the grammar."""
 
-    def _cost(self, space: StateSpace, way: bytes | None, left: i64) -> i64:
-        """The budget that a token needs if `way` is to follow it; `UNBOUNDED` if that is more than is left."""
-        if way is None or left == NO_BUDGET:
-            return UNBOUNDED if way is None else 0
-        cost = space.costs.of_text(way) + 2
-        return cost if cost <= left and cost < UNBOUNDED else UNBOUNDED
+    def __init__(self, words: BadWords, space: StateSpace, left: i64 = NO_BUDGET) -> None:
+        findings = space.word_findings.setdefault(words.serial, _Findings())
+        assert isinstance(findings, _Findings)
+        self._words = words
+        self._space = space
+        self._left = left
+        self._rows = findings.rows
+        self._search = WaySearch(words.automaton, space, findings.points)
+        self._need: i64 = 1
 
-    def verdict(self, space: StateSpace, candidates: Candidates, context: i64, masks: Masks) -> Verdict:
-        """The mask after a text that has led to `context`."""
-        verdict = candidates.by_context.get(context)
+    def verdict(self, state: State, mask: i64, context: i64, masks: Masks) -> Verdict:
+        """What is left of the state's own `mask` after a text that has led to `context`."""
+        differences = self._words.differences(context)
+        key = _key(self._words, differences.plain, self._left)
+        verdicts = state.verdicts = state.verdicts or {}
+        plain = _revived(verdicts.get(key), masks)
+        if plain is None:
+            plain = verdicts[key] = self._judge_all(state, mask, differences.plain, masks)
+            self._space.charge(_VERDICT_BYTES if state.is_shared else 0)
+        if plain.holds_despite(differences):
+            return plain
+        verdict = _revived(plain.by_context.get(context), masks)
         if verdict is None:
-            if context in self._transitions.banned:
-                verdict = self._plain_verdict(space, candidates, context, masks)
-            else:
-                verdict = self._amended_verdict(space, candidates, context, masks)
-            candidates.by_context[context] = verdict
-            self._nbytes += _ENTRY_BYTES
-            if self._nbytes + self.search.nbytes + self._transitions.nbytes > 3 * self._cache.sixteenth:
-                self.forget()
+            verdict = plain.by_context[context] = self._judge_again(state, mask, context, plain, masks)
+            self._space.charge(_VERDICT_BYTES if state.is_shared else 0)
         return verdict
 
-    def _plain_verdict(self, space: StateSpace, candidates: Candidates, context: i64, masks: Masks) -> Verdict:
-        builder, need = RowBuilder(self._vocabulary.words), candidates.need
-        builder.row[:] = masks.read(candidates.mask)
-        builder.discard_all(self._transitions.banned[context])
-        costs: dict[int, int] = {}
-        spend(len(candidates.readings) // 16)
-        for reading in candidates.readings:
-            token = reading >> _TARGET_BITS
-            if builder.has(token):
-                cost = self._cost_after(space, candidates, token, self.after(context, token), costs)
-                if cost == UNBOUNDED:
-                    builder.discard(token)
-                else:
-                    need = max(need, cost)
-        can_stop = candidates.state.position.can_end and self.automaton.may_end(context)
-        return Verdict(masks.add(space.with_stops(builder, can_stop)), need)
+    def _judge_all(self, state: State, mask: i64, context: i64, masks: Masks) -> Verdict:
+        space = self._space
+        walk = space.walk(state.position, WITH_TARGETS)
+        builder = RowBuilder(space.vocabulary.words)
+        allowed: list[int] = []
+        doubtful: list[int] = []
+        for index, target in enumerate([count_down(target) for target in walk.targets]):
+            refused = vec[i64]()
+            if not self._fits(self._search.way_from_any_context(target)):
+                doubtful.append(index)
+                refused = self._refused(walk.sets[index].members(), context, target)
+            if len(refused):  # Another reading of one of them may still allow it.
+                part = walk.row([index])
+                for token in refused:
+                    part.discard(token)
+                builder.row |= part.row
+            else:
+                allowed.append(index)
+        builder.row |= walk.row(allowed).row
+        builder.row &= masks.read(mask)
+        builder.discard_all(self._words.banned[context])
+        row = space.with_stops(builder, state.position.can_end and self._words.automaton.may_end(context))
+        is_wide = any(tokens.row is not None for tokens in walk.sets)
+        bits = self._shared(walk.row(doubtful).row.tobytes(), state) if is_wide else None
+        return Verdict(masks.add(row, None, state.is_shared), self._need, bits)
 
-    def _amended_verdict(self, space: StateSpace, candidates: Candidates, context: i64, masks: Masks) -> Verdict:
-        """That of a plain context, with the tokens judged again that lead elsewhere from this one."""
-        differences = self._transitions.differences(context)
-        plain = self.verdict(space, candidates, differences.plain, masks)
-        changed, need = vec[i64](), plain.need
-        costs: dict[int, int] = {}
-        spend(len(differences.tokens) // 64)
-        for at in range(len(differences.tokens)):
-            token, end = differences.tokens[at], differences.ends[at]
-            is_open = end == BANNED or differences.plain_ends[at] == BANNED or candidates.first_reading(token) >= 0
-            if is_open and masks.allows(candidates.mask, token):
-                cost = self._cost_after(space, candidates, token, end, costs)
-                if cost < UNBOUNDED:
-                    need = max(need, cost)
-                if (cost < UNBOUNDED) != masks.allows(plain.mask, token):
-                    changed = append(changed, token)
-        if not len(changed):
-            return plain if need == plain.need else Verdict(plain.mask, need)
-        key = bytes(memoryview(vec[i64]([_FILTER_KEY, plain.mask]))) + bytes(memoryview(changed))
-        mask = masks.find(key)
-        if mask == NO_MASK:
-            builder = RowBuilder(self._vocabulary.words)
-            builder.row[:] = masks.read(plain.mask)
-            for token in changed:
+    def _refused(self, tokens: vec[i64], context: i64, target: Position) -> vec[i64]:
+        """Those of the tokens that lead to `target` which complete no word, but have no way on that fits."""
+        refused = vec[i64]()
+        fitting: dict[int, bool] = {BANNED: True}
+        spend(len(tokens) // 16)
+        for token in tokens:
+            end = self._words.after(context, token)
+            fits = fitting.get(end)
+            if fits is None:
+                fits = fitting[end] = self._fits(self._search.way(target, end))
+            if not fits:
+                refused = append(refused, token)
+        return refused
+
+    def _judge_again(self, state: State, mask: i64, context: i64, plain: Verdict, masks: Masks) -> Verdict:
+        """Judge one by one the tokens that lead elsewhere from `context` than from the plain one."""
+        space, tokens = self._space, self._words.differences(context).tokens
+        own, builder = RowBuilder(space.vocabulary.words), RowBuilder(space.vocabulary.words)
+        own.row[:], builder.row[:] = masks.read(mask), masks.read(plain.mask)
+        space.with_stops(own, False)
+        has_changed = False
+        spend(len(tokens) // 16)
+        for at in range(len(tokens)):
+            token = i64(tokens[at])
+            if own.has(token) and self._allows(state, context, token, plain.doubts(token)) != builder.has(token):
                 builder.flip(token)
-            mask = masks.add(builder.row, key)
-        return Verdict(mask, need)
+                has_changed = True
+        mask = masks.add(builder.row, None, state.is_shared) if has_changed else plain.mask
+        return Verdict(mask, max(plain.need, self._need))
 
-    def _cost_after(
-        self, space: StateSpace, candidates: Candidates, token: i64, end: i64, known: dict[int, int]
-    ) -> i64:
-        """The least `_cost` of the readings of a candidate that leads to the context `end`; 0 if it is in no doubt."""
-        if end == BANNED:
-            return UNBOUNDED
-        at, readings = candidates.first_reading(token), candidates.readings
-        least: i64 = 0 if at < 0 else UNBOUNDED
-        while 0 <= at < len(readings) and readings[at] >> _TARGET_BITS == token:
-            target = readings[at] & (1 << _TARGET_BITS) - 1
-            cost: i64 = known.get(end << _TARGET_BITS | target, -1)
-            if cost < 0:
-                way = self.search.way(candidates.targets[target], end, candidates.left != NO_BUDGET)
-                cost = self._cost(space, way, candidates.left)
-                known[end << _TARGET_BITS | target] = cost
-            least, at = min(least, cost), at + 1
-        return least
+    def _allows(self, state: State, context: i64, token: i64, is_doubtful: bool) -> bool:
+        end = self._words.after(context, token)
+        if end == BANNED or not is_doubtful:
+            return end != BANNED
+        after = self._space.successor(state, token)
+        return after is not None and self._fits(self._search.way(after.position, end))
+
+    def _fits(self, way: Way | None) -> bool:
+        """Whether a token may be followed by `way`. If so, the verdict needs a budget for both and the stop token."""
+        if way is None or self._left == NO_BUDGET:
+            return way is not None
+        if way.tokens == UNCOUNTED:
+            way.tokens = self._space.costs.of_text(way.text())
+        if way.tokens == UNBOUNDED or (self._left != ANY_BUDGET and way.tokens + 2 > self._left):
+            return False
+        self._need = max(self._need, way.tokens + 2)
+        return True
+
+    def _shared(self, row: bytes, state: State) -> bytes:
+        if state.is_shared and row not in self._rows:
+            self._rows[row] = row
+            self._space.charge(len(row))
+        return self._rows.get(row, row)
+
+    def plan(self, position: Position, context: i64) -> list[int] | None:
+        """The fewest tokens of the ways by which a token that leads here can have been allowed."""
+        ways = [self._search.way(position, context), self._search.way_from_any_context(position)]
+        plans = [self._space.costs.spell(way.text()) for way in ways if way is not None]
+        return min([plan for plan in plans if plan is not None], key=len, default=None)
+
+    def has_way(self, position: Position, context: i64) -> bool:
+        return self._search.way(position, context) is not None
+
+    def no_way_out(self, position: Position) -> GrammarError:
+        """It names a word of the usual closing: if it can, one that would leave no way even if it were alone."""
+        closing = self._search.as_read(position.closing() or b"") + SINGLE_BYTES[BREAK]
+        limits = self._space.cache.limits
+        alone = {word: WordAutomaton(WordList([word], limits)) for word in self._words.automaton.suspects(closing)}
+        met = [word for word in alone if alone[word].feed(AT_BOUNDARY, closing) == BANNED][:_MOST_SUSPECTS]
+        fatal = [word for word in met if WaySearch(alone[word], self._space, {}).way(position, AT_BOUNDARY) is None]
+        culprit = f"the bad word {(fatal or met)[0]!r}" if met else "a bad word"
+        return GrammarError(f"the grammar leaves no way around {culprit}")
+
+
+def _revived(verdict: object, masks: Masks) -> Verdict | None:
+    """With the id that its mask has now; None if that has been dropped."""
+    if not isinstance(verdict, Verdict):
+        return None
+    mask = masks.live(verdict.mask)
+    if mask == NO_MASK:
+        return None
+    verdict.mask = mask
+    return verdict

@@ -1,36 +1,136 @@
-"""The compiled lists of bad words that one cache keeps."""
+"""A list of bad words over the tokens of a vocabulary. All grammars share it, and it knows none of them.
+
+A list has thousands of contexts, one for each start of a word. But most tokens continue no word, and lead where they
+would if none were begun. So only the three plain contexts are run over the whole vocabulary, and any other is known by
+the few tokens in which it differs from one of those.
+"""
 
 import threading
 from typing import Final, final
 
-from structout.core.bans.filter import BadWordFilter
-from structout.core.masks.cache import MaskCache
+from librt.vecs import append, vec
+from mypy_extensions import i32, i64, mypyc_attr
 
+from structout.core.bans.automaton import BANNED, BREAK, PLAIN_CONTEXTS, WordAutomaton
+from structout.core.bans.words import WordList
+from structout.core.masks.cache import MaskCache
+from structout.core.masks.rows import TokenSet, new_id, set_of
+from structout.core.masks.vocabulary import filled
+from structout.meter import spend
+
+_NODES_PER_STEP: Final = 64
 _MOST_LISTS: Final = 256
 
 
 @final
+@mypyc_attr(acyclic=True)
+class Differences:
+    """The `tokens` that lead elsewhere from some context than from the `plain` one that is most like it.
+
+    With `Tokyo` banned, the context after `Tok` differs from that inside any other word in `y`, `yo` and their like.
+    """
+
+    def __init__(self, plain: i64) -> None:
+        self.plain = plain
+        self.tokens = vec[i32]()
+        self.bans_others = False
+        """Whether one of the tokens completes a word in only one of the two contexts, as `yo,` would."""
+
+
+@final
+class BadWords:
+    def __init__(self, words: tuple[str, ...], cache: MaskCache) -> None:
+        self.automaton = WordAutomaton(WordList(words, cache.limits))
+        self.serial = new_id()
+        """What a grammar files its findings under, so that it does not keep the list alive."""
+        self._vocabulary = cache.vocabulary
+        self._room = cache.sixteenth
+        self._differences: dict[int, Differences] = {}
+        self._difference_bytes: i64 = 0
+        self.banned = {context: self._banned_after(context) for context in PLAIN_CONTEXTS}
+        """For each plain context, the tokens that would complete a bad word."""
+
+    def nbytes(self) -> int:
+        banned = sum([int(tokens.nbytes()) for tokens in self.banned.values()])
+        return self.automaton.nbytes() + banned + int(self._difference_bytes)
+
+    def after(self, context: i64, token: i64) -> i64:
+        text = self._vocabulary.texts[token]
+        return self.automaton.feed(context, text) if len(text) else self.automaton.step(context, BREAK)
+
+    def known_differences(self, context: i64) -> Differences | None:
+        return self._differences.get(context)
+
+    def differences(self, context: i64) -> Differences:
+        found = self._differences.get(context)
+        if found is None:
+            if self._difference_bytes > self._room:
+                self._differences, self._difference_bytes = {}, 0
+            found = self._differences[context] = self._compare(context, self.automaton.plain(context))
+            self._difference_bytes += 200 + 4 * len(found.tokens)
+        return found
+
+    def _banned_after(self, context: i64) -> TokenSet:
+        vocabulary, automaton = self._vocabulary, self.automaton
+        trie, contexts = vocabulary.trie, filled(vocabulary.longest + 1, context)
+        tokens = vec[i64]() if automaton.may_end(context) else vec[i64](vocabulary.specials)
+        spend(len(trie.byte) // _NODES_PER_STEP)
+        node: i64 = 1
+        while node < len(trie.byte):
+            depth = trie.depth[node]
+            after = automaton.step(contexts[depth - 1], trie.byte[node])
+            contexts[depth] = after
+            if after == BANNED:
+                for rank in range(trie.first[node], trie.first[trie.end[node]]):
+                    tokens = append(tokens, trie.tokens[rank])
+            node = trie.end[node] if after == BANNED else node + 1
+        return set_of(tokens, vocabulary.words)
+
+    def _compare(self, context: i64, plain: i64) -> Differences:
+        """Walk the trie from both contexts at once, and skip each branch in which they have met."""
+        automaton, trie, found = self.automaton, self._vocabulary.trie, Differences(plain)
+        ours, theirs = filled(self._vocabulary.longest + 1, context), filled(self._vocabulary.longest + 1, plain)
+        node: i64 = 1
+        visits: i64 = 0
+        while node < len(trie.byte):
+            depth, byte, visits = trie.depth[node], trie.byte[node], visits + 1
+            end, plain_end = automaton.step(ours[depth - 1], byte), automaton.step(theirs[depth - 1], byte)
+            ours[depth], theirs[depth] = end, plain_end
+            if end != plain_end:
+                for rank in range(trie.first[node], trie.first[node + 1]):
+                    found.tokens = append(found.tokens, i32(trie.tokens[rank]))
+                    found.bans_others = found.bans_others or end == BANNED or plain_end == BANNED
+            node = trie.end[node] if end == plain_end else node + 1
+        spend(visits // _NODES_PER_STEP)
+        return found
+
+
+@final
 class BadWordLists:
-    """The ones used last are kept, in up to half as many bytes as the mask cache has."""
+    """The lists that were used last, within their share of the mask cache. The very last is kept whatever its size."""
 
     def __init__(self, cache: MaskCache) -> None:
         self._cache = cache
-        self._filters: dict[tuple[str, ...], BadWordFilter] = {}
+        self._lists: dict[tuple[str, ...], BadWords] = {}
         self._lock = threading.Lock()
 
     def nbytes(self) -> int:
-        return sum([kept.automaton.nbytes() for kept in list(self._filters.values())])
+        return sum([kept.nbytes() for kept in list(self._lists.values())])
 
-    def get(self, words: tuple[str, ...]) -> BadWordFilter:
-        filters = self._filters
-        found = filters.get(words) or BadWordFilter(words, self._cache)
+    def serial_of(self, words: tuple[str, ...]) -> int | None:
+        """None if the list would have to be compiled."""
+        found = self._lists.get(words)
+        return None if found is None else int(found.serial)
+
+    def get(self, words: tuple[str, ...]) -> BadWords:
+        lists = self._lists
+        found = lists.get(words) or BadWords(words, self._cache)
         with self._lock:
-            found = filters[words] = filters.pop(words, found)
-            nbytes, allowed = self.nbytes(), self._cache.limits.mask_cache_bytes // 2  # Tables grow as they are used.
-            while len(filters) > _MOST_LISTS or (len(filters) > 1 and nbytes > allowed):
-                dropped = filters.pop(next(iter(filters)))
-                nbytes -= dropped.automaton.nbytes()
+            found = lists[words] = lists.pop(words, found)
+            nbytes = self.nbytes()  # A list grows as it is used.
+            while len(lists) > _MOST_LISTS or (len(lists) > 1 and nbytes > 3 * self._cache.sixteenth):
+                nbytes -= lists.pop(next(iter(lists))).nbytes()
         return found
 
     def clear(self) -> None:
-        self._filters = {}
+        self._lists = {}

@@ -72,11 +72,10 @@ class WordList:
         found = bytes([lead[-1] for lead in leads if lead[:-1] == start])
         return found + found.upper() if escape else found
 
-    def last_in(self, text: str) -> str | None:
-        """The word that ends last in `text`, as the caller wrote it."""
-        text = _folded(text[-4 * _LONGEST_WORD :])
-        found = [(text.rindex(form) + len(form), len(form), form) for form in self._sorted if form in text]
-        return self._originals[max(found)[-1]] if found else None
+    def within(self, text: str) -> list[str]:
+        """The words that are a substring of `text`, as the caller wrote them."""
+        text = _folded(text)
+        return list(dict.fromkeys([word for form, word in self._originals.items() if form in text]))
 
     def _goes_on(self, text: str) -> bool:
         index = bisect_right(self._sorted, text)

@@ -62,8 +62,13 @@ class Pool:
         """The jobs that have been cancelled, and have yet to unwind."""
         return sum(job.promise.cancelled() for job in self._started.copy())
 
-    def submit(self, promise: Promise[_T], work: Callable[[], _T], size: int = 0, is_mask: bool = False) -> None:
-        """`work` must call `meter.spend` often. It may be stopped there and called again, unless it is a mask."""
+    def submit(
+        self, promise: Promise[_T], work: Callable[[], _T], size: int = 0, is_mask: bool = False, follows: bool = False
+    ) -> None:
+        """`work` must call `meter.spend` often. It may be stopped there and called again, unless it is a mask.
+
+        A job that `follows` another is submitted as that one ends, and can have its thread.
+        """
         if self._executor is None:
             _run_in_caller(promise, work)
             return
@@ -74,6 +79,8 @@ class Pool:
             promise.mask_task = job.task
         self._enqueue(job)
         promise.when_done(partial(self._withdraw, job))
+        if follows and threading.get_ident() in self._idents and len(self._waiting) == 1:
+            return  # To wake another thread would take longer than a small compile does.
         try:
             self._executor.submit(self._serve)
         except RuntimeError:  # The pool is closed, or the system has no thread to give.

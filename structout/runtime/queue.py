@@ -126,7 +126,9 @@ class CompileQueue(Generic[_Compiler]):
         except BaseException as error:  # Others may have joined a compile that nobody would ever run.
             ours.grammar.fail(error)
             raise
-        shared.grammar.when_done(partial(self._pool.submit, request, partial(_then, shared.grammar, start)))
+        shared.grammar.when_done(
+            partial(self._pool.submit, request, partial(_then, shared.grammar, start), follows=True)
+        )
 
     def _admit(self, request: Promise[Any]) -> None:
         request.add_done_callback(self.pending.discard)

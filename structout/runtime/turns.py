@@ -18,7 +18,7 @@ _SHORT_TURN = 0.0003
 _LONG_TURN = 0.002
 """For when the host is neither stepping nor at work: even the shortest rest costs the task 70 µs."""
 _SHORTEST_REST = 0.00002
-_LONGEST_REST = 0.1
+_LONGEST_REST = 0.25
 _REST_PER_WORK = 5
 """Each change of hands costs the host a wake-up too, and it must keep two thirds of its speed."""
 _DEMAND_PER_HOST_WORK = 8
@@ -76,7 +76,9 @@ class Turns:
     def reset(self) -> None:
         self._tasks: set[Task] = set()
         self._stepped_at = -inf
-        self._rest_began = self._rest_ends = 0.0
+        self._rest_began = 0.0
+        self._compiles_resume = self._masks_resume = 0.0
+        """When each kind of task has rested enough. A mask does not pay for a compile's turn."""
         self._demand = 0.0
         """The seconds of rest that the host could use after each turn."""
         self._own_work = self._host_work = 0.0
@@ -118,10 +120,11 @@ class Turns:
         while True:
             now = task.last_seen = perf_counter()
             check()
+            rest = (self._masks_resume if task.is_mask else self._compiles_resume) - now
             if any(other.rank < task.rank and now - other.last_seen < _BLOCKED_SECONDS for other in self._tasks.copy()):
                 task.sleep(_POLL_SECONDS)
-            elif now < self._rest_ends and not task.is_awaited:
-                task.sleep(min(self._rest_ends - now, _POLL_SECONDS))
+            elif rest > 0 and not task.is_awaited:
+                task.sleep(min(rest, _POLL_SECONDS))
             else:
                 task.turn_ends = now + self._turn_seconds(now) - self._own_work
                 return
@@ -140,8 +143,13 @@ class Turns:
             return  # The next task gets what is left of the turn.
         faded = self._demand * 0.5 ** ((now - self._rest_began) / _DEMAND_HALF_LIFE)
         self._demand = max(_DEMAND_PER_HOST_WORK * self._host_work, faded)
-        rest = max(min(_REST_PER_WORK * self._own_work, self._demand, _LONGEST_REST), _SHORTEST_REST)
-        self._rest_began, self._rest_ends = now, perf_counter() + rest
+        # A host that fills the usual rest gets all that it is owed, also after a turn that could not pause in time.
+        wanted = _LONGEST_REST if self._demand > _REST_PER_WORK * _SHORT_TURN else self._demand
+        rest = max(min(_REST_PER_WORK * self._own_work, wanted), _SHORTEST_REST)
+        self._rest_began, ends = now, perf_counter() + rest
+        self._compiles_resume = max(self._compiles_resume, ends)
+        if task.is_mask:
+            self._masks_resume = ends
         self._own_work = self._host_work = 0.0
 
     def _count_work(self, is_after_idling: bool = False) -> float:

@@ -32,7 +32,7 @@ class Machine:
         self.now += seconds
         self.host_seconds += self.host_share * seconds
 
-    def share_of_tasks(self, tasks, steps, is_awaited=False):
+    def share_of_tasks(self, tasks, steps, step_seconds=64e-6, is_awaited=False):
         """Run so many tasks, one after the other, that could each pause so many times."""
         started, before = self.now, self.task_seconds
         for _ in range(tasks):
@@ -40,8 +40,8 @@ class Machine:
             task.is_awaited = is_awaited
             self.turns.begin(task, lambda: None)
             for _ in range(steps):
-                self.now += 64e-6
-                self.task_seconds += 64e-6
+                self.now += step_seconds
+                self.task_seconds += step_seconds
                 if self.now > task.turn_ends:
                     self.turns.pause(task, lambda: None)
             self.turns.end(task)
@@ -56,6 +56,12 @@ def test_a_busy_host_is_left_five_sixths_of_the_time_and_an_idle_one_none(monkey
     machine.host_share = 0.0
     assert machine.share_of_tasks(tasks, steps) > 0.8
     assert machine.share_of_tasks(tasks, steps) > 0.95
+
+
+def test_a_turn_that_cannot_pause_in_time_is_paid_for(monkeypatch):
+    machine = Machine(monkeypatch, 1.0)
+    machine.share_of_tasks(1, 1000)
+    assert machine.share_of_tasks(1, 20, step_seconds=0.03) == pytest.approx(1 / 6, abs=0.02)
 
 
 def test_a_mask_that_the_host_waits_for_takes_no_rest(monkeypatch):

@@ -65,7 +65,7 @@ class Writable:
     def has(self, text: str, members: CharSet | None = None) -> bool:
         """Whether it can be written. If not, it is noted as lost."""
         spend(1 + len(text) // 16)
-        if all(char in (members or self.members) for char in text):
+        if all(char in (members or self.members) for char in set(text)):
             return True
         self.lost[repr(text[:40])] = None
         return False

@@ -87,7 +87,7 @@ class Spellable:
             waiting = [node for node in waiting if node not in found]
         else:
             raise LimitError("the smallest arguments are nested too deeply", "depth")
-        pruned = {node: [*first, *(s for s in node.shapes if s not in first)] for node, first in shallow.items()}
+        pruned = {node: list(dict.fromkeys([*first, *node.shapes])) for node, first in shallow.items()}
         for node, shapes in pruned.items():
             self.shallow[node] = len(shallow[node])
             node.fill(tuple(filter(None, map(self._live, shapes))))

@@ -14,6 +14,8 @@ from structout.tools.inlining import inline_refs, map_subschemas
 
 _NULL = {"type": "null"}
 _FOR_ALL_TYPES = ("enum", "const", "$ref", "allOf", "anyOf", "oneOf", "not", "if")
+_SHORT = 300
+"""The longest question that is repeated after the results."""
 _EXAMPLE = {"name": "tool_name", "arguments": {"argument_name": "value"}}
 
 
@@ -120,18 +122,18 @@ def _branches(schema: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def plain_chat(
-    chat: Iterable[Mapping[str, Any]], definitions: list[dict[str, Any]], form: CallFormat
+    chat: Iterable[Mapping[str, Any]], definitions: list[dict[str, Any]], form: CallFormat, *, may_answer: bool
 ) -> list[dict[str, Any]]:
     """The tools go into the system message, calls into the assistant's text, and their results into the user's."""
     tools = "\n".join(json.dumps(one["function"], ensure_ascii=False) for one in definitions)
     how = write_calls(form, [_EXAMPLE])
     system = f"You have these tools:\n{tools}\n\nTo call one, write:\n{how}\nIts result comes in the next message."
     messages: list[dict[str, Any]] = []
-    previous = None
+    previous, question = None, ""
     for message in chat:
         role, content = message["role"], message.get("content") or ""
         if role == "tool":
-            result = f"<tool_response>\n{content}\n</tool_response>"
+            result = f"Result of {message.get('name', 'the call')}: {content}"
             if previous != "tool":  # Many templates insist that user and assistant take turns.
                 messages.append({"role": "user", "content": ""})
             messages[-1]["content"] = _joined(messages[-1]["content"], result, "\n")
@@ -140,7 +142,10 @@ def plain_chat(
             messages.append({"role": role, "content": _joined(content, written, "\n")})
         else:
             messages.append(dict(message))
-        previous = role
+        previous, question = role, content if role == "user" and isinstance(content, str) else question
+    if previous == "tool" and may_answer:  # Without this, a model that never saw a tool writes one more result.
+        request = "Now answer in plain words, unless you need another call"
+        messages[-1]["content"] += f"\n\n{request}: {question}" if 0 < len(question) <= _SHORT else f"\n\n{request}."
     if not messages or messages[0]["role"] != "system":
         messages.insert(0, {"role": "system", "content": ""})
     messages[0]["content"] = _joined(messages[0]["content"], system, "\n\n")

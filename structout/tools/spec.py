@@ -139,7 +139,8 @@ class Tools:
 
     def plain_chat(self, chat: Chat) -> list[dict[str, Any]]:
         """For a chat template that knows no tools: the chat with the tools, the calls and their results as text."""
-        return prompt.plain_chat(chat, self.definitions, call_format(self.format))
+        may_answer = self.mode != "required" and self.response is None
+        return prompt.plain_chat(chat, self.definitions, call_format(self.format), may_answer=may_answer)
 
     def parse(self, text: str, chat: Chat = ()) -> Reply:
         """The calls and the other content of a finished output, decoded with its markers and without its reasoning.

@@ -25,6 +25,11 @@ def test_pydantic_instance(run):
     assert run("pydantic_instance.py") == "City(name='Tokyo', country='Japan', continent='Asia')\n"
 
 
+def test_agent(run):
+    call, answer = run("agent.py").split("\n", 1)
+    assert call == "temperature {'city': 'Rome'}" and "17 degrees" in answer
+
+
 def test_batch_of_choices(run):
     assert run("batch_of_choices.py") == "France: Paris\nJapan: Tokyo\n"
 

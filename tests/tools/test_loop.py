@@ -145,10 +145,12 @@ def test_a_plain_chat_has_the_tools_the_calls_and_the_results():
     system, *rest = tools.plain_chat(chat)
     assert system["content"].startswith("Be brief.\n\n") and chat[0]["content"] == "Be brief."
     assert json.dumps(tools.definitions[0]["function"]) in system["content"] and "<tool_call>" in system["content"]
+    request = "Now answer in plain words, unless you need another call: Book it."
+    assert Tools([cancel], choice="required").plain_chat(chat)[-1]["content"].endswith("null")
     assert rest == [
         QUESTION,
         {"role": "assistant", "content": f"Well.\n{text}{text}"},
-        {"role": "user", "content": "\n".join(["<tool_response>\nnull\n</tool_response>"] * 2)},
+        {"role": "user", "content": "Result of cancel: null\n" * 2 + f"\n{request}"},
     ]
     assert [message["role"] for message in tools.plain_chat([QUESTION])] == ["system", "user"]
 

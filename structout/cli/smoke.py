@@ -1,23 +1,49 @@
 """`structout smoke`."""
 
 import json
+import os
 from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
 
-from structout.cli.terminal import one_line, print_table
-from structout.smoke_test.checks import run_checks
+from structout.cli.terminal import one_line, print_table, status
+from structout.smoke_test.checks import SmokeTest
 from structout.smoke_test.results import Report
+from structout.tokenizer.gguf_header import first_shard
+from structout.tokenizer.locate import gguf_models
 
 
 def run(arguments: Namespace) -> int:
-    model = arguments.models[0]
-    results = tuple(run_checks(model, arguments.tokenizer, not arguments.no_generate))
-    ok = Report(model, results, arguments.strict).ok
+    generate = not arguments.no_generate
+    test = SmokeTest(arguments.reference, arguments.strict, arguments.tokenizer, generate, arguments.gpu_layers, status)
+    sources = {first_shard(source): source for source in _expanded(arguments.models)}  # One shard stands for all.
+    reports = [test.run(source) for source in sources.values()]
     if arguments.json:
-        checks = [result._asdict() for result in results]
-        print(json.dumps({"model": model, "ok": ok, "checks": checks}, indent=2))
+        documents = list(map(_document, reports))
+        print(json.dumps(documents if len(reports) > 1 else documents[0], indent=2))
+    elif len(reports) > 1:
+        print_table(map(_row, reports))
     else:
-        warned = any(result.status == "warning" for result in results)
-        verdict = "failed" if not ok else "ok, with warnings" if warned else "ok"
-        print(f"{one_line(model)}: {verdict}", flush=True)
-        print_table(results)
-    return 0 if ok else 1
+        print(f"{one_line(reports[0].model)}: {reports[0].verdict}", flush=True)
+        print_table(reports[0].checks)
+    return 0 if all(reports) else 1
+
+
+def _expanded(sources: Sequence[str]) -> Iterator[str]:
+    """A folder stands for the models in and below it. If it has none, it stays, and fails."""
+    for source in sources:
+        folder = Path(os.path.expanduser(source))
+        paths = [path.relative_to(folder) for path in folder.rglob("*")] if source and folder.is_dir() else []
+        names = gguf_models([path.as_posix() for path in paths if not path.parts[0].startswith(".")])
+        yield from [str(folder / name) for name in names] or [source]
+
+
+def _document(report: Report) -> dict[str, Any]:
+    return {"model": report.model, "ok": report.ok, "checks": [check._asdict() for check in report.checks]}
+
+
+def _row(report: Report) -> tuple[str, str, str]:
+    found = report.problems or [check for check in report.checks if check.name == "runner"]
+    verdict = "warning" if report.ok and report.problems else report.verdict
+    return report.model, verdict, " | ".join(f"{check.name}: {check.detail}" for check in found)

@@ -1,11 +1,18 @@
 """Loading with transformers, and the one error for a model that does not load."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import math
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from structout.errors import StructoutError
 from structout.hosts.runners import TransformersRunner
+from structout.models.shards import Tensor, write_joined
+from structout.tokenizer.gguf_header import Header, TensorInfo
+
+USE_LLAMA_CPP = "install the llama-cpp extra (pip install llama-cpp-python)"
 
 
 def load_pretrained(source: str, **options: Any) -> TransformersRunner:
@@ -23,6 +30,45 @@ def load_pretrained(source: str, **options: Any) -> TransformersRunner:
     if missing := report["missing_keys"]:  # transformers would make them up
         raise ValueError(f"it lacks {len(missing):,} weights of a {type(model).__name__}, such as {min(missing)}")
     return TransformersRunner(model.to(device or "cpu"))
+
+
+def load_unpacked(header: Header, tensors: Sequence[Tensor]) -> TransformersRunner:
+    """A GGUF model, with its weights unpacked by transformers."""
+    with tempfile.TemporaryDirectory() as scratch:
+        path = tensors[0].path.absolute()
+        if header.get("split.count", int, 0) > 1:  # transformers reads only one file.
+            write_joined(path := Path(scratch, "joined.gguf"), header, tensors)
+        runner = load_pretrained(str(path.parent), gguf_file=str(path))
+    _scale_rope(runner.model, header, tensors)
+    return runner
+
+
+def _scale_rope(model: Any, header: Header, tensors: Sequence[Tensor]) -> None:
+    """transformers leaves out linear scaling, and the factors for each frequency that Llama 3.1 has."""
+    prefix = f"{header.get('general.architecture', str)}.rope.scaling"
+    is_linear = header.get(f"{prefix}.type", str, "linear") == "linear"
+    factors = (header.get(f"{prefix}.factor", float) if is_linear else None) or 1.0
+    for tensor in tensors:
+        if tensor.info.name == "rope_freqs.weight":
+            factors = factors * tensor.weights()[0]
+    for module in model.modules():
+        if getattr(module, "rope_type", None) == "default":
+            module.inv_freq = module.inv_freq / module.inv_freq.new_tensor(factors)
+
+
+def check_memory(tensors: Sequence[TensorInfo]) -> int:
+    """The bytes that the weights take once they are unpacked. It is an error if so many are not free."""
+    import psutil  # type: ignore[import-untyped]
+
+    needed, free = 4 * sum(math.prod(tensor.shape) for tensor in tensors), psutil.virtual_memory().available
+    with suppress(OSError, ValueError):  # In a container, psutil sees the host's memory.
+        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    if needed > free:
+        raise StructoutError(
+            f"transformers would unpack the weights to {needed / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB of memory are "
+            f"free; to run them as they are, {USE_LLAMA_CPP}"
+        )
+    return needed
 
 
 @contextmanager

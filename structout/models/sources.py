@@ -1,6 +1,8 @@
 """What `--model` names. The tokenizer comes first, so that a bad spec is reported before any weights are fetched."""
 
+from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any, Protocol
 
 from structout.errors import StructoutError, TokenizerError
@@ -8,10 +10,13 @@ from structout.hosts.prompts import Prompt, PromptFormat, messages_of
 from structout.hosts.runners import Runner
 from structout.lazy import lazy
 from structout.models.llama_cpp import LlamaCppRunner
-from structout.models.loading import load_pretrained, loading
+from structout.models.loading import USE_LLAMA_CPP, check_memory, load_pretrained, load_unpacked, loading
+from structout.models.shards import Tensor, read_shards, tensors_in
 from structout.processors.rows import check_width
 from structout.tokenizer import Tokenizer, load_tokenizer
+from structout.tokenizer.chat_templates import render_chat
 from structout.tokenizer.files import blaming, has_gguf_magic
+from structout.tokenizer.gguf_header import Header, TensorInfo
 from structout.tokenizer.hub import HubOptions, Repository
 from structout.tokenizer.locate import VOCABULARIES, Folder, gguf_path, locate
 
@@ -26,7 +31,7 @@ class Model(Protocol):
     def encode(self, prompt: Prompt) -> list[int]:
         """The ids of a user's message or a chat, in the chat template if there is one."""
 
-    def runner(self) -> Runner: ...
+    def runner(self, gpu_layers: int | None = None) -> Runner: ...
 
 
 def open_model(source: str, tokenizer: str | None) -> Model:
@@ -70,7 +75,7 @@ class PretrainedModel:
             )
             return PromptFormat(tokenizer)
 
-    def runner(self) -> Runner:
+    def runner(self, gpu_layers: int | None = None) -> Runner:
         with loading(self._source):
             runner = load_pretrained(self._source, local_files_only=_offline(self._source))
         check_width(self.tokenizer, runner.width)
@@ -81,48 +86,74 @@ class GgufModel:
     """llama.cpp runs it if llama-cpp-python is installed. Otherwise transformers unpacks its weights."""
 
     def __init__(self, source: str, tokenizer: str | None) -> None:
-        self._source = source
-        place, name = locate(source, HubOptions(), gguf=True)
-        with blaming(f"{place.id}/{name}"):
+        self._first = place, name = locate(source, HubOptions(), gguf=True)
+        self.source = f"{place.id}/{name}"
+        with blaming(self.source):
             self.header = place.header(name)
-        self.tokenizer = load_tokenizer(f"{place.id}/{name}", tokenizer=tokenizer)
-        self.has_weights = self.header.has_tensors
-        self.is_chat = bool(self.header.chat_template)
+            self.is_chat = bool(self.header.chat_template)
+        self.tokenizer = load_tokenizer(self.source, tokenizer=tokenizer)
+
+    @lazy
+    def shards(self) -> dict[str, Header]:
+        return read_shards(self._first, self.header)
+
+    @lazy
+    def tensor_list(self) -> list[TensorInfo]:
+        return [tensor for shard in self.shards.values() for tensor in shard.tensors]
+
+    def path(self) -> Path:
+        """That of the first file. Like `tensors`, it downloads a model on the hub."""
+        return gguf_path(self.source)
+
+    def tensors(self) -> list[Tensor]:
+        fetch = self._first.place.fetch
+        return [tensor for name, shard in self.shards.items() for tensor in tensors_in(fetch(name), shard)]
+
+    @lazy
+    def markers(self) -> dict[str, str]:
+        """The variables by which a template writes special tokens."""
+        ids = {role: self.header.get(f"tokenizer.ggml.{role}_token_id", int, -1) for role in ("bos", "eos")}
+        return {f"{role}_token": self.tokenizer.decode([token] if token >= 0 else []) for role, token in ids.items()}
+
+    def render(self, messages: Sequence[Mapping[str, Any]], **variables: Any) -> str:
+        variables = self.markers | {"add_generation_prompt": True} | variables
+        try:
+            return render_chat(self.header.chat_template or "", messages, **variables)
+        except Exception as error:
+            raise StructoutError(f"the chat template fails: {type(error).__name__}: {error}") from error
+
+    def with_bos(self, tokens: list[int]) -> list[int]:
+        bos = self.header.get("tokenizer.ggml.bos_token_id", int, -1)
+        wants_bos = self.header.get("tokenizer.ggml.add_bos_token", bool, self.tokenizer.drops_leading_space)
+        return [bos, *tokens] if wants_bos and bos >= 0 and tokens[:1] != [bos] else tokens
 
     def encode(self, prompt: Prompt) -> list[int]:
-        header, tokenizer = self.header, self.tokenizer
-        ids = {role: header.get(f"tokenizer.ggml.{role}_token_id", int, -1) for role in ("bos", "eos")}
-        if header.chat_template:
-            names = {f"{role}_token": tokenizer.decode([token] if token >= 0 else []) for role, token in ids.items()}
-            with loading(f"the chat template of {self._source}"):
-                prompt = _in_template(prompt, header.chat_template, **names)
-        tokens = tokenizer.encode(str(prompt))
-        wants_bos = header.get("tokenizer.ggml.add_bos_token", bool, tokenizer.drops_leading_space) and ids["bos"] >= 0
-        return [ids["bos"], *tokens] if wants_bos and tokens[:1] != [ids["bos"]] else tokens
+        if not (self.is_chat or isinstance(prompt, str)):
+            raise StructoutError(f"{self.source} has no chat template, so the prompt must be text")
+        text = self.render(messages_of(prompt)) if self.is_chat else str(prompt)
+        return self.with_bos(self.tokenizer.encode(text))
 
-    def runner(self) -> Runner:
-        if not self.has_weights:
-            raise StructoutError(f"{self._source} has a vocabulary but no weights")
-        header = self.header
-        architecture = header.get("general.architecture", str)
+    def runner(self, gpu_layers: int | None = None) -> Runner:
+        if not self.tensor_list:
+            raise StructoutError(f"{self.source} has a vocabulary but no weights")
+        if has_llama_cpp():
+            with loading(self.source):
+                return LlamaCppRunner(self.path(), gpu_layers)
+        architecture = self.header.get("general.architecture", str)
         for key in f"{architecture}.block_count", f"{architecture}.embedding_length":
-            if key not in header.metadata:  # transformers would fill the memory with a model of its default size
-                raise StructoutError(f"{self._source} does not give the model's shape: it has no {key}")
-        path = gguf_path(self._source)
-        if find_spec("llama_cpp"):
-            return LlamaCppRunner(path, header.get(f"{architecture}.context_length", int))
+            if key not in self.header.metadata:  # transformers would fill the memory with a model of its default size
+                raise StructoutError(f"{self.source} does not give the model's shape: it has no {key}")
+        check_memory(self.tensor_list)
+        tensors = self.tensors()
         try:
-            with loading(self._source):
-                return load_pretrained(str(path.parent), gguf_file=str(path.absolute()))
+            with loading(self.source):
+                return load_unpacked(self.header, tensors)
         except StructoutError as error:
-            raise StructoutError(f"{error} (llama.cpp runs more models: pip install llama-cpp-python)") from error
+            raise StructoutError(f"{error}; llama.cpp runs more models, so {USE_LLAMA_CPP}") from error
 
 
-def _in_template(prompt: Prompt, template: str, **variables: Any) -> str:
-    from transformers.utils.chat_template_utils import render_jinja_template
-
-    chat: list[Any] = messages_of(prompt)
-    return render_jinja_template([chat], chat_template=template, add_generation_prompt=True, **variables)[0][0]
+def has_llama_cpp() -> bool:
+    return find_spec("llama_cpp") is not None
 
 
 def _offline(source: str) -> bool:

@@ -1,9 +1,10 @@
 """A check is a function that returns what it found, or raises what is wrong."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from structout.errors import StructoutError, TokenizerError
+from structout.errors import StructoutError
 
 
 class Result(NamedTuple):
@@ -12,36 +13,41 @@ class Result(NamedTuple):
     detail: str
 
 
-class Report(NamedTuple):
+@dataclass(frozen=True, repr=False)
+class Report:
+    """The result of each check on one model. It is true if the model passes."""
+
     model: str
     checks: tuple[Result, ...]
     strict: bool
 
     @property
     def ok(self) -> bool:
-        return not any(check.status == "failed" or (self.strict and check.status == "warning") for check in self.checks)
+        return not any(check.status == "failed" or self.strict for check in self.problems)
+
+    @property
+    def problems(self) -> list[Result]:
+        """The failures, and then the warnings."""
+        return [check for status in ("failed", "warning") for check in self.checks if check.status == status]
+
+    @property
+    def verdict(self) -> str:
+        return "failed" if not self.ok else "ok, with warnings" if self.problems else "ok"
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __repr__(self) -> str:
+        lines = (f"\n  {name} ({status}): {detail}" for name, status, detail in self.problems)
+        return f"{self.model}: {self.verdict}{''.join(lines)}"
 
 
-class Inconclusive(Exception):
-    """A check that does not pass, and does not prove the file useless either."""
-
-    def __init__(self, status: Literal["warning", "skipped"], reason: str) -> None:
-        super().__init__(reason)
-        self.status = status
+class Doubt(Exception):
+    """What a check raises for a warning: something that sound files seldom have, but that proves no fault."""
 
 
-def result_of(name: str, check: Callable[[], str]) -> Result:
-    try:
-        return Result(name, "ok", check())
-    except Inconclusive as outcome:
-        return Result(name, outcome.status, str(outcome))
-    except StructoutError as error:
-        return Result(name, "failed", str(error))
-
-
-def encoded(encode: Callable[[str], list[int]], text: str, otherwise: Literal["warning", "skipped"]) -> list[int]:
-    """A tokenizer that cannot encode still makes right masks."""
-    try:
-        return encode(text)
-    except TokenizerError as error:
-        raise Inconclusive(otherwise, str(error)) from error
+def refuse(faults: Sequence[str]) -> None:
+    """Fail if there are any. One cause may give hundreds, so only the first are named."""
+    if faults:
+        more = f"; and {len(faults) - 3:,} more" if len(faults) > 3 else ""
+        raise StructoutError("; ".join(faults[:3]) + more)

@@ -1,21 +1,25 @@
-"""The checks that need only the header of a GGUF file."""
+"""The checks of the tokenizer in a GGUF file, and of the masks that are made for it."""
 
 import re
 from array import array
+from collections import Counter
+from collections.abc import Iterable
 
+import gguf
 import numpy as np
 
 from structout.backends.protocol import BackendName
 from structout.compiler import compile
 from structout.errors import StructoutError, TokenizerError
 from structout.intake.stand_ins import Spec
-from structout.smoke_test.results import Inconclusive, encoded
-from structout.smoke_test.weights import SCHEMA
+from structout.smoke_test.inference import SCHEMA
+from structout.smoke_test.results import Doubt, refuse
 from structout.specs import Regex
 from structout.tokenizer import Tokenizer
-from structout.tokenizer.gguf import from_gguf, has_vocabulary
+from structout.tokenizer.gguf import from_gguf, has_vocabulary, llama_cpp_stops
 from structout.tokenizer.gguf_header import Header
 from structout.tokenizer.sentencepiece import Kind
+from structout.tokenizer.word_patterns import WORD_PATTERNS
 
 SAMPLES: dict[str, tuple[Spec, str, str]] = {
     "schema": (SCHEMA, '{"city": "Zürich", "capital": false}', '{"city": "Zürich", "capital": 0}'),
@@ -38,10 +42,67 @@ _PROBES = (
 _MARKER = re.compile(rb"<.+>|\[.+[][]")
 _FEW_UNMADE, _MANY_UNMADE = 0.05, 0.5
 """Shares of the vocabulary. In a sound file, only a few tokens that were added later are made by no merge."""
+_OTHER_PRE_TOKENIZERS = (
+    "afmoe bailingmoe bailingmoe2 chameleon deepseek-llm exaone-moe f2llmv2 gemma4 jais-2 jina-de jina-es jina-v1-en "
+    "jina-v2-code jina-v2-de jina-v2-es jina-v5-nano joyai-llm kanana2 kimi-k2 llada-moe modern-bert sarvam-moe "
+    "seed-coder superbpe tiny_aya youtu"
+)
+LLAMA_CPP_PRE_TOKENIZERS = frozenset({*WORD_PATTERNS, *_OTHER_PRE_TOKENIZERS.split()})
+"""Those of release b9222."""
 
 
-def round_trip(tokenizer: Tokenizer) -> str:
-    tokens = encoded(tokenizer.encode, _TEXT, "warning")
+def check_tokens(header: Header, tokenizer: Tokenizer) -> str:
+    names = header.get("tokenizer.ggml.tokens", list, [])
+    if not names:
+        raise StructoutError("the file has no tokenizer.ggml.tokens, so llama.cpp cannot read or write text")
+    if len(set(names)) < len(names):
+        repeated = [name for name, count in Counter(names).items() if name and count > 1]
+        refuse([f"the token {name.decode(errors='replace')!r} has several ids" for name in repeated])
+    for key, token in header.metadata.items():
+        if key.startswith("tokenizer.ggml.") and key.endswith("_token_id"):
+            if header.value_types[key] != gguf.GGUFValueType.UINT32:
+                raise StructoutError(f"{key} is not of type UINT32, the only one that llama.cpp takes")
+            if token >= len(names):
+                raise StructoutError(f"{key} is {token}, outside the vocabulary of {len(names):,} tokens")
+    return f"{tokenizer.vocab_size:,} tokens, {len(tokenizer.special_tokens):,} of them special"
+
+
+def check_pre_tokenizer(header: Header, given: Tokenizer | None) -> str:
+    """structout encodes with the tokenizer that it was given, but llama.cpp goes by the file."""
+    name = header.get("tokenizer.ggml.pre", str)
+    if header.get("tokenizer.ggml.model", str) == "gpt2":
+        if not name:
+            raise Doubt("tokenizer.ggml.pre is missing, so llama.cpp guesses how to cut words; convert the model again")
+        if name not in LLAMA_CPP_PRE_TOKENIZERS:
+            reason = f"llama.cpp b9222 does not load a file with the unknown pre-tokenizer {name!r}"
+            if given:
+                raise Doubt(reason)
+            raise StructoutError(f"{reason}; if it is newer, give the model's own tokenizer with --tokenizer")
+    if not given:
+        return name or "default"
+    try:
+        difference = difference_in_cuts(from_gguf(header), given, "--tokenizer")
+    except TokenizerError as error:
+        return f"{name}; it was not compared with --tokenizer: {error}"
+    if difference:
+        raise Doubt(f"the file's pre-tokenizer ({name!r}) or its merges disagree with --tokenizer: {difference}")
+    return "the file and --tokenizer cut text into the same tokens"
+
+
+def difference_in_cuts(own: Tokenizer, other: Tokenizer, other_name: str) -> str | None:
+    for text in _PROBES:
+        if (ours := own.encode(text)) != (theirs := other.encode(text)):
+            at = next((at for at, (a, b) in enumerate(zip(ours, theirs, strict=False)) if a != b), 0)
+            cuts = _pieces(own, ours[at : at + 3]), _pieces(other, theirs[at : at + 3])
+            return f"the file cuts {cuts[0]} where {other_name} cuts {cuts[1]}"
+    return None
+
+
+def check_round_trip(tokenizer: Tokenizer) -> str:
+    try:
+        tokens = tokenizer.encode(_TEXT)
+    except TokenizerError as error:  # A tokenizer that cannot encode still makes right masks.
+        raise Doubt("structout cannot encode with this tokenizer; give the model's own with --tokenizer") from error
     if (text := tokenizer.decode(tokens)) != _TEXT:
         raise StructoutError(f"{_TEXT!r} came back as {text!r}")
     return f"{len(_TEXT)} characters in {len(tokens)} tokens"
@@ -52,57 +113,43 @@ def has_merges(header: Header) -> bool:
     return has_vocabulary(header) and header.get("tokenizer.ggml.model", str) in ("gpt2", "gemma4")
 
 
-def merges(header: Header, *, is_replaced: bool) -> str:
+def check_merges(header: Header, *, is_replaced: bool) -> str:
     """With too few merges, text still round-trips, but in pieces that the model has never seen."""
-    listed = header.get("tokenizer.ggml.merges", list, [])
-    made = {merge.replace(b" ", b"", 1) for merge in listed if isinstance(merge, bytes)}
+    merges = header.get("tokenizer.ggml.merges", list, [])
+    made = {merge.replace(b" ", b"", 1) for merge in merges if isinstance(merge, bytes)}
     names = [name for token, name in enumerate(header.get("tokenizer.ggml.tokens", list)) if _is_text(header, token)]
     longer = [name for name in names if len(name.decode(errors="replace")) > 1]
     unmade = sum(name not in made for name in longer)
     if unmade <= _FEW_UNMADE * len(longer):
-        return f"{len(listed):,} merges make {len(longer) - unmade:,} of the {len(longer):,} longer tokens"
+        return f"{len(merges):,} merges make {len(longer) - unmade:,} of the {len(longer):,} longer tokens"
     reason = (
-        f"merges are missing: the file has {len(listed):,}, and none of them makes {unmade:,} of its {len(longer):,} "
+        f"merges are missing: the file has {len(merges):,}, and none of them makes {unmade:,} of its {len(longer):,} "
         "longer tokens, so it cuts text into pieces that the model was not trained on"
     )
-    if is_replaced or unmade <= _MANY_UNMADE * len(longer):
-        raise Inconclusive("warning", reason)
+    if (is_replaced and merges) or unmade <= _MANY_UNMADE * len(longer):
+        raise Doubt(reason)
     raise StructoutError(reason)
 
 
-def agreement(header: Header, given: Tokenizer) -> str:
-    """structout encodes with the tokenizer that it was given, but llama.cpp goes by the file."""
-    try:
-        own = from_gguf(header)
-        own.encode("")
-    except TokenizerError:
-        return "the file's own cannot encode, so --tokenizer takes its place"
-    for text in _PROBES:
-        ours, theirs = own.encode(text), encoded(given.encode, text, "skipped")
-        if ours != theirs:
-            at = next((at for at, (a, b) in enumerate(zip(ours, theirs, strict=False)) if a != b), 0)
-            name = header.get("tokenizer.ggml.pre", str) or "default"
-            raise Inconclusive(
-                "warning",
-                f"the file's pre-tokenizer ({name!r}) or its merges disagree with --tokenizer: the file cuts "
-                f"{_pieces(own, ours[at : at + 3])} where --tokenizer cuts {_pieces(given, theirs[at : at + 3])}",
-            )
-    return f"the file and --tokenizer cut {len(_PROBES)} texts into the same tokens"
-
-
-def stop_tokens(header: Header, tokenizer: Tokenizer) -> str:
-    if not tokenizer.stop_tokens:
+def check_stop_tokens(header: Header, tokenizer: Tokenizer) -> str:
+    if not (stops := sorted(llama_cpp_stops(header, tokenizer.pieces))):
         raise StructoutError("there is none, so no answer could end")
-    for token in sorted(tokenizer.stop_tokens):
+    for token in stops:
         piece = tokenizer.pieces[token]
         # Converters leave some markers without the type of a control token, and give it to whatever is the stop token.
         if piece and not _MARKER.search(piece) and (_is_text(header, token) or len(piece.strip()) < 2):
             text = piece.decode(errors="replace")
             raise StructoutError(f"the stop token {text!r} ({token}) is ordinary text, and would end an answer early")
-    return ", ".join(f"{tokenizer.decode([token])} ({token})" for token in sorted(tokenizer.stop_tokens))
+    if "tokenizer.ggml.eos_token_id" not in header.metadata:
+        raise Doubt("tokenizer.ggml.eos_token_id is missing, so llama.cpp also stops at a fixed id, whatever its text")
+    return listed(tokenizer, stops)
 
 
-def masks(tokenizer: Tokenizer, backend: BackendName, spec: Spec, valid: str, invalid: str) -> str:
+def listed(tokenizer: Tokenizer, tokens: Iterable[int]) -> str:
+    return ", ".join(f"{tokenizer.decode([token])} ({token})" for token in sorted(tokens))
+
+
+def check_masks(tokenizer: Tokenizer, backend: BackendName, spec: Spec, valid: str, invalid: str) -> str:
     grammar = compile(spec, tokenizer, backend=backend)
     stop = sorted(tokenizer.stop_tokens)[:1]
 

@@ -1,6 +1,8 @@
-"""The chat template that comes with a tokenizer. Where there are several, it is the one for tools."""
+"""The chat template that comes with a tokenizer, and rendering one."""
 
 import os
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,27 +12,35 @@ from structout.tokenizer.hub import HubOptions
 from structout.tokenizer.locate import Folder, VocabularyFile, locate
 from structout.tokenizer.objects import unwrap
 
-# In the order in which transformers prefers them.
-_FILES = (
-    "additional_chat_templates/tool_use.jinja",
-    "chat_template.jinja",
-    "tokenizer_config.json",
-    "chat_template.json",
-)
-_GGUF_KEYS = ("tokenizer.chat_template.tool_use", "tokenizer.chat_template")
+_FILES = ("chat_template.jinja", "tokenizer_config.json", "chat_template.json")  # as transformers prefers them
+_APPEND = re.compile(r"(\{%-? *set) _ = (\w+\.\w+)\.append\((\w+)\)(?= *-?%\})")
 
 
-def chat_template_of(source: Any) -> str | None:
-    """`source` is anything that `load_tokenizer` takes, a template's own file, or a model of llama-cpp-python."""
+def render_chat(template: str, messages: Sequence[Mapping[str, Any]], **variables: Any) -> str:
+    """The template runs in the sandbox of transformers, and can raise whatever Python can."""
+    from transformers.utils.chat_template_utils import render_jinja_template
+
+    # The sandbox lets no list change, as llama.cpp's Kimi K2 templates would have it. A namespace may take a new one.
+    template = _APPEND.sub(r"\1 \2 = \2 + [\3]", template)
+    chat: Any = list(messages)
+    text: str = render_jinja_template([chat], chat_template=template, **variables)[0][0]
+    return text
+
+
+def chat_template_of(source: Any, variant: str = "tool_use") -> str | None:
+    """`source` is anything that `load_tokenizer` takes, a template's own file, or a model of llama-cpp-python.
+
+    Of several templates, this is the one named `variant`, or else the default.
+    """
     if isinstance(source, str | os.PathLike):
         place, name = location = _locate(source)
         with blaming(f"{place.id}/{name}"):
             if location.is_gguf or (name and isinstance(place, Folder) and has_gguf_magic(place.fetch(name))):
-                return _in_metadata(place.header(name).metadata)
-            return _in_files(location)
+                return _in_metadata(place.header(name).metadata, variant)
+            return _in_files(location, variant)
     owners = (source, unwrap(source))
-    found = (_for_tools(getattr(owner, "chat_template", None)) for owner in owners)
-    return next(filter(None, found), None) or _in_metadata(getattr(source, "metadata", None))
+    found = (_chosen(getattr(owner, "chat_template", None), variant) for owner in owners)
+    return next(filter(None, found), None) or _in_metadata(getattr(source, "metadata", None), variant)
 
 
 def _locate(source: str | os.PathLike[str]) -> VocabularyFile:
@@ -42,26 +52,28 @@ def _locate(source: str | os.PathLike[str]) -> VocabularyFile:
         return VocabularyFile(Folder(Path(source)), "")  # The template needs no vocabulary beside it.
 
 
-def _in_files(location: VocabularyFile) -> str | None:
+def _in_files(location: VocabularyFile, variant: str) -> str | None:
     place, name = location
     folder = name.rpartition("/")[0]
-    for file in [name] if name.endswith((".jinja", ".j2")) else [f"{folder}/{file}".lstrip("/") for file in _FILES]:
+    files = [f"{folder}/{file}".lstrip("/") for file in (f"additional_chat_templates/{variant}.jinja", *_FILES)]
+    for file in [name] if name.endswith((".jinja", ".j2")) else files:
         if place.fetch(file).is_file() if isinstance(place, Folder) else file in place.names:
             path = place.fetch(file)
             found = read_json(path).get("chat_template") if file.endswith(".json") else path.read_text("utf-8")
-            if template := _for_tools(found):
+            if template := _chosen(found, variant):
                 return template
     return None
 
 
-def _in_metadata(metadata: Any) -> str | None:
-    found = (_for_tools(metadata.get(key)) for key in _GGUF_KEYS if hasattr(metadata, "get"))
+def _in_metadata(metadata: Any, variant: str) -> str | None:
+    keys = (f"tokenizer.chat_template.{variant}", "tokenizer.chat_template")
+    found = (_chosen(metadata.get(key), variant) for key in keys if hasattr(metadata, "get"))
     return next(filter(None, found), None)
 
 
-def _for_tools(templates: object) -> str | None:
+def _chosen(templates: object, variant: str) -> str | None:
     if isinstance(templates, list):
         templates = {entry.get("name"): entry.get("template") for entry in templates if isinstance(entry, dict)}
     if isinstance(templates, dict):
-        templates = templates.get("tool_use") or templates.get("default")
+        templates = templates.get(variant) or templates.get("default")
     return templates if isinstance(templates, str) else None

@@ -31,6 +31,10 @@ class Configs:
     def added_tokens(self) -> dict[int, Json]:
         return {int(token): entry for token, entry in (self.tokenizer.get("added_tokens_decoder") or {}).items()}
 
+    def token_name(self, key: str) -> str | None:
+        """`key` is a role, such as `bos_token`."""
+        return _name(self.tokenizer.get(key))
+
     def special_names(self) -> set[str]:
         entries = [self.tokenizer.get(f"{role}_token") for role in _ROLES]
         for key in "additional_special_tokens", "extra_special_tokens":
@@ -42,7 +46,7 @@ class Configs:
         """Stop at the tokenizer's end token and at the model's, or if none is named, at the well-known ones."""
         pieces = tokenizer.pieces
         stops = {token for token in self._end_ids() if 0 <= token < len(pieces)}  # a class's default id may lie outside
-        if name := _name(self.tokenizer.get("eos_token")):
+        if name := self.token_name("eos_token"):
             if (token := tokenizer.special_token(name)) is not None:
                 stops.add(token)
             elif name.encode() in pieces:

@@ -12,7 +12,7 @@ from structout.tokenizer.core import Tokenizer
 from structout.tokenizer.encoder import FewestTokens, Recipe
 from structout.tokenizer.gguf_header import Header
 from structout.tokenizer.sentencepiece import Kind, TokenList, of_kind
-from structout.tokenizer.stops import well_known_stops
+from structout.tokenizer.stops import END_NAMES, LLAMA_CPP_END_NAMES, well_known_stops
 from structout.tokenizer.word_patterns import WHOLE_WORDS, WORD_PATTERNS
 
 _FAMILIES = ("gpt2", "llama", "t5", "gemma4")
@@ -40,7 +40,7 @@ def from_gguf(header: Header) -> Tokenizer:
     # Some files of the gpt2 model spell their tokens as SentencePiece does, and say so only through an unknown name.
     byte_level = family == "gpt2" and ("Ġ" in names or "▁" not in names) and Kind.BYTE not in kinds
     pieces = _byte_level_pieces(vocabulary) if byte_level else vocabulary.pieces()
-    stops = _stops(header, pieces, kinds)
+    stops = _stops(header, pieces, kinds, END_NAMES)
     # llama.cpp matches `</s>` whole even where it is only an HTML tag.
     added = (*of_kind(kinds, Kind.ADDED), *([names.index("</s>")] if family == "gpt2" and "</s>" in names else []))
 
@@ -71,12 +71,18 @@ def named_stops(header: Header, vocab_size: int) -> set[int]:
     return {token for token in ids if 0 <= token < vocab_size}
 
 
-def _stops(header: Header, pieces: Sequence[bytes], kinds: Sequence[int]) -> set[int]:
+def llama_cpp_stops(header: Header, pieces: Sequence[bytes]) -> set[int]:
+    """The tokens at which llama.cpp stops. It knows fewer by name than a `Tokenizer` does."""
+    kinds = header.get("tokenizer.ggml.token_type", array) or [Kind.CONTROL] * len(pieces)
+    return _stops(header, pieces[: len(kinds)], kinds[: len(pieces)], LLAMA_CPP_END_NAMES)
+
+
+def _stops(header: Header, pieces: Sequence[bytes], kinds: Sequence[int], names: frozenset[bytes]) -> set[int]:
     # A file names one end token where chat models have several, and converters do not always mark the others.
     # `</s>` is the exception: unless it is marked, it is the HTML tag.
     candidates = (token for token, piece in enumerate(pieces) if piece != b"</s>" or kinds[token] == Kind.CONTROL)
     breaks = {token for token in of_kind(kinds, Kind.CONTROL, Kind.ADDED) if pieces[token] in _FILE_BREAKS}
-    return named_stops(header, len(pieces)) | well_known_stops(pieces, candidates) | breaks
+    return named_stops(header, len(pieces)) | well_known_stops(pieces, candidates, names) | breaks
 
 
 def _byte_recipe(header: Header, added: tuple[int, ...], byte_level: bool) -> Recipe:

@@ -10,7 +10,7 @@ from array import array
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from structout.errors import TokenizerError
 
@@ -23,13 +23,32 @@ _MAX_BYTES = 256 << 20
 _MAX_STRINGS = 3_000_000
 _MAX_ENTRIES = 100_000
 _MAX_DEPTH = 4
+_MAX_DIMENSIONS = 4
+
+
+class TensorInfo(NamedTuple):
+    name: str
+    shape: tuple[int, ...]
+    """In ggml's order, with the length of a row first."""
+    type: int
+    offset: int
+    """From the end of the header and its padding."""
 
 
 @dataclass(frozen=True)
 class Header:
     metadata: Mapping[str, Any]
     """An array of numbers is an `array`, and an array of strings is a list of `bytes`."""
-    has_tensors: bool
+    value_types: Mapping[str, int]
+    repeated_keys: tuple[str, ...]
+    tensors: tuple[TensorInfo, ...]
+    byte_order: str
+    length: int
+    file_size: int
+
+    @property
+    def has_tensors(self) -> bool:
+        return bool(self.tensors or self.metadata.get("split.tensors.count"))
 
     def get(self, key: str, kind: type, default: Any = None) -> Any:
         value = self.metadata.get(key, default)
@@ -49,13 +68,11 @@ def first_shard(name: str) -> str:
 
 
 def read_header(path: Path) -> Header:
-    first = path.with_name(first_shard(path.name))
     try:
-        with first.open("rb") as file:
-            return parse_header(file, first.stat().st_size)
+        with path.open("rb") as file:
+            return parse_header(file, path.stat().st_size)
     except OSError as error:
-        split = ", the first file of a split model, which has the tokenizer" if first != path else ""
-        raise TokenizerError(f"cannot read {first}{split}: {error.strerror}") from None
+        raise TokenizerError(f"cannot read {path}: {error.strerror}") from None
 
 
 def parse_header(file: BinaryIO, size: int) -> Header:
@@ -69,20 +86,18 @@ def parse_header(file: BinaryIO, size: int) -> Header:
         reader.order = "big"
     if (number := int.from_bytes(version, reader.order)) not in (2, 3):
         raise TokenizerError(f"GGUF version {number} is not supported, only 2 and 3")
-    tensors = reader.count("tensors", each=24, most=_MAX_ENTRIES)
-    metadata = {}
+    tensor_count = reader.count("tensors", each=24, most=_MAX_ENTRIES)
+    metadata, types, repeated = {}, {}, []
     for _ in range(reader.count("metadata entries", each=13, most=_MAX_ENTRIES)):
-        key = reader.string()
-        metadata[key] = reader.value(reader.integer(4), depth=0)
+        if (key := reader.string()) in types:
+            repeated.append(key)
+        types[key] = reader.integer(4)
+        metadata[key] = reader.value(types[key], depth=0)
 
-    last_offset = 0
-    for _ in range(tensors):
-        reader.string()
-        reader.take(8 * reader.integer(4) + 4)  # the shape and the quantization
-        last_offset = max(last_offset, reader.integer(8))
-    if reader.at + last_offset > size:
+    tensors = tuple(reader.tensor() for _ in range(tensor_count))
+    if any(reader.at + tensor.offset > size for tensor in tensors):
         raise TokenizerError(f"the GGUF file is truncated: it has {size:,} bytes, and a tensor lies beyond them")
-    return Header(metadata, has_tensors=bool(tensors or metadata.get("split.tensors.count")))
+    return Header(metadata, types, tuple(repeated), tensors, reader.order, reader.at, size)
 
 
 class _Reader:
@@ -115,6 +130,12 @@ class _Reader:
                 f"the GGUF file is truncated or corrupt: it claims {count:,} {what}, in a file of {self._size:,} bytes"
             )
         return count
+
+    def tensor(self) -> TensorInfo:
+        name, dimensions = self.string(), self.integer(4)
+        if dimensions > _MAX_DIMENSIONS:
+            raise TokenizerError(f"the GGUF file is corrupt: the tensor {name!r} has {dimensions:,} dimensions")
+        return TensorInfo(name, tuple(self.integer(8) for _ in range(dimensions)), self.integer(4), self.integer(8))
 
     def value(self, kind: int, depth: int) -> Any:
         if kind == _STRING:

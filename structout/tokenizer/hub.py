@@ -13,7 +13,7 @@ from typing import Any
 from uuid import uuid4
 
 from structout.errors import TokenizerError
-from structout.tokenizer.gguf_header import Header, first_shard, parse_header, read_header
+from structout.tokenizer.gguf_header import Header, parse_header, read_header
 
 _FIRST_RANGE = 8 << 20  # most headers fit
 
@@ -73,7 +73,6 @@ class Repository:
 
     def header(self, name: str) -> Header:
         """A GGUF file's header. Unless the cache has the whole file, only its start is downloaded, and kept."""
-        name = first_shard(name)
         kept = self._headers / name
         if cached := self._cached(name):
             return read_header(cached)

@@ -98,7 +98,7 @@ def _choose(place: Folder | Repository, within: str, quantization: str | None, g
         for name in VOCABULARIES:
             if prefix + name in place.names:
                 return VocabularyFile(place, prefix + name)
-    models = _models([name for name in place.names if name.startswith(prefix)], quantization)
+    models = gguf_models([name for name in place.names if name.startswith(prefix)], quantization)
     # Every quantization in a repository has the same tokenizer. A local folder may hold any mix of models.
     if len(models) == 1 or (models and not gguf and isinstance(place, Repository)):
         return VocabularyFile(place, models[0])
@@ -109,7 +109,8 @@ def _choose(place: Folder | Repository, within: str, quantization: str | None, g
     raise TokenizerError(f"{place.id} has no {missing}; it has {_listing(place.names) or 'no files'}")
 
 
-def _models(names: Sequence[str], quantization: str | None) -> list[str]:
+def gguf_models(names: Sequence[str], quantization: str | None = None) -> list[str]:
+    """Of these files, the first of each model."""
     tag = rf"(^|[-_./]){re.escape(quantization)}(-\d+-of-\d+)?\.gguf$" if quantization else r"\.gguf$"
     matching = {first_shard(name) for name in names if re.search(tag, name, re.IGNORECASE)}
     return sorted(name for name in matching if not _NOT_A_MODEL.search(name))

@@ -8,7 +8,7 @@ from itertools import product
 from typing import Any
 
 from structout.errors import GrammarError, TokenizerError
-from structout.tokenizer.chat_templates import chat_template_of
+from structout.tokenizer.chat_templates import chat_template_of, render_chat
 from structout.tools.formats.table import FORMATS
 from structout.tools.spec import Tools
 
@@ -27,7 +27,6 @@ _TOOLS = [
 ]
 _THOUGHT = re.compile(r"</?think>|\s")
 _ENVELOPE = re.compile("(?i)tool|call|function|action|invoke")
-_APPEND = re.compile(r"(\{%-? *set) _ = (\w+\.\w+)\.append\((\w+)\)(?= *-?%\})")
 
 
 def detect_tool_format(source: Any) -> str:
@@ -79,14 +78,9 @@ def _assistant_messages() -> Iterator[dict[str, Any]]:
 
 def after_the_question(template: str, answers: list[dict[str, Any]], tools: list[Any]) -> str:
     """What the template writes after the user's message. With no `answers`, that is its generation prompt."""
-    from transformers.utils.chat_template_utils import render_jinja_template
-
-    # The sandbox lets no list change, as llama.cpp's Kimi K2 templates would have it. A namespace may take a new one.
-    template = _APPEND.sub(r"\1 \2 = \2 + [\3]", template)
     variables: dict[str, Any] = {"bos_token": "<s>", "eos_token": "</s>", "add_generation_prompt": not answers}
     chat = [{"role": "user", "content": _QUESTION}, *answers]
-    text: str = render_jinja_template([chat], tools=tools, chat_template=template, **variables)[0][0]
-    return text.rpartition(_QUESTION)[2]
+    return render_chat(template, chat, tools=tools, **variables).rpartition(_QUESTION)[2]
 
 
 def _writes(format: str, prompt: str, turn: str) -> bool:

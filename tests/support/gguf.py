@@ -1,10 +1,14 @@
 """Real GGUF files, written by the `gguf` package as llama.cpp's converter would write them."""
 
 import json
-from functools import cache
+import subprocess
+from functools import cache, partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import gguf
+import numpy as np
+import pytest
 
 from tests.support.tokenizers import (
     GPT2,
@@ -26,9 +30,9 @@ def spelled(piece):
     return "".join(_ALPHABET[byte] for byte in piece)
 
 
-def write_gguf(path, vocabulary, *, more=None, **writer_options):
+def write_gguf(path, vocabulary, *, more=None, architecture="llama", **writer_options):
     """`vocabulary` holds the `tokenizer.ggml.*` keys. `more(writer)` may add other keys, and tensors."""
-    writer = gguf.GGUFWriter(path, "llama", **writer_options)
+    writer = gguf.GGUFWriter(path, architecture, **writer_options)
     for key, value in vocabulary.items():
         add = {str: writer.add_string, bool: writer.add_bool, int: writer.add_uint32}.get(type(value), writer.add_array)
         add(f"tokenizer.ggml.{key}", value)
@@ -55,9 +59,62 @@ def tiny_vocabulary(**changes):
 
 
 @cache
-def smollm_gguf():
-    """SmolLM2-135M-Instruct with its weights and chat template, for llama.cpp and for transformers."""
-    return cached_file("gguf/smollm2-f16.gguf", lambda path: write_gguf(path, smollm_vocabulary(), more=_add_smollm))
+def smollm_gguf(repo=SMOLLM):
+    """A SmolLM2 model in F16, with its chat template if it has one."""
+    vocabulary = smollm_vocabulary
+    if "Instruct" not in repo:
+        vocabulary = lambda: smollm_vocabulary() | {"bos_token_id": 0, "eos_token_id": 0}  # noqa: E731
+    name = "smollm2" if repo == SMOLLM else repo.rpartition("/")[2]
+    more = partial(_add_smollm, repo)
+    return cached_file(f"gguf/{name}-f16.gguf", lambda path: write_gguf(path, vocabulary(), more=more))
+
+
+@cache
+def gpt2_gguf():
+    return cached_file(
+        "gguf/gpt2-f16.gguf", lambda path: write_gguf(path, _gpt2_vocabulary(), more=_add_gpt2, architecture="gpt2")
+    )
+
+
+def random_gguf(path, scale, width=32):
+    """A whole model of one small layer."""
+
+    def add_weights(writer):
+        writer.add_context_length(2048)
+        writer.add_block_count(1)
+        writer.add_embedding_length(width)
+        writer.add_feed_forward_length(width)
+        writer.add_head_count(2)
+        writer.add_head_count_kv(2)
+        writer.add_rope_dimension_count(width // 2)
+        writer.add_rope_freq_base(10_000)
+        writer.add_layer_norm_rms_eps(1e-5)
+        random = np.random.default_rng(0)
+        writer.add_tensor("token_embd.weight", scale * random.standard_normal((262, width), np.float32))
+        for name in "attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate", "ffn_up", "ffn_down":
+            writer.add_tensor(f"blk.0.{name}.weight", scale * random.standard_normal((width, width), np.float32))
+        for name in "output_norm", "blk.0.attn_norm", "blk.0.ffn_norm":
+            writer.add_tensor(f"{name}.weight", np.ones(width, np.float32))
+
+    return write_gguf(path, tiny_vocabulary(), more=add_weights)
+
+
+@pytest.fixture(params=["transformers", "llama.cpp"])
+def either_runner(request, monkeypatch):
+    if request.param == "transformers":
+        monkeypatch.setattr("structout.models.sources.find_spec", lambda name: None)
+    elif not find_spec("llama_cpp"):
+        pytest.skip("llama-cpp-python is not installed")
+    return request.param
+
+
+def quantized(f16, kind):
+    """Needs llama.cpp's programs."""
+
+    def write(path):
+        subprocess.run(["llama-quantize", f16, path, kind, "1"], check=True, capture_output=True)
+
+    return cached_file(f"gguf/{f16.name.replace('f16', kind)}", write)
 
 
 @cache
@@ -150,30 +207,52 @@ def _ranked_vocabulary(pieces, before=(), after=()):
     return {"model": "gpt2", "tokens": [*before, *tokens, *after], "token_type": kinds, "merges": merges}
 
 
-def _describe_a_model(writer):
+def _describe_a_model(writer, repo=SMOLLM):
     """SmolLM2's shape. llama.cpp and transformers want one even from a file without weights."""
-    writer.add_context_length(8192)
-    writer.add_embedding_length(576)
-    writer.add_feed_forward_length(1536)
-    writer.add_block_count(30)
-    writer.add_head_count(9)
-    writer.add_head_count_kv(3)
+    config = _hub_json(repo, "config.json")
+    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_embedding_length(config["hidden_size"])
+    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_block_count(config["num_hidden_layers"])
+    writer.add_head_count(config["num_attention_heads"])
+    writer.add_head_count_kv(config["num_key_value_heads"])
     writer.add_rope_dimension_count(64)
-    writer.add_rope_freq_base(100_000)
-    writer.add_layer_norm_rms_eps(1e-5)
+    writer.add_rope_freq_base(config["rope_theta"])
+    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
 
 
-def _add_smollm(writer):
+def _add_smollm(repo, writer):
+    def permuted(name, tensor):  # llama.cpp rotates neighbours, transformers halves
+        if not name.endswith(("q_proj.weight", "k_proj.weight")):
+            return tensor
+        return tensor.reshape(-1, 2, 32, tensor.shape[1]).transpose(1, 2).reshape(tensor.shape)
+
+    _describe_a_model(writer, repo)
+    writer.add_name(repo.rpartition("/")[2].replace("-", " "))
+    writer.add_vocab_size(49152)
+    if template := _hub_json(repo, "tokenizer_config.json").get("chat_template"):
+        writer.add_chat_template(template)
+    _add_weights(writer, repo, gguf.MODEL_ARCH.LLAMA, permuted)
+
+
+def _add_gpt2(writer):
+    writer.add_context_length(1024)
+    writer.add_embedding_length(768)
+    writer.add_feed_forward_length(3072)
+    writer.add_block_count(12)
+    writer.add_head_count(12)
+    writer.add_layer_norm_eps(1e-5)
+    _add_weights(writer, GPT2, gguf.MODEL_ARCH.GPT2, lambda name, tensor: tensor.t() if ".c_" in name else tensor)
+
+
+def _add_weights(writer, repo, architecture, convert):
     from safetensors.torch import load_file
 
-    _describe_a_model(writer)
-    writer.add_name("SmolLM2 135M Instruct")
-    writer.add_vocab_size(49152)
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
-    writer.add_chat_template(_hub_json(SMOLLM, "tokenizer_config.json")["chat_template"])
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, 30)
-    for name, tensor in load_file(hub_file(SMOLLM, "model.safetensors")).items():
-        if name.endswith(("q_proj.weight", "k_proj.weight")):  # llama.cpp rotates neighbours, transformers halves
-            tensor = tensor.reshape(-1, 2, 32, 576).transpose(1, 2).reshape(tensor.shape)
-        tensor = tensor.half() if tensor.ndim == 2 else tensor.float()
-        writer.add_tensor(names.get_name(name, try_suffixes=(".weight",)), tensor.numpy())
+    names = gguf.get_tensor_name_map(architecture, 32)
+    for name, tensor in load_file(hub_file(repo, "model.safetensors")).items():
+        if tensor.ndim <= 2:  # GPT-2 keeps its attention masks among its weights.
+            tensor = convert(name, tensor).contiguous()
+            tensor = tensor.half() if tensor.ndim == 2 and name != "wpe.weight" else tensor.float()
+            new_name = names.get_name(name, try_suffixes=(".weight", ".bias"))
+            writer.add_tensor(new_name or names.get_name(f"transformer.{name}", (".weight", ".bias")), tensor.numpy())

@@ -4,6 +4,7 @@ from structout.hosts.answers import Answer, IncompleteAnswerError
 from structout.hosts.calls import generate, generate_batch, stream
 from structout.hosts.classification import classify
 from structout.hosts.llama_cpp import llama_cpp_processor
+from structout.hosts.mlx import mlx_processor
 from structout.hosts.quotes import Quote
 from structout.processors.budget import BudgetWarning
 
@@ -16,5 +17,6 @@ __all__ = [
     "generate",
     "generate_batch",
     "llama_cpp_processor",
+    "mlx_processor",
     "stream",
 ]

@@ -29,7 +29,7 @@ import structout
 from benchmarks.report import show
 from benchmarks.step import race, warm
 from benchmarks.workload import SCHEMAS
-from structout.hosts.serving import Settings
+from structout.hosts.serving.settings import Settings
 from structout.hosts.vllm import manager as adapter
 from tests.support.tokenizers import llama3, llama3_encoding
 from tests.support.vllm_config import config_from

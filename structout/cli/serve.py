@@ -5,7 +5,6 @@ import re
 import shlex
 import sys
 from collections.abc import Sequence
-from dataclasses import asdict
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,16 +13,8 @@ from typing import Any
 import yaml
 
 from structout.cli.terminal import CommandError, say
-from structout.hosts.serving import RECOMMENDED, Settings
-from structout.hosts.vllm.hooks import (
-    ENGINE_HOOKS,
-    FRONT_END_HOOKS,
-    MIDDLEWARE,
-    SCHEDULER,
-    TESTED,
-    check_hooks,
-    vllm_version,
-)
+from structout.hosts.serving.settings import RECOMMENDED, Settings
+from structout.hosts.vllm.hooks import ENGINE_HOOKS, FRONT_END_HOOKS, MIDDLEWARE, SCHEDULER, VLLM
 
 _EXTRA = "--additional-config"
 _SECRETS = ("--api-key", "--hf-token")
@@ -32,10 +23,11 @@ _SECRETS = ("--api-key", "--hf-token")
 def run(given: Sequence[str]) -> int:
     command = ["vllm", "serve", *with_structout(given)]
     if find_spec("vllm") is None:
-        raise CommandError(f"vLLM is not installed in this environment; run: pip install 'vllm=={TESTED}.*'")
-    check_hooks(ENGINE_HOOKS | FRONT_END_HOOKS)
-    if not (version := vllm_version()).startswith(f"{TESTED}."):
-        say("warning", f"vLLM {version} has the hooks that structout needs, but only {TESTED} has been tested")
+        raise CommandError(f"vLLM is not installed in this environment; run: pip install '{VLLM.requirement}'")
+    VLLM.check(ENGINE_HOOKS | FRONT_END_HOOKS)
+    if ".".join(VLLM.version.split(".")[:2]) not in VLLM.tested:
+        tested = " and ".join(VLLM.tested)
+        say("warning", f"vLLM {VLLM.version} has the hooks that structout needs, but only {tested} have been tested")
     say("running", shlex.join(_without_secrets(command)))
     sys.argv = command
     import_module("vllm.entrypoints.cli.main").main()
@@ -56,13 +48,13 @@ def with_structout(given: Sequence[str]) -> list[str]:
 
     # vLLM does not merge the forms of this flag: dotted keys replace an object, and the last object replaces the rest.
     if dotted := [name for name in map(_name, given) if name.startswith(f"{_EXTRA}.")]:
-        for name, value in asdict(RECOMMENDED).items():
+        for name, value in RECOMMENDED.items():
             if not {f"{_EXTRA}.structout", f"{_EXTRA}.structout.{name}"} & set(dotted):
                 flags += [f"{_EXTRA}.structout.{name}", json.dumps(value)]
         return flags
     extra = _object([file.get(_EXTRA, {}), *_values(given, _EXTRA)][-1])
     Settings.of(own := extra.get("structout", {}))  # A mistake is named now, not after the model has loaded.
-    return [*flags, _EXTRA, json.dumps(extra | {"structout": asdict(RECOMMENDED) | own})]
+    return [*flags, _EXTRA, json.dumps(extra | {"structout": RECOMMENDED | own})]
 
 
 def _name(argument: str) -> str:

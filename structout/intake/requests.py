@@ -185,13 +185,21 @@ def from_vllm(structured_outputs: object, *, strict: bool = True, key_order: Key
         case "choice":
             return Choice(fields[kind])
         case "grammar":
-            text = plain_text("a grammar", value, "/grammar").lstrip("\ufeff")
-            if is_gbnf(text):
-                return Ebnf(text)
-            if "%json" in text and options != {"strict": True, "key_order": "auto"}:  # `Lark` takes no options.
-                return tag({"type": "grammar", "syntax": "lark", "grammar": text}, **options)
-            return Lark(text)
+            return grammar_spec(value, **options)
     return None
+
+
+def grammar_spec(grammar: object, **options: Any) -> Spec:
+    """A server's grammar, which is GBNF or Lark. The options are those of `JsonSchema`, for any `%json` in it."""
+    text = plain_text("a grammar", grammar, "/grammar").lstrip("\ufeff")
+    if is_gbnf(text):
+        return Ebnf(text)
+    if "%json" not in text:
+        return Lark(text)
+    # `Lark` takes no options, but a tag does.
+    tag = {"type": "grammar", "syntax": "lark", "grammar": text}
+    spec = (SpacedStructuralTag if "blanks" in options else StructuralTag)(tag, **options)
+    return Lark(text) if spec == StructuralTag(tag) else spec
 
 
 def vllm_fields(structured_outputs: object) -> dict[str, Any]:

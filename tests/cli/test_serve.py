@@ -17,11 +17,12 @@ ON = {"closed": True, "budget": True}
 def fake_vllm(folder, version, hooks):
     """A package with those hooks, whose command prints its arguments."""
     sources = {"vllm.entrypoints.cli.main": "import json, sys\ndef main(): print(json.dumps(sys.argv))\n"}
-    for name, parameters in hooks.items():
-        module, _, member = name.partition(":")
-        owner = member.partition(".")[0]
-        sources[module] = sources.get(module, "") + f"{owner} = globals().get({owner!r}) or type('C', (), {{}})\n"
-        sources[module] += f"{member} = lambda {', '.join(parameters.split())}: None\n"
+    for owner, members in hooks.items():
+        module, _, kind = owner.partition(":")
+        sources[module] = sources.get(module, "") + (kind and f"class {kind}: pass\n")
+        for member in members.split():
+            name, _, parameters = member.removesuffix(")").partition("(")
+            sources[module] += f"{kind and kind + '.'}{name.partition('|')[0]} = lambda {parameters}: None\n"
     for module, source in sources.items():
         (package := folder.joinpath(*module.split("."))).mkdir(parents=True, exist_ok=True)
         (package / "__init__.py").write_text(source)
@@ -48,12 +49,10 @@ def test_another_version_is_named_and_no_key_is_logged(tmp_path):
     assert "m --api-key '***' '***' '--hf-token=***' --port 8 " in err
 
 
-@pytest.mark.parametrize(("parameters", "cause"), [(None, "is missing"), ("self id", "takes (self, id), not")])
-def test_a_version_whose_hooks_differ(tmp_path, parameters, cause):
-    name = "vllm.v1.structured_output:StructuredOutputManager.accept_tokens"
-    hooks = {
-        key: value for key, value in (ENGINE_HOOKS | FRONT_END_HOOKS | {name: parameters}).items() if value is not None
-    }
+@pytest.mark.parametrize(("member", "cause"), [("", "is missing"), ("accept_tokens(self,id)", "takes (self, id), not")])
+def test_a_version_whose_hooks_differ(tmp_path, member, cause):
+    ours = "accept_tokens(self,request,new_token_ids)"
+    hooks = {owner: members.replace(ours, member) for owner, members in (ENGINE_HOOKS | FRONT_END_HOOKS).items()}
     line = structout_process("serve", "m", **fake_vllm(tmp_path, "0.40", hooks)).error()
     assert "vLLM 0.40 does not have the hooks" in line
     assert f"StructuredOutputManager.accept_tokens {cause}" in line

@@ -1,15 +1,22 @@
 """The parts of the servers' adapters that need no server."""
 
+import ast
+import json
 import random
+import re
+from dataclasses import fields
+from pathlib import Path
 
 import numpy as np
 import pytest
-from structout.hosts.vllm.rows import MaskBuffer
 
 import structout
-from structout import Choice, LimitError, Regex, StructoutError
-from structout.hosts.budget import can_finish, check_budget, limited
-from structout.hosts.serving import Settings
+from structout import Choice, GrammarError, LimitError, Limits, Regex, StructoutError, from_vllm
+from structout.hosts.serving.budget import can_finish, check_budget, limited
+from structout.hosts.serving.hooks import Host
+from structout.hosts.serving.messages import for_client
+from structout.hosts.serving.settings import Settings
+from structout.kernels import MaskBuffer
 from structout.tokenizer.core import for_host
 from tests.support.tokenizers import mistral, smollm
 
@@ -20,9 +27,117 @@ def test_settings():
     assert (
         Settings.of({"closed": True}) == Settings.from_environment({"STRUCTOUT_CLOSED": "1"}) == Settings(closed=True)
     )
-    for given, cause in ({"close": True}, "no setting 'close'"), ({"budget": 40}, "true or false"), (True, "an object"):
-        with pytest.raises(StructoutError, match=cause):
-            Settings.of(given)
+    given = {limit.name: 7 for limit in fields(Limits)} | {"compile_timeout": 2.5, "key_order": "any"}
+    environment = {f"STRUCTOUT_{name.upper()}": str(value) for name, value in given.items()}
+    limits = Limits(**{limit.name: 7 for limit in fields(Limits)})
+    assert Settings.of(given) == Settings.from_environment(environment)
+    assert Settings.of(given) == Settings(key_order="any", compile_timeout=2.5, limits=limits)
+    assert (
+        str(Settings.of({"depth": 9, "compile_timeout": None}))
+        == "closed=false, budget=false, compile_timeout=none, depth=9"
+    )
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({"close": True}, "no setting 'close'"),
+        ({"budget": 40}, "true or false"),
+        ({"depth": True}, "'depth' is a whole number"),
+        ({"work": -1}, "'work' is a whole number"),
+        ({"compile_timeout": 0}, "positive number of seconds"),
+        ({"key_order": "sorted"}, "one of auto, schema, any"),
+        (True, "an object"),
+    ],
+)
+def test_a_wrong_setting_is_named(given, cause):
+    with pytest.raises(StructoutError, match=cause):
+        Settings.of(given)
+
+
+def refusal(**fields):
+    with pytest.raises(GrammarError) as raised:
+        structout.compile(from_vllm(fields))
+    return for_client(raised.value, fields.get("json"))
+
+
+@pytest.mark.parametrize(
+    ("schema", "ending"),
+    [
+        ("[a-z]+", "a plain string must be JSON text"),
+        ({"pattern": r"(a)\1"}, "(at /pattern)"),
+        ({"$ref": "https://example.com/a"}, "is never fetched; copy it into $defs (at /$ref)"),
+        ({"regex": "a"}, "is not part of a JSON Schema"),
+        ({"json": {}, "schema": {}}, "are set"),
+        ({"type": "structural_tag"}, "not a schema"),
+        ({"properties": {"a; b=True": {"minimum": "c. D(...)"}}}, "(at /properties/a; b=True/minimum)"),
+    ],
+)
+def test_a_client_is_not_told_to_write_python(schema, ending):
+    message = refusal(json=schema)
+    assert message.endswith(ending)
+    assert not re.search(r"strict=|registry|[a-z]\(", message)
+
+
+def test_a_message_can_be_sent_whatever_it_quotes():
+    assert for_client(GrammarError("bad", "/\ud800")) == r"bad (at /\ud800)"
+
+
+def test_a_refusal_points_into_the_clients_tool():
+    bad = {"pattern": r"(a)\1"}
+    arguments = {"type": "object", "properties": {"schema": bad}}
+    call = {"properties": {"name": {"enum": ["echo"]}, "parameters": arguments}, "required": ["name", "parameters"]}
+
+    def in_a_tag(begin, schema):
+        tag = {"begin": begin, "content": {"type": "json_schema", "json_schema": schema}, "end": "."}
+        return refusal(structural_tag={"type": "structural_tag", "format": {"type": "or", "elements": [tag]}})
+
+    for message in (
+        in_a_tag("<function=echo>", arguments),
+        in_a_tag('<call tool="echo"><argument key="schema">', bad),
+        refusal(json=json.dumps({"type": "array", "items": {"type": "object", "anyOf": [call]}})),
+    ):
+        assert re.fullmatch(r'tool "echo".* \(at /parameters/properties/schema/pattern\)', message)
+    assert in_a_tag("<a>", bad).endswith("(at /format/elements/0/content/json_schema/pattern)")
+
+
+class Example:
+    declared: int
+
+    def __init__(self):
+        self.assigned = 1
+
+    def method(self, first, second):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("members", "cause"),
+    [
+        ("gone", "Example.gone is missing"),
+        ("a|b", "is missing"),
+        ("method(self,second)", r"takes \(self, first, second\)"),
+    ],
+)
+def test_a_hook_that_differs_is_named(monkeypatch, members, cause):
+    monkeypatch.setattr(json, "Example", Example, raising=False)
+    host = Host("Server", ("1.2",))
+    host.check({"json:Example": "declared assigned gone|method method(self,first)"})
+    with pytest.raises(StructoutError, match=f"{cause}.*; install server==1.2.*"):
+        host.check({"json:Example": members})
+
+
+@pytest.mark.parametrize("host", ["vllm", "sglang"])
+def test_each_private_name_of_a_server_is_in_its_table(host):
+    """A name is the server's if the adapter reads it and does not define it."""
+    folder = Path(structout.hosts.__file__).with_name(host)
+    nodes = [node for file in folder.glob("*.py") for node in ast.walk(ast.parse(file.read_text()))]
+    attributes = [node for node in nodes if isinstance(node, ast.Attribute) and re.match("_[a-z]", node.attr)]
+    ours = {node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)} | {"_replace"}
+    ours |= {one.attr for one in attributes if isinstance(one.ctx, ast.Store) and ast.unparse(one.value) == "self"}
+    theirs = {node.attr for node in attributes} - ours
+    assert len(theirs) > 2
+    assert theirs <= set(re.findall(r"\w+", (folder / "hooks.py").read_text()))
 
 
 def test_a_hosts_tokenizer_has_its_stop_tokens_and_no_opening_space():

@@ -17,9 +17,10 @@ import urllib.request
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from enum import IntEnum
 from functools import reduce
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import openai
 from pydantic import BaseModel
@@ -34,8 +35,8 @@ _START_SECONDS = 900
 
 
 class Server:
-    def __init__(self, url, log):
-        self.url, self._log = url, log
+    def __init__(self, url, log, process):
+        self.url, self._log, self.process = url, log, process
         self.client = openai.OpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0)
 
     def get(self, path):
@@ -62,7 +63,7 @@ def running(command, flags):
     with tempfile.TemporaryDirectory() as folder, (log := Path(folder, "log")).open("wb") as file:
         process = subprocess.Popen(arguments, stdout=file, stderr=file, start_new_session=True)
         try:
-            server, deadline = Server(f"http://127.0.0.1:{port}", log), time.monotonic() + _START_SECONDS
+            server, deadline = Server(f"http://127.0.0.1:{port}", log, process), time.monotonic() + _START_SECONDS
             while not _is_healthy(server):
                 if process.poll() is not None or time.monotonic() > deadline:
                     raise RuntimeError(f"the server did not start:\n{server.log()[-6000:]}")
@@ -97,6 +98,11 @@ class Story(BaseModel):
 
 class Lottery(BaseModel):
     numbers: set[int]
+
+
+class Rating(BaseModel):
+    stars: IntEnum("Stars", "one two")
+    version: Literal[1]
 
 
 def response_format(schema):
@@ -137,6 +143,8 @@ class Outcome(NamedTuple):
 
 
 ANN, TALE = "As JSON: Ann is 31.", "Tell a very long story about a dragon, and rate it. Answer in JSON."
+MORE = 'Repeat exactly: {"name": "Ann", "age": 31, "city": "Rome"}'
+"""The model wants a comma after the age, which a closed `Person` refuses."""
 IMPOSSIBLE = {"type": "object", "properties": {"secret": {"type": "integer", "minimum": "low"}}}
 _PERSON = Person.model_json_schema()
 _DATE = {"type": "string", "format": "date"}
@@ -181,7 +189,11 @@ CASES = {
     ),
     "a required tool call": Case(ANN, tools(Person, strict=True) | {"max_tokens": 80}, _IS_PERSON),
     "a named tool call": Case(ANN, tools(Person, _NAMED, strict=True) | {"max_tokens": 80}, _IS_PERSON),
-    "a tool call that is not strict": Case(ANN, tools(Person) | {"max_tokens": 80}, obeys({})),
+    "a tool call that is not strict": Case(ANN, tools(Person) | {"max_tokens": 80}, _IS_PERSON),
+    "an argument behind a $ref": Case("Rate it 1.", tools(Rating, _NAMED) | {"max_tokens": 80}, obeys(Rating)),
+    "a last number": Case(
+        MORE, constraint(json=_PERSON), lambda text: _IS_PERSON(text) and json.loads(text)["age"] == 31
+    ),
     "a tool call with set[int]": Case("Pick three.", tools(Lottery, strict=True) | {"max_tokens": 80}, obeys(Lottery)),
     "a tool call in a small max_tokens": Case(TALE, tools(Story, strict=True) | {"max_tokens": 56}, obeys(Story)),
     "tools beside a response_format": Case(
@@ -190,6 +202,10 @@ CASES = {
 }
 REFUSED = {
     "a malformed schema": Case(ANN, response_format(IMPOSSIBLE), lambda text: False),
+    "beam search": Case(
+        ANN, response_format(Person) | {"extra_body": {"use_beam_search": True}, "max_tokens": 4}, _IS_PERSON
+    ),
+    "guided_json": Case(ANN, {"extra_body": {"guided_json": _PERSON}, "max_tokens": 8}, _IS_PERSON),
     "max_tokens below any answer": Case(ANN, response_format(Person) | {"max_tokens": 3}, _IS_PERSON),
 }
 

@@ -6,6 +6,9 @@ structout serve HuggingFaceTB/SmolLM2-135M-Instruct --max-model-len 1024 --port 
 import json
 import os
 import re
+import urllib.error
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
@@ -27,6 +30,7 @@ from tests.servers.live import (
     running,
     tools,
 )
+from tests.support.servers import SLOW
 
 
 @pytest.fixture(scope="module", params=SETUPS)
@@ -144,6 +148,32 @@ def test_a_refused_stream_is_a_400_too(server):
         server.chat(ANN, **response_format(IMPOSSIBLE), stream=True, n=2, temperature=1)
 
 
+def test_a_refused_stream_of_the_responses_api_is_a_400_too(server):
+    text = {"format": {"type": "json_schema", "name": "answer", "schema": IMPOSSIBLE}}
+    with pytest.raises(openai.BadRequestError, match="/properties/secret/minimum"):
+        server.client.responses.create(model=server.model, input=ANN, text=text, stream=True)
+    events = list(server.client.responses.create(model=server.model, input=ANN, max_output_tokens=2, stream=True))
+    assert [event.type for event in events[:2]] == ["response.created", "response.in_progress"]
+
+
+def test_a_refusal_points_into_the_tool(server):
+    fields = tools(Person)
+    fields["tools"][0]["function"]["parameters"] = IMPOSSIBLE
+    with pytest.raises(openai.BadRequestError, match=r'tool "save": .* \(at /parameters/properties/secret/minimum\)'):
+        server.chat(ANN, **fields)
+
+
+def test_what_cannot_be_enforced_is_a_400(server, batch):
+    assert [batch[name].verdict for name in ("beam search", "guided_json")] == ["400"] * 2
+    # OpenAI's client cannot send a lone surrogate.
+    body = json.dumps(server.request(ANN, structured_outputs={"regex": "\ud800"})).encode()
+    request = urllib.request.Request(f"{server.url}/v1/chat/completions", body, {"Content-Type": "application/json"})
+    with pytest.raises(urllib.error.HTTPError) as raised:
+        urllib.request.urlopen(request)
+    with raised.value as response:
+        assert (response.code, b"surrogate" in response.read()) == (400, True)
+
+
 def test_a_request_with_no_constraint_is_left_alone(server):
     chunks = list(server.chat(TALE, max_tokens=3, stream=True))
     assert chunks[-1].choices[0].finish_reason == "length"
@@ -157,6 +187,9 @@ def test_metrics(server):
     names = [f"structout_{name}_total" for name in ("requests", "requests_refused", "answers_cut")]
     assert [after[name] - before[name] for name in names] == [2, 1, 1]
     assert after["structout_grammar_cache_entries"] > 0
+    assert after["structout_compile_duration_seconds_count"] - before["structout_compile_duration_seconds_count"] == 2
+    assert after["structout_mask_duration_seconds_count"] - before["structout_mask_duration_seconds_count"] >= 14
+    assert "structout_refusals_by_reason_total" in after
     assert "vllm:num_requests_running" in after
 
 
@@ -165,3 +198,22 @@ def test_the_log(server, batch):
     assert len(re.findall(r"structout \S+ enforces structured outputs \(closed=true, budget=true\)", log)) == 1
     assert "structout refused request" in log
     assert "secret" not in log
+
+
+def test_sigterm_under_load_ends_the_server(server):
+    """It must stay the last test."""
+    slow = [response_format(SLOW | {"title": str(at)}) for at in range(4)]
+    with ThreadPoolExecutor(16) as pool:
+        streams = [server.chat(TALE, **response_format(Story), max_tokens=400, stream=True) for _ in range(4)]
+        for stream in streams:
+            pool.submit(list, stream)
+        for at, fields in enumerate([*slow, *[response_format(Story)] * 8]):
+            pool.submit(server.chat, TALE, **fields, max_tokens=400, stream=at % 2 == 0)
+        for _ in range(100):
+            if metrics(server).get("structout_compiles_waiting"):
+                break
+        server.process.terminate()
+        try:
+            assert server.process.wait(300) == 0
+        finally:
+            server.process.kill()

@@ -23,6 +23,7 @@ from sglang.srt.constrained.grammar_manager import GrammarManager
 from sglang.srt.entrypoints.openai.protocol import Tool
 from sglang.srt.function_call.function_call_parser import FunctionCallParser
 from sglang.srt.hf_transformers.tokenizer import get_tokenizer
+from sglang.srt.managers.io_struct import AbortReq
 from sglang.srt.managers.req import Req
 from sglang.srt.managers.scheduler_components.batch_result_processor import SchedulerBatchResultProcessor
 from sglang.srt.managers.scheduler_components.request_list import IndexedReqList, ListKind, move
@@ -48,6 +49,8 @@ from tests.support.servers import (
     NO_SUCH_DAY,
     OPEN_PERSON,
     PERSON,
+    RUN_ON,
+    SLOW,
     STORY,
     RandomModel,
     script,
@@ -274,6 +277,7 @@ def test_a_failed_matcher_aborts_its_request_with_the_cause(serve, drafts):
     server.run()
     assert (ending(broken)["status_code"], list(broken.output_ids)) == (500, before)
     assert "out of order" in ending(broken)["message"]
+    assert sound.grammar.masks.service.report()["reasons"]["failures_by_reason"] == {"StructoutError": 1}
     assert text_of(sound.output_ids) == ADA
 
 
@@ -348,6 +352,73 @@ def test_with_the_budget_a_requests_stop_token_waits_until_the_answer_is_complet
     assert serve().ask([*smollm().encode("a"), stop], regex="a[!?]b", stop_token_ids=[stop]).startswith("a?b")
 
 
+@with_and_without_drafts
+@pytest.mark.parametrize("flags", [{}, {"reasoning_parser": "deepseek-r1"}])
+def test_a_value_ends_where_the_model_ends_it(serve, monkeypatch, drafts, flags):
+    numbers = []
+    for setting in "", "0":
+        monkeypatch.setenv("STRUCTOUT_END_VALUES", setting)
+        server = serve(drafts, **flags)
+        server.model.runners_up = smollm().encode("0") + smollm().encode("}")
+        requests = [server.add(script(RUN_ON), max_new_tokens=14, json_schema=one) for one in [None, STORY] * 2]
+        server.run()
+        numbers.append({re.search(r'"n": (\d+)', text_of(request.output_ids))[1][:2] for request in requests[1::2]})
+    assert numbers == [{"5"}, {"50"}]
+
+
+def test_the_operators_limits_and_key_order(serve, monkeypatch):
+    monkeypatch.setenv("STRUCTOUT_REGEX_SIZE", "5")
+    monkeypatch.setenv("STRUCTOUT_KEY_ORDER", "any")
+    server = serve()
+    refused = server.add(regex="a" * 6)
+    assert server.ask(script('{"n": 1, "story": ""}'), json_schema=STORY) == '{"n": 1, "story": ""}'
+    assert "(limit: regex_size)" in ending(refused)["message"]
+
+
+def test_a_compile_stops_when_its_client_leaves(serve, monkeypatch):
+    monkeypatch.setenv("STRUCTOUT_COMPILE_TIMEOUT", "null")
+    monkeypatch.setenv("STRUCTOUT_WORK", str(10**12))
+    server = serve()
+    left, service = server.add(json_schema=SLOW), server.grammars.grammar_backend._service
+
+    def comes_to(count):
+        deadline = time.monotonic() + 60
+        while service.stats()["compiles_waiting"] != count and time.monotonic() < deadline:
+            time.sleep(0.01)
+        return service.stats()["compiles_waiting"] == count
+
+    assert comes_to(1)
+    server.grammars._abort(AbortReq(rid=left.rid))
+    assert comes_to(0)
+
+
+def test_the_cache_is_charged_what_a_grammar_holds(serve):
+    server = serve()
+    server.ask(regex="a")
+    small = server.grammars.grammar_backend.cache_size_bytes
+    server.ask(json_schema={"enum": [f"word {at}" for at in range(2000)]})
+    assert 0 < small < server.grammars.grammar_backend.cache_size_bytes - small < 16 << 20
+    assert small < 100_000
+
+
+def test_a_missing_hook_stops_start_up(serve, monkeypatch):
+    monkeypatch.delattr(GrammarManager, "_apply_request_reasoning_config")
+    with pytest.raises(structout.StructoutError, match=r"SGLang 1\.0.*GrammarManager._apply_\w+ is missing"):
+        serve()
+
+
+def test_kimi_k3_writes_a_string_argument_raw(serve):
+    note = {"type": "object", "properties": {"text": {"type": "string", "maxLength": 9}}, "required": ["text"]}
+    tools = [Tool(function={"name": "note", "parameters": note, "strict": True})]
+    parser = FunctionCallParser(tools, "kimi_k3")
+    tag = parser.get_structure_constraint("required")[1].model_dump_json(by_alias=True)
+    argument = '<|open|>argument key="text" type="string"<|sep|>say "hi"<|close|>argument<|sep|>'
+    call = f'<|open|>call tool="note" index="1"<|sep|>{argument}<|close|>call<|sep|>'
+    call = f"<|open|>tools<|sep|>{call}<|close|>tools<|sep|>"
+    [parsed] = parser.parse_non_stream(serve().ask(script(call), structural_tag=tag))[1]
+    assert json.loads(parsed.parameters) == {"text": 'say "hi"'}
+
+
 def test_a_sentencepiece_model_may_not_open_with_a_space(serve, tmp_path):
     server = serve(model=sentencepiece_model(tmp_path))
     request = server.add(regex="yes|no")
@@ -373,7 +444,7 @@ def test_ranks_compile_in_the_schedulers_thread_and_not_by_the_clock(serve):
 
 
 def test_a_time_out_is_not_cached_and_no_schema_is_logged(serve, monkeypatch, caplog):
-    def late(*arguments):
+    def late(*arguments, **options):
         raise structout.LimitError("too slow", "compile_timeout")
 
     caplog.set_level(logging.INFO)
@@ -385,7 +456,7 @@ def test_a_time_out_is_not_cached_and_no_schema_is_logged(serve, monkeypatch, ca
     assert ending(refused)["status_code"] == 400
     assert server.ask(script(ADA), json_schema=PERSON) == ADA
     assert caplog.text.count("enforces structured outputs (closed=false, budget=false)") == 1
-    assert "structout refused a json constraint: it is past the limit compile_timeout" in caplog.text
+    assert "structout refused a json constraint (reason: compile_timeout)" in caplog.text
     assert "pets" not in caplog.text
 
 
@@ -399,6 +470,12 @@ def test_metrics(serve):
         time.sleep(0.1)
     assert REGISTRY.get_sample_value("structout_requests_refused_total", labels) == 1
     assert REGISTRY.get_sample_value("structout_grammar_cache_entries", labels) == 2
+    assert server.ask(regex="a") == "a"
+    assert (
+        REGISTRY.get_sample_value("structout_refusals_by_reason_total", labels | {"reason": "invalid_constraint"}) == 1
+    )
+    assert REGISTRY.get_sample_value("structout_compile_duration_seconds_count", labels) == 2
+    assert REGISTRY.get_sample_value("structout_mask_duration_seconds_count", labels) == 2
 
 
 def test_the_tokenizer_classes_of_sglang(tmp_path):

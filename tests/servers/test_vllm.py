@@ -3,12 +3,15 @@
 import base64
 import json
 import os
+import pickle
 import re
 import shutil
 import threading
+import time
 from collections import defaultdict
 from concurrent.futures import Future
 from functools import reduce
+from itertools import accumulate
 from types import SimpleNamespace
 
 os.environ["VLLM_TARGET_DEVICE"] = "cpu"
@@ -28,9 +31,13 @@ from vllm.v1.engine.core import EngineCore
 from vllm.v1.executor.abstract import Executor
 from vllm.v1.kv_cache_interface import AttentionSpec, KVCacheConfig, KVCacheGroup, ManagerConfig
 from vllm.v1.outputs import DraftTokenIds, ModelRunnerOutput
+from vllm.v1.request import Request
+from vllm.v1.worker.cpu.structured_outputs import CPUStructuredOutputsWorker
 
 import structout
-from structout.hosts.vllm.hooks import ENGINE_HOOKS, FRONT_END_HOOKS, check_hooks
+from structout.hosts.serving.settings import Settings
+from structout.hosts.vllm.hooks import ENGINE_HOOKS, FRONT_END_HOOKS, VLLM
+from structout.hosts.vllm.manager import VllmManager
 from structout.tools.formats.table import FORMATS
 from tests.support.call_walks import PLAIN, SERVERS_PARSERS, check_parser, tools_of
 from tests.support.server_parsers import ORDINARY, PARSERS, check_tools, formats_of
@@ -45,8 +52,12 @@ from tests.support.servers import (
     NO_SUCH_DAY,
     OPEN_PERSON,
     PERSON,
+    RUN_ON,
+    SLOW,
     STORY,
     RandomModel,
+    magistral_tokenizer,
+    renamed_tokenizer,
     script,
     sentencepiece_model,
     text_of,
@@ -76,35 +87,50 @@ class Reasoner(BaseThinkingReasoningParser):
     end_token = "<issue_closed>"
 
 
+@ReasoningParserManager.register_module("spelled")
+class Spelled(ReasoningParserManager.get_reasoning_parser("olmo3")):
+    """As Mistral's older models do, it writes its markers as text, and may leave them out."""
+
+    def extract_reasoning_streaming(self, previous_text, current_text, delta_text, *tokens):
+        return SimpleNamespace(reasoning=None, content=delta_text)
+
+
 class Worker(Executor):
     """Samples greedily under vLLM's masks, and keeps every draft token that they allow."""
 
     def _init_executor(self):
         self.model, self.said, self.kept_drafts = RandomModel(), defaultdict(list), 0
-        self._width = self.vllm_config.num_speculative_tokens
+        config = self.vllm_config
+        self._width = getattr(config, "num_spec_tokens_for_verification", config.num_speculative_tokens)
+        self._masker = CPUStructuredOutputsWorker(0, 0, "cpu", 1 + self._width)
 
     def execute_model(self, scheduler_output, non_block=False):
         self._step = scheduler_output
         for request in scheduler_output.scheduled_new_reqs:  # One that was preempted goes on from the tokens it kept.
-            self.said[request.req_id] = list(request.prefill_token_ids[len(PROMPT) :])
+            self.said[request.req_id] = list(request.prefill_token_ids[len(request.prompt_token_ids) :])
         return _done(None if scheduler_output.total_num_scheduled_tokens else self.sample_tokens(None))
 
     def sample_tokens(self, grammar_output, non_block=False):
-        names, masks = list(self._step.num_scheduled_tokens), {}
+        names = list(self._step.num_scheduled_tokens)[::-1]  # A worker has an order of its own.
+        drafts = [[*self._step.scheduled_spec_decode_tokens.get(name, ()), -1] for name in names]
+        places = [
+            (name, len(self.said[name]) + at)
+            for name, draft in zip(names, drafts, strict=True)
+            for at in range(len(draft))
+        ]
+        logits = torch.stack([self.model.logits(*place) for place in places]) if places else torch.empty(0)
         if grammar_output:
-            constrained = grammar_output.structured_output_request_ids
-            rows = grammar_output.grammar_bitmask.reshape(len(constrained), 1 + self._width, -1)
-            masks = dict(zip(constrained, rows, strict=True))
-        sampled = [self._sample(name, masks.get(name)) for name in names]
+            sent = pickle.loads(pickle.dumps(grammar_output))
+            batch = SimpleNamespace(req_ids=names, cu_num_logits=torch.tensor([0, *accumulate(map(len, drafts))]))
+            self._masker.apply_grammar_bitmask(logits, batch, sent.structured_output_request_ids, sent.grammar_bitmask)
+        rows = logits.split(list(map(len, drafts))) if names else ()
+        sampled = list(map(self._sample, names, drafts, rows))
         output = ModelRunnerOutput(req_ids=names, sampled_token_ids=sampled)
         return _done(output) if non_block else output
 
-    def _sample(self, name, rows):
+    def _sample(self, name, draft, rows):
         said, start = self.said[name], len(self.said[name])
-        for row, guess in enumerate([*self._step.scheduled_spec_decode_tokens.get(name, ()), -1]):
-            logits = self.model.logits(name, len(said))
-            if rows is not None:
-                structout.apply_bitmask(logits, rows[row])
+        for guess, logits in zip(draft, rows, strict=True):
             if guess < 0 or logits[guess].isinf():
                 said.append(int(logits.argmax()))
                 break
@@ -146,15 +172,17 @@ class Server:
         self.worker = self.core.model_executor
         self._answers = {}
 
-    def add(self, constraint, says=(), **sampling):
+    def add(self, constraint, says=(), prompt=PROMPT, **sampling):
         name, model = str(len(self._answers)), self.config.model_config
         params = SamplingParams(
             structured_outputs=constraint and StructuredOutputsParams(**constraint), **{"max_tokens": 400} | sampling
         )
         tokenizer = cached_tokenizer_from_config(model)
-        params._validate_structured_outputs(model, self.config.structured_outputs_config, tokenizer)
+        if constraint != {"json": SLOW}:  # That one gets past vLLM only behind our middleware.
+            params._validate_structured_outputs(model, self.config.structured_outputs_config, tokenizer)
         params.update_from_generation_config({}, EOS)
-        request = EngineCoreRequest(name, PROMPT, None, params, None, 0.0, None, None, None)
+        request = EngineCoreRequest(name, prompt, None, params, None, 0.0, None, None, None)
+        request.reasoning_parser_kwargs = {"chat_template_kwargs": {"enable_thinking": True}}
         self.worker.model.scripts[name] = list(says)
         self.core.add_request(*self.core.preprocess_add_request(request))
         answer = self._answers[name] = SimpleNamespace(name=name, tokens=[], reason=None, error=None)
@@ -168,6 +196,7 @@ class Server:
                 answer = self._answers[output.request_id]
                 answer.tokens += output.new_token_ids
                 answer.text, answer.reason, answer.error = text_of(answer.tokens), output.finish_reason, output.error
+                answer.stop_reason = output.stop_reason
 
     def ask(self, constraint, says=(), **sampling):
         answer = self.add(constraint, says, **sampling)
@@ -208,6 +237,7 @@ def test_a_mixed_batch_gives_valid_answers(serve, mode):
     assert [answer.text for pattern, answer in patterns.items() if not re.fullmatch(pattern, answer.text)] == []
     assert (bad.reason, bad.tokens) == (FinishReason.ERROR, [])
     assert "no value satisfies the schema" in bad.error.message
+    assert bad.stop_reason == bad.error.message
     assert (server.worker.kept_drafts > 20) == (DRAFTS[0] in mode)
 
 
@@ -283,10 +313,12 @@ def test_a_failed_matcher_ends_its_request_with_an_error(serve, mode, reasons):
     broken, sound = (server.add({"json": PERSON}, thought + script(ADA)) for _ in range(2))
     server.run(until=lambda: broken.tokens)
     request = server.core.scheduler.requests[broken.name]
-    request.structured_output_request.grammar.matcher._sequence.fail(structout.StructoutError("out of order"))
+    request.structured_output_request.grammar.matcher._sequence.fail(structout.LimitError("out of order", "work"))
     sampled = len(server.worker.said[broken.name])
     server.run()
     assert broken.reason == FinishReason.ERROR
+    assert broken.error.message.endswith("in mid-answer, out of order (limit: work)")
+    assert server.core.structout_report()[1]["reasons"]["failures_by_reason"] == {"work": 1}
     assert set(broken.tokens[sampled:]) <= {EOS}
     assert (sound.tokens, sound.reason) == (thought + script(ADA), FinishReason.STOP)
 
@@ -306,7 +338,7 @@ def test_what_vllm_refuses_before_structout_sees_it(serve, schema):
 
 
 def test_the_hooks_are_there():
-    check_hooks(ENGINE_HOOKS | FRONT_END_HOOKS)
+    VLLM.check(ENGINE_HOOKS | FRONT_END_HOOKS)
 
 
 def test_closed_objects_are_those_of_the_default_backend(serve):
@@ -337,7 +369,7 @@ def test_every_budget_gives_a_valid_answer_and_length_tells_that_it_was_cut(serv
         assert (why_invalid(STORY, answer.text), len(answer.tokens) <= size) == (None, True)
         assert (answer.text == LONG_STORY) == (size >= len(says) - 1)
         assert answer.reason == (FinishReason.STOP if size >= len(says) else FinishReason.LENGTH)
-    stats = server.core.structout_stats()[1]
+    stats = server.core.structout_report()[1]["stats"]
     assert (stats["requests_refused"], stats["answers_cut"]) == (needed - 1, len(says) - 1 - needed)
 
 
@@ -381,6 +413,121 @@ def test_a_thought_is_ended_in_time_for_the_answer(serve, mode, parser, end):
     assert (why_invalid(STORY, stops_early.text.partition(end)[2]), stops_early.reason) == (None, FinishReason.STOP)
 
 
+OPEN, CLOSE, CALL = (smollm().special_token(name) for name in ("<issue_start>", "<issue_closed>", "<jupyter_start>"))
+OPTIONAL_THINKERS = {
+    "gemma4": {"<issue_start>": "<|channel>", "<issue_closed>": "<channel|>", "<jupyter_start>": "<|tool_call>"},
+    "mistral": {"<issue_start>": "[THINK]", "<issue_closed>": "[/THINK]", "<jupyter_start>": "[TOOL_CALLS]"},
+}
+
+
+@pytest.mark.parametrize(("parser", "mode"), [*(("gemma4", mode) for mode in MODES), ("mistral", "async drafts")])
+def test_a_model_that_may_skip_its_thought_answers_once(serve, tmp_path, parser, mode):
+    tokenizer = renamed_tokenizer(tmp_path, OPTIONAL_THINKERS[parser])
+    server = serve(*RECOMMENDED, *MODES[mode], "--reasoning-parser", parser, "--tokenizer", tokenizer)
+    thought = [OPEN, *smollm().encode(" the" * 6), CLOSE]
+    direct, thinking = (server.add({"json": PERSON}, lead + script(ADA)) for lead in ([], thought))
+    unruly = server.add({"choice": ["yes", "no"]}, script("Well, maybe"))
+    stops_early = server.add({"choice": ["yes"]}, [*thought[:-1], EOS])
+    calls = server.add({"choice": ["yes"]}, [*thought[:-1], CALL, CLOSE])
+    tight = {size: server.add({"regex": r"\d{3}"}, thought + script("123"), max_tokens=size) for size in range(3, 13)}
+    server.run()
+    assert (direct.tokens, thinking.tokens) == (script(ADA), thought + script(ADA))
+    assert unruly.text in ("yes", "no")
+    assert re.fullmatch("<issue_start>( the)+<issue_closed>yes", stops_early.text)
+    assert CALL not in calls.tokens
+    assert {answer.reason for answer in (direct, thinking, unruly, stops_early)} == {FinishReason.STOP}
+    for size, answer in tight.items():
+        assert re.fullmatch(r"(<issue_start>( the)*<issue_closed>)?\d{3}", answer.text)
+        assert answer.reason == (FinishReason.STOP if size == 12 else FinishReason.LENGTH)
+
+
+def test_a_thought_that_the_prompt_has_opened_is_not_skipped(serve, tmp_path):
+    tokenizer = renamed_tokenizer(tmp_path, OPTIONAL_THINKERS["gemma4"])
+    server = serve(*RECOMMENDED, "--reasoning-parser", "gemma4", "--tokenizer", tokenizer)
+    says = [*smollm().encode(" the end"), CLOSE, *script("yes")]
+    for begun in 1, 30:
+        prompt = [*PROMPT, OPEN, *smollm().encode(" the" * begun)]
+        assert server.ask({"choice": ["yes"]}, says, prompt=prompt).tokens == says
+
+
+@pytest.mark.parametrize("mode", ["sync", "async drafts"])
+def test_an_opening_marker_of_several_tokens(serve, mode):
+    server = serve(*RECOMMENDED, *MODES[mode], "--reasoning-parser", "spelled")
+    thought = [token for text in ("<think>", " the end", "</think>") for token in smollm().encode(text)]
+    direct, thinking = (server.add({"json": PERSON}, lead + script(ADA)) for lead in ([], thought))
+    server.run()
+    assert (direct.tokens, thinking.tokens) == (script(ADA), thought + script(ADA))
+
+
+def test_mistrals_markers_are_its_special_tokens(serve, tmp_path):
+    flags = "--tokenizer", magistral_tokenizer(tmp_path), "--tokenizer-mode", "mistral", "--reasoning-parser", "mistral"
+    server = serve(*RECOMMENDED, *flags)
+    answer, scheduler = server.add({"regex": "a"}, prompt=[1, 1500]), server.core.scheduler
+    grammar = scheduler.requests[answer.name].structured_output_request._grammar.result()
+    vocabulary = scheduler.structured_output_manager.tokenizer.get_vocab()
+    assert (grammar.opener, grammar.thought_end) == ([vocabulary["[THINK]"]], [vocabulary["[/THINK]"]])
+
+
+def settings(**given):
+    return *STRUCTOUT, "--additional-config", json.dumps({"structout": given})
+
+
+@pytest.mark.parametrize("mode", MODES.values(), ids=MODES)
+def test_a_value_ends_where_the_model_ends_it(serve, mode):
+    numbers = []
+    for flags in settings(), settings(end_values=False):
+        server = serve(*flags, *mode)
+        server.worker.model.runners_up = smollm().encode("0") + smollm().encode("}")
+        answers = [server.add(constraint, script(RUN_ON), max_tokens=14) for constraint in [None, {"json": STORY}] * 2]
+        server.run()
+        numbers.append({re.search(r'"n": (\d+)', answer.text)[1][:2] for answer in answers[1::2]})
+    assert numbers == [{"5"}, {"50"}]
+
+
+def test_the_operators_limits_and_key_order(serve):
+    server = serve(*settings(regex_size=5, key_order="any"))
+    assert "(limit: regex_size)" in server.ask({"regex": "a" * 6}).error.message
+    assert server.ask({"json": STORY}, script('{"n": 1, "story": ""}')).text == '{"n": 1, "story": ""}'
+    report = server.core.structout_report()[1]
+    assert report["reasons"]["refusals_by_reason"] == {"regex_size": 1}
+    assert sum(report["histograms"]["compile_duration_seconds"][0]) == 2
+    assert sum(report["histograms"]["mask_duration_seconds"][0]) >= len(script('{"n": 1, "story": ""}'))
+    assert (
+        "(limit: compile_timeout)"
+        in serve(*settings(compile_timeout=0.01, work=10**12)).ask({"json": SLOW}).error.message
+    )
+
+
+def test_a_compile_stops_when_its_client_leaves(serve):
+    server = serve(*settings(compile_timeout=None, work=10**12))
+    left = server.add({"json": SLOW})
+
+    def waiting():
+        return server.core.structout_report()[1]["stats"]["compiles_waiting"]
+
+    assert waiting() == 1
+    server.core.abort_requests([left.name])
+    deadline = time.monotonic() + 60
+    while waiting() and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert (waiting(), server.core.structout_report()[1]["stats"]["requests_refused"]) == (0, 0)
+
+
+def test_workers_that_verify_no_drafts_get_one_mask_for_each_request(serve):
+    from vllm.config import VllmConfig
+
+    if not hasattr(VllmConfig, "num_spec_tokens_for_verification"):
+        pytest.skip("this vLLM verifies every draft")
+    config = config_from("--model", SMOLLM, *DRAFTS)
+    config.speculative_config.prefill_skip_draft_verification = True
+    manager = VllmManager(config, Settings())
+    request = Request("0", PROMPT, SamplingParams(structured_outputs=StructuredOutputsParams(regex="a")), None)
+    manager.grammar_init(request)
+    request.structured_output_request._grammar = request.structured_output_request._grammar.result()
+    assert len(manager.grammar_bitmask({"0": request}, ["0"], {})) == 1
+    manager.clear_backend()
+
+
 def test_a_sentencepiece_model_may_not_open_with_a_space(serve, tmp_path):
     server = serve(*STRUCTOUT, "--model", sentencepiece_model(tmp_path))
     answer = server.add({"choice": ["yes", "no"]})
@@ -403,9 +550,6 @@ def test_the_stop_tokens_are_the_servers(serve, tmp_path):
 
 
 def test_ranks_that_each_hold_a_manager_do_not_go_by_the_clock():
-    from structout.hosts.serving import Settings
-    from structout.hosts.vllm.manager import VllmManager
-
     config = config_from("--model", SMOLLM)
     config.parallel_config.distributed_executor_backend = "external_launcher"
     manager = VllmManager(config, Settings())

@@ -8,6 +8,8 @@ from typing import Any
 from sglang.srt.constrained.base_grammar_backend import register_grammar_backend
 from sglang.srt.server_args import add_grammar_backend_choices
 
+from structout.hosts.sglang.hooks import HOOKS, SGLANG
+
 __all__ = ["register"]
 
 
@@ -18,6 +20,7 @@ def register() -> None:
 
 
 def _create_backend(server_args: object, tokenizer: Any, vocab_size: int, eos_token_ids: set[int] | None) -> Any:
+    SGLANG.check(HOOKS)
     from structout.hosts.sglang.backend import create_backend
 
     return create_backend(tokenizer, vocab_size, eos_token_ids or set())

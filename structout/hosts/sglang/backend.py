@@ -4,10 +4,10 @@
 
 import logging
 import os
-import threading
-import time
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Executor, Future, InvalidStateError
+from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -23,28 +23,37 @@ from sglang.srt.parser.reasoning_parser import ReasoningParser
 from sglang.srt.runtime_context import get_observability, get_parallel, get_serving
 
 from structout.errors import LimitError, StructoutError
-from structout.hosts.serving import Service, Settings, is_gauge, metric
+from structout.hosts.serving.messages import for_client
+from structout.hosts.serving.metrics import Metrics
+from structout.hosts.serving.service import Service
+from structout.hosts.serving.settings import Settings
 from structout.hosts.sglang.budget import install_budget
 from structout.hosts.sglang.grammar import Masks, SglangGrammar
-from structout.intake.requests import from_vllm
+from structout.hosts.sglang.metrics import ExportedMetrics
+from structout.intake.requests import from_vllm, grammar_spec
 from structout.specs import JsonSchema, Regex, StructuralTag
 
 logger = logging.getLogger(__name__)
 
 _ANY_JSON = "$$ANY$$"
-_METRICS_SECONDS = 2.0
+_awaited: ContextVar[Future[Any]] = ContextVar("awaited")
+"""The future by which SGLang waits for the compile on this thread."""
 
 
 def create_backend(tokenizer: Any, vocab_size: int, eos_token_ids: set[int]) -> BaseGrammarBackend:
     serving, parallel, settings = get_serving(), get_parallel(), Settings.from_environment(os.environ)
     stops = {*eos_token_ids, tokenizer.eos_token_id, *(getattr(tokenizer, "additional_stop_token_ids", None) or ())}
     has_peers = parallel.tp_size * parallel.pp_size > 1
-    service = Service(tokenizer, vocab_size, stops - {None}, settings, logger, has_peers=has_peers)
+    ranks = {"tp_rank": parallel.tp_rank, "pp_rank": parallel.pp_rank}
+    exported = ExportedMetrics(ranks) if get_observability().enable_metrics else None
+    service = Service(
+        tokenizer, vocab_size, stops - {None}, settings, logger, exported or Metrics(), has_peers=has_peers
+    )
     service.start(f"cuda:{torch.cuda.current_device()}" if torch.cuda.is_initialized() else None)  # type: ignore[no-untyped-call]
     if settings.budget:
         install_budget()
-    if get_observability().enable_metrics:
-        _export_stats(service, {"tp_rank": parallel.tp_rank, "pp_rank": parallel.pp_rank})
+    if exported:
+        exported.export_stats(service)
 
     backend: BaseGrammarBackend = _Backend(service, _whitespace(serving))
     # SGLang adds this wrapper to its own backends, but not to registered ones.
@@ -52,8 +61,8 @@ def create_backend(tokenizer: Any, vocab_size: int, eos_token_ids: set[int]) -> 
         parser = ReasoningParser(model_type=serving.reasoning_parser, stream_reasoning=False, tokenizer=tokenizer)
         if parser.detector.get_think_end_token_ids(tokenizer):
             backend = ReasonerGrammarBackend(backend, parser, tokenizer, serving.enable_strict_thinking)
-    if has_peers:  # The ranks agree only if each compiles the same specs in the same order, between the same steps.
-        backend.executor = _CallersThread()
+    # Several ranks agree only if each compiles the same specs in the same order, between the same steps.
+    backend.executor = _Executor(None if has_peers else backend.executor)
     return backend
 
 
@@ -69,38 +78,30 @@ def _whitespace(serving: Any) -> dict[str, Any]:
     return {"max_whitespace": min(given)} if given else {}
 
 
-def _export_stats(service: Service, labels: dict[str, int]) -> None:
-    """Another process serves `/metrics`, from the files in which Prometheus' client keeps each process's values."""
-    from prometheus_client import Counter, Gauge  # It reads its mode from the environment, which SGLang has set by now.
+class _Executor:
+    """Runs SGLang's compiles. A thread pool's future cannot be cancelled once its work has begun, and ours can."""
 
-    names = list(service.stats())
-    gauges = {name: Gauge(*metric(name), labels, multiprocess_mode="livemax") for name in filter(is_gauge, names)}
-    counters = {name: Counter(*metric(name), labels) for name in names if name not in gauges}
-
-    def export() -> None:
-        before = dict.fromkeys(names, 0.0)
-        while True:
-            stats = service.stats()
-            for name, gauge in gauges.items():
-                gauge.labels(**labels).set(stats[name])
-            for name, counter in counters.items():
-                counter.labels(**labels).inc(max(stats[name] - before[name], 0))
-            before = stats
-            time.sleep(_METRICS_SECONDS)
-
-    threading.Thread(target=export, name="structout-metrics", daemon=True).start()
-
-
-class _CallersThread:
-    """An executor that does the work in `submit`."""
+    def __init__(self, threads: Executor | None) -> None:
+        self._threads = threads
 
     def submit(self, work: Callable[..., Any], *arguments: Any) -> Future[Any]:
         future: Future[Any] = Future()
-        try:
-            future.set_result(work(*arguments))
-        except Exception as error:
-            future.set_exception(error)
+        if self._threads:
+            self._threads.submit(self._run, future, work, arguments)
+        else:
+            self._run(future, work, arguments)
         return future
+
+    @staticmethod
+    def _run(future: Future[Any], work: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+        if future.cancelled():
+            return
+        _awaited.set(future)
+        with suppress(InvalidStateError):  # It has been cancelled meanwhile.
+            try:
+                future.set_result(work(*arguments))
+            except Exception as error:
+                future.set_exception(error)
 
 
 class _PassingRefusal(InvalidGrammarObject):
@@ -117,31 +118,36 @@ class _Backend(BaseGrammarBackend):
     def __init__(self, service: Service, whitespace: dict[str, Any]) -> None:
         super().__init__()
         self._service = service
-        self._options: dict[str, Any] = whitespace | {"closed": service.settings.closed}
+        self._options: dict[str, Any] = whitespace | {
+            "closed": service.settings.closed,
+            "key_order": service.settings.key_order,
+        }
         self._masks = masks = Masks(service)
         # The reasoning wrapper asks the backend for these where a request has no grammar.
         self.allocate_vocab_mask, self.move_vocab_mask, self.apply_vocab_mask = masks.allocate, masks.move, masks.apply
 
     def dispatch_json(self, key_string: str) -> BaseGrammarObject:
         schema = True if key_string == _ANY_JSON else key_string
-        return self._compile("json", lambda: JsonSchema(schema, **self._options))
+        return self._compile("json", lambda: JsonSchema(schema, **self._options), schema)
 
     def dispatch_regex(self, key_string: str) -> BaseGrammarObject:
         return self._compile("regex", lambda: Regex(key_string))
 
     def dispatch_ebnf(self, key_string: str) -> BaseGrammarObject:
-        return self._compile("ebnf", lambda: from_vllm({"grammar": key_string}))  # GBNF or Lark
+        return self._compile("ebnf", lambda: grammar_spec(key_string, **self._options))
 
     def dispatch_structural_tag(self, key_string: str) -> BaseGrammarObject:
         return self._compile("structural_tag", lambda: StructuralTag(_standard(key_string), **self._options))
 
-    def _compile(self, kind: str, spec: Callable[[], object]) -> BaseGrammarObject:
+    def _compile(self, kind: str, spec: Callable[[], object], schema: object = None) -> BaseGrammarObject:
+        compiled = self._service.compile(spec)
+        _awaited.get(Future()).add_done_callback(lambda _: compiled.cancel())
         try:
-            matcher = self._service.manager.grammar_init(spec()).result()
+            matcher = compiled.result()
         except StructoutError as error:  # SGLang would log one that is raised together with the client's schema.
             self._service.note_refusal(f"a {kind} constraint", error)
             passes = isinstance(error, LimitError) and error.limit in ("compile_timeout", "waiting_compiles")
-            return (_PassingRefusal if passes else InvalidGrammarObject)(str(error))
+            return (_PassingRefusal if passes else InvalidGrammarObject)(for_client(error, schema))
         return SglangGrammar(self._masks, matcher, GrammarStats(dispatch_type=kind))
 
 

@@ -6,17 +6,18 @@ from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from sglang.srt.constrained.grammar_manager import GrammarManager
 from sglang.srt.constrained.reasoner_grammar_backend import ReasonerGrammarObject
 from sglang.srt.managers.req import Req
 from sglang.srt.managers.req_types import FINISH_LENGTH
 from sglang.srt.runtime_context import get_disagg, get_parallel
 
-from structout.core.masks.rows import allows
-from structout.core.masks.table import Int32s
 from structout.errors import LimitError, StructoutError
-from structout.hosts.budget import check_budget, limited, shortest_answer
+from structout.hosts.serving.budget import check_budget, limited, shortest_answer
+from structout.hosts.serving.hooks import wrap
 from structout.hosts.sglang.grammar import SglangGrammar
 from structout.kernels import apply_bitmask
 from structout.matcher import Matcher
@@ -24,19 +25,20 @@ from structout.matcher import Matcher
 
 @cache
 def install_budget() -> None:
-    configure, update = GrammarManager._apply_request_reasoning_config, Req.update_finish_state
+    wrap(GrammarManager, "_apply_request_reasoning_config", _configure)  # It is called when a request has its grammar.
+    wrap(Req, "update_finish_state", _update_finish_state)
 
-    def configure_request(self: GrammarManager, req: Req) -> None:  # It is called when a request has its grammar.
-        configure(self, req)
-        _give_budget(req)
 
-    def update_finish_state(self: Req, new_accepted_len: int = 1) -> None:
-        was_open = self.grammar is not None and not self.finished()
-        update(self, new_accepted_len)
-        if was_open and self.finished():
-            _report_cut(self)
+def _configure(theirs: Any, manager: GrammarManager, req: Req) -> None:
+    theirs(manager, req)
+    _give_budget(req)
 
-    GrammarManager._apply_request_reasoning_config, Req.update_finish_state = configure_request, update_finish_state
+
+def _update_finish_state(theirs: Any, req: Req, *arguments: Any, **options: Any) -> None:
+    was_open = req.grammar is not None and not req.finished()
+    theirs(req, *arguments, **options)
+    if was_open and req.finished():
+        _report_cut(req)
 
 
 def _parts(req: Req) -> tuple[Any, Any]:
@@ -80,7 +82,7 @@ def _give_budget(req: Req) -> None:
 def _report_cut(req: Req) -> None:
     grammar = _parts(req)[1]
     if isinstance(grammar, _BudgetGrammar) and grammar.is_cut():
-        grammar.masks.service.note_cut()
+        grammar.masks.service.answers_cut += 1
         if req.finished_reason.to_json()["type"] == "stop" and grammar.matcher.finished:
             # The stop token is left out, as the detokenizer would take that of such a request for text.
             req.finished_len = (req.finished_len or len(req.output_ids)) - 1
@@ -141,10 +143,11 @@ class _BudgetGrammar(SglangGrammar):
             self.masks.watch(vocab_mask, row, partial(self._judge, hash(matcher.tokens), matcher.bitmask(), ruled_out))
         return matcher
 
-    def _judge(self, text: int, allowed: Int32s, ruled_out: Int32s, logits: torch.Tensor) -> None:
-        scores = logits.clone()
-        apply_bitmask(scores, allowed | ruled_out)
-        if allows(ruled_out, int(scores.argmax())):
+    def _judge(self, text: int, allowed: NDArray[np.int32], ruled_out: NDArray[np.int32], logits: torch.Tensor) -> None:
+        scores = logits.repeat(2, 1)
+        apply_bitmask(scores, np.stack([allowed, ruled_out]))
+        best_allowed, best_ruled_out = scores.amax(1).tolist()
+        if best_ruled_out >= best_allowed:  # They are equal if it has lent its score to a token that ends the value.
             self._spared.discard(text)
         else:
             self._spared.add(text)

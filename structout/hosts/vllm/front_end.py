@@ -3,30 +3,24 @@
 A middleware is the one thing that a flag can load into that process.
 """
 
-import asyncio
 import json
 import logging
-from collections.abc import Awaitable, Callable, Iterator, MutableMapping
+from collections.abc import Awaitable, Callable, MutableMapping
 from contextlib import suppress
-from importlib import import_module
 from typing import Any, TypeAlias
 
-from prometheus_client import CollectorRegistry, generate_latest
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
-
 from structout.errors import StructoutError
-from structout.hosts.serving import is_gauge, metric
-from structout.hosts.vllm.hooks import FRONT_END_HOOKS, SCHEDULER, check_hooks
+from structout.hosts.vllm.hooks import FRONT_END_HOOKS, REFUSAL, SCHEDULER, VLLM
+from structout.hosts.vllm.metrics import metrics_text
 
 __all__ = ["Middleware"]
 
 _Message: TypeAlias = MutableMapping[str, Any]
 _Send: TypeAlias = Callable[[_Message], Awaitable[None]]
 
-_REFUSAL = "Invalid structured outputs: "
-_NESTING = 400
-"""Room for the deepest schema that structout takes, and little enough for the recursive code that carries it there."""
-_STATS_SECONDS = 2.0
+# The Responses API sends these before the engine has seen the request.
+_GREETINGS = (b"event: response.created\n", b"event: response.in_progress\n")
+_SHUTDOWN_SECONDS = 5
 
 
 class Middleware:
@@ -38,83 +32,99 @@ class Middleware:
     async def __call__(self, scope: _Message, receive: Callable[[], Awaitable[_Message]], send: _Send) -> None:
         if scope["type"] == "lifespan":
             try:
-                _take_over_validation(scope["app"].state.args)
+                _start(scope["app"].state)
             except StructoutError as error:
                 await receive()
                 return await send({"type": "lifespan.startup.failed", "message": str(error)})
         elif scope["type"] == "http" and scope["method"] == "POST":
-            send = _refusing_streams(send)
+            response = _Response(send)
+            try:
+                return await self._app(scope, receive, response.send)
+            except Exception as error:  # The Responses API does not catch an error in its stream.
+                if (refusal := _refusal_behind(error)) is None:
+                    raise
+                return await response.fail(refusal)
         elif scope["type"] == "http" and scope["path"].rstrip("/").endswith("/metrics"):
             # Only the plain text format can be added to.
             scope["headers"] = [header for header in scope["headers"] if not header[0].startswith(b"accept")]
-            send = _adding(await _metrics(scope["app"].state), send)
+            send = _adding(await metrics_text(scope["app"].state), send)
         return await self._app(scope, receive, send)
 
 
-def _take_over_validation(arguments: Any) -> None:
-    if arguments.scheduler_cls != SCHEDULER:
+def _start(state: Any) -> None:
+    if state.args.scheduler_cls != SCHEDULER:
         raise StructoutError(f"structout's middleware needs --scheduler-cls {SCHEDULER}")
-    check_hooks(FRONT_END_HOOKS)
-    params: Any = import_module("vllm.sampling_params")
-    xgrammar: Any = import_module("vllm.v1.structured_output.backend_xgrammar")
-    theirs = params.SamplingParams._validate_structured_outputs
+    VLLM.check(FRONT_END_HOOKS)
+    from structout.hosts.vllm.requests import take_over
 
-    def validate(self: Any, model_config: Any, config: Any, tokenizer: Any) -> None:
-        if (constraint := self.structured_outputs) is None or tokenizer is None or constraint.all_constraints_none():
-            return theirs(self, model_config, config, tokenizer)  # type: ignore[no-any-return]
-        params.check_json_nesting(constraint.json)
-        params.check_json_nesting(constraint.structural_tag, structural_tag=True)
-        if constraint.json_object is False:  # which `from_vllm` reads as no constraint at all
-            theirs(self, model_config, config, tokenizer)
-        if isinstance(constraint.json, dict):  # msgpack, which carries it to the engine, has no large integers.
-            constraint.json = json.dumps(constraint.json)
-        return None
-
-    params.SamplingParams._validate_structured_outputs = validate
-    params.MAX_STRUCTURED_OUTPUT_JSON_NESTING = _NESTING
-    # It is also asked about each structural tag, and whether a response format can stand beside tools.
-    xgrammar.validate_xgrammar_grammar = lambda sampling_params: None
+    take_over(state.online_renderer.parser)
     for handler in logging.getLogger("vllm").handlers:
         handler.addFilter(_is_no_refusal)
+    # On SIGTERM vLLM kills its engine first, and would then wait for ever for the requests that were in it.
+    state.server.config.timeout_graceful_shutdown = _SHUTDOWN_SECONDS
 
 
 def _is_no_refusal(record: logging.LogRecord) -> bool:
     """vLLM would log a stream's refusal with a traceback and its reason, which may quote the client's schema."""
-    return not (record.exc_info and str(record.exc_info[1]).startswith(_REFUSAL))
+    return not (record.exc_info and _refusal_behind(record.exc_info[1]))
 
 
-def _refusing_streams(send: _Send) -> _Send:
+def _refusal_behind(error: BaseException | None) -> str | None:
+    """The text of the refusal that an error is, or that it wraps."""
+    while error is not None and not str(error).startswith(REFUSAL):
+        error = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__
+    return None if error is None else str(error)
+
+
+class _Response:
     """vLLM answers 200 before a stream's request has reached the engine, so the status waits for the first event."""
-    held: _Message | None = None
-    is_refused = False
 
-    async def sending(message: _Message) -> None:
-        nonlocal held, is_refused
-        if message["type"] == "http.response.start" and _is_stream(message):
-            held = message
-        elif held is not None:
-            start, held = held, None
-            if refusal := _refusal_in(message.get("body", b"")):
-                is_refused = True
-                start = _with_headers(start, refusal, b"application/json") | {"status": 400}
-                message = {"type": "http.response.body", "body": refusal}
-            await send(start)
-            await send(message)
-        elif not is_refused:
-            await send(message)
+    def __init__(self, send: _Send) -> None:
+        self._send = send
+        self._held: list[_Message] = []
+        self._events = 0
+        self._is_refused = False
 
-    return sending
+    async def send(self, message: _Message) -> None:
+        if self._is_refused:
+            return
+        body = message.get("body", b"")
+        self._events += bool(body)
+        if _starts_a_stream(message) or (self._held and body.startswith(_GREETINGS)):
+            self._held.append(message)
+        elif self._held and (refusal := _refusal_in(body)):
+            await self._refuse(refusal)
+        else:
+            while self._held:
+                await self._send(self._held.pop(0))
+            await self._send(message)
+
+    async def fail(self, reason: str) -> None:
+        """End a stream of the Responses API."""
+        if self._held:
+            await self._refuse({"error": {"message": reason, "type": "BadRequestError", "param": None, "code": 400}})
+            return
+        event = {"type": "error", "code": "invalid_request", "message": reason, "sequence_number": self._events}
+        await self._send(
+            {"type": "http.response.body", "body": f"event: error\ndata: {json.dumps(event)}\n\n".encode()}
+        )
+
+    async def _refuse(self, refusal: dict[str, Any]) -> None:
+        self._is_refused, body = True, json.dumps(refusal).encode()
+        await self._send(_with_headers(self._held[0], body, b"application/json") | {"status": 400})
+        await self._send({"type": "http.response.body", "body": body})
 
 
-def _is_stream(start: _Message) -> bool:
-    return bool(dict(start["headers"]).get(b"content-type", b"").startswith(b"text/event-stream"))
+def _starts_a_stream(message: _Message) -> bool:
+    return bool(dict(message.get("headers", ())).get(b"content-type", b"").startswith(b"text/event-stream"))
 
 
-def _refusal_in(event: bytes) -> bytes | None:
-    if _REFUSAL.encode() in event:
-        data = event.removeprefix(b"data: ").strip()
+def _refusal_in(event: bytes) -> dict[str, Any] | None:
+    """The error of a server-sent event, if it is a refusal. OpenAI's API and Anthropic's write it alike."""
+    if REFUSAL.encode() in event:
         with suppress(ValueError, KeyError, TypeError):
-            if json.loads(data)["error"]["code"] == 400:
+            data: dict[str, Any] = json.loads(event.partition(b"data: ")[2])
+            if REFUSAL in data["error"]["message"]:
                 return data
     return None
 
@@ -140,30 +150,3 @@ def _adding(text: bytes, send: _Send) -> _Send:
             await send({"type": "http.response.body", "body": body})
 
     return sending
-
-
-async def _metrics(state: Any) -> bytes:
-    """An engine answers between two steps. One that is stuck or dead must not take vLLM's own metrics with it."""
-    try:
-        asked = state.engine_client.engine_core.call_utility_all_async("structout_stats")
-        engines = await asyncio.wait_for(asyncio.shield(asked), _STATS_SECONDS)
-    except Exception as error:
-        logging.getLogger("vllm.structout").warning("structout's statistics are missing from /metrics: %r", error)
-        return b""
-    registry = CollectorRegistry()
-    registry.register(_Collector(dict(engines), state.vllm_config.model_config.served_model_name))
-    return bytes(generate_latest(registry))
-
-
-class _Collector:
-    def __init__(self, engines: dict[int, dict[str, float]], model_name: str) -> None:
-        self._engines = engines
-        self._model_name = model_name
-
-    def collect(self) -> Iterator[Any]:
-        for name in next(iter(self._engines.values())):
-            kind = GaugeMetricFamily if is_gauge(name) else CounterMetricFamily
-            family = kind(*metric(name), labels=["engine", "model_name"])
-            for engine, stats in self._engines.items():
-                family.add_metric([str(engine), self._model_name], stats[name])
-            yield family

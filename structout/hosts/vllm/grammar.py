@@ -12,16 +12,18 @@ from structout.matcher import Matcher
 class VllmGrammar(StructuredOutputGrammar):
     """A failed matcher offers only stop tokens and then refuses them, so vLLM ends its request with an error."""
 
-    def __init__(self, matcher: Matcher, budget: int | None, thought_end: list[int]) -> None:
+    def __init__(self, matcher: Matcher) -> None:
         self.matcher = matcher
-        self.budget = budget
-        """The tokens that the request may have in all, for as long as the model writes with no regard to that."""
-        self.thought_end = thought_end
-        """The marker that ends the thought with which the request opens, if it does and the marker is known."""
-        self.forced: list[int] = []
-        """What is left of that marker, once it has to come."""
         self.is_answering = False
         """Whether it is known that no thought or forced token comes before the matcher's."""
+        self.opener: list[int] = []
+        """Until the first token: the marker that starts a thought, if the model may also answer without one."""
+        self.forced: list[int] = []
+        """What is left of a marker that has been begun, or that has to come."""
+        self.budget: int | None = None
+        """The tokens that the request may have in all, for as long as the model writes with no regard to that."""
+        self.thought_end: list[int] = []
+        """The marker with which the budget can end a thought, if it is known."""
         self.is_cut = False
 
     def accept_tokens(self, request_id: str, tokens: list[int]) -> bool:

@@ -1,68 +1,58 @@
 """The parts of vLLM that structout calls or replaces. Few are public, so they are checked before they are used."""
 
-import inspect
-from collections.abc import Mapping
-from importlib import metadata
-from pkgutil import resolve_name
+from structout.hosts.serving.hooks import Host
 
-from structout.errors import StructoutError
-
-TESTED = "0.35"
+VLLM = Host("vLLM", ("0.35", "0.36"))
 SCHEDULER = "structout.hosts.vllm.scheduler"
 MIDDLEWARE = "structout.hosts.vllm.front_end.Middleware"
+REFUSAL = "Invalid structured outputs: "
+"""vLLM puts this before the reason why a grammar did not compile, and we before that of any other error of ours."""
 
-_MANAGER = "vllm.v1.structured_output:StructuredOutputManager"
-_SCHEDULER = "vllm.v1.core.sched.scheduler:Scheduler"
-# For a function, the names of its first parameters.
-ENGINE_HOOKS = {
-    f"{_MANAGER}.grammar_init": "self request",
-    f"{_MANAGER}.grammar_bitmask": "self requests structured_output_request_ids scheduled_spec_decode_tokens",
-    f"{_MANAGER}.accept_tokens": "self request new_token_ids",
-    f"{_MANAGER}.clear_backend": "self",
-    f"{_MANAGER}._get_constraint_bounds": "self request spec_tokens",
-    f"{_MANAGER}._get_reasoner": "self request",
-    f"{_MANAGER}._masked_reasoning_ends": "self request",
-    f"{_SCHEDULER}.update_from_output": "self scheduler_output model_runner_output",
-    f"{_SCHEDULER}._preempt_request": "self request timestamp drop_stale_output",
-    "vllm.v1.core.sched.async_scheduler:AsyncScheduler": "",
-    "vllm.v1.engine.core:EngineCore": "",
-    "vllm.v1.structured_output.backend_types:StructuredOutputGrammar": "",
-    "vllm.v1.structured_output.request:StructuredOutputRequest._grammar": "",
+_APPLY = "apply_grammar_bitmask(self,logits,input_batch,grammar_req_ids,grammar_bitmask)"
+WORKER_HOOKS = {
+    "vllm.v1.worker.cpu.structured_outputs:CPUStructuredOutputsWorker": f"{_APPLY} mask_stride",
+    "vllm.v1.worker.gpu.structured_outputs:StructuredOutputsWorker": f"{_APPLY} mask_stride",
+}
+ENGINE_HOOKS = WORKER_HOOKS | {
+    "vllm.config:VllmConfig": "num_spec_tokens_for_verification|num_speculative_tokens",
+    "vllm.outputs:RequestError": "code message",
+    "vllm.reasoning:ReasoningParser": """
+        reasoning_start_str reasoning_end_str set_prompt_token_ids adjust_initial_state_from_prompt
+        extract_reasoning(self,model_output,request) extract_reasoning_streaming""",
+    "vllm.v1.core.sched.async_scheduler": "AsyncScheduler",
+    "vllm.v1.core.sched.output:GrammarOutput": "structured_output_request_ids",
+    "vllm.v1.core.sched.output:SchedulerOutput": "has_structured_output_requests",
+    "vllm.v1.core.sched.scheduler:Scheduler": """
+        requests running get_grammar_bitmask(self,scheduler_output) finish_requests(self,request_ids,finished_status)
+        update_from_output(self,scheduler_output,model_runner_output)
+        _preempt_request(self,request,timestamp,drop_stale_output)""",
+    "vllm.v1.engine:EngineCoreOutput": "error finish_reason stop_reason",
+    "vllm.v1.engine.core:EngineCore": "scheduler structured_output_manager",
+    "vllm.v1.outputs:ModelRunnerOutput": "req_ids sampled_token_ids",
+    "vllm.v1.request:Request": """
+        _output_token_ids num_stale_output_tokens drop_stale_output resumable kv_transfer_params stop_reason""",
+    "vllm.v1.structured_output:StructuredOutputManager": """
+        grammar_init(self,request) accept_tokens(self,request,new_token_ids) clear_backend(self)
+        grammar_bitmask(self,requests,structured_output_request_ids,scheduled_spec_decode_tokens)
+        _get_constraint_bounds(self,request,spec_tokens) _get_reasoner(self,request)
+        _masked_reasoning_ends(self,request) _use_async_grammar_compilation reasoner_cls""",
+    "vllm.v1.structured_output:ConstraintBounds": "grammar_start constraint_start",
+    "vllm.v1.structured_output.backend_types": "StructuredOutputGrammar",
+    "vllm.v1.structured_output.request:StructuredOutputRequest": "_grammar reasoning_ended reasoning_parser_kwargs",
+    "vllm.v1.worker.gpu.input_batch:InputBatch": "req_ids cu_num_logits",
 }
 FRONT_END_HOOKS = {
-    "vllm.sampling_params:MAX_STRUCTURED_OUTPUT_JSON_NESTING": "",
-    "vllm.sampling_params:check_json_nesting": "spec structural_tag",
-    "vllm.sampling_params:SamplingParams._validate_structured_outputs": (
-        "self model_config structured_outputs_config tokenizer"
+    "vllm.entrypoints.openai.chat_completion.protocol:ChatCompletionRequest": """
+        to_sampling_params to_beam_search_params extract_structured_outputs resolve_reasoning_ended""",
+    "vllm.entrypoints.openai.completion.protocol:CompletionRequest": """
+        to_sampling_params to_beam_search_params extract_structured_outputs""",
+    "vllm.entrypoints.openai.responses.protocol:ResponsesRequest": "to_sampling_params",
+    "vllm.parser.abstract_parser:Parser": "adjust_request(self,request)",
+    "vllm.renderers.online_renderer:OnlineRenderer": "parser",
+    "vllm.sampling_params": "MAX_STRUCTURED_OUTPUT_JSON_NESTING check_json_nesting(spec,structural_tag)",
+    "vllm.sampling_params:SamplingParams": (
+        "_validate_structured_outputs(self,model_config,structured_outputs_config,tokenizer)"
     ),
-    "vllm.v1.structured_output.backend_xgrammar:validate_xgrammar_grammar": "sampling_params",
-    "vllm.v1.engine.core_client:AsyncMPClient.call_utility_all_async": "self method",
+    "vllm.v1.engine.core_client:AsyncMPClient": "call_utility_all_async(self,method)",
+    "vllm.v1.structured_output.backend_xgrammar": "validate_xgrammar_grammar(sampling_params)",
 }
-
-
-def vllm_version() -> str:
-    try:
-        return metadata.version("vllm")
-    except metadata.PackageNotFoundError:
-        return "(of no known version)"
-
-
-def check_hooks(hooks: Mapping[str, str]) -> None:
-    for name, parameters in hooks.items():
-        if difference := _difference(name, parameters.split()):
-            raise StructoutError(
-                f"vLLM {vllm_version()} does not have the hooks that structout needs: {name.replace(':', '.')} "
-                f"{difference}; install vllm=={TESTED}.*"
-            )
-
-
-def _difference(name: str, expected: list[str]) -> str | None:
-    try:
-        found = resolve_name(name)
-    except AttributeError:
-        return "is missing"
-    except ImportError as error:
-        return f"cannot be imported ({error})"
-    if expected and (taken := list(inspect.signature(found).parameters))[: len(expected)] != expected:
-        return f"takes ({', '.join(taken)}), not ({', '.join(expected)})"
-    return None

@@ -2,25 +2,31 @@
 
 # mypy: allow-subclassing-any
 
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
-from functools import lru_cache, partial
+from functools import partial
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from vllm.config import VllmConfig
 from vllm.logger import init_logger
 from vllm.sampling_params import StructuredOutputsParams
 from vllm.v1.request import Request, RequestStatus
 from vllm.v1.structured_output import StructuredOutputManager
 
-from structout.core.masks.table import Int32s
-from structout.errors import LimitError
-from structout.hosts.budget import can_finish, check_budget, limited
-from structout.hosts.serving import Service, Settings
+from structout.errors import LimitError, StructoutError
+from structout.hosts.serving.budget import can_finish, check_budget, limited
+from structout.hosts.serving.messages import for_client
+from structout.hosts.serving.metrics import Metrics
+from structout.hosts.serving.service import Service
+from structout.hosts.serving.settings import Settings
 from structout.hosts.vllm.grammar import VllmGrammar
-from structout.intake.requests import from_vllm
-from structout.kernels import MaskBuffer
+from structout.hosts.vllm.thoughts import marker_tokens, may_skip_thought
+from structout.intake.requests import from_vllm, vllm_fields
+from structout.kernels import BatchEndings, MaskBuffer
 from structout.matcher import Matcher
 
 logger = init_logger("vllm.structout")  # Only loggers under vLLM's own reach its log.
@@ -34,24 +40,29 @@ class VllmManager(StructuredOutputManager):
     def __init__(self, vllm_config: VllmConfig, settings: Settings) -> None:
         super().__init__(vllm_config)
         model = vllm_config.model_config
+        self.settings = settings
+        self.endings: BatchEndings | None = None
+        """For each row of the last step's masks, the tokens that would end a value."""
+        self.failures: dict[str, str] = {}
+        """Why requests have failed in this step, for their clients."""
+        self._compiling: dict[str, Future[Matcher]] = {}
         self._buffer = MaskBuffer()
+        # Each request has rows for the longest draft that the workers verify. Before 0.36 they verify every draft.
+        self._longest_draft = getattr(
+            vllm_config, "num_spec_tokens_for_verification", vllm_config.num_speculative_tokens
+        )
         self._has_service = not model.skip_tokenizer_init  # Without a tokenizer, vLLM refuses every constraint.
         if self._has_service:
-            self._encode = lru_cache(16)(partial(self.tokenizer.encode, add_special_tokens=False))
             ends = model.try_get_generation_config().get("eos_token_id")
-            stops = [self.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])]
+            stops = {self.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None}
+            has_peers = not self._use_async_grammar_compilation
             self._service = Service(
-                self.tokenizer,
-                model.get_vocab_size(),
-                [token for token in stops if token is not None],
-                settings,
-                logger,
-                has_peers=not self._use_async_grammar_compilation,
+                self.tokenizer, model.get_vocab_size(), stops, settings, logger, Metrics(), has_peers=has_peers
             )
             self._service.start()
 
-    def stats(self) -> dict[str, float]:
-        return self._service.stats() if self._has_service else {}
+    def report(self) -> dict[str, Any] | None:
+        return self._service.report() if self._has_service else None
 
     def clear_backend(self) -> None:
         if self._has_service:
@@ -64,43 +75,66 @@ class VllmManager(StructuredOutputManager):
         if (structured := request.structured_output_request) is None:
             return
         structured.grammar = grammar = Future[VllmGrammar]()
-        try:
-            spec, stops = self._spec(structured.params), request.sampling_params.all_stop_token_ids or None
-            matcher = self._service.manager.grammar_init(spec, stop_tokens=stops)
-        except Exception as error:
-            matcher = Future()
-            matcher.set_exception(error)
+        stops = request.sampling_params.all_stop_token_ids or None
+        self._compiling[request.request_id] = matcher = self._service.compile(
+            partial(self._spec, structured.params), stops
+        )
         matcher.add_done_callback(partial(self._admit, request, grammar))
 
+    def cancel(self, request: Request) -> None:
+        """Stop the compile of a request whose client has left."""
+        if (matcher := self._compiling.get(request.request_id)) is not None:
+            matcher.cancel()
+
     def _spec(self, params: StructuredOutputsParams) -> object:
-        server = self.vllm_config.structured_outputs_config
-        fields = {name: value for name, value in vars(params).items() if not name.startswith("_")}
-        has_schema = params.json is not None or params.structural_tag is not None
-        if server.disable_any_whitespace and (has_schema or params.json_object):
+        server, fields = self.vllm_config.structured_outputs_config, vllm_fields(params)
+        if server.disable_any_whitespace:
             fields.update(disable_any_whitespace=True, whitespace_pattern=None)
-        if has_schema and (server.disable_additional_properties or self._service.settings.closed):
+        if server.disable_additional_properties or self.settings.closed:
             fields.update(disable_additional_properties=True)
-        return from_vllm(fields)
+        return from_vllm(fields, key_order=self.settings.key_order)
 
     def _admit(self, request: Request, grammar: Future[VllmGrammar], compiled: Future[Matcher]) -> None:
+        self._compiling.pop(request.request_id, None)
+        if compiled.cancelled():
+            return
         try:
             grammar.set_result(self._grammar_for(request, compiled.result()))
-        except BaseException as error:  # vLLM answers 400 with its text.
+        except BaseException as error:  # vLLM answers 400 with the text.
             self._service.note_refusal(f"request {request.request_id}", error)
-            grammar.set_exception(error)
+            grammar.set_exception(StructoutError(for_client(error, request.structured_output_request.params.json)))
 
     def _grammar_for(self, request: Request, matcher: Matcher) -> VllmGrammar:
+        grammar = VllmGrammar(matcher)
+        if self._is_thinking(request):
+            self._find_markers(request, grammar)
+        grammar.is_answering = not self._is_thinking(request)
         # Another server goes on from the one token of a remote prefill, and a session from each of its turns.
         goes_on = request.resumable or (request.kv_transfer_params or {}).get("do_remote_decode")
-        if not self._service.settings.budget or goes_on:
-            return VllmGrammar(matcher, None, [])
-        marker = self._get_reasoner(request).reasoning_end_str if self._is_thinking(request) else None
-        thought_end = list(self._encode(marker)) if marker else []
-        context_left = self.vllm_config.model_config.max_model_len - request.num_prompt_tokens
-        check_budget(matcher, request.max_tokens, context_left, len(thought_end))
-        return VllmGrammar(matcher, min(request.max_tokens, context_left), thought_end)
+        if self.settings.budget and not goes_on:
+            context_left = self.vllm_config.model_config.max_model_len - request.num_prompt_tokens
+            check_budget(matcher, request.max_tokens, context_left, 0 if grammar.opener else len(grammar.thought_end))
+            grammar.budget = min(request.max_tokens, context_left)
+        return grammar
+
+    def _find_markers(self, request: Request, grammar: VllmGrammar) -> None:
+        structured, parser, tokenizer = (
+            request.structured_output_request,
+            self._get_reasoner(request),
+            self._service.tokenizer,
+        )
+        new_parser = partial(self.reasoner_cls, tokenizer=self.tokenizer, **structured.reasoning_parser_kwargs or {})
+        start, end = parser.reasoning_start_str, parser.reasoning_end_str
+        if start and may_skip_thought(new_parser, request.prompt_token_ids or [], start, tokenizer):
+            opener = marker_tokens(start, tokenizer)
+            if len(opener) > 1 and grammar.matcher.validate(opener[:1]):  # The first token would not tell which it is.
+                structured.reasoning_ended = True
+                return
+            grammar.opener = opener
+        grammar.thought_end = marker_tokens(end, tokenizer) if end else []
 
     def _is_thinking(self, request: Request) -> bool:
+        """It is also true before the first token of a model that may yet skip its thought."""
         return bool(self._get_constraint_bounds(request, ()).constraint_start)
 
     # A step. vLLM's `grammar` property would take as long as all else that is done for a row, so `_grammar` is read.
@@ -110,65 +144,78 @@ class VllmManager(StructuredOutputManager):
         requests: dict[str, Request],
         structured_output_request_ids: list[str],
         scheduled_spec_decode_tokens: dict[str, list[int]],
-    ) -> Int32s | None:
-        if not (ids := structured_output_request_ids):
+    ) -> NDArray[np.int32] | None:
+        if not (names := structured_output_request_ids):
             return None
-        grammars: list[VllmGrammar] = [requests[name].structured_output_request._grammar for name in ids]
-        matchers: list[Matcher | None] = [grammar.matcher for grammar in grammars]
-        width = self.vllm_config.num_speculative_tokens
-        gated: list[int] = []
-        forcing: list[int] = []
-        for at in [at for at, grammar in enumerate(grammars) if not grammar.is_answering]:
-            request = requests[ids[at]]
-            if grammars[at].forced:
-                forcing.append(at)
-            elif self._is_thinking(request) and grammars[at].matcher.error is None:
-                matchers[at] = None
-                if width or self._masked_reasoning_ends(request):
-                    gated.append(at)
-
-        theirs = super().grammar_bitmask(requests, [ids[at] for at in gated], scheduled_spec_decode_tokens)
-        for at in gated:  # vLLM leaves the rows after a refused draft token unmasked, even if the cause was a failure.
-            if grammars[at].matcher.error is not None:
-                matchers[at] = grammars[at].matcher
+        start, longest, stride = time.perf_counter(), self._longest_draft, 1 + self._longest_draft
+        grammars: list[VllmGrammar] = [requests[name].structured_output_request._grammar for name in names]
+        matchers = [grammar.matcher if grammar.is_answering else None for grammar in grammars]
         drafts = None
-        if width:  # Each request has rows for the longest draft.
-            padding, scheduled = [_PADDING] * width, scheduled_spec_decode_tokens
-            drafts = [
-                [*scheduled.get(name, ())[len(grammar.forced) :], *padding][:width]
-                for name, grammar in zip(ids, grammars, strict=True)
-            ]
-        rows, stride = self._buffer.fill(self._service.manager.grammar_bitmask(matchers, drafts)), 1 + width
-        for place, at in enumerate(gated):
-            if matchers[at] is None:
-                self._buffer.edit(at * stride, stride)[:] = theirs[place * stride : (place + 1) * stride]
-        for at in forcing:
-            _put_first(self._buffer.edit(at * stride, stride), grammars[at].forced[:stride])
+        if longest:
+            padding = [_PADDING] * longest
+            drafts = [[*scheduled_spec_decode_tokens.get(name, ()), *padding][:longest] for name in names]
+        mask = self._service.manager.grammar_bitmask(matchers, drafts)
+        rows, self.endings = self._buffer.fill(mask), mask.endings() if self.settings.end_values else None
+        for at in [at for at, matcher in enumerate(matchers) if matcher is None]:
+            draft = list(takewhile(_PADDING.__ne__, drafts[at])) if drafts else []
+            self._mask_before_the_answer(
+                requests[names[at]], grammars[at], draft, self._buffer.edit(at * stride, stride)
+            )
+        self._service.metrics.observe("mask_duration_seconds", time.perf_counter() - start)
         return rows
+
+    def _mask_before_the_answer(
+        self, request: Request, grammar: VllmGrammar, draft: list[int], rows: NDArray[np.int32]
+    ) -> None:
+        """Narrow a request's unconstrained rows: those of forced tokens, then of its thought, then of its answer."""
+        if grammar.matcher.error is not None:
+            rows[:] = grammar.matcher.bitmask()
+            return
+        words, (forced, is_thinking) = rows.view(np.uint32), self._lead_in(request, grammar, draft)
+        for row, token in zip(words, forced, strict=False):
+            row[:] = 0
+            row[token >> 5] = 1 << (token & 31)
+        draft, first_read, first_masked = draft[len(forced) :], 0, 0
+        if is_thinking:
+            # A token that opens a tool call ends the thought too. The matcher reads it, but it had a thought's mask.
+            first_read, first_masked = self._get_constraint_bounds(request, draft)
+            for token in self._masked_reasoning_ends(request):
+                words[len(forced) :, token >> 5] &= ~np.uint32(1 << (token & 31))
+        if first_masked <= len(draft) and len(answer := rows[len(forced) + first_masked :]):
+            masks = self._service.manager.grammar_bitmask([grammar.matcher], [draft[first_read:]]).numpy()
+            masks = masks[first_masked - first_read :]
+            answer[: len(masks)] = masks
+        if grammar.opener:
+            rows[0] = grammar.matcher.bitmask()
+            words[0, grammar.opener[0] >> 5] |= 1 << (grammar.opener[0] & 31)
+
+    def _lead_in(self, request: Request, grammar: VllmGrammar, tokens: Sequence[int]) -> tuple[list[int], bool]:
+        """If `tokens` come next: the marker that they must begin with, and whether a thought follows it."""
+        if grammar.opener:
+            return (grammar.opener, True) if tokens and tokens[0] == grammar.opener[0] else ([], False)
+        return grammar.forced, self._is_thinking(request)
 
     def accept_tokens(self, request: Request, new_token_ids: list[int]) -> bool:
         if (structured := request.structured_output_request) is None:
             return True
         grammar: VllmGrammar = structured._grammar
-        if not grammar.is_answering:
-            accepted = self._accept_before_the_answer(request, grammar, new_token_ids)
-        elif len(new_token_ids) == 1 and grammar.matcher._sequence.step(new_token_ids[0]):
-            accepted = True
-        else:
+        if grammar.is_answering:
             accepted = grammar.accept_tokens(request.request_id, new_token_ids)
-        if grammar.is_cut and request.status == RequestStatus.FINISHED_STOPPED:
+        else:
+            accepted = self._accept_before_the_answer(request, grammar, new_token_ids)
+        if not accepted and (error := grammar.matcher.error) is not None:
+            self._service.note_failure(f"request {request.request_id}", error)
+            self.failures[request.request_id] = for_client(error)
+        elif grammar.is_cut and request.status == RequestStatus.FINISHED_STOPPED:
             request.status, request.stop_reason = RequestStatus.FINISHED_LENGTH_CAPPED, None
             new_token_ids.pop()  # The front end would take the stop token of such a request for text.
         return accepted
 
     def _accept_before_the_answer(self, request: Request, grammar: VllmGrammar, tokens: list[int]) -> bool:
-        if forced := grammar.forced[: len(tokens)]:
-            del grammar.forced[: len(forced)]
-            rest = tokens[len(forced) :]
-            accepted = tokens[: len(forced)] == forced and grammar.accept_tokens(request.request_id, rest)
-        else:
-            accepted = super().accept_tokens(request, tokens)
-        grammar.is_answering = bool(request.structured_output_request.reasoning_ended) and not grammar.forced
+        structured, (forced, is_thinking) = request.structured_output_request, self._lead_in(request, grammar, tokens)
+        structured.reasoning_ended, grammar.opener, grammar.forced = not is_thinking, [], forced[len(tokens) :]
+        accepted = all(map(int.__eq__, tokens, forced)) and super().accept_tokens(request, tokens[len(forced) :])
+        grammar.is_answering = structured.reasoning_ended and not grammar.forced
         # vLLM does not ask the grammar during a thought, so a failed matcher's stop token would pass as a normal end.
         return accepted and grammar.matcher.error is None
 
@@ -191,36 +238,30 @@ class VllmManager(StructuredOutputManager):
                 yield request
 
     def _cut(self, request: Request, grammar: VllmGrammar, tokens: list[int], room: int) -> bool:
-        if grammar.forced:  # The model had stopped in its thought, with room for the marker and an answer.
-            marker, start = grammar.forced, len(grammar.forced)
+        """`room` is how many tokens the request has left, these included."""
+        matcher, params = grammar.matcher, request.sampling_params
+        forced, is_thinking = self._lead_in(request, grammar, tokens)
+        marker, answer_start = grammar.thought_end if is_thinking else [], len(forced)
+        if is_thinking:
+            answer_start += self._get_constraint_bounds(request, tokens[len(forced) :]).grammar_start
+        if answer_start <= len(tokens):
+            fits = can_finish(matcher, tokens[answer_start:], room - len(tokens))
         else:
-            marker = grammar.thought_end if self._is_thinking(request) else []
-            start = self._get_constraint_bounds(request, tokens).grammar_start
-        matcher = grammar.matcher
-        if start <= len(tokens):
-            fits = can_finish(matcher, tokens[start:], room - len(tokens))
-        else:
-            fits = bool(grammar.forced) or not marker or can_finish(matcher, (), room - len(tokens) - len(marker))
-        params = request.sampling_params
-        stops_in_thought = marker and not params.ignore_eos and not params.all_stop_token_ids.isdisjoint(tokens[:start])
+            fits = not marker or can_finish(matcher, (), room - max(len(tokens), len(forced)) - len(marker))
+        stops_in_thought = (
+            marker and not params.ignore_eos and not params.all_stop_token_ids.isdisjoint(tokens[:answer_start])
+        )
         if fits and not (stops_in_thought and not matcher.can_stop):
             return False
+        due = [] if grammar.opener else forced + marker  # A thought that the dropped tokens opened needs no end.
         if not fits:
             grammar.budget = None
             try:
-                grammar.matcher = limited(matcher, room - len(marker))
+                grammar.matcher = limited(matcher, room - len(due))
             except LimitError:  # A thought with no known marker has taken the room.
                 return False
             grammar.is_cut = True
-            self._service.note_cut()
-        if marker:
-            grammar.forced, request.structured_output_request.reasoning_ended = list(marker), True
+            self._service.answers_cut += 1
+        if due or grammar.opener:
+            grammar.opener, grammar.forced, request.structured_output_request.reasoning_ended = [], due, True
         return True
-
-
-def _put_first(rows: Int32s, tokens: list[int]) -> None:
-    """Move a request's rows back, behind one row for each of the tokens, which allows only that."""
-    rows[len(tokens) :] = rows[: len(rows) - len(tokens)]
-    rows[: len(tokens)] = 0
-    for row, token in zip(rows.view(np.uint32), tokens, strict=False):
-        row[token >> 5] = 1 << (token & 31)

@@ -1,0 +1,38 @@
+"""The markers of a thought, and whether a request starts inside one.
+
+vLLM only says that reasoning has not ended. That is so for Qwen3, whose first word is thought, but also for Gemma 4 and
+Mistral, whose first word is the answer unless it is the marker that starts a thought.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
+
+from structout.tokenizer import Tokenizer
+
+_PROBE = "{"
+_PROMPT_TAIL = 16
+
+
+def marker_tokens(marker: str, tokenizer: Tokenizer) -> list[int]:
+    """The name of a special token becomes that token, and no space is put before a marker that is text."""
+    if (token := tokenizer.special_token(marker)) is not None:
+        return [token]
+    tokens = tokenizer.encode(marker)
+    return tokenizer.encode_fragment(marker) if tokenizer.special_tokens.isdisjoint(tokens) else tokens
+
+
+def may_skip_thought(new_parser: Callable[[], Any], prompt: Sequence[int], opener: str, tokenizer: Tokenizer) -> bool:
+    """Whether the server's parser would give the client, as content, an output that has no marker in it."""
+    tail = [token for token in prompt[-_PROMPT_TAIL:] if token < tokenizer.vocab_size]
+    if opener in tokenizer.decode(tail):
+        return False
+    whole = new_parser()
+    whole.set_prompt_token_ids(prompt)
+    if whole.extract_reasoning(_PROBE, ChatCompletionRequest(messages=[]))[1] != _PROBE:
+        return False
+    streamed, tokens = new_parser(), tokenizer.encode(_PROBE)
+    streamed.adjust_initial_state_from_prompt(prompt)
+    delta = streamed.extract_reasoning_streaming("", _PROBE, _PROBE, [], tokens, tokens)
+    return not (delta and delta.reasoning)

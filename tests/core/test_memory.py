@@ -10,6 +10,7 @@ import pytest
 
 from structout import Ebnf, JsonSchema, Lark, Limits, Reasoning, Regex, StructuredOutputManager
 from structout.tokenizer import byte_tokenizer
+from tests.support.engines import tokens_of
 from tests.support.models import RandomModel
 
 TEXT = {"type": "string"}
@@ -35,14 +36,12 @@ def traced():
     gc.unfreeze()
 
 
-def leaves_less_than(most, traced, work):
-    """A leak shows in each round. A process-wide dict that is resized shows in one, with all that it held before."""
-    for turn in range(3):
-        before = traced()
-        work(turn)
-        if traced() - before < most:
-            return True
-    return False
+def left_by(work, traced):
+    """The bytes that a round of work leaves, after one that has built what is built only once."""
+    work(0)
+    before = traced()
+    work(1)
+    return traced() - before
 
 
 @pytest.mark.parametrize("options", [{}, {"bad_words": ["ab"]}], ids=["budget", "bad words too"])
@@ -61,7 +60,7 @@ def test_a_long_minimum_keeps_little_and_nothing_after_close(traced, spare, opti
             assert manager.stats()["mask_cache_bytes"] <= limits.mask_cache_bytes
             peaks.append(traced() - before)
 
-    assert leaves_less_than(500_000, traced, serve)
+    assert left_by(serve, traced) < 100_000
     assert max(peaks) < 2 * limits.mask_cache_bytes
 
 
@@ -96,28 +95,44 @@ def test_dropped_grammars_leave_nothing(traced, name):
     """The collector does not see the core's frames, so a cycle among them would stay for ever."""
     model = RandomModel(byte_tokenizer())
 
-    def serve(numbers):
-        with StructuredOutputManager(byte_tokenizer(), synchronous=True) as manager:
-            for number in numbers:
-                matcher = manager.grammar_init(SPECS[name](number), **OPTIONS[number % 4]).result()
-                assert model.write(matcher, random.Random(number % 8), limit=15).error is None
-            return weakref.ref(matcher.grammar)
+    def serve(turn):
+        """Each grammar is new, and the requests of a batch share steps, drafts and a manager that evicts."""
+        limits = Limits(grammar_cache_bytes=100_000)
+        with StructuredOutputManager(byte_tokenizer(), synchronous=True, limits=limits) as manager:
+            specs = [SPECS[name](100 * (turn + 1) + number) for number in range(24)]
+            batch = [manager.grammar_init(spec, **OPTIONS[at % 4]).result() for at, spec in enumerate(specs)]
+            rngs = [random.Random(at % 8) for at in range(len(batch))]
+            for _ in range(12):
+                manager.grammar_bitmask(batch, manager.draft(batch, 2)).endings()
+                tokens = [
+                    model.choose(row, rng)
+                    for row, rng in zip(manager.grammar_bitmask(batch).numpy(), rngs, strict=True)
+                ]
+                manager.accept_tokens(batch, tokens)
+            assert not any(matcher.error for matcher in batch)
+            grammars.append(weakref.ref(batch[0].grammar))
 
-    grammar = serve(range(100, 108))
-    traced()
-    assert grammar() is None
-    assert leaves_less_than(16 * 200, traced, lambda _: serve([*range(100, 108)] * 2))
+    grammars = []
+    assert left_by(serve, traced) < 24 * 200
+    assert [grammar() for grammar in grammars] == [None, None]
 
 
-def test_close_frees_the_states_of_patterns(traced):
-    def serve(numbers):
-        with StructuredOutputManager(byte_tokenizer(), synchronous=True) as manager:
-            for number in numbers:
-                matcher = manager.grammar_init(SPECS["regex"](number)).result()
-                RandomModel(byte_tokenizer()).write(matcher, random.Random(0), limit=15)
+def test_live_requests_are_charged_for_the_grammars_that_they_pin(traced):
+    def new_batch():
+        enums = [{"enum": [f"value {number} of {rng.random()}" for number in range(500)]} for _ in range(8)]
+        batch = [manager.grammar_init(enum).result() for enum in enums]
+        for token in b'"value 12 of 0.':
+            manager.grammar_bitmask(batch)
+            assert all(manager.accept_tokens(batch, [token] * len(batch)))
+        return batch
 
-    serve([200])
-    assert leaves_less_than(40 * 500, traced, lambda turn: serve(range(201 + 40 * turn, 241 + 40 * turn)))
+    rng, limits = random.Random(0), Limits(grammar_cache_bytes=400_000, mask_cache_bytes=200_000)
+    with StructuredOutputManager(byte_tokenizer(), synchronous=True, limits=limits) as manager:
+        new_batch()
+        before, batches = traced(), [new_batch() for _ in range(4)]
+        stats, held = manager.stats(), traced() - before
+        assert stats["grammar_cache_evictions"] > len(batches)
+        assert held < sum(stats[f"{name}_bytes"] for name in ("grammar_cache", "grammar_evicted", "spec_cache"))
 
 
 def test_an_evicted_grammar_frees_its_parsers_states_without_the_collector():
@@ -150,3 +165,16 @@ def test_an_open_manager_levels_off(traced):
                 sizes.append(traced())
         assert manager.stats()["grammar_cache_evictions"] > 100
     assert sizes[-1] - sizes[0] < limits.mask_cache_bytes
+
+
+def test_a_full_table_of_masks_keeps_those_that_are_in_use():
+    limits = Limits(mask_cache_bytes=100_000)
+    with StructuredOutputManager(byte_tokenizer(), synchronous=True, limits=limits) as manager:
+        rng, popular = random.Random(0), manager.grammar_init(Regex("yes|no")).result()
+        manager.grammar_bitmask([popular])
+        while manager.stats()["mask_cache_evictions"] < 3:
+            letters = "".join(rng.sample("abcdefghijklmnopqrstuvwxyz", 5))
+            manager.grammar_bitmask([manager.grammar_init(Regex(f"[{letters}]")).result()])
+            misses = manager.stats()["mask_cache_misses"]
+            assert sorted(tokens_of(manager.grammar_bitmask([popular]).numpy()[0])) == list(b"ny")
+            assert manager.stats()["mask_cache_misses"] == misses

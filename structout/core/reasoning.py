@@ -24,6 +24,7 @@ from structout.core.positions.position import (
     Stack,
     joined,
     mix,
+    new_serial,
     symbols_of,
     token_text,
 )
@@ -42,6 +43,7 @@ class ThoughtMarkers:
     """The markers of a `Reasoning` in one vocabulary. They are matched as text, a special token by its name."""
 
     def __init__(self, start: str | Sequence[int], end: str | Sequence[int], vocabulary: Vocabulary) -> None:
+        self.serial = new_serial()
         self.vocabulary = vocabulary
         tokenizer = vocabulary.tokenizer
         self.start = start.encode() if isinstance(start, str) else b"".join(map(tokenizer.token_bytes, start))
@@ -108,7 +110,7 @@ class Thought(Lexeme):
     """Any text up to the end marker, of which the text so far ends with `matched` bytes."""
 
     def __init__(self, markers: ThoughtMarkers, matched: i64) -> None:
-        super().__init__(mix(id(markers), matched), False, BYTES)
+        super().__init__(mix(markers.serial, matched), False, BYTES)
         self.flags = BEFORE_ANSWER | NAMES_TOKENS if markers.end_names else BEFORE_ANSWER
         self.is_watched = matched > 0
         self.markers = markers
@@ -337,7 +339,7 @@ class AnyText(Lexeme):
     """All that a request with no grammar may write: any bytes, and any of the `specials`."""
 
     def __init__(self, specials: frozenset[int]) -> None:
-        super().__init__(id(self) >> 4, True, BYTES)
+        super().__init__(new_serial(), True, BYTES)
         self.flags = NAMES_TOKENS
         self._specials = specials
 

@@ -14,8 +14,10 @@ from structout.core.masks.cache import MaskCache, Masks
 from structout.core.masks.readings import PositionAutomaton
 from structout.core.masks.rows import Row, RowBuilder, new_id
 from structout.core.masks.table import Int32s
+from structout.core.masks.vetoes import Outline, VetoSearch
 from structout.core.masks.walk import TOKENS_ONLY, WITH_BOUND, WITH_TARGETS, Walk
 from structout.core.positions.lexemes import Lexeme
+from structout.core.positions.objects import DeclaredKey
 from structout.core.positions.position import (
     BEFORE_ANSWER,
     CONTEXT_FREE,
@@ -140,12 +142,14 @@ class StateSpace:
             return self.finished if state.position.can_end else None
         with self.meter():
             position = self._take(state.position, token)
-        if position is None:
-            return None
-        if position.equals(state.position):
-            state.loops = state.loops or self._is_plain_text(state, token)
-            if self._is_plain_text(state, token) or not state.is_shared:
-                return state
+            if position is None:
+                return None
+            if position.equals(state.position):
+                state.loops = state.loops or self._is_plain_text(state, token)
+                if self._is_plain_text(state, token) or not state.is_shared:
+                    return state
+            if position.flags & PRIVATE:
+                return self._private_state(position)
         if state.is_shared:
             self.charge(_ENTRY_BYTES)
         after = self.state_at(position)
@@ -163,7 +167,39 @@ class StateSpace:
             after = count_token(after)
         return count_down(after) if after is not None and after.flags & BEFORE_ANSWER else after
 
+    def _private_state(self, position: Position) -> State:
+        """Where its twin is warm and the vetoes are familiar, it has its mask from the start."""
+        state = State(position)
+        outline = Outline(position) if self.engine is None else None  # An engine's consent is for one text alone.
+        twin = None if outline is None or outline.shared is None else self.state_at(outline.shared)
+        if twin is not None and twin.is_shared:
+            state.twin, state.outline = twin, outline
+            self._inherit(state)
+        return state
+
+    def _inherit(self, state: State) -> None:
+        """Give a private state what is known of its twin. If vetoes cannot bridge the two, it loses its twin."""
+        twin, outline = state.twin, state.outline
+        if twin is None or outline is None or twin.openings is None:
+            return
+        if outline.vetoes is None:
+            outline.vetoes = VetoSearch(self.cache.splits.suffixes, outline, twin.openings, twin.id).run()
+        if outline.vetoes is None:
+            state.twin = None
+            return
+        if state.mask == NO_MASK:
+            state.mask = self.cache.masks.find(outline.key(twin.mask), False) if outline.vetoes else twin.mask
+        if twin.need != UNKNOWN_NEED and (slack := outline.slack()) != UNBOUNDED:
+            state.need = min(state.need, twin.need + slack, UNKNOWN_NEED - 1)
+
     def place_of(self, state: State) -> Place:
+        # Which key comes next depends on which have come, and the twin has forgotten that.
+        if (
+            state.twin is not None
+            and state.outline is not None
+            and not isinstance(state.outline.frames[0], DeclaredKey)
+        ):
+            state = state.twin
         if state.place is None:
             state.place = self._habits.place_of(state.position)
         return state.place
@@ -179,6 +215,8 @@ class StateSpace:
     def mask(self, state: State, masks: Masks, ask: Callable[[], Row | None], with_need: bool) -> i64:
         """The grammar's own mask. `ask` gives a named engine's, for a sequence that has led to this state."""
         mask = masks.live(state.mask)
+        if mask == NO_MASK and state.twin is not None:
+            mask = self._vetoed(state, self.mask(state.twin, masks, ask, with_need), masks)
         if mask == NO_MASK:
             walk = self._measure(state) if with_need and state.need == UNKNOWN_NEED else self._walk(state, TOKENS_ONLY)
             key = walk.key(self.key + (1 if state.position.can_end else 0))
@@ -191,6 +229,24 @@ class StateSpace:
         if mask == masks.empty:
             raise GrammarError("no token of the vocabulary can continue this text")
         state.mask = mask
+        return mask
+
+    def _vetoed(self, state: State, shared: i64, masks: Masks) -> i64:
+        """The `shared` mask of a private state's twin, less its vetoes. `NO_MASK` if it takes a walk of its own."""
+        outline = state.outline
+        if outline is not None and outline.vetoes is None:
+            with self.meter():
+                self._inherit(state)
+        if outline is None or outline.vetoes is None:
+            return NO_MASK
+        mask = masks.live(state.mask) if outline.vetoes else shared
+        if mask == NO_MASK:
+            builder = RowBuilder(self.vocabulary.words)
+            builder.row[:] = masks.read(shared)
+            for tokens in outline.vetoes:
+                builder.discard_all(tokens)
+            self.cache.masks_from_core += 1
+            mask = masks.add(builder.row, outline.key(shared), False)
         return mask
 
     def _ask_consent(self, row: Row, theirs: Row | None) -> None:
@@ -206,7 +262,11 @@ class StateSpace:
 
     def _walk(self, state: State, mode: i64) -> Walk:
         with self.meter():
-            return self.walk(state.position, mode)
+            walk = self.walk(state.position, mode)
+        if state.is_shared and state.openings is None:
+            self.charge(walk.openings.nbytes())
+        state.openings = walk.openings if state.is_shared else None
+        return walk
 
     def walk(self, position: Position, mode: i64) -> Walk:
         """Through splits, unless the grammar has so many readings that an automaton over them is faster."""
@@ -242,11 +302,15 @@ class StateSpace:
         if self._endings is None:
             self._endings = Endings(self.cache.ending_groups(), self.stops, self._is_json)
         with self.meter():
-            return self._endings.at(state.position, mask, masks.read(mask))
+            return self._endings.at((state.twin or state).position, mask, masks.read(mask))
 
     # Budgets
 
     def need(self, state: State) -> i64:
+        if state.need == UNKNOWN_NEED and state.twin is not None:
+            self.need(state.twin)
+            with self.meter():
+                self._inherit(state)
         if state.need == UNKNOWN_NEED:
             self._measure(state)
         return state.need

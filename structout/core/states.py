@@ -6,6 +6,7 @@ from typing import Final, final
 from mypy_extensions import i64, mypyc_attr
 
 from structout.core.habits import Place
+from structout.core.masks.vetoes import Openings, Outline
 from structout.core.positions.lexemes import Text
 from structout.core.positions.position import PRIVATE, Position, Stack
 from structout.pattern.terms import ANYTHING
@@ -41,6 +42,11 @@ class State:
         self.position = position
         self.id: i64 = 0
         self.place: Place | None = None
+        self.twin: State | None = None
+        """For a private state: the shared one that it is, once its keys and items are forgotten. See `masks.vetoes`."""
+        self.outline: Outline | None = None
+        self.openings: Openings | None = None
+        """What its walk has noted for the private states whose twin it is."""
 
     def successor(self, label: i64) -> "State | None":
         """Most states have only one, which is found without a dict."""

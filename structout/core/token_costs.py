@@ -9,6 +9,8 @@ from structout.core.positions.position import UNBOUNDED, Position
 from structout.meter import spend
 
 _BLOCK: Final = 256
+_LONG_BLOCK: Final = 512
+_TAILS: Final = 8
 _LONGEST_KEPT: Final = 4096
 _ENTRY_BYTES: Final = 150
 
@@ -23,29 +25,41 @@ class TokenCosts:
         self.nbytes: i64 = 0
         self._pieces: dict[bytes, int] = {}
         self._rests: dict[bytes, int] = {}
-        self._long: dict[int, tuple[Position, int]] = {}
+        self._tails: list[tuple[bytes, list[int]]] = []
+        """The ends of the latest long texts, each with the cost of its last blocks, by their number."""
 
     def forget(self) -> None:
-        self._pieces, self._rests, self._long, self.nbytes = {}, {}, {}, 0
+        self._pieces, self._rests, self._tails, self.nbytes = {}, {}, [], 0
 
     def at_most(self, position: Position, enough: i64) -> i64:
         """The tokens in which the position can be finished. It looks no closer than it takes to get under `enough`."""
         if self.bytes_are_tokens and position.bound() <= enough:
             return position.bound()
-        known = self._long.get(position.hash)
-        if known is not None and known[0].equals(position):
-            return known[1]
-        closing = position.closing()
-        cost = self.of_text(closing)
-        if closing is None or len(closing) > 4 * _BLOCK:
-            self._long[position.hash] = (position, cost)
-            self.nbytes += 4 * _ENTRY_BYTES
-        return cost
+        return self.of_text(position.closing())
 
     def of_text(self, text: bytes | None) -> i64:
-        """Neighbouring positions have closings that differ in a key or two, so the text is counted piece by piece."""
+        """Neighbouring positions have closings that differ only near their start, so the rest is counted once."""
         if text is None:
             return UNBOUNDED
+        if len(text) < 2 * _LONG_BLOCK or 0xFF in text:
+            return self._of_pieces(text)
+        start = _LONG_BLOCK + len(text) % _LONG_BLOCK
+        return min(self._of_pieces(text[:start]) + self._of_tail(text[start:]), UNBOUNDED)
+
+    def _of_tail(self, text: bytes) -> i64:
+        """For whole blocks. The 999 items that an array still lacks end just as the 1,000 did before them."""
+        for tail, costs in self._tails:
+            if tail.endswith(text):
+                return costs[len(text) // _LONG_BLOCK]
+        costs = [0]
+        for stop in range(len(text), 0, -_LONG_BLOCK):
+            costs.append(min(costs[-1] + int(self._of_pieces(text[stop - _LONG_BLOCK : stop])), UNBOUNDED))
+        self._tails = [(text, costs), *self._tails[: _TAILS - 1]]
+        self.nbytes += len(text) if len(self._tails) < _TAILS else 0
+        return costs[-1]
+
+    def _of_pieces(self, text: bytes) -> i64:
+        """Closings often differ in a key or two, so a text is counted from key to key."""
         first = _end_of_piece(text, 0)
         rest = text[first:]
         cost = self._rests.get(rest) if len(rest) <= _LONGEST_KEPT else None

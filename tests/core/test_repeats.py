@@ -8,7 +8,7 @@ from itertools import permutations
 
 import pytest
 
-from structout import JsonSchema, LimitError, StructuredOutputManager
+from structout import JsonSchema, LimitError, StructuredOutputManager, Tokenizer, Tools
 from structout.core.positions.recognizer import Recognizer
 from tests.support.awkward import awkward
 from tests.support.engines import allowed, compiled
@@ -202,3 +202,80 @@ def assert_ends_well(matcher, schema, words, max_tokens, rng):
     assert len(matcher.tokens) <= (max_tokens or 3000)
     assert why_invalid(schema, text_of(matcher)) is None, text_of(matcher)
     assert not has_word(re.sub(r"\\(u....|.)", "x", text_of(matcher).decode()), words), text_of(matcher)
+
+
+# Shared states and vetoes. Every piece of a text is a token here, so tokens run through several keys or items.
+
+OPTIONAL = {"type": "object", "properties": dict.fromkeys(["a", "ab", "ac", *"bcdefgé"], INTEGER)}
+CLOSED = OPTIONAL | {"additionalProperties": False}
+TWICE = '{"ab":1,"a":0,"ab":1,"x":1,"ac":1,"b":1,"x":0,"é":0,"c":1,"d":1,"e":1,"a":1,"f":1,"g":1,"g":1}'
+VETOED = {name: case for name, case in ENDLESS.items() if name not in ("nested", "anything")} | {
+    "optional keys": (CLOSED, TWICE),
+    "optional and other keys": (OPTIONAL | {"required": ["b", "f"]}, TWICE),
+    "counted optional keys": (CLOSED | {"minProperties": 4, "maxProperties": 9}, TWICE),
+    "few keys": (FINITE["keys"][0], '{"a":null,"aa":null,"a":null,"":null,"b":null,"b":null}'),
+    "letters": (unique({**TEXT, "maxLength": 1}), '["a","a","b","a","","b",""]'),
+    "words": (
+        unique({"enum": [x + y for x in "abcdef" for y in "abcdef"]}),
+        '["ab","ab","aa","ac","ad","ae","af","aa"]',
+    ),
+    "range": (unique({**INTEGER, "minimum": 0, "maximum": 12}), "[1,10,1,11,12,0,0,1,2,3,4,5,6,7,8,9,9]"),
+    "sets in a map": ({"additionalProperties": unique(TEXT)}, '{"a":["a","b","a"],"b":["b","b"],"a":[],"c":["a"]}'),
+    "maps in a map": ({"type": "object"}, '{"a":{"b":1,"a":{"a":1},"b":1},"b":{"a":1},"a":1}'),
+    "set or list": ({"anyOf": [unique(TEXT), {"type": "array", "maxItems": 3}]}, '["a","b","a","b","c","a"]'),
+}
+_CALL = "".join(f"<parameter={key}>\n1\n</parameter>\n" for key in ["ab", "a", "ab", "b"])
+
+
+@pytest.mark.parametrize("name", [*VETOED, "tool"])
+def test_a_vetoed_mask_is_exact_and_its_budget_is_enough(name):
+    if name == "tool":
+        spec = Tools([{"name": "f", "parameters": CLOSED}], format="qwen_3_coder", choice="f")
+        text = f"<tool_call>\n<function=f>\n{_CALL}</function>".encode()
+    else:
+        spec, text = JsonSchema(VETOED[name][0], max_whitespace=1), VETOED[name][1].encode()
+    cuts = {text[at : at + size] for at in range(len(text)) for size in range(2, 11)}
+    pieces = [bytes([byte]) for byte in range(256)] + sorted(cuts)
+    tokenizer = Tokenizer([*pieces, b"</s>"], special_tokens=[len(pieces)], stop_tokens=[len(pieces)])
+    with StructuredOutputManager(tokenizer, synchronous=True) as manager:
+        for seed in range(2):  # The second answer meets warm states.
+            matcher, rng, wish = manager.grammar_init(spec, max_tokens=10**5).result(), random.Random(seed), text
+            while wish:
+                mask, state = list(matcher.allowed_tokens()), matcher._sequence.state
+                afters = [state.position.feed(piece) for piece in pieces]
+                expected = [token for token, after in enumerate(afters) if after]
+                assert mask == expected + [len(pieces)] * state.position.can_end, text[: -len(wish)]
+                for token in rng.sample(expected, min(len(expected), 12)):
+                    assert len(afters[token].closing()) + 2 <= state.need, (text[: -len(wish)], pieces[token])
+                cuts = [token for token in expected if wish.startswith(pieces[token]) and len(pieces[token]) < 4]
+                token = rng.choice(cuts or [token for token in mask if token > ord(" ")])
+                if token == len(pieces):
+                    break
+                assert matcher.accept(token)
+                wish = wish[len(pieces[token]) if cuts else 1 :]
+
+
+@pytest.mark.parametrize(
+    ("schema", "value"),
+    [
+        ({"additionalProperties": TEXT}, lambda words: dict.fromkeys(words, "some text")),
+        (unique(TEXT), list),
+        (unique(INTEGER), lambda words: [int(word, 36) for word in words]),
+    ],
+    ids=["map", "set of strings", "set of integers"],
+)
+@pytest.mark.parametrize("max_tokens", [None, 4096])
+def test_maps_and_sets_are_warm_for_new_words(schema, value, max_tokens):
+    with StructuredOutputManager(awkward(), synchronous=True) as manager:
+
+        def hits_and_rows(words):
+            matcher, before = manager.grammar_init(schema, max_tokens=max_tokens).result(), manager.stats()
+            tokens = json.dumps(value(words.split())).encode()
+            for token in tokens:
+                manager.grammar_bitmask([matcher])
+                assert manager.accept_tokens([matcher], [token]) == [True]
+            return manager.stats()["mask_cache_hits"] - before["mask_cache_hits"], len(tokens)
+
+        hits_and_rows("north south east west")
+        hits, rows = hits_and_rows("river hill field town")
+    assert hits > 0.9 * rows

@@ -28,7 +28,6 @@ from structout.core.positions.position import (
     mix,
     symbols_of,
 )
-from structout.core.positions.seen import assuming_distinct
 from structout.core.reasoning import count_down
 from structout.core.space import StateSpace
 from structout.meter import spend
@@ -167,13 +166,12 @@ class WaySearch:
         if not self._recall(point):
             failures: _Groups = {}
             pending = [(point, self._search(point, failures))]
-            with assuming_distinct():
-                while pending:
-                    needed = next(pending[-1][1], None)
-                    if needed is None:
-                        self._keep(pending.pop()[0])
-                    elif not self._recall(needed):
-                        pending.append((needed, self._search(needed, failures)))
+            while pending:
+                needed = next(pending[-1][1], None)
+                if needed is None:
+                    self._keep(pending.pop()[0])
+                elif not self._recall(needed):
+                    pending.append((needed, self._search(needed, failures)))
         return point.way
 
     def _recall(self, point: Point) -> bool:

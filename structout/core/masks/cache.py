@@ -142,9 +142,9 @@ class MaskCache:
         self.vocabulary = vocabulary
         self.limits = limits
         self.sixteenth: i64 = min(limits.mask_cache_bytes, 1 << 50) // 16
-        """Of the bound. Each generation has 3 and the scratch table 1; splits have 4, their tries 2, bad words 3."""
+        """Of the bound. Each generation has 3 and the scratch table 1; splits have 6, and bad words 3."""
         self.masks = Masks(self._new_generation(), None, self._new_scratch())
-        self.splits = SplitTable(vocabulary, 2 * self.sixteenth)
+        self.splits = SplitTable(vocabulary)
         self._retired: deque[StateTable] = deque()
         self._stop_sets: dict[frozenset[int], int] = {}
         self._ending_groups: list[EndingGroup] = []
@@ -174,13 +174,12 @@ class MaskCache:
         return self.masks_from_core + self.masks_from_engine
 
     def nbytes(self) -> int:
-        return self.masks.nbytes() + self.splits.nbytes() + self.splits.trie_bytes
+        return self.masks.nbytes() + self.splits.nbytes()
 
     def trim(self) -> Masks:
         """Evict what is over its share, and give the tables to use. A step may overshoot by what it adds."""
         masks = self.masks
-        if self.splits.nbytes() > 4 * self.sixteenth:
-            self.splits = SplitTable(self.vocabulary, 2 * self.sixteenth)
+        self.splits.trim(6 * self.sixteenth)
         if masks.current.is_full():
             self.evictions += 1
             masks = self.masks = Masks(self._new_generation(), masks.current, self._new_scratch())
@@ -206,5 +205,5 @@ class MaskCache:
 
     def clear(self) -> None:
         self._retired.clear()
-        self.splits = SplitTable(self.vocabulary, 2 * self.sixteenth)
+        self.splits.trim(0)
         self.masks = Masks(self._new_generation(), None, self._new_scratch())

@@ -4,6 +4,7 @@ That depends on nothing below the lexeme, so it is worked out once for all gramm
 """
 
 from collections import OrderedDict
+from contextlib import suppress
 from typing import Final, final
 
 from librt.vecs import append, vec
@@ -16,8 +17,9 @@ from structout.core.masks.suffixes import SuffixTable, TokenSuffixes
 from structout.core.masks.vocabulary import Vocabulary, filled
 from structout.core.positions.alphabet import Alphabet
 from structout.core.positions.encoding import BYTES, LONGEST_CHAR, QUOTED, UTF8
-from structout.core.positions.lexemes import NO_LIMIT, Lexeme, Text
-from structout.core.positions.position import Frame, mix
+from structout.core.positions.lexemes import NO_LIMIT, Lexeme, Literals, Text
+from structout.core.positions.position import Frame, mix, new_serial
+from structout.memos import charge, memoized
 from structout.meter import spend
 from structout.pattern.automaton import restart
 from structout.pattern.terms import ANYTHING, Term
@@ -27,6 +29,7 @@ _NEAR: Final = 32
 """Many tokens reach a bound that is so near, so it is not worth asking whether one does."""
 _AMPLE_ROOM: Final = 256
 _LEXEME_BYTES: Final = 130
+_SPLIT_BYTES: Final = 500
 _SPLIT_STEPS: Final = 30
 
 
@@ -93,11 +96,18 @@ class _Scan:
 @final
 @mypyc_attr(acyclic=True)
 class Split:
-    """What `lexeme` makes of `suffixes`. The tokens that just end a JSON string are the root of its leftovers."""
+    """What a frame makes of some suffixes: the tokens that stay `inside` it, and the `leftovers` of those that go past.
+
+    The tokens that just end a JSON string are the root of its leftovers.
+    """
 
     def __init__(self, suffixes: TokenSuffixes, lexeme: Lexeme, needs_leftovers: bool, ends: bytes | None) -> None:
         self.suffixes = suffixes
         self.lexeme = lexeme
+        self.name: object = None
+        """For a frame that is no lexeme: its `common_name`. A walk through the frame finds such a split."""
+        self.is_usable = True
+        """False if the fate of some token depends on more than that frame."""
         self.needs_leftovers = needs_leftovers
         self.ends = ends
         """If it is given, only the leftovers that start with one of these bytes are needed."""
@@ -111,19 +121,23 @@ class Split:
         self.term: Term | None = None
         """If `scanned` takes any text: what is sure to be left of this lexeme's term after it."""
         self.groups: list[tuple[Lexeme, TokenSet]] | None = None
-        self._bound: i64 = -1
+        self.known_bound: i64 = -1
+        self.nbytes: i64 = _SPLIT_BYTES
+        self.is_kept = False
+        """Whether the vocabulary's table has it, and counts its bytes."""
 
     def is_of(self, suffixes: TokenSuffixes, lexeme: Lexeme, ends: bytes | None) -> bool:
-        return self.suffixes is suffixes and self.ends == ends and (self.lexeme is lexeme or self.lexeme.equals(lexeme))
+        same_lexeme = self.lexeme is lexeme or self.lexeme.equals(lexeme)
+        return self.suffixes.id == suffixes.id and self.ends == ends and same_lexeme
 
     def bound(self) -> i64:
         """The greatest `bound` of a lexeme that an inside token leaves."""
-        if self._bound < 0:
+        if self.known_bound < 0:
             longest: i64 = 0
             for lexeme in self.reached:
                 longest = max(longest, self._restarted(lexeme).bound())
-            self._bound = longest + (0 if self.lexeme.encoding == BYTES else LONGEST_CHAR)
-        return self._bound
+            self.known_bound = longest + (0 if self.lexeme.encoding == BYTES else LONGEST_CHAR)
+        return self.known_bound
 
     def _restarted(self, lexeme: Lexeme) -> Lexeme:
         if self.term is None or not isinstance(lexeme, Text):
@@ -139,38 +153,65 @@ class Split:
         return left
 
 
-@final
-@mypyc_attr(acyclic=True)
-class FrameSplit:
-    """The split of a frame that is no lexeme, such as the one before any JSON value. A walk finds it."""
-
-    def __init__(self, suffixes: TokenSuffixes, frame: Frame) -> None:
-        self.suffixes = suffixes
-        self.frame = frame
-        self.is_known = False
-        """False if the fate of some token depends on more than the frame."""
-        self.inside: TokenSet | None = None
-        self.leftovers: TokenSuffixes | None = None
-        self.bound: i64 = 0
+@memoized
+def _splits_of_grammar(table: int) -> dict[int, Split]:
+    """The split of a large enum holds its words, so it belongs to the running grammar and goes with it."""
+    return {}
 
 
 @final
 class SplitTable:
     """The splits of one vocabulary, and the tries of classes that they are computed on."""
 
-    def __init__(self, vocabulary: Vocabulary, trie_bytes: int) -> None:
+    def __init__(self, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
         self.suffixes = SuffixTable(vocabulary)
-        self._splits: dict[int, Split] = {}
-        self.of_common_frames: dict[int, FrameSplit] = {}
+        self._serial = new_serial()
+        self._splits: OrderedDict[int, Split] = OrderedDict()
         self._tries: OrderedDict[object, ClassTrie] = OrderedDict()
-        self.split_bytes: i64 = 0
-        self._most_trie_bytes = trie_bytes
-        self.trie_bytes: i64 = 0
+        self._split_bytes: i64 = 0
+        self._trie_bytes: i64 = 0
 
     def nbytes(self) -> i64:
-        """Without the tries of classes, which keep to a bound of their own."""
-        return self.split_bytes + self.suffixes.nbytes
+        return self._split_bytes + self._trie_bytes + self.suffixes.nbytes
+
+    def trim(self, room: i64) -> None:
+        """Drop the oldest until the others fit. Each step calls this, so it frees about what the last one added."""
+        if self.nbytes() <= room:
+            return
+        self.suffixes.trim(room // 3)
+        with suppress(KeyError):  # Another thread has taken the last.
+            while self._trie_bytes > room // 3:
+                self._trie_bytes -= self._tries.popitem(last=False)[1].charged
+        with suppress(KeyError):
+            while self.nbytes() > room:
+                self._drop(self._splits.popitem(last=False)[1])
+
+    def _drop(self, split: Split) -> None:
+        split.is_kept = False
+        self._split_bytes -= split.nbytes
+
+    def _keep(self, key: i64, split: Split) -> None:
+        if isinstance(split.lexeme, Literals):
+            _splits_of_grammar(self._serial)[key] = split
+            charge(split.nbytes)
+            return
+        other = self._splits.pop(key, None)
+        if other is not None:
+            self._drop(other)
+        self._splits[key], split.is_kept = split, True
+        self._split_bytes += split.nbytes
+
+    def of_frame(self, suffixes: TokenSuffixes, frame: Frame) -> Split | None:
+        """The split of a frame that `is_common`, if one has been added."""
+        split = self._splits.get(mix(suffixes.id, frame.hash) * 2)
+        is_known = split is not None and split.suffixes.id == suffixes.id and split.name == frame.common_name()
+        return split if is_known else None
+
+    def add(self, frame: Frame, split: Split) -> None:
+        split.name = frame.common_name()
+        split.nbytes += 0 if split.inside is None else split.inside.nbytes()
+        self._keep(mix(split.suffixes.id, frame.hash) * 2, split)
 
     def split(
         self, suffixes: TokenSuffixes, lexeme: Lexeme, needs_leftovers: bool, ends: bytes | None = None
@@ -178,7 +219,7 @@ class SplitTable:
         """None for a lexeme that takes so few tokens that a walk may as well step through them."""
         code = lexeme.hash if ends is None else mix(lexeme.hash, hash(ends))
         key = mix(suffixes.id, code) * 2 + (1 if needs_leftovers else 0)
-        split = self._splits.get(key)
+        split = _splits_of_grammar(self._serial).get(key) if isinstance(lexeme, Literals) else self._splits.get(key)
         if split is not None and split.is_of(suffixes, lexeme, ends):
             return split
         if isinstance(lexeme, Text) and (simpler := lexeme.without_counts()) is not lexeme:
@@ -192,26 +233,22 @@ class SplitTable:
             automaton = LexemeAutomaton(lexeme, alphabet)
             scan = self._scan(split, automaton, None)
             inside = scan.inside()
-            self._keep(split, scan.trie.set_at(inside) if len(inside) else None)
+            split.inside = scan.trie.set_at(inside) if len(inside) else None
             if needs_leftovers:
                 is_apart = ends is not None or self._by_shape(split, alphabet)
                 split.leftovers = self._leftovers(self._scan_ends(split, automaton) if is_apart else scan)
             split.reached = tuple(scan.lexemes)
-            self.split_bytes += _LEXEME_BYTES * len(scan.lexemes)
-        self.split_bytes += 2 * _LEXEME_BYTES
-        self._splits[key] = split
+        if split.scanned is lexeme:
+            split.nbytes += _LEXEME_BYTES * len(split.reached) + (0 if split.inside is None else split.inside.nbytes())
+        self._keep(key, split)
         return split
-
-    def _keep(self, split: Split, inside: TokenSet | None) -> None:
-        split.inside = inside
-        self.split_bytes += 0 if inside is None else inside.nbytes()
 
     def _borrow(self, split: Split, text: Text, alphabet: Alphabet) -> bool:
         """Take the tokens from the split of a simpler lexeme, if there is one that takes the same."""
         suffixes = split.suffixes
         if text.high != NO_LIMIT:
             # With a fine alphabet, its own scan would read the whole vocabulary again for each length.
-            can_cut = suffixes is self.suffixes.root and not (alphabet.is_coarse or text.pending or split.ends_anywhere)
+            can_cut = suffixes.is_root and not (alphabet.is_coarse or text.pending or split.ends_anywhere)
             if text.high <= _NEAR and not can_cut:
                 return False
             unbounded = Text(text.term, text.encoding, text.low, NO_LIMIT, text.pending)
@@ -222,7 +259,8 @@ class SplitTable:
                 return can_cut and self._cut(split, text, alphabet, other)
             split.leftovers, split.term = other.leftovers, other.term
         else:
-            # No text can spoil a search, so only the tokens that end it need be run through its states.
+            # A pattern such as `.*cat.*` can still be met after any text, so it takes the tokens that any string does.
+            # Only those that end the string have to be run through its states.
             term = None if text.term is ANYTHING else restart(text.term)
             if term is None or (text.encoding == BYTES and split.needs_leftovers):
                 return False
@@ -260,7 +298,7 @@ class SplitTable:
                 fitting = RowBuilder(words)
                 fitting.add_all(short.inside)
                 inside.row |= fitting.row & candidates.row
-        self._keep(split, TokenSet(new_id(), vec[i64](), inside.row))
+        split.inside = TokenSet(new_id(), vec[i64](), inside.row)
         split.reached = tuple(reached)
         if split.needs_leftovers:
             split.leftovers = self._leftovers(self._scan_ends(split, LexemeAutomaton(text, alphabet)))
@@ -273,14 +311,19 @@ class SplitTable:
             assert alphabet is not None
             if split.scanned is split.lexeme:
                 groups = self._scan(split, LexemeAutomaton(split.lexeme, alphabet), None).groups()
-                self.split_bytes += sum([tokens.nbytes() for _, tokens in groups])
+                nbytes: i64 = sum([int(tokens.nbytes()) for _, tokens in groups])
             else:
                 other = self.split(split.suffixes, split.scanned, split.needs_leftovers)
                 assert other is not None
                 longest = self.vocabulary.longest
                 groups = [(split.left_after(lexeme, longest), tokens) for lexeme, tokens in self.groups(other)]
-            self.split_bytes += 2 * _LEXEME_BYTES * len(groups)
-            split.groups = groups
+                nbytes = 0
+            nbytes += 2 * _LEXEME_BYTES * len(groups)
+            split.groups, split.nbytes = groups, split.nbytes + nbytes
+            if split.is_kept:
+                self._split_bytes += nbytes
+            elif isinstance(split.lexeme, Literals):
+                charge(nbytes)
         return split.groups
 
     def _leftovers(self, scan: _Scan) -> TokenSuffixes | None:
@@ -292,7 +335,7 @@ class SplitTable:
     def _by_shape(self, split: Split, alphabet: Alphabet) -> bool:
         """Whether the small trie of shapes will do for the inside tokens. It has no use for leftovers."""
         lexeme = split.lexeme
-        if split.suffixes is not self.suffixes.root or lexeme.pending or lexeme.encoding == BYTES:
+        if not split.suffixes.is_root or lexeme.pending or lexeme.encoding == BYTES:
             return False
         return alphabet.ignores_letters and not split.ends_anywhere
 
@@ -312,13 +355,7 @@ class SplitTable:
         key = (split.suffixes.id, alphabet.key, lexeme.encoding, lexeme.pending, ends, exits, by_shape)
         known = self._tries.pop(key, None)
         trie = known or ClassTrie(vocabulary, source, starts, lexeme, alphabet, None, ends, exits)
-        self.trie_bytes += trie.nbytes - trie.charged
+        self._trie_bytes += trie.nbytes - trie.charged
         trie.charged = trie.nbytes
-        while self.trie_bytes > self._most_trie_bytes:
-            try:
-                _, least_recently_used = self._tries.popitem(last=False)
-            except KeyError:
-                break
-            self.trie_bytes -= least_recently_used.charged
         self._tries[key] = trie
         return _Scan(trie, automaton)

@@ -5,8 +5,8 @@ from typing import final
 from librt.vecs import append, vec
 from mypy_extensions import i64, mypyc_attr, u8
 
-from structout.core.masks.rows import TokenSet, new_id, set_of
-from structout.core.masks.vocabulary import Vocabulary, filled
+from structout.core.masks.rows import TokenSet, new_id
+from structout.core.masks.vocabulary import WITH_SUBTREE, Vocabulary, filled
 from structout.meter import spend
 
 
@@ -31,6 +31,7 @@ class TokenSuffixes(TokenSet):
             while child < stop:
                 labels, child = append(labels, u8(trie.byte[child])), trie.end[child]
         super().__init__(id, tokens)
+        self.is_root = id == 0
         self.has_tokens = len(tokens) > 0
         self.has_quote = has_quote
         self.nodes = nodes
@@ -39,6 +40,12 @@ class TokenSuffixes(TokenSet):
         self.children = filled(len(self.labels), -1)
         """For each label, the child's number in the table; -1 until it is made."""
         self.subtree: TokenSet | None = None
+        self.number: i64 = -1
+        self.key: object = None
+
+    def nbytes(self) -> i64:
+        subtree: i64 = 0 if self.subtree is None else self.subtree.nbytes()
+        return 420 + 8 * len(self.few) + 16 * len(self.nodes) + 9 * len(self.labels) + subtree
 
     def place_of(self, byte: i64) -> i64:
         """The index of a label, or -1."""
@@ -60,54 +67,66 @@ class TokenSuffixes(TokenSet):
 
 @final
 class SuffixTable:
-    """Makes and keeps the `TokenSuffixes` of one vocabulary. Equal ones are one object, so that they share splits."""
+    """Makes and keeps the `TokenSuffixes` of one vocabulary. Equal ones are one object, so that they share splits.
+
+    A parent knows its children by number only, so it pins none. One that has been dropped still works.
+    """
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
         self.nbytes: i64 = 0
-        self._all: list[TokenSuffixes] = []
-        self._numbers: dict[object, int] = {}
-        self.root = self.union_of(filled(1, 0))
+        self.root = TokenSuffixes(0, filled(1, 0), vocabulary)
+        self._by_key: dict[object, TokenSuffixes] = {}
+        self._by_number: list[TokenSuffixes | None] = []
+        self._first: i64 = 0
+        """The number with which that list starts."""
+        self._oldest: i64 = 0
+        """That of the first one in it that has not been dropped."""
 
     def union_of(self, nodes: vec[i64]) -> TokenSuffixes:
-        return self._all[self._number_of(nodes)]
+        is_one = len(nodes) == 1
+        key: object = int(nodes[0]) if is_one else bytes(memoryview(nodes))
+        suffixes = self._by_key.get(key)
+        if suffixes is None:
+            suffixes = self._by_key[key] = TokenSuffixes(nodes[0] if is_one else new_id(), nodes, self.vocabulary)
+            suffixes.key, suffixes.number = key, self._first + len(self._by_number)
+            self._by_number.append(suffixes)
+            self.nbytes += suffixes.nbytes()
+        return suffixes
 
     def child(self, parent: TokenSuffixes, place: i64) -> TokenSuffixes:
         """The child by the label at `place`."""
         number = parent.children[place]
-        if number < 0:
+        child = self._by_number[number - self._first] if number >= self._oldest else None
+        if child is None or child.number != number:  # Threads may have raced for a number.
             trie, nodes = self.vocabulary.trie, vec[i64]()
             for node in parent.nodes:
-                child = trie.child(node, parent.labels[place])
-                if child:
-                    nodes = append(nodes, child)
+                below = trie.child(node, parent.labels[place])
+                if below:
+                    nodes = append(nodes, below)
             if len(parent.nodes) > 64:
                 spend(len(parent.nodes) // 32)
-            number = self._number_of(nodes)
-            parent.children[place] = number
-        return self._all[number]
+            child = self.union_of(nodes)
+            parent.children[place] = child.number
+        return child
 
     def subtree(self, suffixes: TokenSuffixes) -> TokenSet:
         """All of its tokens, at any depth."""
         if suffixes.subtree is None:
-            trie, tokens = self.vocabulary.trie, vec[i64]()
-            for node in suffixes.nodes:
-                for rank in range(trie.first[node], trie.first[trie.end[node]]):
-                    tokens = append(tokens, trie.tokens[rank])
-            suffixes.subtree = set_of(tokens, self.vocabulary.words)
-            self.nbytes += suffixes.subtree.nbytes()
+            nodes = vec[i64]([node + WITH_SUBTREE for node in suffixes.nodes])
+            suffixes.subtree = self.vocabulary.trie.tokens_at(nodes, self.vocabulary.words)
+            self.nbytes += suffixes.subtree.nbytes() if suffixes.number >= self._oldest else 0
         return suffixes.subtree
 
-    def _number_of(self, nodes: vec[i64]) -> i64:
-        is_one = len(nodes) == 1
-        key: object = int(nodes[0]) if is_one else bytes(memoryview(nodes))
-        number = self._numbers.get(key)
-        if number is None:
-            suffixes = TokenSuffixes(nodes[0] if is_one else new_id(), nodes, self.vocabulary)
-            self.nbytes += 300 + suffixes.nbytes() + 16 * len(nodes) + 9 * len(suffixes.labels)
-            self._all.append(suffixes)
-            number = len(self._all) - 1
-            while self._all[number] is not suffixes:  # Another thread has added one too.
-                number -= 1
-            self._numbers[key] = number
-        return number
+    def trim(self, room: i64) -> None:
+        """Drop the oldest, until the others fit."""
+        kept = self._by_number
+        while self.nbytes > room and self._oldest - self._first < len(kept):
+            at = self._oldest - self._first
+            oldest, kept[at] = kept[at], None
+            self._oldest += 1
+            if oldest is not None:
+                self._by_key.pop(oldest.key, None)
+                self.nbytes -= oldest.nbytes()
+        if 2 * (self._oldest - self._first) > len(kept):
+            self._by_number, self._first = kept[self._oldest - self._first :], self._oldest

@@ -8,15 +8,16 @@ The outcome is a list of sets of tokens. Their ids name the mask, so a mask that
 
 from itertools import pairwise
 from math import inf
-from typing import Final, final
+from typing import Final, TypeAlias, final
 
 from librt.strings import BytesWriter, write_i64_le
 from librt.vecs import extend, vec
-from mypy_extensions import i64, mypyc_attr
+from mypy_extensions import i64
 
 from structout.core.masks.rows import RowBuilder, TokenSet, set_of, set_of_one, set_of_range, tokens_in
-from structout.core.masks.splits import FrameSplit, Split, SplitTable
+from structout.core.masks.splits import Split, SplitTable
 from structout.core.masks.suffixes import TokenSuffixes
+from structout.core.masks.vetoes import NO_OPENINGS, Openings
 from structout.core.positions.encoding import QUOTED, UTF8
 from structout.core.positions.lexemes import FINISHED, NO_LIMIT, Gap, Lexeme, Text
 from structout.core.positions.position import (
@@ -27,7 +28,6 @@ from structout.core.positions.position import (
     TOKEN,
     UNBOUNDED,
     UNCERTAIN,
-    UNCERTAIN_LENGTH,
     End,
     Fork,
     Frame,
@@ -35,7 +35,6 @@ from structout.core.positions.position import (
     Stack,
     mix,
 )
-from structout.core.positions.seen import UndecidedError
 from structout.core.positions.tokens import TokenRanges
 from structout.core.positions.watch import Watch
 from structout.meter import spend
@@ -47,23 +46,21 @@ WITH_BOUND: Final = 1
 WITH_TARGETS: Final = 2
 """`targets`: where each set leads."""
 
+Exceptions: TypeAlias = tuple[TokenSet, ...]
+"""Tokens that do not count as members of a set, since they are judged apart.
+
+A plain string stands in for an undeclared key, and its split has nearly all tokens. After `{"id": 1, "i` it is wrong
+about `d"` and `d":`, so those are exceptions.
+"""
+
+_NONE: Final[Exceptions] = ()
+_NO_ID: Final = 1 << 62
 _VISITS_PER_CHARGE: Final = 256
 _FEW_VISITS: Final = 32
 _FEW_LABELS: Final = 32
 _DEEPEST: Final = 24
 _NO_TARGETS: Final[list[Position]] = []
 _PAST_THE_FRAME: Final = End()
-
-
-@final
-@mypyc_attr(acyclic=True)
-class Exceptions:
-    """The tokens that a stand-in does not stand for, and those of the stand-ins that it lies within."""
-
-    def __init__(self, number: i64, outer: "Exceptions | None") -> None:
-        self.number = number
-        self.outer = outer
-        self.sets: list[TokenSet] = []
 
 
 @final
@@ -84,26 +81,25 @@ class Walk:
         self.sets: list[TokenSet] = []
         self.targets: list[Position] = [] if mode == WITH_TARGETS else _NO_TARGETS
         self.bound: i64 = 0
+        self.openings = NO_OPENINGS if found is None else Openings(is_complete=False)
+        self._exceptions: list[Exceptions] = []
+        """Those of each set."""
         self._splits = splits
         self._suffixes = splits.suffixes
         self._start = start
         self._mode = mode
-        self._doubted: i64 = UNCERTAIN if mode == WITH_TARGETS else UNCERTAIN_LENGTH if mode == WITH_BOUND else 0
         self._takes_common = mode != WITH_TARGETS and suffixes is None
         self._slack: i64 = 0
         self._visits: i64 = 0
         self._depth: i64 = 0
-        self._postponed: list[tuple[TokenSuffixes, Position, Exceptions | None]] = []
-        # Most walks need none of these.
-        self._exceptions: dict[int, Exceptions] | None = None
-        self._all_exceptions: list[Exceptions] | None = None
-        self._forks: dict[int, Position] | None = None
+        self._postponed: list[tuple[TokenSuffixes, Position, Exceptions]] = []
+        self._forks: dict[int, tuple[Position, Exceptions]] | None = None
         self._allowed: RowBuilder | None = None
         # For a walk through one frame: the nodes at which it ends, and whether the frame alone decides that.
         self._exits = vec[i64]()
         self._is_context_free = True
 
-        named = self._named_tokens() if start.flags & NAMES_TOKENS else None
+        named = self._named_tokens() if start.flags & NAMES_TOKENS else _NONE
         if found is None:
             self._go_on(suffixes or self._suffixes.root, start, named)
         else:
@@ -115,20 +111,16 @@ class Walk:
 
     def key(self, prefix: i64) -> bytes:
         """Equal for walks that have found the same sets."""
-        writer = BytesWriter()
+        writer, last = BytesWriter(), _NONE
         write_i64_le(writer, prefix)
-        write_i64_le(writer, len(self.sets))
-        for tokens in self.sets:
+        for index, tokens in enumerate(self.sets):
+            if self._exceptions[index] is not last:
+                last = self._exceptions[index]
+                write_i64_le(writer, _NO_ID)
+                write_i64_le(writer, len(last))
+                for excepted in last:
+                    write_i64_le(writer, excepted.id)
             write_i64_le(writer, tokens.id)
-        if self._exceptions is not None and self._all_exceptions is not None:
-            write_i64_le(writer, len(self._exceptions))
-            for index, within in self._exceptions.items():
-                write_i64_le(writer, within.number << 32 | index)
-            for exceptions in self._all_exceptions:
-                write_i64_le(writer, -1 if exceptions.outer is None else exceptions.outer.number)
-                write_i64_le(writer, len(exceptions.sets))
-                for tokens in exceptions.sets:
-                    write_i64_le(writer, tokens.id)
         return writer.getvalue()
 
     def row(self, chosen: list[int] | None = None) -> RowBuilder:
@@ -136,31 +128,28 @@ class Walk:
         words = self._splits.vocabulary.words
         whole = RowBuilder(words)
         parts: dict[Exceptions, RowBuilder] = {}
+        part, last = whole, _NONE
         for at in range(len(self.sets) if chosen is None else len(chosen)):
             index = at if chosen is None else chosen[at]
-            within = None if self._exceptions is None else self._exceptions.get(index)
-            if within is not None and within not in parts:
-                parts[within] = RowBuilder(words)
-            (whole if within is None else parts[within]).add_all(self.sets[index])
+            if self._exceptions[index] is not last:
+                last = self._exceptions[index]
+                part = parts.get(last) or parts.setdefault(last, RowBuilder(words)) if last else whole
+            part.add_all(self.sets[index])
         spend(len(parts) * 4 + len(self.sets) // 16)
         for exceptions, part in parts.items():
-            within = exceptions
-            while within is not None:
-                for tokens in within.sets:
-                    part.discard_all(tokens)
-                within = within.outer
+            for tokens in exceptions:
+                part.discard_all(tokens)
             whole.row |= part.row
         return whole
 
     def members(self, index: int) -> TokenSet:
         """One of the sets, less its exceptions."""
-        if self._exceptions is None or index not in self._exceptions:
-            return self.sets[index]
-        return TokenSet(0, vec[i64](), self.row([index]).row)
+        return TokenSet(0, vec[i64](), self.row([index]).row) if self._exceptions[index] else self.sets[index]
 
-    def _named_tokens(self) -> Exceptions | None:
-        """A token that is taken by its id is not also read as bytes."""
-        exceptions, vocabulary = None, self._splits.vocabulary
+    def _named_tokens(self) -> Exceptions:
+        """Allow the tokens that are taken by their id. They are not also read as bytes."""
+        vocabulary = self._splits.vocabulary
+        named: list[TokenSet] = []
         cuts: set[int] = set()
         for front in self._start.fronts(1 << TOKEN):
             if isinstance(front.top, TokenRanges):
@@ -172,28 +161,24 @@ class Walk:
             after = self._start.step(TOKEN + first) if first < vocabulary.size else None
             if after is not None:
                 tokens = set_of_range(first, min(stop, vocabulary.size), vocabulary.words)
-                self._allow(tokens, after, None)
+                self._allow(tokens, after, _NONE)
                 if stop > first + 1 or vocabulary.texts[first]:
-                    exceptions = exceptions or self._new_exceptions(None)
-                    exceptions.sets.append(tokens)
-        return exceptions
+                    named.append(tokens)
+        return tuple(named)
 
-    def _allow(self, tokens: TokenSet, target: Position, within: Exceptions | None) -> None:
-        if within is not None:
-            if self._exceptions is None:
-                self._exceptions = {}
-            self._exceptions[len(self.sets)] = within
-        elif self._allowed is not None:
-            self._allowed.add_all(tokens)
+    def _allow(self, tokens: TokenSet, target: Position, within: Exceptions) -> None:
         self.sets.append(tokens)
+        self._exceptions.append(within)
+        if self._allowed is not None and not within:
+            self._allowed.add_all(tokens)
         if self._mode == WITH_BOUND:
             self.bound = max(self.bound, target.bound())
         elif self._mode == WITH_TARGETS:
             self.targets.append(target)
 
-    def _arrive(self, node: TokenSuffixes, position: Position, within: Exceptions | None) -> None:
+    def _arrive(self, node: TokenSuffixes, position: Position, within: Exceptions) -> None:
         """The bytes that lead to `node` have led to `position`."""
-        if position.flags & self._doubted:
+        if position.flags & UNCERTAIN:
             self._try_each(node)
             return
         if node.has_tokens:
@@ -205,7 +190,7 @@ class Walk:
         if self._visits % _VISITS_PER_CHARGE == 0:
             spend(_VISITS_PER_CHARGE // 4)
 
-    def _go_on(self, node: TokenSuffixes, position: Position, within: Exceptions | None) -> None:
+    def _go_on(self, node: TokenSuffixes, position: Position, within: Exceptions) -> None:
         """Find the tokens under `node`, whose next byte comes at `position`."""
         self._count_visit()
         if len(node.labels) == 0:
@@ -226,7 +211,7 @@ class Walk:
                 self._go_on(node, branch, within)
         elif position is _PAST_THE_FRAME:
             self._exits = extend(self._exits, node.nodes)
-            self._is_context_free = self._is_context_free and within is None
+            self._is_context_free = self._is_context_free and not within
         elif not isinstance(position, End) and self._is_first_visit(node, position, within):
             if wanted == ANY_SYMBOL and len(node.labels) < _FEW_LABELS and not isinstance(position, Fork):
                 wanted = sum([1 << label for label in node.labels])
@@ -245,8 +230,8 @@ class Walk:
         if self._visits < _FEW_VISITS or self._mode == WITH_TARGETS or self._start.flags & CONTEXT_FREE == 0:
             return ANY_SYMBOL
         if self._allowed is None:
-            plain = [index for index in range(len(self.sets)) if index not in (self._exceptions or ())]
-            self._allowed = self.row(plain)
+            plain = [index for index in range(len(self.sets)) if not self._exceptions[index]]
+            self._allowed, self.openings = self.row(plain), Openings(is_complete=False)
         if len(node.nodes) > _FEW_LABELS:
             return ANY_SYMBOL
         trie, allowed, wanted = self._splits.vocabulary.trie, self._allowed, 0
@@ -264,16 +249,16 @@ class Walk:
         """Whether its readings cannot meet again before they take a byte."""
         return all(isinstance(one, Stack) and not (one.top.nullable or one.top.is_group) for one in fork.branches)
 
-    def _is_first_visit(self, node: TokenSuffixes, position: Position, within: Exceptions | None) -> bool:
+    def _is_first_visit(self, node: TokenSuffixes, position: Position, within: Exceptions) -> bool:
         """In an ambiguous grammar, many ways to cut a token into lexemes meet again."""
         if self._forks is None:
             self._forks = {}
-        key = mix(node.id, position.hash) ^ (0 if within is None else within.number + 1) << 42
+        key = mix(mix(node.id, position.hash), len(within))
         known = self._forks.get(key)
-        self._forks[key] = position
-        return known is None or not known.equals(position)
+        self._forks[key] = (position, within)
+        return known is None or known[1] is not within or not known[0].equals(position)
 
-    def _enter(self, node: TokenSuffixes, top: Frame, below: Position, within: Exceptions | None) -> None:
+    def _enter(self, node: TokenSuffixes, top: Frame, below: Position, within: Exceptions) -> None:
         """Find the tokens under `node` whose next byte belongs to `top`."""
         if top.is_watched:
             stand_in = top.stand_in(below)
@@ -287,8 +272,15 @@ class Walk:
             if split is not None:
                 self._take_split(split, below, within)
                 return
-        elif top.is_common and self._takes_common and self._take_common(node, top, below, within):
-            return
+        elif top.is_common and self._takes_common:
+            split = self._split_of_common(node, top)
+            if split.is_usable:
+                self._take_split(split, below, within)
+                return
+        elif top.has_forgotten:
+            if self.openings is NO_OPENINGS:
+                self.openings = Openings()
+            self.openings.entries.append((node, Stack(top, below)))
         if top.has_delegates:
             for stack in top.delegates(below):
                 self._enter(node, stack.top, stack.below, within)
@@ -302,16 +294,14 @@ class Walk:
                 if place >= 0:
                     self._step(node, place, top, below, within)
 
-    def _step(self, node: TokenSuffixes, place: i64, top: Frame, below: Position, within: Exceptions | None) -> None:
-        try:
-            after = top.step(node.labels[place], below)
-        except UndecidedError:
+    def _step(self, node: TokenSuffixes, place: i64, top: Frame, below: Position, within: Exceptions) -> None:
+        after = top.step(node.labels[place], below)
+        if after is not None and top.flags & UNCERTAIN:  # One byte, such as 0, may be a whole item.
             self._try_each(self._suffixes.child(node, place))
-            return
-        if after is not None:
+        elif after is not None:
             self._arrive(self._suffixes.child(node, place), after, within)
 
-    def _take_split(self, split: Split, below: Position, within: Exceptions | None) -> None:
+    def _take_split(self, split: Split, below: Position, within: Exceptions) -> None:
         if split.inside is not None:
             if self._mode == WITH_TARGETS:
                 for lexeme, tokens in self._splits.groups(split):
@@ -326,30 +316,21 @@ class Walk:
             else:
                 self._go_on(split.leftovers, below, within)
 
-    def _take_common(self, node: TokenSuffixes, top: Frame, below: Position, within: Exceptions | None) -> bool:
+    def _split_of_common(self, node: TokenSuffixes, top: Frame) -> Split:
         """A frame that many grammars have gets a split as a lexeme does, by a walk through it alone."""
-        key = mix(node.id, top.hash)
-        split = self._splits.of_common_frames.get(key)
-        if split is None or split.suffixes is not node or not split.frame.equals(top):
-            walk, split = Walk(self._splits, Stack(top, _PAST_THE_FRAME), WITH_BOUND, node), FrameSplit(node, top)
-            split.is_known, split.bound = walk._is_context_free, walk.bound
+        split = self._splits.of_frame(node, top)
+        if split is None:
+            walk = Walk(self._splits, Stack(top, _PAST_THE_FRAME), WITH_BOUND, node)
+            split = Split(node, FINISHED, True, None)
+            split.is_usable, split.known_bound = walk._is_context_free, walk.bound
             if walk.sets:
                 split.inside = set_of(vec[i64](tokens_in(walk.row().row)), self._splits.vocabulary.words)
             if len(walk._exits):
                 split.leftovers = self._suffixes.union_of(vec[i64](sorted(set(walk._exits))))
-            self._splits.of_common_frames[key] = split
-            self._splits.split_bytes += 1000 + (0 if split.inside is None else split.inside.nbytes())
-        if split.is_known and split.inside is not None:
-            self._allow(split.inside, below, within)
-            if self._mode == WITH_BOUND:
-                self.bound = max(self.bound, split.bound + below.bound())
-        if split.is_known and split.leftovers is not None:
-            self._go_on(split.leftovers, below, within)
-        return split.is_known
+            self._splits.add(top, split)
+        return split
 
-    def _follow_watch(
-        self, node: TokenSuffixes, top: Frame, below: Position, within: Exceptions | None
-    ) -> Exceptions | None:
+    def _follow_watch(self, node: TokenSuffixes, top: Frame, below: Position, within: Exceptions) -> Exceptions:
         """Step through the few tokens that a watched frame's stand-in may get wrong, and make exceptions of them."""
         has_slack = self._mode == WITH_BOUND and top.slack() != UNBOUNDED
         for_closings = self._mode != TOKENS_ONLY and not has_slack
@@ -376,11 +357,7 @@ class Walk:
                 child = self._suffixes.child(parent, place)
                 if quotes_only and not child.has_quote:
                     continue
-                try:
-                    after = frame.step(byte, below)
-                except UndecidedError:
-                    self._try_each(child)
-                    after = None
+                after = frame.step(byte, below)
                 if isinstance(after, Stack) and after.below is below and after.top.is_watched and longer.goes_on():
                     if len(child.labels) > 0:
                         pending.append((child, after.top, longer))
@@ -391,25 +368,19 @@ class Walk:
                     excepted.append(self._suffixes.subtree(child))
                     if after is not None:
                         self._arrive(child, after, within)
-        if not excepted:
-            return within
-        exceptions = self._new_exceptions(within)
-        exceptions.sets = excepted
-        return exceptions
-
-    def _new_exceptions(self, outer: Exceptions | None) -> Exceptions:
-        self._all_exceptions = self._all_exceptions or []
-        self._all_exceptions.append(Exceptions(len(self._all_exceptions), outer))
-        return self._all_exceptions[-1]
+        return within + tuple(excepted) if excepted else within
 
     def _try_each(self, node: TokenSuffixes) -> None:
-        """Judge tokens by their whole text, where that of a stand-in is not enough."""
+        """Judge tokens by their whole text, where a stand-in has skipped a part that matters."""
         texts, self._is_context_free = self._splits.vocabulary.texts, False
         for token in self._suffixes.subtree(node).members():
             spend(2)
             after = self._start.feed(texts[token])
             if after is not None:
-                self._allow(set_of_one(token), after, None)
+                self._allow(set_of_one(token), after, _NONE)
+                # One that only opens the next string can be no repeat yet.
+                if self.openings.entries and not (token in node.few and texts[token].endswith(b'"')):
+                    self.openings.doubles.append(token)
 
 
 def _is_finite(front: Stack) -> bool:

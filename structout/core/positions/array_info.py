@@ -9,11 +9,14 @@ from structout.core.positions.encoding import LONGEST_CHAR, QUOTED, spell
 from structout.core.positions.layout import Layout
 from structout.core.positions.lexemes import NO_LIMIT, as_count
 from structout.core.positions.object_info import is_endless
-from structout.core.positions.position import UNBOUNDED, bound_of
-from structout.core.positions.seen import FREE_STRING_SLACK
+from structout.core.positions.position import END, UNBOUNDED, Stack, bound_of, new_serial
+from structout.core.positions.search import closings
+from structout.core.positions.seen import FREE_STRING_SLACK, identity
+from structout.core.positions.variety import variety_of
+from structout.memos import charge
 from structout.meter import spend
 from structout.pattern.terms import ANYTHING, Words
-from structout.schema.form import Array, Item, Keyword, Shape, String
+from structout.schema.form import Array, Item, Keyword, Node, Shape, String
 from structout.schema.numbers import Number
 
 _FEW: Final = 32
@@ -26,6 +29,7 @@ Counts: TypeAlias = tuple[int, ...]
 @mypyc_attr(acyclic=True)
 class ArrayInfo:
     def __init__(self, shape: Array, layout: Layout) -> None:
+        self.serial = new_serial()
         self.shape = shape
         self.layout = layout
         self.unique = shape.unique
@@ -43,11 +47,46 @@ class ArrayInfo:
         """For strings that have no pattern: how long they may be."""
         if isinstance(only, String) and only.term is ANYTHING:
             self.free_length = UNBOUNDED if only.max_length is None else as_count(only.max_length)
-        # Getting round a repeat changes the item at hand, and one that a closing makes up.
         longest = max([_longest_text(kind) for kind in kinds] or [0])
         self.slack: i64 = FREE_STRING_SLACK if self.free_length != NO_LIMIT else min(2 * longest, UNBOUNDED)
-        if shape.prefix or shape.contains:
+        """What it can add to a closing that the item at hand, and one that it makes up, have to be new ones."""
+        self.is_uniform = not (shape.prefix or shape.contains)
+        if not self.is_uniform:
             self.slack = UNBOUNDED
+        self.has_plain_bounds = self.is_uniform and self.slack != UNBOUNDED
+        """Whether a bound on its closings can be had by counting items, without writing them out."""
+        self.has_scalars = self.is_uniform and {type(kind) for kind in kinds} in ({String}, {Number})
+        """Whether its items are unique, and are all strings or all numbers."""
+        self._varieties: dict[Node, int] = {}
+        self._fillers: dict[str, bytes] | None = None
+        self._longest_filler: i64 = -1
+
+    def variety(self, node: Node) -> i64:
+        if node not in self._varieties:
+            self._varieties[node] = variety_of(node)
+        return self._varieties[node]
+
+    def fillers(self) -> dict[str, bytes]:
+        """For unique items with plain bounds: `min_items` short ones by `identity`, for closings to choose from."""
+        if self._fillers is None:
+            fillers: dict[str, bytes] = {}
+            for text in closings(Stack(self.layout.value(self.shape.rest[0].node), END)):
+                if len(fillers) == self.min_items:
+                    break
+                fillers.setdefault(identity(text), text)
+            charge(sum([200 + 2 * len(text) for text in fillers.values()]))
+            self._fillers = fillers
+        return self._fillers
+
+    def longest_filler(self) -> i64:
+        """With plain bounds: one for any item that a closing adds to reach `min_items`."""
+        if self._longest_filler < 0:
+            longest = self.layout.value(self.shape.rest[0].node).bound()
+            if self.unique:
+                bounds = [int(bound_of(text)) for text in self.fillers().values()]
+                longest = max(bounds) if len(bounds) == self.min_items else UNBOUNDED
+            self._longest_filler = longest
+        return self._longest_filler
 
     def at(self, index: i64) -> tuple[Item, ...]:
         return self.shape.prefix[index] if index < self.prefix_length else self.shape.rest

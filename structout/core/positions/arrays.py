@@ -1,12 +1,13 @@
 """The frames of a JSON array: between its items, and inside one that must differ from those before it."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import Final, final
 
 from mypy_extensions import i64, mypyc_attr
 
 from structout.core.positions.array_info import ArrayInfo, Counts
-from structout.core.positions.encoding import WHITESPACE
+from structout.core.positions.encoding import QUOTE, WHITESPACE
 from structout.core.positions.lexemes import Gap, Lexeme, Literals, as_count
 from structout.core.positions.objects import AFTER_COMMA, AFTER_VALUE, OPENED
 from structout.core.positions.position import (
@@ -16,24 +17,25 @@ from structout.core.positions.position import (
     TOKEN,
     UNBOUNDED,
     UNCERTAIN,
-    UNCERTAIN_LENGTH,
     Frame,
     Position,
     Stack,
     either,
     joined,
     mix,
+    repeated,
     shorter,
 )
 from structout.core.positions.search import closings, has_one_ending, seeking
 from structout.core.positions.seen import (
     BETWEEN,
+    FORGOTTEN,
     NO_BYTES,
     NONE_SEEN,
+    Remembering,
     RepeatWatch,
     Seen,
     Transcript,
-    check_decided,
     identity,
     lexemes_in,
     watch_after,
@@ -46,29 +48,34 @@ from structout.schema.form import Node
 
 _DEEPEST_UNIQUE: Final = 128
 """An item holds the position within it, so stepping and comparing recurse once for each array of unique items."""
-_FEW_TRIES: Final = 12
+_FEW_TRIES: Final = 14
+_MANY_TRIES: Final = 32
 _VALUE_STARTS: Final = b']"[{0123456789-tfn'
 
 
 @final
 @mypyc_attr(acyclic=True)
-class InArray(Frame):
+class InArray(Remembering):
     """An array between its items, with `room` for so many more."""
 
     def __init__(self, info: ArrayInfo, phase: i64, index: i64, room: i64, counts: Counts, seen: Seen) -> None:
-        code = mix(mix(id(info), index), room * 4 + phase)
+        code = mix(mix(info.serial, index), room * 4 + phase)
         if counts:
             code = mix(code, hash(counts))
-        super().__init__(code if info.is_endless else mix(code, seen.hash), False, PRIVATE if seen.count else 0)
+        # Where items never run out, those seen hardly matter to what is guessed or searched for by hash.
+        code = code if info.is_endless and seen.is_private else mix(code, seen.hash)
+        super().__init__(code, PRIVATE if seen.is_private else 0, seen)
+        self.has_forgotten = seen.is_forgotten and phase != AFTER_VALUE
         self.has_delegates = phase != AFTER_VALUE
         self.info = info
         self.phase = phase
         self.index = index
         self.room = room
         self.counts = counts
-        self.seen = seen
         self._made_up: Trie | None = None
         self._after_comma: InArray | None = None
+        self._with_unknown: InArray | None = None
+        self._forgetful: InArray | None = None
 
     def equals(self, other: Frame) -> bool:
         if not isinstance(other, InArray) or self.info is not other.info or self.phase != other.phase:
@@ -81,11 +88,8 @@ class InArray(Frame):
         if symbol == ord("]"):
             return below if self.may_close() else None
         if self.phase == AFTER_VALUE:
-            return (
-                self.info.layout.after_gap(self.after_comma(), below)
-                if symbol == ord(",") and self._has_more()
-                else None
-            )
+            goes_on = symbol == ord(",") and self._has_more()
+            return self.info.layout.after_gap(self.after_comma(), below) if goes_on else None
         result: Position | None = None
         if symbol < TOKEN and symbol in _VALUE_STARTS:
             for stack in self.delegates(below):
@@ -130,15 +134,56 @@ class InArray(Frame):
         if not (self.counts or self.info.unique):
             return self.room != 0
         for node, after in self.next_items():
-            if not self.info.unique or self.info.layout.variety(node) > self.seen.count:
+            if not self.info.unique or self.info.variety(node) > self.seen.count:
                 return True
             if self._unique_item(node, after).is_live():
                 return True
         return False
 
+    def _has_items_to_spare(self, node: Node) -> bool:
+        """Whether two values of the node are unseen, so that a comma may follow one more item, whichever that is."""
+        info, seen = self.info, self.seen
+        if info.is_endless or info.variety(node) >= seen.values.count + 2:
+            return True
+        unseen: set[str] = set()
+        for text in () if info.is_enum else closings(Stack(info.layout.value(node), END)):
+            if not seen.has(value := identity(text)):
+                unseen.add(value)
+                if len(unseen) == 2:
+                    return True
+        return False
+
+    def with_unknown(self) -> "InArray":
+        if self._with_unknown is None:
+            self._with_unknown = self.changed(self.phase, self.seen.plus_unknown())
+        return self._with_unknown
+
+    def forgotten(self, below: Position) -> Position | None:
+        forgetful = self.forgetful()
+        return None if forgetful is None else Stack(forgetful, below)
+
+    def forgetful(self) -> "InArray | None":
+        """The array as if it had had no items. None if those are about to run out, or are containers themselves."""
+        if self._forgetful is None and self.info.has_scalars and self._has_items_to_spare(self.info.shape.rest[0].node):
+            self._forgetful = self.changed(self.phase, FORGOTTEN)
+        return self._forgetful
+
+    def recalling(self, private: Remembering) -> Remembering:
+        return self.changed(self.phase, private.seen)
+
+    def container(self) -> i64:
+        return self.info.serial
+
+    def is_endless(self) -> bool:
+        # A free string runs out of endings only at its full length.
+        return self.info.is_endless or self.seen.longest < self.info.free_length
+
+    def slack(self) -> i64:
+        return 0 if self.info.has_plain_bounds else UNBOUNDED
+
     def _unique_item(self, node: Node, after: "InArray") -> "UniqueItem":
         lexemes = self.seen.lexemes
-        watch = RepeatWatch(lexemes, lexemes, BETWEEN) if self.seen.count else None
+        watch = RepeatWatch(lexemes, lexemes, BETWEEN) if self.seen.is_private else None
         return UniqueItem(Stack(self.info.layout.value(node), END), NO_BYTES, after, watch)
 
     def find_closing(self) -> bytes | None:
@@ -153,21 +198,34 @@ class InArray(Frame):
             return best
         if self.may_close():
             return b"]"
-        missing = info.min_items - self.index
-        path = None if missing > LONGEST_CLOSING // 2 else info.fewest(self.index, self.room, self.counts)
+        runs = self.missing_items()
+        if runs is None:
+            return None
+        if info.unique:
+            values = self._distinct_values([node for node, count in runs for _ in range(count)])
+        else:
+            values = [repeated(layout.example(node), count, b",") for node, count in runs]
+        return joined([b"," if self.phase == AFTER_VALUE else b"", joined(values, b","), b"]"])
+
+    def missing_items(self) -> list[tuple[Node, int]] | None:
+        """The fewest items that complete it, each with how often it comes. None if they are too many for a closing."""
+        info, counts = self.info, self.counts
+        missing = int(info.min_items - self.index)
+        path = None if missing > LONGEST_CLOSING // 2 else info.fewest(self.index, self.room, counts)
         if path is None:
             return None
-        counts = self.counts
         for item in path:
             counts = info.counted(counts, item) or ()
-        filler = info.filler(counts)
-        nodes = [item.node for item in path] + ([] if filler is None else [filler.node] * (missing - len(path)))
-        spend(len(nodes) // 16)
-        values = self._distinct_values(nodes) if info.unique else [layout.example(node) for node in nodes]
-        return joined([b"," if self.phase == AFTER_VALUE else b"", joined(values, b","), b"]"])
+        runs, filler = [(item.node, 1) for item in path], info.filler(counts)
+        return runs if filler is None or missing <= len(path) else [*runs, (filler.node, missing - len(path))]
 
     def _distinct_values(self, nodes: list[Node]) -> list[bytes | None]:
         layout = self.info.layout
+        spend(len(nodes) // 16)
+        if self.info.has_plain_bounds:
+            unseen: list[bytes | None] = [text for key, text in self.info.fillers().items() if not self.seen.has(key)]
+            if len(unseen) >= len(nodes):
+                return unseen[: len(nodes)]
         supplies = {node: closings(Stack(layout.value(node), END)) for node in nodes}
         values: dict[str, bytes | None] = {}
         for node in nodes:
@@ -183,7 +241,16 @@ class InArray(Frame):
         return list(values.values())
 
     def find_bound(self) -> i64:
-        return 1 if self.may_close() else super().find_bound()
+        info, missing = self.info, max(self.info.min_items - self.index, 0)
+        if self.may_close():
+            return 1
+        if not info.has_plain_bounds or missing > LONGEST_CLOSING // 2:
+            return super().find_bound()
+        if self.phase == AFTER_COMMA:
+            node, after = self.next_items()[0]
+            return info.layout.value(node).bound() + (info.slack if info.unique else 0) + after.bound()
+        filler = info.longest_filler()  # Each comes with a comma or the closing bracket.
+        return UNBOUNDED if filler == UNBOUNDED else missing * (filler + 1) + (0 if self.phase == OPENED else 1)
 
     def made_up(self) -> Trie:
         """The strings and numbers that its closing writes."""
@@ -193,7 +260,10 @@ class InArray(Frame):
 
     def after_comma(self) -> "InArray":
         if self._after_comma is None:
-            self._after_comma = self.changed(AFTER_COMMA, self.seen)
+            expecting = self.changed(AFTER_COMMA, self.seen)
+            if self.seen.has_unknown and not any(self._has_items_to_spare(node) for node, _ in self.next_items()):
+                expecting.flags |= UNCERTAIN
+            self._after_comma = expecting
         return self._after_comma
 
     def choices(self) -> Iterator[bytes]:
@@ -210,7 +280,7 @@ def opened_array(info: ArrayInfo) -> InArray:
 
 @final
 @mypyc_attr(acyclic=True)
-class UniqueItem(Frame):
+class UniqueItem(Remembering):
     """Inside an item that must differ from those before it. `item` is the position within that item alone.
 
     `watch` is None once the item is sure to differ.
@@ -221,8 +291,8 @@ class UniqueItem(Frame):
         code = mix(item.hash, after.hash)
         flags = PRIVATE | item.flags
         if after.seen.has_unknown:
-            flags |= UNCERTAIN if after.info.slack != UNBOUNDED else UNCERTAIN | UNCERTAIN_LENGTH
-        super().__init__(code if watch is None else mix(code, hash(text.data())), False, flags)
+            flags |= UNCERTAIN
+        super().__init__(code if watch is None else mix(code, hash(text.data())), flags, after.seen)
         self.is_watched = True
         self.item = item
         self.text = text
@@ -268,34 +338,18 @@ class UniqueItem(Frame):
             value = identity(self.text.data())
             if after.seen.has(value):
                 return None
-            if after.seen.has_unknown:
-                check_decided()
             self._finished = after.changed(AFTER_VALUE, after.seen.plus(value))
         return after.info.layout.after_gap(self._finished, below)
 
     def is_live(self) -> bool:
-        seen, item = self.after.seen, self.item
-        if self.after.info.is_endless or (self._watch is None and not seen.has_unknown):
+        item = self.item
+        if self.after.info.is_endless or self._watch is None or self._ending is not None:
             return True
-        if isinstance(item, Stack) and isinstance(item.top, Lexeme) and item.top.variety() > seen.count:
+        if isinstance(item, Stack) and isinstance(item.top, Lexeme) and item.top.variety() > self.seen.count:
             return True
-        if isinstance(item, Stack) and isinstance(item.top, Literals):
-            free = self._free_words(item.top)
-            if free == 0 or free > (1 if seen.has_unknown else 0):
-                return free > 0
-        if not seen.has_unknown:
-            return self._ending is not None or self._can_leave_the_watch() or self._fresh_ending() is not None
-        first: str | None = None
-        text = self.text.data()
-        for ending in closings(item):  # Of two, one is not the unknown item.
-            value = identity(text + ending)
-            if not seen.has(value):
-                if first is not None and value != first:
-                    return True
-                first = value
-        if first is not None:
-            check_decided()
-        return first is not None
+        if isinstance(item, Stack) and isinstance(item.top, Literals) and (free := self._free_words(item.top)) >= 0:
+            return free > 0
+        return self._way_off_the_watch() is not None or self._fresh_ending() is not None
 
     def _free_words(self, words: Literals) -> i64:
         """How many words of an enum the item can still become, by the counts of two tries. -1 for any other item."""
@@ -304,24 +358,43 @@ class UniqueItem(Frame):
             return -1
         return max(words.node.count - watch.node.count, 0)
 
-    def _can_leave_the_watch(self) -> bool:
-        watch, item = self._watch, self.item
-        if watch is not None and isinstance(item, Stack):
-            tries = item.top.next_bytes()
-            for at in range(min(len(tries), _FEW_TRIES)):
-                if watch.step(tries[at]) is None and item.top.step(tries[at], item.below) is not None:
-                    return True
-        return False
+    def _way_off_the_watch(self) -> bytes | None:
+        """A few bytes that make the item a new one. Among the numbers up to 9999, `1` takes four more digits."""
+        watch, item, text = self._watch, self.item, b""
+        while watch is not None and isinstance(item, Stack) and len(text) < _FEW_TRIES:
+            tries, top, below, node = item.top.next_bytes()[:_FEW_TRIES], item.top, item.below, watch
+            for at in range(len(tries)):
+                if node.step(tries[at]) is None and top.step(tries[at], below) is not None:
+                    return text + tries[at : at + 1]
+            digits = [byte for byte in tries if ord("1") <= byte <= ord("9")]
+            deeper = top.step(digits[-1], below) if digits else None
+            if deeper is None:
+                break
+            watch, item, text = node.step(digits[-1]), deeper, text + bytes(digits[-1:])
+        return None
 
     def _fresh_ending(self) -> bytes | None:
         if self._ending is None:
-            text, seen = self.text.data(), self.after.seen
+            text = self.text.data()
             spend(1 + len(text) // 32)
-            for ending in [self.item.closing() or b""] if has_one_ending(self.item) else closings(self.item):
-                if not seen.has(identity(text + ending)):
+            for ending in self._endings():
+                if not self.seen.has(identity(text + ending)):
                     self._ending = ending
                     break
         return self._ending
+
+    def _endings(self) -> Iterator[bytes]:
+        """The shortest first. If those are all taken then so may be thousands more, so a short cut comes next."""
+        if has_one_ending(self.item):
+            yield self.item.closing() or b""
+            return
+        endings = closings(self.item)
+        yield from islice(endings, _MANY_TRIES)
+        way = self._way_off_the_watch()
+        after = None if way is None else self.item.feed(way)
+        if way is not None and after is not None and (rest := after.closing()) is not None:
+            yield way + rest
+        yield from endings
 
     def next_bytes(self) -> bytes:
         inside = self.item.next_bytes()
@@ -343,6 +416,10 @@ class UniqueItem(Frame):
             after = after.changed(AFTER_VALUE, after.seen.plus(value))
         return joined([ending, after.closing()])
 
+    def find_bound(self) -> i64:
+        info = self.after.info
+        return self.item.bound() + info.slack + self.after.bound() if info.has_plain_bounds else super().find_bound()
+
     def watch(self, for_closings: bool) -> Watch | None:
         watch = self._watch
         if for_closings:  # The items that a closing would make up must differ from this one too.
@@ -354,12 +431,26 @@ class UniqueItem(Frame):
         after = self.after
         if after.seen.has_unknown or after.info.has_few_values:
             return None
-        rest = after.changed(AFTER_VALUE, after.seen.plus_unknown())
-        return self.item.rebased(after.info.layout.after_gap(rest, below))
+        return self._as_plain_value(after, below)
+
+    def forgotten(self, below: Position) -> Position | None:
+        after = self.after.forgetful()
+        return None if after is None else self._as_plain_value(after, below)
+
+    def _as_plain_value(self, after: InArray, below: Position) -> Position:
+        return self.item.rebased(after.info.layout.after_gap(after.with_unknown(), below))
+
+    def container(self) -> i64:
+        return self.after.info.serial
+
+    def so_far(self) -> bytes | None:
+        return None if self._watch is None else self.text.data()
+
+    def may_clash(self, token: bytes) -> bool:
+        return self.text.start[0] != QUOTE or self._may_clash_as_string(token, self.text.start[1:2])
 
     def is_endless(self) -> bool:
-        # A free string runs out of endings only at its full length.
-        return self.after.info.is_endless or self.after.seen.longest < self.after.info.free_length
+        return self.after.is_endless()
 
     def slack(self) -> i64:
         return self.after.info.slack

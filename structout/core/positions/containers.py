@@ -21,7 +21,17 @@ from structout.core.positions.parts import (
     starts,
     text_of,
 )
-from structout.core.positions.position import LONGEST_CLOSING, UNBOUNDED, Frame, Position, Stack, joined, mix, shorter
+from structout.core.positions.position import (
+    LONGEST_CLOSING,
+    UNBOUNDED,
+    Frame,
+    Position,
+    Stack,
+    joined,
+    mix,
+    repeated,
+    shorter,
+)
 from structout.core.positions.seen import NO_TEXTS, Seen
 from structout.core.positions.trie import Trie, trie_of
 from structout.meter import spend
@@ -69,6 +79,19 @@ class InMembers(Keyed):
         self.info = info
         self.state = state
         self.at_key = at_key
+        self.has_forgotten = state.seen.is_forgotten
+
+    def forgotten(self, below: Position) -> Position | None:
+        state = self.state.forgetful()
+        return None if state is None else Stack(InMembers(self.info, state, self.at_key), below)
+
+    def container(self) -> i64:
+        return self.state.container()
+
+    def slack(self) -> i64:
+        """Its closing makes up no key once it has enough. A token that goes on from there is not vetoed but walked."""
+        state = self.state
+        return UNBOUNDED if self.at_key or state.required_extras or state.count < state.info.min_properties else 0
 
     def equals(self, other: Frame) -> bool:
         return isinstance(other, InMembers) and self.at_key == other.at_key and self.state.equals(other.state)
@@ -109,7 +132,8 @@ class InMembers(Keyed):
 
     def after_key(self, index: int, below: Position) -> Position | None:
         place = self.info.part.places[index]
-        state = self.state.after_property(place) if self.state.candidates() >> place & 1 else None
+        is_candidate = self.state.candidates() >> place & 1
+        state = self.state.after_property(place, self.info.part.declared.keys[index]) if is_candidate else None
         return None if state is None else pushed(self.info.sequel(index), Stack(InMembers(self.info, state), below))
 
     def find_closing(self) -> bytes | None:
@@ -212,27 +236,20 @@ class InItems(Delegating):
         return found
 
     def find_closing(self) -> bytes | None:
-        maker, part, state, info = self.maker, self.part, self.state, self.state.info
-        missing = info.min_items - state.index
-        path = None if missing > LONGEST_CLOSING // 2 else info.fewest(state.index, state.room, state.counts)
-        if path is None:
-            return None
-        counts = state.counts
-        for item in path:
-            counts = info.counted(counts, item) or ()
-        filler = info.filler(counts)
-        nodes = [item.node for item in path] + ([] if filler is None else [filler.node] * (missing - len(path)))
-        spend(len(nodes) // 4)
+        maker, part, runs = self.maker, self.part, self.state.missing_items()
         separator = closing_of(maker.frames(part.separator))
-        pieces: list[bytes | None] = []
+        if runs is None or separator is None:
+            return None
+        items: list[bytes | None] = []
         used: set[bytes] = set()
-        for node in nodes:
-            pieces.append(separator if pieces or state.phase != OPENED else b"")
+        for node, count in runs:
             if part.shape.unique:
-                pieces.append(self._new_item(part.fresh[node], used))
+                spend(count // 4)
+                items += [self._new_item(part.fresh[node], used) for _ in range(count)]
             else:
-                pieces.append(closing_of(maker.frames(part.values[node])))
-        return joined([*pieces, closing_of(maker.frames(part.close))])
+                items.append(repeated(closing_of(maker.frames(part.values[node])), count, separator))
+        lead = separator if items and self.state.phase != OPENED else b""
+        return joined([lead, joined(items, separator), closing_of(maker.frames(part.close))])
 
     def _new_item(self, ways: tuple[FreshText, ...], used: set[bytes]) -> bytes | None:
         for way in ways:

@@ -8,8 +8,19 @@ from mypy_extensions import i64
 from structout.core.positions.encoding import UTF8, spell
 from structout.core.positions.lexemes import Text, as_count, limit_or_none
 from structout.core.positions.parts import Delegating, FrameMaker, pushed
-from structout.core.positions.position import END, PRIVATE, TOKEN, Frame, Position, Stack, either, joined, mix
-from structout.core.positions.seen import NO_BYTES, Seen, Transcript, check_decided
+from structout.core.positions.position import (
+    END,
+    PRIVATE,
+    TOKEN,
+    UNCERTAIN,
+    Frame,
+    Position,
+    Stack,
+    either,
+    joined,
+    mix,
+)
+from structout.core.positions.seen import NO_BYTES, Seen, Transcript
 from structout.core.positions.trie import Trie
 from structout.core.positions.watch import Watch, watch_both
 from structout.pattern.automaton import strings
@@ -73,8 +84,9 @@ class Fresh(Frame):
 
     def __init__(self, source: FreshSource, lexeme: Text | None, text: Transcript, nodes: list[Trie]) -> None:
         # The hash leaves out a text that is of no other use, so that a search takes all such texts for one.
-        code = mix(mix(source.owner.hash, id(source.part)), 0 if lexeme is None else lexeme.hash)
+        code = mix(mix(source.owner.hash, source.part.text.term.digest), 0 if lexeme is None else lexeme.hash)
         flags = source.owner.flags if nodes or text is NO_BYTES else source.owner.flags | PRIVATE
+        flags |= UNCERTAIN if source.seen.has_unknown else 0
         super().__init__(mix(code, hash(text.data())) if nodes else code, False, flags)
         self.is_watched = True
         self.source = source
@@ -92,8 +104,6 @@ class Fresh(Frame):
         ended: Position | None = None
         if self._may_end() and (symbol >= TOKEN or symbol in self._ends().next_bytes()):
             ended = pushed(self.source.after(self._text.data()), below).step(symbol)
-        if self.source.seen.has_unknown and (longer is not None or ended is not None):
-            check_decided()
         return either(None if longer is None else Stack(longer, below), ended)
 
     def _longer(self, symbol: i64) -> "Fresh | None":

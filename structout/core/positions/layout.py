@@ -1,7 +1,5 @@
 """What the frames of one JSON document share."""
 
-from mypy_extensions import i64
-
 from structout.core.positions.encoding import WHITESPACE
 from structout.core.positions.lexemes import Gap, as_count
 from structout.core.positions.position import Frame, Position, Stack
@@ -13,16 +11,16 @@ class Layout:
 
     def __init__(self, max_whitespace: int) -> None:
         self.max_whitespace = max_whitespace
-        self._blanks = WHITESPACE
+        self.blanks = WHITESPACE
         self._gap = Gap(as_count(max_whitespace)) if max_whitespace else None
 
     def keep_to(self, blanks: bytes) -> None:
         """Allow only some kinds of whitespace. Call this before any frame is made."""
-        self._blanks = blanks
+        self.blanks = blanks
         self._gap = Gap(as_count(self.max_whitespace), blanks) if self.max_whitespace else None
 
     def is_like(self, other: "Layout") -> bool:
-        return self.max_whitespace == other.max_whitespace and self._blanks == other._blanks
+        return self.max_whitespace == other.max_whitespace and self.blanks == other.blanks
 
     def value(self, node: Node) -> Frame:
         """The frame before a value of `node`."""
@@ -30,10 +28,6 @@ class Layout:
 
     def example(self, node: Node) -> bytes | None:
         """A short value of `node`."""
-        raise NotImplementedError
-
-    def variety(self, node: Node) -> i64:
-        """`node` has at least so many values."""
         raise NotImplementedError
 
     def after_gap(self, frame: Frame, below: Position) -> Position:

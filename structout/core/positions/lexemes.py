@@ -214,7 +214,7 @@ class Literals(Lexeme):
 
     def __init__(self, node: Trie, encoding: i64, pending: i64 = 0) -> None:
         nullable = encoding == UTF8 and not pending and node.is_end
-        super().__init__(mix(mix(id(node.texts), node.low), node.depth), nullable, encoding, pending)
+        super().__init__(mix(mix(node.serial, node.low), node.depth), nullable, encoding, pending)
         self.may_be_wide = node.count >= _MANY_LITERALS
         self.node = node
 

@@ -1,6 +1,7 @@
 """What the frames of an object need to know of its shape. A set of properties is a bit mask."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import Final, final
 
 from librt.vecs import vec
@@ -9,15 +10,17 @@ from mypy_extensions import i64, mypyc_attr
 from structout.core.positions.encoding import QUOTED, spell
 from structout.core.positions.layout import Layout
 from structout.core.positions.lexemes import NO_LIMIT, Text, as_count, limit_or_none, string_of
-from structout.core.positions.position import UNBOUNDED, bound_of, joined
-from structout.core.positions.seen import Seen
+from structout.core.positions.position import UNBOUNDED, bound_of, joined, new_serial
+from structout.core.positions.seen import NONE_SEEN, Seen
 from structout.core.positions.trie import Trie, trie_of
 from structout.meter import spend
 from structout.pattern.automaton import never_runs_out, strings
 from structout.pattern.terms import ANYTHING
 from structout.schema.form import Extra, Node, Object, String
 
-_COUNTED_KEYS: Final = 4096
+_MOST_COUNTED: Final = 4096
+"""No more keys than this are listed, to see whether there are enough of them or how long they are."""
+_FEW_OPTIONAL_KEYS: Final = 8
 
 
 def is_endless(shape: String) -> bool:
@@ -31,6 +34,7 @@ class ExtraInfo:
     """One kind of undeclared key."""
 
     def __init__(self, extra: Extra) -> None:
+        self.serial = new_serial()
         self.extra = extra
         self.node = extra.node
         self.meets = extra.meets
@@ -43,6 +47,7 @@ class ExtraInfo:
 @mypyc_attr(acyclic=True)
 class ObjectInfo:
     def __init__(self, shape: Object, layout: Layout) -> None:
+        self.serial = new_serial()
         self.shape = shape
         self.layout = layout
         self.orders_required = shape.key_order != "any"
@@ -53,6 +58,9 @@ class ObjectInfo:
             self.index[prop.name] = place
             if prop.required:
                 self.required |= 1 << place
+        self.optional = (1 << len(self.index)) - 1 - self.required
+        self.is_wide = not self.orders_optional and self.optional.bit_count() > _FEW_OPTIONAL_KEYS
+        """Whether its optional keys have too many subsets for each to get states. Those in use then count as seen."""
         self.names = trie_of(shape.reserved)
         self.extras = tuple([ExtraInfo(extra) for extra in shape.extras])
         self.is_endless = all(extra.is_endless for extra in self.extras)
@@ -60,10 +68,14 @@ class ObjectInfo:
         self.max_properties = as_count(shape.max_properties)
         self.counts = bool(self.min_properties or self.max_properties != NO_LIMIT or shape.required_extras)
         """Whether one key can use up the room for another."""
+        self.has_plain_bounds = not shape.required_extras and self.min_properties <= _MOST_COUNTED
+        """Whether a bound on its closings can be had by counting members, without writing them out."""
+        self.has_free_keys = len(self.extras) == 1 and self.extras[0].is_free
         self._members: dict[int, bytes | None] = {}
         self._member_bounds = vec[i64]([-1] * len(self.index))
         self._suffix_bounds = vec[i64]()
         self._longest_member: i64 = -1
+        self._longest_filler: i64 = -1
         self._spare_keys: i64 = -1
 
     def node_at(self, place: int) -> Node:
@@ -98,6 +110,17 @@ class ObjectInfo:
                 longest = max(longest, self._member_bound(place))
             self._longest_member = longest
         return self._longest_member
+
+    def longest_filler(self) -> i64:
+        """A bound for any member that a closing adds to reach `min_properties`, whichever keys have been used."""
+        if self._longest_filler < 0:
+            longest: i64 = self.longest_member() if self.optional else 0
+            for extra in self.extras:
+                value = self.layout.value(extra.node).bound()
+                for name in islice(self.fresh_keys(extra.keys, "", NONE_SEEN), self.min_properties):
+                    longest = max(longest, bound_of(spell(name, QUOTED)) + 3 + value)
+            self._longest_filler = min(longest, UNBOUNDED)
+        return self._longest_filler
 
     def members_bound(self, properties: int) -> i64:
         """The sum of the `bound` of some members, each with one more byte."""
@@ -135,7 +158,7 @@ class ObjectInfo:
         if self._spare_keys < 0:
             plain = [extra for extra in self.extras if not extra.meets]
             found: i64 = 0
-            enough = min(self.min_properties, _COUNTED_KEYS)
+            enough = min(self.min_properties, _MOST_COUNTED)
             for extra in plain:
                 if extra.is_endless:
                     found = enough

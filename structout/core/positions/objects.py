@@ -1,7 +1,8 @@
 """The frames of a JSON object: between its members, inside a key, and before the colon."""
 
 from collections.abc import Iterable, Iterator
-from typing import Final, final
+from itertools import islice
+from typing import Final, cast, final
 
 from mypy_extensions import i64, mypyc_attr
 
@@ -28,7 +29,6 @@ from structout.core.positions.position import (
     TOKEN,
     UNBOUNDED,
     UNCERTAIN,
-    UNCERTAIN_LENGTH,
     Frame,
     Position,
     Stack,
@@ -39,14 +39,15 @@ from structout.core.positions.position import (
     shorter,
 )
 from structout.core.positions.seen import (
+    FORGOTTEN,
     FREE_STRING_SLACK,
     IN_KEY,
     NO_BYTES,
     NONE_SEEN,
+    Remembering,
     RepeatWatch,
     Seen,
     Transcript,
-    check_decided,
     lexemes_in,
     watch_after,
 )
@@ -63,27 +64,30 @@ AFTER_COMMA: Final = 2
 
 @final
 @mypyc_attr(acyclic=True)
-class InObject(Frame):
+class InObject(Remembering):
     """An object between its members.
 
     `remaining` are the properties that may still come, `count` the members so far for as long as a bound depends on
-    it, and `seen` the undeclared keys so far.
+    it, and `seen` the undeclared keys so far. In an object that `is_wide`, it has the declared ones too.
     """
 
     def __init__(
         self, info: ObjectInfo, phase: i64, remaining: int, count: i64, required_extras: int, seen: Seen
     ) -> None:
-        code = mix(mix(id(info), hash(remaining)), count * 4 + phase)
-        super().__init__(code if info.is_endless else mix(code, seen.hash), False, PRIVATE if seen.count else 0)
+        code = mix(mix(info.serial, hash(remaining)), count * 4 + phase)
+        # Where keys never run out, those seen hardly matter to what is guessed or searched for by hash.
+        code = code if info.is_endless and seen.is_private else mix(code, seen.hash)
+        super().__init__(code, PRIVATE if seen.is_private else 0, seen)
+        self.has_forgotten = seen.is_forgotten and phase != AFTER_VALUE
         self.info = info
         self.phase = phase
         self.remaining = remaining
         self.count = count
         self.required_extras = required_extras
-        self.seen = seen
         self._candidates = -1
         self._bound_with_any: i64 = -1
         self._afters: dict[int, InObject | None] | None = None
+        self._forgetful: InObject | None = None
 
     def equals(self, other: Frame) -> bool:
         if not isinstance(other, InObject) or self.info is not other.info or self.phase != other.phase:
@@ -104,8 +108,11 @@ class InObject(Frame):
         if symbol != ord(","):
             return None
         expecting = self.in_phase(AFTER_COMMA)
-        has_key = expecting.candidates() or any(key.is_live() for key in expecting._undeclared_keys())
-        return self.info.layout.after_gap(expecting, below) if has_key else None
+        if not (expecting.candidates() or any(key.is_live() for key in expecting._undeclared_keys())):
+            return None
+        if self.seen.has_unknown and not (expecting.candidates() or self._has_keys_to_spare()):
+            expecting.flags |= UNCERTAIN
+        return self.info.layout.after_gap(expecting, below)
 
     def next_bytes(self) -> bytes:
         return b"}," if self.phase == AFTER_VALUE else b'}"'
@@ -116,6 +123,44 @@ class InObject(Frame):
 
     def in_phase(self, phase: i64) -> "InObject":
         return InObject(self.info, phase, self.remaining, self.count, self.required_extras, self.seen)
+
+    def forgotten(self, below: Position) -> Position | None:
+        forgetful = self.forgetful()
+        return None if forgetful is None else Stack(forgetful, below)
+
+    def forgetful(self) -> "InObject | None":
+        """The object as if no optional or undeclared key had been used. None if those are about to run out."""
+        if self._forgetful is None and self._has_keys_to_spare():
+            info, remaining = self.info, self.remaining
+            if info.is_wide and (remaining & info.optional).bit_count() > 1:
+                remaining |= info.optional
+            self._forgetful = InObject(info, self.phase, remaining, self.count, self.required_extras, FORGOTTEN)
+        return self._forgetful
+
+    def _has_keys_to_spare(self) -> bool:
+        """Whether a comma may follow one more undeclared key, whichever that is."""
+        info = self.info
+        if info.is_endless or info.counts:
+            return info.is_endless
+        return any(len(list(islice(info.fresh_keys(extra.keys, "", self.seen), 2))) == 2 for extra in info.extras)
+
+    def recalling(self, private: Remembering) -> Remembering:
+        owner = private if isinstance(private, InObject) else cast("DeclaredKey | UndeclaredKey", private).owner
+        remaining = self.remaining & (owner.remaining | self.info.required)
+        return InObject(self.info, self.phase, remaining, self.count, self.required_extras, owner.seen)
+
+    def container(self) -> i64:
+        return self.info.serial
+
+    def may_clash(self, token: bytes) -> bool:
+        return token.count(b'"') > 2
+
+    def is_endless(self) -> bool:
+        return self.info.is_endless and not self.info.is_wide
+
+    def slack(self) -> i64:
+        info = self.info
+        return 0 if info.has_plain_bounds and (info.has_free_keys or not info.extras) else UNBOUNDED
 
     def _keys(self, below: Position) -> Position | None:
         """The position after the quote that opens a key."""
@@ -160,9 +205,11 @@ class InObject(Frame):
             for extra in self.extras()
         ]
 
-    def after_property(self, place: int) -> "InObject | None":
+    def after_property(self, place: int, name: str | None = None) -> "InObject | None":
+        """`name` is given where the key has really been read, and is not only tried out."""
+        seen = self.seen.plus(name) if name is not None and self.info.is_wide else self.seen
         used = (2 << place) - 1 if self.info.orders_optional else 1 << place
-        return self._after(self.remaining & ~used, self.required_extras, self.seen)
+        return self._after(self.remaining & ~used, self.required_extras, seen)
 
     def closing_after(self, place: int) -> bytes | None:
         """Each start of a name asks for this, for every property that it may become."""
@@ -189,9 +236,12 @@ class InObject(Frame):
                 + (remaining & info.required).bit_count()
                 + (len(info.meeting(required_extras)) if required_extras else 0)
             )
-            most = count + remaining.bit_count() + max(info.spare_keys() - seen.count, 0)
-            if most < info.min_properties or (info.max_properties != NO_LIMIT and fewest > info.max_properties):
+            if info.max_properties != NO_LIMIT and fewest > info.max_properties:
                 return None
+            if info.orders_optional:  # The keys that were passed over can no longer help to reach the minimum.
+                most = count + remaining.bit_count() + max(info.spare_keys() - seen.count, 0)
+                if most < info.min_properties:
+                    return None
             if info.max_properties == NO_LIMIT:
                 count = min(count, info.min_properties)
         return InObject(info, AFTER_VALUE, remaining, count, required_extras, seen)
@@ -248,16 +298,18 @@ class InObject(Frame):
     def find_bound(self) -> i64:
         if self.may_close():
             return 1
-        if self.info.counts:
+        info, required = self.info, self.remaining & self.info.required
+        if not info.has_plain_bounds:
             return super().find_bound()
         if self.phase != AFTER_COMMA:  # Each member comes with a comma or the closing brace.
-            return self.info.members_bound(self.remaining & self.info.required) + 1
+            fillers: i64 = info.min_properties - self.count - required.bit_count() if info.counts else 0
+            return info.members_bound(required) + 1 + (fillers * (info.longest_filler() + 1) if fillers > 0 else 0)
         if self.candidates():
             return self.bound_with_any_property()
         return 1 + min([key.bound() for key in self._undeclared_keys()])
 
     def bound_with_any_property(self) -> i64:
-        """For an object that `counts` nothing: a bound for one more property, whichever it is, and then the rest."""
+        """For an object that `has_plain_bounds`: a bound for one more property, whichever it is, and then the rest."""
         if self._bound_with_any < 0:
             self._bound_with_any = self.info.longest_member() + self.in_phase(AFTER_VALUE).bound()
         return self._bound_with_any
@@ -269,11 +321,12 @@ def opened_object(info: ObjectInfo) -> InObject:
 
 @final
 @mypyc_attr(acyclic=True)
-class DeclaredKey(Frame):
+class DeclaredKey(Remembering):
     """Inside the name of a property, at `node` of the object's names."""
 
     def __init__(self, owner: InObject, node: Trie, pending: i64 = 0) -> None:
-        super().__init__(mix(mix(owner.hash, node.low + pending), node.depth), False, owner.flags)
+        flags = owner.flags | UNCERTAIN if owner.seen.has_unknown and owner.info.is_wide else owner.flags
+        super().__init__(mix(mix(owner.hash, node.low + pending), node.depth), flags, owner.seen)
         self.owner = owner
         self.node = node
         self.pending = pending
@@ -298,7 +351,22 @@ class DeclaredKey(Frame):
         place = owner.info.index.get(node.texts[node.low]) if code == CLOSING_QUOTE and node.is_end else None
         if place is None or not owner.candidates() >> place & 1:
             return None
-        return owner.before_colon(owner.info.node_at(place), owner.after_property(place), below)
+        return owner.before_colon(owner.info.node_at(place), owner.after_property(place, node.texts[node.low]), below)
+
+    def forgotten(self, below: Position) -> Position | None:
+        owner = None if self.pending else self.owner.forgetful()
+        return None if owner is None else Stack(DeclaredKey(owner, self.node), below)
+
+    def container(self) -> i64:
+        return self.owner.info.serial
+
+    def so_far(self) -> bytes | None:
+        if self.node.count == 1 and self.node.depth:  # It has one name left, which is not used.
+            return None
+        return b'"' + spell(self.node.texts[self.node.low][: self.node.depth], QUOTED)
+
+    def slack(self) -> i64:
+        return self.owner.slack()
 
     def _is_candidate(self, node: Trie) -> bool:
         return self.owner.info.properties_under(node) & self.owner.candidates() != 0
@@ -322,14 +390,14 @@ class DeclaredKey(Frame):
         return best
 
     def find_bound(self) -> i64:
-        if self.owner.info.counts:
+        if not self.owner.info.has_plain_bounds:
             return super().find_bound()
         return LONGEST_CHAR + self.owner.bound_with_any_property()
 
 
 @final
 @mypyc_attr(acyclic=True)
-class UndeclaredKey(Frame):
+class UndeclaredKey(Remembering):
     """Inside a key that must be none of the object's names, and none that it has had.
 
     `lexeme` judges its rest. `reserved` is None once it starts no name.
@@ -339,13 +407,13 @@ class UndeclaredKey(Frame):
         self, owner: InObject, extra: ExtraInfo, lexeme: Text, pending: i64, text: Transcript, reserved: Watch | None
     ) -> None:
         # The hash leaves out a text that is of no other use, so that a search takes all such texts for one.
-        code = mix(mix(owner.hash, id(extra)), lexeme.hash)
+        code = mix(mix(owner.hash, extra.serial), lexeme.hash)
         if reserved is not None or not extra.is_endless:
             code = mix(code, hash(text.data()))
         flags = owner.flags if reserved is not None else PRIVATE
         if owner.seen.has_unknown:
-            flags |= UNCERTAIN if extra.is_free else UNCERTAIN | UNCERTAIN_LENGTH
-        super().__init__(code, False, flags)
+            flags |= UNCERTAIN
+        super().__init__(code, flags, owner.seen)
         self.is_watched = True
         self.owner = owner
         self.extra = extra
@@ -372,34 +440,27 @@ class UndeclaredKey(Frame):
             return Stack(key, below) if key.is_live() else None
         if code != CLOSING_QUOTE or not self.lexeme.may_close():
             return None
-        name = self._so_far()
+        name = self._name()
         if owner.info.names.has(name) or owner.seen.has(name):
             return None
-        if owner.seen.has_unknown:
-            check_decided()
         return owner.before_colon(self.extra.node, owner.after_extra(self.extra, owner.seen.plus(name)), below)
 
-    def _so_far(self) -> str:
+    def _name(self) -> str:
         data = self._text.data()
         return unspell(data[: len(data) - bytes_read(self.pending)])
 
     def _fresh_keys(self) -> Iterator[str]:
         lexeme = self.lexeme
         exact = Text(lexeme.term, QUOTED, lexeme.low, lexeme.high, self.pending)
-        return self.owner.info.fresh_keys(exact, self._so_far(), self.owner.seen)
+        return self.owner.info.fresh_keys(exact, self._name(), self.owner.seen)
 
     def is_live(self) -> bool:
         seen = self.owner.seen
         if self.extra.is_endless or self.lexeme.variety() > seen.count + self.owner.info.names.count:
             return True
-        if self._reserved is None and not seen.count:
+        if self._reserved is None and not seen.may_start_with(self._text):
             return True
-        keys = self._fresh_keys()
-        if next(keys, None) is None:
-            return False
-        if seen.has_unknown and next(keys, None) is None:  # Of two, one is not the unknown key.
-            check_decided()
-        return True
+        return next(self._fresh_keys(), None) is not None
 
     def next_bytes(self) -> bytes:
         return self.lexeme.next_bytes()
@@ -412,18 +473,18 @@ class UndeclaredKey(Frame):
         after = None if name is None else owner.after_extra(self.extra, owner.seen.plus(name))
         if name is None or after is None:
             return None
-        rest = spell(name[len(self._so_far()) :], QUOTED, self.pending)
+        rest = spell(name[len(self._name()) :], QUOTED, self.pending)
         return joined([rest, b'":', owner.info.layout.example(self.extra.node), after.closing()])
 
     def find_bound(self) -> i64:
-        stand_in = self._stand_in(END)
+        stand_in = self.stand_in(END)
         if stand_in is None or self.slack() == UNBOUNDED:
             return bound_of(self.closing())
         return stand_in.bound() + self.slack()
 
     def watch(self, for_closings: bool) -> Watch | None:
         owner, watch = self.owner, self._reserved
-        if owner.seen.count:
+        if owner.seen.may_start_with(self._text):
             watch = watch_both(watch, watch_after(owner.seen.lexemes, IN_KEY, self._text.data()))
         after = owner.after_extra(self.extra, owner.seen.plus_unknown()) if for_closings else None
         if after is not None:  # The keys that a closing would make up must differ from this one too.
@@ -432,18 +493,32 @@ class UndeclaredKey(Frame):
         return watch
 
     def stand_in(self, below: Position) -> Position | None:
-        return None if self.owner.seen.has_unknown else self._stand_in(below)
+        return self._as_plain_string(self.owner, below)
 
-    def _stand_in(self, below: Position) -> Position | None:
-        owner = self.owner
+    def forgotten(self, below: Position) -> Position | None:
+        owner = self.owner.forgetful()
+        if owner is None or self._reserved is None:
+            return None if owner is None else self._as_plain_string(owner, below)
+        return Stack(UndeclaredKey(owner, self.extra, self.lexeme, self.pending, self._text, self._reserved), below)
+
+    def _as_plain_string(self, owner: InObject, below: Position) -> Position | None:
         rest = owner.before_colon(self.extra.node, owner.after_extra(self.extra, owner.seen.plus_unknown()), below)
         return None if rest is None else Stack(self.lexeme, rest)
+
+    def container(self) -> i64:
+        return self.owner.info.serial
+
+    def so_far(self) -> bytes | None:
+        return b'"' + self._text.data() if self.seen.may_start_with(self._text) else None
+
+    def may_clash(self, token: bytes) -> bool:
+        return self._may_clash_as_string(token, self._text.start[:1])
 
     def is_endless(self) -> bool:
         return self.extra.is_endless
 
     def slack(self) -> i64:
-        return FREE_STRING_SLACK if self.extra.is_free and len(self.owner.info.extras) == 1 else UNBOUNDED
+        return min(FREE_STRING_SLACK + self.owner.slack(), UNBOUNDED)
 
 
 @final
@@ -452,7 +527,7 @@ class Colon(Frame):
     """The colon after a key, and a value of `node`."""
 
     def __init__(self, layout: Layout, node: Node) -> None:
-        super().__init__(mix(id(node), 13))
+        super().__init__(mix(node.serial, 13))
         self.is_common = node.is_common
         self.layout = layout
         self.node = node
@@ -462,6 +537,9 @@ class Colon(Frame):
 
     def step(self, symbol: i64, below: Position) -> Position | None:
         return self.layout.after_gap(self.layout.value(self.node), below) if symbol == ord(":") else None
+
+    def common_name(self) -> object:
+        return Colon, self.layout.value(self.node).common_name()
 
     def next_bytes(self) -> bytes:
         return b":"

@@ -16,6 +16,7 @@ from structout.core.positions.position import (
     either,
     joined,
     mix,
+    new_serial,
     shorter,
     token_text,
     union,
@@ -91,7 +92,7 @@ class Delegating(Frame):
 @final
 class InOneOf(Delegating):
     def __init__(self, maker: FrameMaker, part: OneOf, nullable: bool) -> None:
-        super().__init__(id(part) >> 4, nullable, maker.flags)
+        super().__init__(new_serial(), nullable, maker.flags)
         self._maker = maker
         self._part = part
 
@@ -177,7 +178,7 @@ class BeforeKey(Keyed):
     """The frame of a `Switch`. A sequel gets its frames only once its key has been read, or a budget asks."""
 
     def __init__(self, maker: FrameMaker, part: Switch) -> None:
-        super().__init__(id(part) >> 4, False, maker.flags)
+        super().__init__(new_serial(), False, maker.flags)
         self._maker = maker
         self._part = part
         self._trie = trie_of(part.keys)

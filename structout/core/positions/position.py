@@ -8,6 +8,7 @@ deeper than the C stack allows, so nothing here recurses down a stack.
 """
 
 from collections.abc import Iterable, Iterator
+from itertools import count
 from typing import Final, final
 
 from mypy_extensions import i64, mypyc_attr
@@ -24,11 +25,9 @@ UNBOUNDED: Final = 1 << 50
 
 # The flags of a frame. A position has those of all its frames.
 PRIVATE: Final = 1
-"""It holds a model's own words, which no other request will share."""
+"""It holds keys or items that a model has written, so no other request is likely to reach it."""
 UNCERTAIN: Final = 2
-"""It is inside a key or an item that must differ from one whose text a walk has skipped."""
-UNCERTAIN_LENGTH: Final = 4
-"""That skipped text may also make its closing much longer."""
+"""What may follow depends on a key or an item whose text a walk has skipped, as it skips `a` in the token `a","b`."""
 NAMES_TOKENS: Final = 8
 """It may have `next_tokens`."""
 BEFORE_ANSWER: Final = 16
@@ -45,6 +44,12 @@ _FRESH_FRAMES: Final = 8
 _SHORT_TEXT: Final = 16
 _UNKNOWN: Final = -1
 _KEPT_CLOSING: Final = 1024
+_serials: Final = count(1)
+
+
+def new_serial() -> i64:
+    """A number for hashes and keys. Unlike an address, it is never given out again."""
+    return next(_serials)
 
 
 def mix(seed: i64, value: i64) -> i64:
@@ -66,7 +71,9 @@ class Frame:
         self.is_watched = False
         """Whether it has a `watch` and a `stand_in`."""
         self.is_common = False
-        """Whether many grammars have one that equals it."""
+        """Whether many grammars have one that equals it. Then it has a `common_name`."""
+        self.has_forgotten = False
+        """Whether a key or an item may begin here that must differ from some that are `forgotten`."""
         self.has_delegates = False
         self._closing: bytes | None = None
         self._length: i64 = _UNKNOWN
@@ -103,27 +110,49 @@ class Frame:
         return None
 
     def delegates(self, below: "Position") -> list["Stack"]:
-        """The stacks that `step` hands all bytes to that are not its `own_bytes`. A walk may have splits for those."""
+        """The stacks that take the next byte on this frame's behalf. A walk enters them, since they may have splits.
+
+        Before a value that may be a number, one of them has the number's lexeme on top.
+        """
         raise NotImplementedError
 
     def own_bytes(self) -> bytes:
+        """Those of `next_bytes` that no delegate takes, such as the `]` of an empty array."""
         return self.next_bytes()
 
+    def common_name(self) -> object:
+        """A small value that equal frames share. A split is kept under it, since the frame would pin its grammar."""
+        raise NotImplementedError
+
     def watch(self, for_closings: bool) -> Watch | None:
-        """The texts after which `stand_in` would allow other tokens or, `for_closings`, finish in another way."""
+        """The few texts on which `stand_in` may be wrong: about what may follow or, `for_closings`, how to finish.
+
+        In a key of an object that has `"id"` already, that is the text `id"`.
+        """
         raise NotImplementedError
 
     def stand_in(self, below: "Position") -> "Position | None":
-        """A position that need not read every byte, and that is right for all texts that leave the `watch`."""
+        """A simpler position that has splits, such as a plain string for a key that must not be repeated."""
         raise NotImplementedError
 
     def is_endless(self) -> bool:
-        """For a watched frame: whether the texts of its watch differ from the others only once a quote ends them."""
+        """Whether a key or an item can always go on to become a new one, so that only its closing quote is refused."""
         return False
 
     def slack(self) -> i64:
-        """For a watched frame: by how many bytes its closings can be longer than those of `stand_in`."""
+        """By how many bytes its `bound` can exceed that of its `stand_in`, or its own once it is `forgotten`."""
         return UNBOUNDED
+
+    def forgotten(self, below: "Position") -> "Position | None":
+        """For a `PRIVATE` frame: its position without the model's own words, which allows all that it does.
+
+        None if the two may differ in more than a few tokens.
+        """
+        return None
+
+    def container(self) -> i64:
+        """For a frame that is `PRIVATE` or `has_forgotten`: the serial of its kind of object or array."""
+        raise NotImplementedError
 
     def closing(self) -> bytes | None:
         """A short text that ends the frame; None if that would be longer than `LONGEST_CLOSING`."""
@@ -305,6 +334,8 @@ class Position:
 
     def rebased(self, base: "Position") -> "Position":
         """The same frames, with `base` in the place of the end."""
+        if isinstance(self, Stack) and isinstance(self.below, End):
+            return Stack(self.top, base)
         moved: dict[Position, Position] = {}
         pending = [self]
         while pending:
@@ -438,20 +469,20 @@ def _merge(positions: list[Position], level: i64, merged: dict[tuple[Position, .
     """The stacks below several tops are often the same ones, so `merged` has what has come of those."""
     by_top: dict[int, list[Position]] = {}
     groups: list[Stack] = []
-    count = 0
+    size = 0
     for position in positions:
         for branch in branches_of(position):
             if isinstance(branch, Stack) and branch.top.is_group:
                 _unite(groups, branch)
                 continue
-            key, count = branch.top.hash if isinstance(branch, Stack) else -1, count + 1
+            key, size = branch.top.hash if isinstance(branch, Stack) else -1, size + 1
             while (alike := by_top.get(key)) is not None and not _have_one_top(alike[0], branch):
                 key += 1
             if alike is None:
                 by_top[key] = [branch]
             elif branch is not alike[-1]:
                 alike.append(branch)
-    spend(2 + count)
+    spend(2 + size)
     branches: list[Position] = []
     for alike in by_top.values():
         sample = alike[0]
@@ -527,6 +558,13 @@ def joined(parts: list[bytes | None], separator: bytes = b"") -> bytes | None:
     if size > _KEPT_CLOSING:
         spend(size // 256)
     return separator.join(parts)  # type: ignore[arg-type]
+
+
+def repeated(part: bytes | None, times: int, separator: bytes) -> bytes | None:
+    """As `joined`, for one part that comes at least once."""
+    if part is None or times * (len(part) + len(separator)) > LONGEST_CLOSING:
+        return None
+    return (part + separator) * (times - 1) + part
 
 
 def shorter(first: bytes | None, second: bytes | None) -> bytes | None:

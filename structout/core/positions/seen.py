@@ -2,9 +2,6 @@
 
 import json
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from math import inf, nextafter
 from typing import Any, Final, final
 
@@ -14,6 +11,7 @@ from structout.core.positions.encoding import (
     ALL_BYTES,
     BACKSLASH,
     CLOSING_QUOTE,
+    LONGEST_CHAR,
     PENDING,
     QUOTE,
     QUOTED_LAX,
@@ -21,7 +19,7 @@ from structout.core.positions.encoding import (
     read,
     unspell,
 )
-from structout.core.positions.position import mix
+from structout.core.positions.position import Frame, mix
 from structout.core.positions.trie import Trie, trie_of
 from structout.core.positions.watch import Watch
 
@@ -30,31 +28,10 @@ _DIGITS: Final = 15
 """Numbers that differ within so many significant digits are different doubles, or are neighbours."""
 _TINY: Final = 1e-300
 _CHUNK: Final = 64
-_assumes_distinct: Final = ContextVar("assumes_distinct", default=False)
 NO_TEXTS: Final = trie_of(())
 FREE_STRING_SLACK: Final = 32
-"""A free string gets round all that are taken with two more characters, of up to six bytes each. So does one that a
-closing makes up, should it have to get round this one."""
-
-
-class UndecidedError(Exception):
-    """A step depends on text that a walk has skipped."""
-
-
-def check_decided() -> None:
-    """Call this where a value would be a repeat if it were the unknown one."""
-    if not _assumes_distinct.get():
-        raise UndecidedError
-
-
-@contextmanager
-def assuming_distinct() -> Iterator[None]:
-    """For a search that only asks whether there is a way to finish: if one value is taken, another will do."""
-    entry = _assumes_distinct.set(True)
-    try:
-        yield
-    finally:
-        _assumes_distinct.reset(entry)
+"""Two more characters, of up to six bytes each, make any free string a new one. There is room here to do that twice:
+for the string at hand, and for one that the closing makes up."""
 
 
 @final
@@ -62,14 +39,18 @@ def assuming_distinct() -> Iterator[None]:
 class Transcript:
     """The bytes of an unfinished key or item. Each longer one shares all but its last few with this one."""
 
-    def __init__(self, earlier: object, recent: bytes) -> None:
+    def __init__(self, earlier: object, recent: bytes, start: bytes, length: i64) -> None:
         self._earlier = earlier
         self._recent = recent
+        self.start = start
+        """Its first few bytes."""
+        self.length = length
 
     def plus(self, byte: i64) -> "Transcript":
-        if len(self._recent) < _CHUNK:
-            return Transcript(self._earlier, self._recent + SINGLE_BYTES[byte])
-        return Transcript((self._earlier, self._recent), SINGLE_BYTES[byte])
+        if len(self._recent) == _CHUNK:
+            return Transcript((self._earlier, self._recent), SINGLE_BYTES[byte], self.start, self.length + 1)
+        recent = self._recent + SINGLE_BYTES[byte]
+        return Transcript(self._earlier, recent, recent if self._earlier is None else self.start, self.length + 1)
 
     def data(self) -> bytes:
         link: Any = self._earlier
@@ -85,55 +66,91 @@ class Transcript:
         return self._recent == other._recent and (self._earlier is other._earlier or self.data() == other.data())
 
 
-NO_BYTES: Final = Transcript(None, b"")
+NO_BYTES: Final = Transcript(None, b"", b"", 0)
 
 
 @final
 @mypyc_attr(acyclic=True)
 class Seen:
-    """An immutable set of values, by their `identity`. `lexemes` has the strings and numbers that they are made of.
+    """An immutable set of values, by their `identity`. `lexemes` has the strings and numbers that they are made of."""
 
-    A walk of the vocabulary skips the text of a value that is surely new. The set then `has_unknown`, and counts it.
-    """
-
-    def __init__(self, values: Trie, lexemes: Trie, count: i64, longest: i64, hash: i64, has_unknown: bool) -> None:
+    def __init__(self, values: Trie, lexemes: Trie, count: i64, longest: i64, hash: i64, is_forgotten: bool) -> None:
         self.values = values
         self.lexemes = lexemes
         self.count = count
         self.longest = longest
         self.hash = hash
-        self.has_unknown = has_unknown
+        self.is_forgotten = is_forgotten
+        """Whether it belongs to a shared position, and stands for each request's own values too."""
+        self.has_unknown = False
+        """Whether the token at hand has ended a value, and a walk cannot tell which values are taken after it."""
+        self.is_private = values.count > 0
+        self.latest = ""
+        self.vetoes: dict[object, Any] | None = None
+        """The tokens that its values rule out, by place. `masks.vetoes` keeps them here."""
+        self.earlier_vetoes: dict[object, Any] | None = None
+        """Those from before the `latest` value, so that only that one is left to be looked at."""
 
     def has(self, value: str) -> bool:
-        return self.count > 0 and self.values.has(value)
+        return self.is_private and self.values.has(value)
 
     def plus(self, value: str) -> "Seen":
         values = self.values.plus(value)
-        if self.lexemes is self.values and not value.startswith(_NOT_A_STRING):
-            lexemes = values
-        else:
-            lexemes = with_lexemes(self.lexemes, json.loads(value[1:]) if value.startswith(_NOT_A_STRING) else value)
-        return Seen(
-            values,
-            lexemes,
-            self.count + 1,
-            max(self.longest, len(value)),
-            mix(self.hash, hash(value)),
-            self.has_unknown,
-        )
+        is_all_strings = self.lexemes is self.values and not value.startswith(_NOT_A_STRING)
+        lexemes = values if is_all_strings else plus_lexemes_of(self.lexemes, value)
+        longest = max(self.longest, len(value))
+        more = Seen(values, lexemes, self.count + 1, longest, mix(self.hash, hash(value)), self.is_forgotten)
+        more.has_unknown = self.has_unknown or self.is_forgotten
+        more.latest, more.earlier_vetoes = value, self.vetoes
+        return more
 
     def plus_unknown(self) -> "Seen":
-        return Seen(self.values, self.lexemes, self.count + 1, self.longest, self.hash + 1, True)
+        more = Seen(self.values, self.lexemes, self.count + 1, self.longest, self.hash + 1, self.is_forgotten)
+        more.has_unknown = True
+        return more
+
+    def may_start_with(self, text: Transcript) -> bool:
+        """False if the inside of a JSON string is too long to become one of the values."""
+        return self.is_private and text.length <= LONGEST_CHAR * (self.longest + 1)
 
     def equals(self, other: "Seen") -> bool:
-        """Whether the two have the same values."""
-        if self.count != other.count or self.has_unknown != other.has_unknown or self.hash != other.hash:
+        if self.count != other.count or self.hash != other.hash:
             return False
-        ours, theirs = self.values, other.values
-        return ours is theirs or _texts(ours) == _texts(theirs)
+        if self.has_unknown != other.has_unknown or self.is_forgotten != other.is_forgotten:
+            return False
+        return self.values is other.values or _texts(self.values) == _texts(other.values)
 
 
 NONE_SEEN: Final = Seen(NO_TEXTS, NO_TEXTS, 0, 0, 0, False)
+FORGOTTEN: Final = Seen(NO_TEXTS, NO_TEXTS, 0, 0, 1 << 20, True)
+
+
+@mypyc_attr(acyclic=True)
+class Remembering(Frame):
+    """A frame of a JSON object or array, or of the key or item within it, that knows which it has `seen`."""
+
+    def __init__(self, hash: i64, flags: i64, seen: Seen) -> None:
+        super().__init__(hash, False, flags)
+        self.seen = seen
+
+    def so_far(self) -> bytes | None:
+        """The key or item at hand, from its first byte on; empty between two. None once it is sure to be new."""
+        return b""
+
+    def may_clash(self, token: bytes) -> bool:
+        """For a token that ends one value and goes on into the next: False if the first surely leaves room for that."""
+        return True
+
+    def _may_clash_as_string(self, token: bytes, initial: bytes) -> bool:
+        """For a frame inside a string whose first byte, if it has one, is `initial`."""
+        quotes = token.count(b'"')
+        if quotes < 3 and self.is_endless() and len(token) <= self.seen.longest:  # The second is far from its end.
+            return False
+        return quotes > 3 or initial in token or initial == b"\\" or BACKSLASH in token
+
+    def recalling(self, private: "Remembering") -> "Remembering":
+        """For a frame that `has_forgotten`: itself, with what a private frame of its container remembers."""
+        raise NotImplementedError
 
 
 def _texts(root: Trie) -> list[str]:
@@ -170,7 +187,12 @@ _DECODER: Final = json.JSONDecoder(parse_int=_double, parse_float=_double)
 _ENCODER: Final = json.JSONEncoder(sort_keys=True, check_circular=False)
 
 
-def with_lexemes(lexemes: Trie, value: object) -> Trie:
+def plus_lexemes_of(lexemes: Trie, value: str) -> Trie:
+    """`value` is an `identity`."""
+    return _with_lexemes(lexemes, _DECODER.decode(value[1:]) if value.startswith(_NOT_A_STRING) else value)
+
+
+def _with_lexemes(lexemes: Trie, value: object) -> Trie:
     """`lexemes` and the keys, strings and numbers of a value. A number stands as the digits that may round to it."""
     pending = [value]
     while pending:
@@ -267,7 +289,7 @@ def lexemes_in(closings: list[bytes | None]) -> Trie:
     lexemes = NO_TEXTS
     for closing in closings:
         for text in _LEXEME.findall(closing or b""):
-            lexemes = with_lexemes(lexemes, unspell(text[1:-1]) if text[0] == QUOTE else float(text))
+            lexemes = _with_lexemes(lexemes, unspell(text[1:-1]) if text[0] == QUOTE else float(text))
     return lexemes
 
 

@@ -13,6 +13,7 @@ from structout.core.positions.encoding import (
     first_bytes,
     pending_chars,
 )
+from structout.core.positions.position import new_serial
 from structout.meter import spend
 from structout.pattern.charset import plainness
 
@@ -24,7 +25,9 @@ _FEW: Final = 8
 class Trie:
     """The sorted `texts[low:high]`, which agree in their first `depth` characters. Children are made when asked for."""
 
-    def __init__(self, texts: tuple[str, ...], low: i64, high: i64, depth: i64) -> None:
+    def __init__(self, texts: tuple[str, ...], low: i64, high: i64, depth: i64, serial: i64 = 0) -> None:
+        self.serial = serial
+        """That of the whole trie, for hashes."""
         self.texts = texts
         self.low = low
         self.high = high
@@ -46,7 +49,7 @@ class Trie:
         # The nodes along a single text are not kept: a constant may have millions of characters.
         if self.is_end or ord(self.texts[self.low][self.depth]) != char:
             return None
-        return Trie(self.texts, self.low, self.high, self.depth + 1)
+        return Trie(self.texts, self.low, self.high, self.depth + 1, self.serial)
 
     def children(self) -> dict[int, "Trie"]:
         children = self._children
@@ -57,7 +60,7 @@ class Trie:
                 char, end = ord(texts[start][depth]), start + 1
                 while end < self.high and ord(texts[end][depth]) == char:
                     end += 1
-                children[char], start = Trie(texts, start, end, depth + 1), end
+                children[char], start = Trie(texts, start, end, depth + 1, self.serial), end
             if self.count > 1:
                 spend(self.count // 32)
                 self._children = children
@@ -129,7 +132,7 @@ class Trie:
 
 def trie_of(texts: tuple[str, ...]) -> Trie:
     """`texts` are sorted and distinct."""
-    return Trie(texts, 0, len(texts), 0)
+    return Trie(texts, 0, len(texts), 0, new_serial())
 
 
 def _comes_first(text: str, other: str) -> bool:

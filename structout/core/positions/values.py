@@ -10,7 +10,7 @@ from structout.core.positions.array_info import ArrayInfo
 from structout.core.positions.arrays import opened_array
 from structout.core.positions.encoding import QUOTE, SINGLE_BYTES, UTF8
 from structout.core.positions.layout import Layout
-from structout.core.positions.lexemes import Lexeme, Literals, Numeral, Text, string_value
+from structout.core.positions.lexemes import Literals, Numeral, Text, string_value
 from structout.core.positions.object_info import ObjectInfo
 from structout.core.positions.objects import opened_object
 from structout.core.positions.position import Frame, Position, Stack, either, joined, mix, shorter, union
@@ -57,6 +57,9 @@ class Value(Frame):
 
     def equals(self, other: Frame) -> bool:
         return isinstance(other, Value) and self.node is other.node and self.layout.is_like(other.layout)
+
+    def common_name(self) -> object:
+        return self.node, self.layout.max_whitespace, self.layout.blanks
 
     def beginnings(self) -> tuple[_Beginning, ...]:
         if self._beginnings is None:
@@ -167,13 +170,6 @@ class JsonLayout(Layout):
     def value(self, node: Node) -> Value:
         value = self._values.get(node)
         return self._values.setdefault(node, Value(self, node)) if value is None else value
-
-    def variety(self, node: Node) -> i64:
-        most: i64 = 1
-        for beginning in self.value(node).beginnings():
-            if isinstance(beginning.frame, Lexeme):
-                most = max(most, beginning.frame.variety())
-        return most
 
     def prepare(self, root: Node) -> None:
         """Make now the frames that would take too long for a step."""

@@ -1,0 +1,187 @@
+"""The mask of a private position, as that of a shared one less a few vetoed tokens.
+
+After `{"id": 1, "i`, no other request is likely to be at the same position. With its keys forgotten, though, it is
+where every map is inside a key. That shared position allows the same tokens and a few more: here `d"` and `d":`, which
+would repeat a key. Those are found by following the seen keys through the vocabulary's trie.
+"""
+
+from typing import Any, Final, final
+
+from librt.vecs import append, vec
+from mypy_extensions import i64, mypyc_attr
+
+from structout.core.masks.rows import TokenSet, set_of_one
+from structout.core.masks.suffixes import SuffixTable, TokenSuffixes
+from structout.core.positions.encoding import ALL_BYTES, SINGLE_BYTES
+from structout.core.positions.position import PRIVATE, UNBOUNDED, Fork, Frame, Position, Stack, fork
+from structout.core.positions.seen import BETWEEN, NO_TEXTS, Remembering, plus_lexemes_of, watch_after
+from structout.core.positions.trie import Trie
+from structout.core.positions.watch import Watch
+from structout.meter import spend
+
+_MOST_FRAMES: Final = 48
+"""A position whose private part is deeper is walked like any other, so a step's cost does not grow with the nesting."""
+
+
+@final
+@mypyc_attr(acyclic=True)
+class Outline:
+    """A private position, taken apart into its private `frames`, innermost first, and the `shared` position."""
+
+    def __init__(self, private: Position) -> None:
+        self.private = private
+        self.frames: list[Frame] = []
+        self.is_forked = False
+        self._room: i64 = _MOST_FRAMES
+        self.shared = self._forgotten(private)
+        self.vetoes: list[TokenSet] | None = None
+        """Once they are known."""
+
+    def key(self, shared_mask: i64) -> bytes:
+        """The name of that mask less the vetoes."""
+        ids = vec[i64](sorted([int(tokens.id) for tokens in self.vetoes or []]))
+        return b"vetoes" + bytes(memoryview(append(ids, shared_mask)))
+
+    def _forgotten(self, position: Position) -> Position | None:
+        if position.flags & PRIVATE == 0:
+            return position
+        self._room -= 1
+        if self._room < 0:
+            return None
+        if isinstance(position, Fork):
+            self.is_forked = True
+            branches = [self._forgotten(branch) for branch in position.branches]
+            known = [branch for branch in branches if branch is not None]
+            return fork(known) if len(known) == len(branches) else None
+        assert isinstance(position, Stack)
+        top = position.top
+        if top.flags & PRIVATE:
+            self.frames.append(top)
+        below = self._forgotten(position.below)
+        return None if below is None else top.forgotten(below) if top.flags & PRIVATE else Stack(top, below)
+
+    def slack(self) -> i64:
+        """By how many bytes a closing may be longer than the shared position's, to get round what has been seen."""
+        total: i64 = 0
+        for frame in self.frames:
+            total = min(total + frame.slack(), UNBOUNDED)
+        return total
+
+
+@final
+@mypyc_attr(acyclic=True)
+class Openings:
+    """Where the tokens of a shared position begin a key or an item, as `", "x` does. Its walk notes them."""
+
+    def __init__(self, is_complete: bool = True) -> None:
+        self.is_complete = is_complete
+        self.entries: list[tuple[TokenSuffixes, Stack]] = []
+        """What is left of some tokens, and the container that they have got to."""
+        self.doubles: list[i64] = []
+        """The tokens that end one key or item and go on into the text of the next."""
+
+    def nbytes(self) -> i64:
+        return 300 * len(self.entries) + 40 * len(self.doubles)
+
+
+NO_OPENINGS: Final = Openings()
+
+
+@final
+@mypyc_attr(acyclic=True)
+class VetoSearch:
+    """Finds sets that have all tokens which only the shared position allows, and none that the private one does."""
+
+    def __init__(self, table: SuffixTable, outline: Outline, openings: Openings, place: i64) -> None:
+        """`place` is the id of the shared state."""
+        self._table = table
+        self._outline = outline
+        self._openings = openings
+        self._place = place
+
+    def run(self) -> list[TokenSet] | None:
+        """None if that takes a walk."""
+        openings, texts = self._openings, self._table.vocabulary.texts
+        if not openings.is_complete:
+            return None
+        found: list[TokenSet] = []
+        for frame in self._outline.frames:
+            if isinstance(frame, Remembering):
+                if frame.seen.is_private:
+                    found += self._repeats(frame)
+                if openings.doubles:
+                    found += self._refused([token for token in openings.doubles if frame.may_clash(texts[token])])
+            elif any(stack.top.container() == frame.container() for _, stack in openings.entries):
+                return None
+        return found
+
+    def _repeats(self, frame: Remembering) -> list[TokenSet]:
+        """Where values can run out, as an enum's do, all that have been seen matter at the start of each new one.
+
+        But a vetoed token stays vetoed. So what was found here for the last item is kept, and one value is added.
+        """
+        seen, text = frame.seen, frame.so_far()
+        if text is None or frame.is_endless() or frame is not self._outline.frames[0]:
+            return self._along(seen.lexemes, frame, text)
+        key = (self._place, text)
+        known: dict[object, Any] = seen.vetoes or {}
+        found: list[TokenSet] | None = known.get(key)
+        if found is None:
+            earlier: list[TokenSet] | None = None if seen.earlier_vetoes is None else seen.earlier_vetoes.get(key)
+            lexemes = seen.lexemes if earlier is None else plus_lexemes_of(NO_TEXTS, seen.latest)
+            found = (earlier or []) + self._along(lexemes, frame, text)
+            if text or self._openings.entries:
+                known[key], seen.vetoes = found, known
+        return found
+
+    def _along(self, lexemes: Trie, frame: Remembering, text: bytes | None) -> list[TokenSet]:
+        """The tokens that are refused on their way through one of `lexemes`, in the value at hand or in the next."""
+        private = self._outline.private
+        found = self._dead_ends(self._table.root, private, frame, watch_after(lexemes, BETWEEN, text)) if text else []
+        for node, stack in self._openings.entries:
+            container = stack.top
+            if isinstance(container, Remembering) and container.container() == frame.container():
+                container, watch = container.recalling(frame), watch_after(lexemes, BETWEEN, b"")
+                if node.is_root:
+                    found += self._dead_ends(node, private, container, watch)
+                    continue
+                # These tokens may have another reading, or may have got to another container of the same kind.
+                for tokens in self._dead_ends(node, Stack(container, stack.below), container, watch):
+                    found += self._refused(list(tokens.members()))
+        return found
+
+    def _dead_ends(self, root: TokenSuffixes, start: Position, frame: Frame, first: Watch | None) -> list[TokenSet]:
+        """The subtrees under `root` that `start` refuses while their text is watched. `frame` takes the first byte."""
+        table, is_endless = self._table, frame.is_endless()
+        found: list[TokenSet] = []
+        pending = [] if first is None else [(root, start, b"", first)]
+        while pending:
+            node, position, unread, watch = pending.pop()
+            wanted = watch.next_bytes()
+            if wanted is ALL_BYTES:
+                wanted = frame.next_bytes() if node is root else node.labels
+            for at in range(len(wanted)):
+                place = node.place_of(wanted[at])
+                longer = None if place < 0 else watch.step(wanted[at])
+                if longer is None or not (watch.goes_on() or longer.goes_on()):
+                    continue
+                child = table.child(node, place)
+                if is_endless and longer.goes_on():  # Nothing is refused before the closing quote.
+                    if child.has_quote:
+                        pending.append((child, position, unread + SINGLE_BYTES[wanted[at]], longer))
+                    continue
+                spend(1)
+                after = position.feed(unread + SINGLE_BYTES[wanted[at]])
+                if after is None:
+                    found.append(table.subtree(child))
+                elif longer.goes_on():
+                    pending.append((child, after, b"", longer))
+                elif self._outline.is_forked:  # A repeat ends one reading, and the others may end later in the token.
+                    found += self._refused(list(table.subtree(child).members()))
+        return found
+
+    def _refused(self, tokens: list[i64]) -> list[TokenSet]:
+        texts, private = self._table.vocabulary.texts, self._outline.private
+        if tokens:
+            spend(len(tokens))
+        return [set_of_one(token) for token in tokens if private.feed(texts[token]) is None]

@@ -575,3 +575,10 @@ def test_the_tokens_that_bad_words_rule_out():
     assert matcher.ruled_out_by_bad_words() is None
     assert matcher.accept(b"o")
     assert allowed(matcher.ruled_out_by_bad_words()) == list(b"!.")
+
+
+def test_unfinished_characters_that_share_a_context_keep_their_meaning():
+    words = ["ass", "→x", "a ∑"]
+    for char in "—₤→∑∞─ⅷꙮ\u2003ἀ":
+        for text in (f"ass{char}", f"{char}ass", f"{char}x", f"a {char}", f"a{char}∑"):
+            assert takes(None, words, text) != bool(found(words, text)), text

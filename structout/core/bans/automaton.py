@@ -11,10 +11,9 @@ from codecs import utf_8_decode
 from typing import Final, NamedTuple, final
 
 from librt.vecs import extend, vec
-from mypy_extensions import i32, i64
+from mypy_extensions import i32, i64, mypyc_attr
 
 from structout.core.bans.words import WordList, WordProgress, finish_as_letter
-from structout.core.masks.vocabulary import filled
 from structout.core.positions.encoding import SINGLE_BYTES
 from structout.meter import spend
 
@@ -32,7 +31,7 @@ BREAK: Final = 0xFF
 
 _UNKNOWN: Final = -1
 _UNKNOWN_ROW: Final = vec[i32]([_UNKNOWN] * 256)
-_CONTEXT_BYTES: Final = 1024 + 600
+_CONTEXT_BYTES: Final = 1024 + 700
 _HIGH = r"\\u[dD][89abAB][0-9a-fA-F]{2}"
 _ESCAPE = re.compile(rf'{_HIGH}\\u[dD][c-fC-F][0-9a-fA-F]{{2}}|\\u[0-9a-fA-F]{{4}}|\\["\\/bfnrt]')
 _UNFINISHED_ESCAPE = re.compile(rf"(?:{_HIGH})?(?:\\(?:u[0-9a-fA-F]{{0,3}})?)?")
@@ -48,6 +47,16 @@ class _Meaning(NamedTuple):
 
 
 @final
+@mypyc_attr(acyclic=True)
+class _Fallback:
+    """A context steps as another `context` does, in which no word is begun, except for a few bytes."""
+
+    def __init__(self, context: i64, except_for: bytes) -> None:
+        self.context = context
+        self.except_for = except_for
+
+
+@final
 class WordAutomaton:
     """Threads share it."""
 
@@ -55,6 +64,7 @@ class WordAutomaton:
         self.words = words
         self._meanings = [_Meaning(WordProgress(), WordProgress())]  # A filler for `BANNED`, whose row is known.
         self._contexts: dict[_Meaning, int] = {}
+        self._fallbacks: dict[int, _Fallback] = {}
         self._table = vec[i32]([BANNED] * 256)
         self._lock = threading.Lock()
         for progress in (WordProgress(), WordProgress(True), WordProgress(True, True)):  # as in `PLAIN_CONTEXTS`
@@ -112,27 +122,23 @@ class WordAutomaton:
         return self.words.within(text + " " + _ESCAPE.sub(lambda escape: _decode(escape[0]), text))
 
     def _fill(self, context: i64, byte: i64) -> i64:
-        meaning = self._meanings[context]
-        written, decoded, escape, pending = meaning
-        if not pending and (written.begun or decoded.begun):
-            # Most bytes continue no word, and lead where they would if none were begun.
-            telling = self.words.next_bytes(written, "") + self.words.next_bytes(decoded, escape)
-            if byte not in telling:
-                unbegun = self._context_of(_Meaning(WordProgress(*written[:2]), WordProgress(*decoded[:2]), escape))
-                skipped = filled(256, 0)
-                for at in range(len(telling)):
-                    skipped[telling[at]] = 1
-                for other in range(i64(256)):
-                    if not skipped[other]:
-                        self._set(context, other, self.step(unbegun, other))
-                return self.step(unbegun, byte)
-        spend(4)
-        after = self._after(meaning, byte)
-        return self._set(context, byte, BANNED if after is None else self._context_of(after))
-
-    def _set(self, context: i64, byte: i64, after: i64) -> i64:
+        """Most bytes continue no word, and lead where they would if none were begun."""
+        fallback = self._fallbacks.get(context) or self._fallbacks.setdefault(context, self._fallback_of(context))
+        if fallback.context != context and byte not in fallback.except_for:
+            after = self.step(fallback.context, byte)
+        else:
+            spend(4)
+            meaning = self._after(self._meanings[context], byte)
+            after = BANNED if meaning is None else self._context_of(meaning)
         self._table[context << 8 | byte] = i32(after)
         return after
+
+    def _fallback_of(self, context: i64) -> _Fallback:
+        written, decoded, escape, pending = self._meanings[context]
+        unbegun = _Meaning(WordProgress(*written[:2]), WordProgress(*decoded[:2]), escape, pending)
+        continuing = self.words.next_bytes(written, pending)
+        continuing += self.words.next_bytes(decoded, escape.lower().encode() + pending)
+        return _Fallback(self._context_of(unbegun), continuing + continuing.upper() if escape else continuing)
 
     def _context_of(self, meaning: _Meaning) -> i64:
         with self._lock:
@@ -162,6 +168,8 @@ class WordAutomaton:
             as_written = words.narrowed(as_written, pending)
         if escape or pending:
             as_decoded = words.narrowed(as_decoded, escape.lower().encode() or pending)
+        if pending and not (escape or as_written.begun or as_decoded.begun):
+            pending = words.representative(pending)
         return _Meaning(as_written, as_decoded, escape, pending)
 
     def _read(self, reading: WordProgress | None, text: str) -> WordProgress | None:

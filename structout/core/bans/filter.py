@@ -32,8 +32,6 @@ ANY_BUDGET: Final = -2
 """There is a budget, and the tokens that it would need are to be counted."""
 
 _VERDICT_BYTES: Final = 300
-_SCANNED: Final = 128
-"""To look at more tokens than this in each step would take longer than to keep a verdict for their context."""
 _MOST_SUSPECTS: Final = 8
 
 
@@ -58,7 +56,7 @@ class Verdict:
         return octet >> (token & 7) & 1 != 0
 
     def holds_despite(self, differences: Differences) -> bool:
-        if differences.bans_others or len(differences.tokens) > _SCANNED:
+        if differences.bans_others:
             return False
         for token in differences.tokens:  # noqa: SIM110  `all` would box each token.
             if self.doubts(i64(token)):
@@ -165,19 +163,22 @@ class WordFilter:
 
     def _judge_again(self, state: State, mask: i64, context: i64, plain: Verdict, masks: Masks) -> Verdict:
         """Judge one by one the tokens that lead elsewhere from `context` than from the plain one."""
-        space, tokens = self._space, self._words.differences(context).tokens
-        own, builder = RowBuilder(space.vocabulary.words), RowBuilder(space.vocabulary.words)
-        own.row[:], builder.row[:] = masks.read(mask), masks.read(plain.mask)
-        space.with_stops(own, False)
-        has_changed = False
-        spend(len(tokens) // 16)
-        for at in range(len(tokens)):
-            token = i64(tokens[at])
-            if own.has(token) and self._allows(state, context, token, plain.doubts(token)) != builder.has(token):
-                builder.flip(token)
-                has_changed = True
-        mask = masks.add(builder.row, None, state.is_shared) if has_changed else plain.mask
-        return Verdict(mask, max(plain.need, self._need))
+        differences, changed = self._words.differences(context), vec[i64]()
+        spend(len(differences.tokens) // 16)
+        for at in range(len(differences.tokens)):
+            token = i64(differences.tokens[at])
+            is_doubtful = plain.doubts(token)
+            if (is_doubtful or differences.bans_others) and masks.allows(mask, token):
+                is_allowed = self._allows(state, context, token, is_doubtful)
+                if is_allowed != masks.allows(plain.mask, token) and token not in self._space.stops:
+                    changed = append(changed, token)
+        if not len(changed):
+            return Verdict(plain.mask, max(plain.need, self._need))
+        builder = RowBuilder(self._space.vocabulary.words)
+        builder.row[:] = masks.read(plain.mask)
+        for token in changed:
+            builder.flip(token)
+        return Verdict(masks.add(builder.row, None, state.is_shared), max(plain.need, self._need))
 
     def _allows(self, state: State, context: i64, token: i64, is_doubtful: bool) -> bool:
         end = self._words.after(context, token)

@@ -43,6 +43,7 @@ class WordList:
         self._originals = {form: word for word in words for form in _forms(word)}
         self._sorted = tuple(sorted(self._originals))
         self._leads: dict[str, frozenset[bytes]] = {}
+        self._representatives: dict[bytes, bytes] = {}
         self.nbytes = sum(300 + 8 * len(form) for form in self._sorted)
         self.filler = b"q" * (1 + max(map(len, re.findall("q+", " ".join(self._sorted))), default=0))
         """Letters that are part of no word, so that nothing before them counts."""
@@ -63,14 +64,17 @@ class WordList:
         begun = [text for text in progress.begun if not self._leads_after(text).isdisjoint((unfinished, _BACKSLASH))]
         return WordProgress(progress.in_word, progress.complete, tuple(begun))
 
-    def next_bytes(self, progress: WordProgress, escape: str) -> bytes:
-        """At least the bytes with which a word that is begun may go on, after an unfinished escape or none."""
-        start = escape.lower().encode()
+    def representative(self, pending: bytes) -> bytes:
+        """One for all unfinished characters that start no word, and that the same last bytes make a letter of."""
+        letters = _last_bytes_of_letters(pending)
+        if letters is None or pending in self._leads_after(""):
+            return pending
+        return self._representatives.setdefault(letters, pending)
+
+    def next_bytes(self, progress: WordProgress, unfinished: bytes) -> bytes:
+        """At least the bytes with which a word that is begun may go on, after an unfinished character or escape."""
         leads = [lead for text in progress.begun for lead in self._leads_after(text)]
-        if _BACKSLASH in leads:
-            return ALL_BYTES
-        found = bytes([lead[-1] for lead in leads if lead[:-1] == start])
-        return found + found.upper() if escape else found
+        return ALL_BYTES if _BACKSLASH in leads else bytes({lead[-1] for lead in leads if lead[:-1] == unfinished})
 
     def within(self, text: str) -> list[str]:
         """The words that are a substring of `text`, as the caller wrote them."""
@@ -84,7 +88,7 @@ class WordList:
     def _leads_after(self, text: str) -> frozenset[bytes]:
         if (leads := self._leads.get(text)) is None:
             chars = {form[len(text)] for form in starting_with(self._sorted, text) if form != text}
-            leads = self._leads[text] = frozenset().union(*map(_leads, chars | {" "} if text[-1] == " " else chars))
+            leads = self._leads[text] = frozenset().union(*map(_leads, chars | {" "} if text[-1:] == " " else chars))
         return leads
 
 
@@ -98,6 +102,13 @@ def finish_as_letter(pending: bytes) -> bytes | None:
         if letter := _letter().search(_characters(first, last)):
             return str(letter[0]).encode()[len(pending) :]
     return None
+
+
+@lru_cache(1 << 12)
+def _last_bytes_of_letters(pending: bytes) -> bytes | None:
+    """None if the unfinished character lacks more than one byte."""
+    chars = [(pending + bytes([byte])).decode(errors="ignore") for byte in range(0x80, 0xC0)]
+    return bytes([char.encode()[-1] for char in chars if _letter().match(_fold(char))]) if all(chars) else None
 
 
 def _forms(word: str) -> set[str]:

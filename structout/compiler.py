@@ -125,7 +125,7 @@ class Compiler:
             "shared_cache_bytes": int(SHARED.nbytes),
             "mask_cache_misses": masks.misses(),
             "mask_cache_masks": len(masks.masks.current.table),
-            "mask_cache_bytes": masks.nbytes(),
+            "mask_cache_bytes": masks.nbytes() + self._caches.bad_words.nbytes(),
             "mask_cache_evictions": masks.evictions,
             "masks_from_core": masks.masks_from_core,
             "masks_from_engine": masks.masks_from_engine,

@@ -582,3 +582,9 @@ def test_unfinished_characters_that_share_a_context_keep_their_meaning():
     for char in "—₤→∑∞─ⅷꙮ\u2003ἀ":
         for text in (f"ass{char}", f"{char}ass", f"{char}x", f"a {char}", f"a{char}∑"):
             assert takes(None, words, text) != bool(found(words, text)), text
+
+
+def test_a_list_counts_in_the_statistics():
+    with structout.StructuredOutputManager(byte_tokenizer()) as manager:
+        manager.grammar_init(None, bad_words=[f"word{number}" for number in range(5000)]).result()
+        assert manager.stats()["mask_cache_bytes"] > 1_000_000

@@ -29,6 +29,7 @@ PLAIN_CONTEXTS: Final = (AT_BOUNDARY, IN_WORD, AFTER_WORD)
 BREAK: Final = 0xFF
 """What stands for a special token and for the end of the text: a boundary that is part of no word."""
 
+_BLOCK: Final = 1024
 _UNKNOWN: Final = -1
 _UNKNOWN_ROW: Final = vec[i32]([_UNKNOWN] * 256)
 _CONTEXT_BYTES: Final = 1024 + 700
@@ -80,6 +81,15 @@ class WordAutomaton:
     def feed(self, context: i64, data: bytes) -> i64:
         for at in range(len(data)):
             context = self.step(context, data[at])
+        return context
+
+    def feed_long(self, context: i64, data: bytes) -> i64:
+        """A long `minLength` closes with a run of one letter, so a block that has changed nothing is not read again."""
+        idle = b""
+        for at in range(0, len(data), _BLOCK):
+            if (block := data[at : at + _BLOCK]) != idle:
+                after = self.feed(context, block)
+                context, idle = after, block if after == context else b""
         return context
 
     def may_end(self, context: i64) -> bool:

@@ -269,8 +269,8 @@ class WaySearch:
         text = position.top.closing()
         if text is None:  # It is too long, and is searched once the model has written some of it.
             return position.top, Point(position.below, IN_WORD) if automaton.may_end(point.context) else None
-        spend(len(text) // 256)
-        context = automaton.feed(point.context, self.as_read(text))
+        spend(len(text) // 1024)
+        context = automaton.feed_long(point.context, self.as_read(text))
         return position.top, None if context == BANNED else Point(position.below, context)
 
     def _is_only_move(self, point: Point, past_top: Point | None) -> bool:

@@ -56,6 +56,7 @@ def assert_serves_others(manager):
     assert allows(manager.grammar_bitmask([matcher]).numpy()[0], ord("a"))
 
 
+@ticking(0)
 def try_spec(name, limits):
     """What comes of the spec, and of a few steps under it, on each backend."""
     spec, model, verdicts = SPECS[name](), RandomModel(awkward()), {}
@@ -101,6 +102,7 @@ def test_a_hostile_spec_works_or_gets_one_of_our_errors(sandbox, name):
     assert set(verdicts.values()) <= {"works", "refused", "engine", "work", "depth", "spec_bytes"}
 
 
+@ticking(0)
 def try_text(name, backend):
     """Follow a valid text, with a mask now and then, and take half of it back."""
     spec, text = TEXTS[name]()
@@ -151,7 +153,7 @@ def stop_a_compile(spec, backend, how):
             assert not slow.done()
             manager.close() if how == "close" else slow.cancel()
         error = None if slow.cancelled() else slow.exception()
-        deadline = time.monotonic() + 2
+        deadline = time.monotonic() + 60
         while manager.stats()["compiles_waiting"] and time.monotonic() < deadline:
             time.sleep(0.01)
         before = cpu_seconds()

@@ -46,7 +46,8 @@ class Pool:
     def __init__(self, threads: int, name: str) -> None:
         self._size = threads
         self._idents: set[int] = set()
-        self._executor = ThreadPoolExecutor(threads, name, self._enrol) if threads else None
+        # Its threads hold no reference to the pool, so they end if the pool is dropped without being closed.
+        self._executor = ThreadPoolExecutor(threads, name, _enrol, (self._idents,)) if threads else None
         self._waiting: list[_Job] = []
         """The most urgent first."""
         self._started: set[_Job] = set()
@@ -90,9 +91,6 @@ class Pool:
         """Wait for the threads to end. Fail the promises of what should not be finished first."""
         if self._executor is not None:
             self._executor.shutdown(wait=threading.get_ident() not in self._idents)
-
-    def _enrol(self) -> None:
-        self._idents.add(threading.get_ident())
 
     def _enqueue(self, job: _Job) -> None:
         with self._lock:
@@ -152,6 +150,10 @@ class Pool:
         if len(started) < self._size or not first or any(job.task.rank < first[0].task.rank for job in started):
             return None
         return min(started, key=lambda job: job.task.seconds - job.earlier_seconds)
+
+
+def _enrol(idents: set[int]) -> None:
+    idents.add(threading.get_ident())
 
 
 def _run_in_caller(promise: Promise[_T], work: Callable[[], _T]) -> None:

@@ -24,6 +24,7 @@ from structout.backends.protocol import EngineError
 from structout.core import is_compiled
 from structout.tokenizer import byte_tokenizer
 from tests.support.awkward import awkward
+from tests.support.clock import ticking
 from tests.support.models import allowed
 
 STOP = 256
@@ -107,7 +108,8 @@ def test_key_order_and_backend_are_part_of_a_grammars_identity(manager):
     assert first.grammar is again.grammar
     assert (first.validate(b'{"a'), other.validate(b'{"a')) == (3, 2)
     assert manager.grammar_init(ab, backend="xgrammar").result().grammar.backend == "xgrammar"
-    assert manager.grammar_init(ab).done()
+    with ticking(0):
+        assert manager.grammar_init(ab).done()
 
 
 def test_a_request_keeps_the_schema_as_it_was_when_it_asked():
@@ -256,6 +258,17 @@ def test_close_stops_the_work_resolves_every_future_and_leaves_no_thread():
     assert manager.accept_tokens([matcher], b"a") == [True]
     with pytest.raises(StructoutError, match="closed"):
         manager.grammar_init(True)
+
+
+def test_a_manager_that_is_dropped_unclosed_leaves_no_thread():
+    before, manager = our_threads(), StructuredOutputManager(byte_tokenizer())
+    manager.start_bitmask([manager.grammar_init(Regex("a")).result()]).result()
+    threads = our_threads() - before
+    del manager
+    for thread in threads:
+        thread.join(PATIENCE)
+    assert threads
+    assert our_threads() <= before
 
 
 def test_close_from_a_futures_callback():

@@ -22,6 +22,7 @@ import structout
 from structout import Choice, GrammarError, Regex, StructoutError, StructuredOutputManager, TokenizerError
 from structout.tokenizer import byte_tokenizer
 from tests.runtime.test_manager import ENDLESS, PATIENCE, UNLIMITED, Source
+from tests.support.clock import ticking
 from tests.support.tokenizers import smollm
 
 PACKAGE = str(Path(structout.__file__).parent)
@@ -29,7 +30,7 @@ PACKAGE = str(Path(structout.__file__).parent)
 
 @pytest.fixture
 def manager():
-    with StructuredOutputManager(byte_tokenizer(), compile_timeout=None, limits=UNLIMITED) as manager:
+    with ticking(0), StructuredOutputManager(byte_tokenizer(), compile_timeout=None, limits=UNLIMITED) as manager:
         manager.grammar_init(True).result()
         yield manager
 
@@ -111,7 +112,8 @@ def test_a_list_of_bad_words_that_has_left_the_cache_is_compiled_elsewhere(manag
     manager.grammar_init(True, bad_words=words).result()
     for other in range(256):
         manager.grammar_init(True, bad_words=[f"other{other}"]).result()
-    future = manager.grammar_init(True, bad_words=words)
+    with ticking(0.001):
+        future = manager.grammar_init(True, bad_words=words)
     assert not future.done()
     assert not future.result(PATIENCE).accept(b'"word7"')
 

@@ -72,9 +72,9 @@ def main() -> None:
             "1,000 varied words, the vocabulary's first": words,
             "1,000 English words": rng.sample(english(), 1000),
             "1,000 Chinese words": han,
+            "1,000 words that are known": words,
             "10,000 English words": rng.sample(english(), 10_000),
             "1 word": ["Tokyo"],
-            "1,000 words that are known": words,
         }.items():
             print(f"{name:<44}{1e3 * _seconds(partial(first_mask, listed)):>10.1f}")
 

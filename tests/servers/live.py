@@ -143,8 +143,8 @@ class Outcome(NamedTuple):
 
 
 ANN, TALE = "As JSON: Ann is 31.", "Tell a very long story about a dragon, and rate it. Answer in JSON."
-MORE = 'Repeat exactly: {"name": "Ann", "age": 31, "city": "Rome"}'
-"""The model wants a comma after the age, which a closed `Person` refuses."""
+MORE = 'Repeat exactly: {"name": "Ann", "age": 1, "city": "Rome"}'
+"""The model wants a comma after the age, which a closed `Person` refuses. Its next best token is a digit."""
 IMPOSSIBLE = {"type": "object", "properties": {"secret": {"type": "integer", "minimum": "low"}}}
 _PERSON = Person.model_json_schema()
 _DATE = {"type": "string", "format": "date"}
@@ -192,7 +192,7 @@ CASES = {
     "a tool call that is not strict": Case(ANN, tools(Person) | {"max_tokens": 80}, _IS_PERSON),
     "an argument behind a $ref": Case("Rate it 1.", tools(Rating, _NAMED) | {"max_tokens": 80}, obeys(Rating)),
     "a last number": Case(
-        MORE, constraint(json=_PERSON), lambda text: _IS_PERSON(text) and json.loads(text)["age"] == 31
+        MORE, constraint(json=_PERSON), lambda text: _IS_PERSON(text) and json.loads(text)["age"] == 1
     ),
     "a tool call with set[int]": Case("Pick three.", tools(Lottery, strict=True) | {"max_tokens": 80}, obeys(Lottery)),
     "a tool call in a small max_tokens": Case(TALE, tools(Story, strict=True) | {"max_tokens": 56}, obeys(Story)),

@@ -10,7 +10,7 @@ import threading
 import time
 from collections import defaultdict
 from concurrent.futures import Future
-from functools import reduce
+from functools import partial, reduce
 from itertools import accumulate
 from types import SimpleNamespace
 
@@ -18,6 +18,7 @@ os.environ["VLLM_TARGET_DEVICE"] = "cpu"
 
 import pytest
 import torch
+from transformers import AutoTokenizer
 from vllm import SamplingParams
 from vllm.exceptions import VLLMValidationError
 from vllm.reasoning import ReasoningParserManager
@@ -38,6 +39,7 @@ import structout
 from structout.hosts.serving.settings import Settings
 from structout.hosts.vllm.hooks import ENGINE_HOOKS, FRONT_END_HOOKS, VLLM
 from structout.hosts.vllm.manager import VllmManager
+from structout.hosts.vllm.thoughts import may_skip_thought
 from structout.tools.formats.table import FORMATS
 from tests.support.call_walks import PLAIN, SERVERS_PARSERS, check_parser, tools_of
 from tests.support.server_parsers import ORDINARY, PARSERS, check_tools, formats_of
@@ -427,12 +429,14 @@ def test_a_model_that_may_skip_its_thought_answers_once(serve, tmp_path, parser,
     thought = [OPEN, *smollm().encode(" the" * 6), CLOSE]
     direct, thinking = (server.add({"json": PERSON}, lead + script(ADA)) for lead in ([], thought))
     unruly = server.add({"choice": ["yes", "no"]}, script("Well, maybe"))
+    ends_at_once = server.add({"json": PERSON}, [CLOSE, *script(ADA)])
     stops_early = server.add({"choice": ["yes"]}, [*thought[:-1], EOS])
     calls = server.add({"choice": ["yes"]}, [*thought[:-1], CALL, CLOSE])
     tight = {size: server.add({"regex": r"\d{3}"}, thought + script("123"), max_tokens=size) for size in range(3, 13)}
     server.run()
     assert (direct.tokens, thinking.tokens) == (script(ADA), thought + script(ADA))
-    assert unruly.text in ("yes", "no")
+    assert re.fullmatch("(?s)((<issue_start>.*)?<issue_closed>)?(yes|no)", unruly.text)
+    assert ends_at_once.tokens == [CLOSE, *script(ADA)]
     assert re.fullmatch("<issue_start>( the)+<issue_closed>yes", stops_early.text)
     assert CALL not in calls.tokens
     assert {answer.reason for answer in (direct, thinking, unruly, stops_early)} == {FinishReason.STOP}
@@ -457,6 +461,29 @@ def test_an_opening_marker_of_several_tokens(serve, mode):
     direct, thinking = (server.add({"json": PERSON}, lead + script(ADA)) for lead in ([], thought))
     server.run()
     assert (direct.tokens, thinking.tokens) == (script(ADA), thought + script(ADA))
+
+
+@pytest.mark.parametrize(
+    ("parser", "may_skip"),
+    {
+        "gemma4": True,
+        "minimax_m3": True,
+        "qwen3": False,
+        "deepseek_r1": False,
+        "olmo3": False,
+        "inkling": False,
+        "cohere_command3": False,
+    }.items(),
+)
+def test_which_models_may_skip_their_thought(parser, may_skip):
+    """Inkling may answer at once, but only behind a marker of its own."""
+    tokenizer = AutoTokenizer.from_pretrained(SMOLLM)
+    markers = "<think> </think> <mm:think> </mm:think> <|channel> <channel|> <|content_thinking|> <|content_text|>"
+    tokenizer.add_tokens(markers.split())
+    new_parser = partial(
+        ReasoningParserManager.get_reasoning_parser(parser), tokenizer, chat_template_kwargs={"enable_thinking": True}
+    )
+    assert may_skip_thought(new_parser, PROMPT, new_parser().reasoning_start_str, smollm()) == may_skip
 
 
 def test_mistrals_markers_are_its_special_tokens(serve, tmp_path):
@@ -575,7 +602,6 @@ def test_the_tokenizer_classes_of_vllm(tmp_path):
 
 
 def parser_of(format, schemas):
-    from transformers import AutoTokenizer
     from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
     from vllm.tokenizers.hf import get_cached_tokenizer
     from vllm.tool_parsers import ToolParserManager

@@ -26,6 +26,11 @@ class VllmGrammar(StructuredOutputGrammar):
         """The marker with which the budget can end a thought, if it is known."""
         self.is_cut = False
 
+    @property
+    def first_markers(self) -> list[int]:
+        """The tokens that may come first in the answer's place. MiniMax M3 skips its thought by ending it at once."""
+        return self.opener[:1] + (self.thought_end if len(self.thought_end) == 1 else [])
+
     def accept_tokens(self, request_id: str, tokens: list[int]) -> bool:
         matcher = self.matcher
         if matcher.accept(tokens):

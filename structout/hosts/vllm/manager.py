@@ -187,12 +187,15 @@ class VllmManager(StructuredOutputManager):
             answer[: len(masks)] = masks
         if grammar.opener:
             rows[0] = grammar.matcher.bitmask()
-            words[0, grammar.opener[0] >> 5] |= 1 << (grammar.opener[0] & 31)
+            for token in grammar.first_markers:
+                words[0, token >> 5] |= 1 << (token & 31)
 
     def _lead_in(self, request: Request, grammar: VllmGrammar, tokens: Sequence[int]) -> tuple[list[int], bool]:
         """If `tokens` come next: the marker that they must begin with, and whether a thought follows it."""
         if grammar.opener:
-            return (grammar.opener, True) if tokens and tokens[0] == grammar.opener[0] else ([], False)
+            if not tokens or tokens[0] not in grammar.first_markers:
+                return [], False
+            return grammar.opener if tokens[0] == grammar.opener[0] else [], True
         return grammar.forced, self._is_thinking(request)
 
     def accept_tokens(self, request: Request, new_token_ids: list[int]) -> bool:

@@ -11,7 +11,7 @@ from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionReque
 
 from structout.tokenizer import Tokenizer
 
-_PROBE = "{"
+_PROBE = "yes"
 _PROMPT_TAIL = 16
 
 
@@ -28,11 +28,14 @@ def may_skip_thought(new_parser: Callable[[], Any], prompt: Sequence[int], opene
     tail = [token for token in prompt[-_PROMPT_TAIL:] if token < tokenizer.vocab_size]
     if opener in tokenizer.decode(tail):
         return False
-    whole = new_parser()
-    whole.set_prompt_token_ids(prompt)
-    if whole.extract_reasoning(_PROBE, ChatCompletionRequest(messages=[]))[1] != _PROBE:
+    try:
+        whole = new_parser()
+        whole.set_prompt_token_ids(prompt)
+        if whole.extract_reasoning(_PROBE, ChatCompletionRequest(messages=[]))[1] != _PROBE:
+            return False
+        streamed, tokens = new_parser(), tokenizer.encode_fragment(_PROBE)
+        streamed.adjust_initial_state_from_prompt(prompt)
+        delta = streamed.extract_reasoning_streaming("", _PROBE, _PROBE, [], tokens, tokens)
+    except Exception:  # Some parsers, such as Cohere's, can only say where reasoning ends.
         return False
-    streamed, tokens = new_parser(), tokenizer.encode(_PROBE)
-    streamed.adjust_initial_state_from_prompt(prompt)
-    delta = streamed.extract_reasoning_streaming("", _PROBE, _PROBE, [], tokens, tokens)
-    return not (delta and delta.reasoning)
+    return delta is not None and bool(delta.content)

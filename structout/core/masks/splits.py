@@ -12,11 +12,12 @@ from mypy_extensions import i64, mypyc_attr
 
 from structout.core.masks.automaton import CLOSED, DEAD, LexemeAutomaton
 from structout.core.masks.classes import ClassTrie
+from structout.core.masks.lengths import TokenLengths
 from structout.core.masks.rows import RowBuilder, TokenSet, new_id
 from structout.core.masks.suffixes import SuffixTable, TokenSuffixes
 from structout.core.masks.vocabulary import Vocabulary, filled
 from structout.core.positions.alphabet import Alphabet
-from structout.core.positions.encoding import BYTES, LONGEST_CHAR, QUOTED, UTF8
+from structout.core.positions.encoding import BYTES, LONGEST_CHAR, QUOTED, QUOTED_LAX, UTF8
 from structout.core.positions.lexemes import NO_LIMIT, Lexeme, Literals, Text
 from structout.core.positions.position import Frame, mix, new_serial
 from structout.memos import charge, memoized
@@ -28,6 +29,7 @@ _INSIDE_A_CHAR: Final = -3
 _NEAR: Final = 32
 """Many tokens reach a bound that is so near, so it is not worth asking whether one does."""
 _AMPLE_ROOM: Final = 256
+_LITTLE_ROOM: Final = 8
 _LEXEME_BYTES: Final = 130
 _SPLIT_BYTES: Final = 500
 _SPLIT_STEPS: Final = 30
@@ -120,6 +122,8 @@ class Split:
         """The lexeme whose scan gave `inside`: this one, or one that takes the same tokens and that more share."""
         self.term: Term | None = None
         """If `scanned` takes any text: what is sure to be left of this lexeme's term after it."""
+        self.is_cut = False
+        """Whether `inside` was cut from the split of the same text without its length."""
         self.groups: list[tuple[Lexeme, TokenSet]] | None = None
         self.known_bound: i64 = -1
         self.nbytes: i64 = _SPLIT_BYTES
@@ -166,6 +170,8 @@ class SplitTable:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
         self.suffixes = SuffixTable(vocabulary)
+        self._plain_lengths = TokenLengths(vocabulary, UTF8)
+        self._quoted_lengths = TokenLengths(vocabulary, QUOTED_LAX)
         self._serial = new_serial()
         self._splits: OrderedDict[int, Split] = OrderedDict()
         self._tries: OrderedDict[object, ClassTrie] = OrderedDict()
@@ -251,8 +257,7 @@ class SplitTable:
             can_cut = suffixes.is_root and not (alphabet.is_coarse or text.pending or split.ends_anywhere)
             if text.high <= _NEAR and not can_cut:
                 return False
-            unbounded = Text(text.term, text.encoding, text.low, NO_LIMIT, text.pending)
-            other = self.split(suffixes, unbounded, split.needs_leftovers)
+            other = self._without_length(split, text)
             if other is None:
                 return False
             if text.high < self.vocabulary.longest + other.bound():
@@ -279,30 +284,47 @@ class SplitTable:
         """Take those tokens of the split with no length that are short enough to leave room for an ending."""
         if unbounded.scanned is not unbounded.lexeme or unbounded.inside is None or unbounded.inside.row is None:
             return False
-        words = self.vocabulary.words
-        by_room: dict[int, RowBuilder] = {}
-        reached = list(unbounded.reached)
+        inside, reached = RowBuilder(self.vocabulary.words), list(unbounded.reached)
         for lexeme, tokens in self.groups(unbounded):
             spend(2)
             missing: i64 = lexeme.chars_missing(text.high) if isinstance(lexeme, Text) else 0
-            room = text.high - missing
-            if room > 0:
-                (by_room.get(room) or by_room.setdefault(room, RowBuilder(words))).add_all(tokens)
+            fitting = self._lengths_in(text).between(tokens, 1, text.high - missing) if missing < text.high else None
+            if fitting is not None:
+                inside.add_all(fitting)
                 if missing and lexeme.pending and isinstance(lexeme, Text):
                     # With just enough room, it may have to end in fewer characters that take more bytes.
                     reached.append(Text(lexeme.term, lexeme.encoding, lexeme.low, missing + 1, lexeme.pending))
-        inside = RowBuilder(words)
-        for length, candidates in by_room.items():
-            short = self.split(split.suffixes, Text(ANYTHING, text.encoding, 0, length), text.encoding >= QUOTED)
-            if short is not None and short.inside is not None:
-                fitting = RowBuilder(words)
-                fitting.add_all(short.inside)
-                inside.row |= fitting.row & candidates.row
-        split.inside = TokenSet(new_id(), vec[i64](), inside.row)
-        split.reached = tuple(reached)
-        if split.needs_leftovers:
+        split.inside, split.reached, split.is_cut = TokenSet(new_id(), vec[i64](), inside.row), tuple(reached), True
+        if unbounded.leftovers is not None:
             split.leftovers = self._leftovers(self._scan_ends(split, LexemeAutomaton(text, alphabet)))
         return True
+
+    def _cut_groups(self, split: Split, text: Text) -> list[tuple[Lexeme, TokenSet]]:
+        """The groups of the split with no length, each divided by how much room its tokens leave, if that is little."""
+        unbounded = self._without_length(split, text)
+        assert unbounded is not None
+        lengths = self._lengths_in(text)
+        groups: list[tuple[Lexeme, TokenSet]] = []
+        for lexeme, tokens in self.groups(unbounded):
+            spend(2)
+            if not isinstance(lexeme, Text):
+                fitting = lengths.between(tokens, 1, text.high)
+                groups += [] if fitting is None else [(lexeme, fitting)]
+                continue
+            most, low = text.high - lexeme.chars_missing(text.high), i64(1)
+            for high in range(max(most - _LITTLE_ROOM, 1), most + 1):
+                fitting, low = lengths.between(tokens, low, high), high + 1
+                if fitting is not None:
+                    room = text.high - high + (1 if lexeme.pending else 0)
+                    groups.append((Text(lexeme.term, lexeme.encoding, lexeme.low, room, lexeme.pending), fitting))
+        return groups
+
+    def _without_length(self, split: Split, text: Text) -> Split | None:
+        unbounded = Text(text.term, text.encoding, text.low, NO_LIMIT, text.pending)
+        return self.split(split.suffixes, unbounded, split.needs_leftovers, split.ends)
+
+    def _lengths_in(self, text: Text) -> TokenLengths:
+        return self._quoted_lengths if text.encoding >= QUOTED else self._plain_lengths
 
     def groups(self, split: Split) -> list[tuple[Lexeme, TokenSet]]:
         """The inside tokens, by the lexeme that they are sure to leave."""
@@ -310,7 +332,10 @@ class SplitTable:
             alphabet = split.scanned.alphabet()
             assert alphabet is not None
             if split.scanned is split.lexeme:
-                groups = self._scan(split, LexemeAutomaton(split.lexeme, alphabet), None).groups()
+                if split.is_cut and isinstance(split.lexeme, Text):
+                    groups = self._cut_groups(split, split.lexeme)
+                else:
+                    groups = self._scan(split, LexemeAutomaton(split.lexeme, alphabet), None).groups()
                 nbytes: i64 = sum([int(tokens.nbytes()) for _, tokens in groups])
             else:
                 other = self.split(split.suffixes, split.scanned, split.needs_leftovers)

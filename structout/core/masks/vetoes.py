@@ -13,7 +13,7 @@ from mypy_extensions import i64, mypyc_attr
 from structout.core.masks.rows import TokenSet, set_of_one
 from structout.core.masks.suffixes import SuffixTable, TokenSuffixes
 from structout.core.positions.encoding import ALL_BYTES, SINGLE_BYTES
-from structout.core.positions.position import PRIVATE, UNBOUNDED, Fork, Frame, Position, Stack, fork
+from structout.core.positions.position import END, PRIVATE, UNBOUNDED, Fork, Frame, Position, Stack, fork
 from structout.core.positions.seen import BETWEEN, NO_TEXTS, Remembering, plus_lexemes_of, watch_after
 from structout.core.positions.trie import Trie
 from structout.core.positions.watch import Watch
@@ -136,47 +136,55 @@ class VetoSearch:
 
     def _along(self, lexemes: Trie, frame: Remembering, text: bytes | None) -> list[TokenSet]:
         """The tokens that are refused on their way through one of `lexemes`, in the value at hand or in the next."""
-        private = self._outline.private
-        found = self._dead_ends(self._table.root, private, frame, watch_after(lexemes, BETWEEN, text)) if text else []
+        private, shared = self._outline.private, self._outline.shared or END
+        found: list[TokenSet] = []
+        if text:
+            found += self._dead_ends(self._table.root, private, shared, frame, watch_after(lexemes, BETWEEN, text))
         for node, stack in self._openings.entries:
             container = stack.top
             if isinstance(container, Remembering) and container.container() == frame.container():
                 container, watch = container.recalling(frame), watch_after(lexemes, BETWEEN, b"")
                 if node.is_root:
-                    found += self._dead_ends(node, private, container, watch)
+                    found += self._dead_ends(node, private, shared, container, watch)
                     continue
                 # These tokens may have another reading, or may have got to another container of the same kind.
-                for tokens in self._dead_ends(node, Stack(container, stack.below), container, watch):
+                for tokens in self._dead_ends(node, Stack(container, stack.below), stack, container, watch):
                     found += self._refused(list(tokens.members()))
         return found
 
-    def _dead_ends(self, root: TokenSuffixes, start: Position, frame: Frame, first: Watch | None) -> list[TokenSet]:
-        """The subtrees under `root` that `start` refuses while their text is watched. `frame` takes the first byte."""
-        table, is_endless = self._table, frame.is_endless()
+    def _dead_ends(
+        self, root: TokenSuffixes, private: Position, shared: Position, frame: Frame, first: Watch | None
+    ) -> list[TokenSet]:
+        """The subtrees under `root` that only `private` refuses while they are watched. `frame` reads first."""
+        table, is_endless, is_forked = self._table, frame.is_endless(), self._outline.is_forked
         found: list[TokenSet] = []
-        pending = [] if first is None else [(root, start, b"", first)]
+        pending = [] if first is None else [(root, private, b"", first)]
         while pending:
-            node, position, unread, watch = pending.pop()
+            node, position, path, watch = pending.pop()
             wanted = watch.next_bytes()
-            if wanted is ALL_BYTES:
-                wanted = frame.next_bytes() if node is root else node.labels
+            if wanted is ALL_BYTES and node is root:
+                wanted = frame.next_bytes()
+            elif wanted is ALL_BYTES:
+                wanted = node.labels if is_endless or is_forked else position.next_bytes()
             for at in range(len(wanted)):
                 place = node.place_of(wanted[at])
                 longer = None if place < 0 else watch.step(wanted[at])
                 if longer is None or not (watch.goes_on() or longer.goes_on()):
                     continue
-                child = table.child(node, place)
+                child, text = table.child(node, place), path + SINGLE_BYTES[wanted[at]]
                 if is_endless and longer.goes_on():  # Nothing is refused before the closing quote.
                     if child.has_quote:
-                        pending.append((child, position, unread + SINGLE_BYTES[wanted[at]], longer))
+                        pending.append((child, private, text, longer))
                     continue
                 spend(1)
-                after = position.feed(unread + SINGLE_BYTES[wanted[at]])
+                after = private.feed(text) if is_endless else position.step(wanted[at])
                 if after is None:
-                    found.append(table.subtree(child))
+                    if shared.feed(text) is not None:
+                        found.append(table.subtree(child))
                 elif longer.goes_on():
-                    pending.append((child, after, b"", longer))
-                elif self._outline.is_forked:  # A repeat ends one reading, and the others may end later in the token.
+                    if child.labels:
+                        pending.append((child, after, text, longer))
+                elif is_forked:  # A repeat ends one reading, and the others may end later in the token.
                     found += self._refused(list(table.subtree(child).members()))
         return found
 

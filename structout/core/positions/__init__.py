@@ -5,6 +5,7 @@ encoding   from bytes to characters: UTF-8, and the escapes of JSON strings
 lexemes    the frames that hold no other: strings, numbers, literals and whitespace
 objects, arrays, values, layout    the frames of JSON
 seen       the keys and items that must not be repeated
+variety    how many different values a schema has
 symbols, parser    sequences, alternatives, loops and rules: a context-free grammar over the other frames
 lexer      where a terminal of such a grammar may end
 derivations, completions    its shortest texts

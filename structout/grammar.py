@@ -25,8 +25,6 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_BYTES_PER_SPEC_BYTE = 20
-
 
 class Grammar:
     """A spec, compiled for one tokenizer. Get one from `structout.compile`.
@@ -55,7 +53,7 @@ class Grammar:
     @property
     def nbytes(self) -> int:
         """An estimate of the memory that it holds now. It grows as requests meet new states."""
-        compiled = self._recognizer.nbytes + _BYTES_PER_SPEC_BYTE * self._spec.nbytes
+        compiled = self._recognizer.nbytes + self._spec.nbytes
         return compiled + self._factory.nbytes + (self._engine.nbytes if self._engine else 0)
 
     def _handle(self) -> Self:

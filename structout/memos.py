@@ -162,6 +162,8 @@ def size_of(value: object) -> i64:
     """The bytes of a key or a result. An object in it counts only if it has `nbytes`; a term has its own entry."""
     if isinstance(value, (str, bytes)):
         return 40 + len(value)
+    if isinstance(value, dict):
+        return size_of(list(value.items()))
     if isinstance(value, (tuple, list, frozenset)):
         size: i64 = 200 + 32 * len(value) if isinstance(value, frozenset) else 48 + 8 * len(value)
         for part in value:

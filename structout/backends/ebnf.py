@@ -8,7 +8,7 @@ complements and lengths, and lets us bound its work, which cannot be interrupted
 
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import partial
 from itertools import count, groupby
 from os.path import commonprefix
 from typing import NamedTuple
@@ -17,8 +17,9 @@ from structout.backends.printer import ANY_NUMBER, FREE_STRING, Marks, Printer, 
 from structout.backends.spelling import escapes, raw, spelled
 from structout.core.positions.encoding import is_verbatim
 from structout.errors import GrammarError
+from structout.memos import memoized_by, shared
 from structout.meter import TooLarge, at_most, spend
-from structout.pattern.automaton import edges
+from structout.pattern.automaton import edges, per_term
 from structout.pattern.charset import CharSet
 from structout.pattern.terms import ANYTHING, NOTHING, Chars, Concat, Either, Term, Words, both, negate, words
 from structout.schema.form import Node, Object, String
@@ -116,7 +117,7 @@ def _check_branches(branches: int) -> None:
         raise GrammarError(f"xgrammar would take too long over a choice of {branches:,} ways; use llguidance")
 
 
-@lru_cache(128)
+@partial(memoized_by, lambda shape: shape.term.is_common)
 def _automaton(shape: String, quoted: bool, needless: bool) -> _Automaton | None:
     """A quoted one includes the closing quote. None if it is too large."""
     start = f"s{next(_serials)}"
@@ -203,7 +204,7 @@ def _word(text: str, quoted: bool) -> str:
     return " ".join(_literal(char) if is_verbatim(char) else _finite(spelled(CharSet.of(char))) for char in text)
 
 
-@lru_cache(1024)
+@per_term
 def _finite(term: Term) -> str:
     """The spellings of a character."""
     match term:
@@ -222,7 +223,7 @@ def _literal(text: str) -> str:
     return '"' + "".join([char if is_verbatim(char) else _escape(ord(char)) for char in text]) + '"'
 
 
-@lru_cache(1024)
+@shared
 def _class(members: CharSet) -> str:
     # Never a negated class: the engine lets surrogates through those.
     return "[" + "".join(f"{_escape(low)}-{_escape(high)}" for low, high in members.ranges()) + "]"

@@ -6,9 +6,6 @@ In a repeat, what follows is the repeat itself; there the work goes forwards, an
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
-from functools import reduce
-from itertools import count
 from typing import NamedTuple, TypeAlias
 
 from structout.errors import GrammarError
@@ -51,7 +48,7 @@ def resolve(tree: Tree, padding: Term) -> Term:
         case Term():
             return concat(padding, tree, padding)
         case Alternation(options):
-            return either(*(resolve(option, padding) for option in options))
+            return either(*[resolve(option, padding) for option in options])
         case Chain((first, Term() as text, last)) if first is START and last is END:
             return text
     resolver = Resolver(tree)
@@ -75,7 +72,7 @@ class Resolver:
                     rest = tuple(map(flattened, self.before(part, rest)))
                 return rest
             case Alternation(options):
-                return tuple(map(either, *(self.before(option, rest) for option in options)))
+                return tuple(map(either, *[self.before(option, rest) for option in options]))
             case Times():
                 return self.times_before(tree, rest)
         return tuple(map(constrain, rest, self.ahead(tree)))
@@ -159,9 +156,11 @@ class Resolver:
                 case Term():
                     moves = self.text_moves(tree, context)
                 case Chain(parts):
-                    moves = reduce(self.then, parts, {context: EMPTY})
+                    moves = {context: EMPTY}
+                    for part in parts:
+                        moves = self.then(moves, part)
                 case Alternation(options):
-                    moves = merged(move for option in options for move in self.moves(option, context).items())
+                    moves = merged([move for option in options for move in self.moves(option, context).items()])
                 case Times():
                     moves = merged(self.times_moves(tree, context))
                 case _:
@@ -172,9 +171,11 @@ class Resolver:
 
     def then(self, reached: _Moves, tree: Tree) -> _Moves:
         return merged(
-            (end, concat(text, more))
-            for middle, text in reached.items()
-            for end, more in self.moves(tree, middle).items()
+            [
+                (end, concat(text, more))
+                for middle, text in reached.items()
+                for end, more in self.moves(tree, middle).items()
+            ]
         )
 
     def text_moves(self, text: Term, context: _Context) -> _Moves:
@@ -194,38 +195,37 @@ class Resolver:
             moves += ((_Context(i, ahead), bounded_by(part, members, -1)) for i, members in enumerate(self.classes))
         return merged(moves)
 
-    def times_moves(self, times: Times, context: _Context) -> Iterator[tuple[_Context, Term]]:
+    def times_moves(self, times: Times, context: _Context) -> list[tuple[_Context, Term]]:
         """Follow the repeat round by round, until all later rounds are alike or the count no longer matters."""
         reached = {context: EMPTY}
-        for done in count():
+        found: list[tuple[_Context, Term]] = []
+        for done in range(_MAX_ROUNDS + 1):
             if done >= times.low:
-                yield from reached.items()
+                found += reached.items()
             live = {start: moves for start in reached if (moves := self.moves(times.body, start))}
             if done == times.high or not live:
-                return
+                return found
             last = next(iter(live.values()))
-            if all(self.moves(times.body, start) in (last, {}) for start in (*live, *last)):
+            if not [start for start in (*live, *last) if self.moves(times.body, start) not in (last, {})]:
                 middle = either(*(text for end, text in last.items() if self.moves(times.body, end)))
                 more = repeat(middle, max(times.low - done - 1, 0), times.high and times.high - done - 1)
                 so_far = either(*(reached[start] for start in live))
-                yield from ((end, concat(so_far, more, text)) for end, text in last.items())
-                return
+                return found + [(end, concat(so_far, more, text)) for end, text in last.items()]
             if times.high is None and done >= times.low:
                 for start in live:
                     ends = solve(start, lambda at: (self.moves(times.body, at), {at: EMPTY}))
-                    yield from ((end, concat(reached[start], text)) for end, text in ends.items())
-                return
-            if done == _MAX_ROUNDS:
-                raise TooIntricate
+                    found += [(end, concat(reached[start], text)) for end, text in ends.items()]
+                return found
             reached = self.then(reached, times.body)
+        raise TooIntricate
 
 
-def _sets_behind(tree: Tree) -> Iterator[CharSet]:
+def _sets_behind(tree: Tree) -> list[CharSet]:
     match tree:
         case Neighbour(True, members):
-            yield members
+            return [members]
         case Chain(parts) | Alternation(parts):
-            for part in parts:
-                yield from _sets_behind(part)
+            return [members for part in parts for members in _sets_behind(part)]
         case Look(body=body) | Times(body=body):
-            yield from _sets_behind(body)
+            return _sets_behind(body)
+    return []

@@ -18,9 +18,9 @@ from structout.pattern.terms import (
     Both,
     Chars,
     Concat,
-    Dfa,
     DfaState,
     Either,
+    Flattened,
     Not,
     Quoted,
     Repeat,
@@ -31,6 +31,7 @@ from structout.pattern.terms import (
     dfa_state,
     either,
     exceeds,
+    leaf_for,
     negate,
     parts_of,
     quoted,
@@ -41,7 +42,8 @@ from structout.pattern.terms import (
 _PUMP_FROM: Final = 256
 _FEW_SEARCHES: Final = 3
 _ENDLESS: Final = 1 << 61
-_FLAT_FROM: Final = 48
+_FLAT_FROM: Final = 40
+_LONGEST_KEPT: Final = 4096
 # A fact about a term is kept under its digest, with one of these bits flipped. A derivative flips a character's too.
 _DERIVATIVE: Final = 1 << 21
 _FIRST_SETS: Final = 1 << 22
@@ -113,7 +115,7 @@ def _derivative(term: Term, char: str) -> Term:
             for i, part in enumerate(_leading(parts)):
                 # Where an earlier part has left the same, and this one is optional, that option covers this one.
                 if (rest := derive(part, char)) not in rests or (rest is not NOTHING and not part.nullable):
-                    options.append(concat(rest, *parts[i + 1 :]))
+                    options.append(_followed_by(rest, parts[i + 1 :]))
                     rests.add(rest)
             spend(i // 4)
             return _widest(options)
@@ -123,7 +125,7 @@ def _derivative(term: Term, char: str) -> Term:
         case Repeat(body, low, high):
             if (rest := derive(body, char)) is NOTHING:
                 return NOTHING
-            return concat(rest, repeat(body, max(low - 1, 0), high and high - 1))
+            return _followed_by(rest, (repeat(body, max(low - 1, 0), high and high - 1),))
         case Both(parts):
             spend(len(parts) // 2)
             return both(*[derive(part, char) for part in parts])
@@ -134,11 +136,20 @@ def _derivative(term: Term, char: str) -> Term:
                 if char in members:
                     return target if isinstance(target, Term) else dfa_state(term.dfa, target)
             return NOTHING
+        case Flattened():
+            return next((target for members, target in term.edges if char in members), NOTHING)
         case Quoted():
             first, last = term.next_chars.find(char), term.next_chars.rfind(char)
             places = [] if first < 0 else [int(term.places[at]) + 1 for at in range(first, last + 1)]
             return quoted(term.source, places)
     raise TypeError(term)
+
+
+def _followed_by(rest: Term, parts: tuple[Term, ...]) -> Term:
+    """A deep union is multiplied out (Antimirov, 1996), so that a derivative is hardly deeper than its term."""
+    if isinstance(rest, Either) and rest.depth >= _FLAT_FROM // 2:
+        return either(*[concat(option, *parts) for option in rest.options])
+    return concat(rest, *parts)
 
 
 def _widest(options: list[Term]) -> Term:
@@ -204,6 +215,8 @@ def first_sets(term: Term) -> tuple[CharSet, ...]:
             sets = tuple([_one_char(char) for char in {text[0] for text in term.texts if text}])
         elif isinstance(term, DfaState):
             sets = tuple([members for members, _ in term.dfa.edges[term.number]])
+        elif isinstance(term, Flattened):
+            sets = tuple([members for members, _ in term.edges])
         elif isinstance(term, Quoted):
             sets = tuple([_one_char(char) for char in set(term.next_chars)])
         else:
@@ -227,6 +240,8 @@ def all_sets(term: Term) -> tuple[CharSet, ...]:
             sets.update(map(_one_char, set("".join(part.texts))))
         elif isinstance(part, DfaState):
             sets.update(part.dfa.sets)
+        elif isinstance(part, Flattened):
+            sets.update(part.sets)
         elif isinstance(part, Quoted):
             sets.update(part.source.sets)
         elif isinstance(part, Not):
@@ -243,14 +258,14 @@ def _one_char(char: str) -> CharSet:
 
 
 def flattened(term: Term) -> Term:
-    """The same strings, as an automaton of one state if the term is deep. To what is built on it, that is a leaf.
+    """The same strings, as a leaf if the term is deep.
 
     A regex such as `(?!ab)[ab]`, written 2,000 times, would otherwise be a term 4,000 deep.
     """
     if term.depth < _FLAT_FROM:
         return term
-    text = _search(term, 0, None)
-    return NOTHING if text is None else dfa_state(Dfa((edges(term),), (len(text),), all_sets(term), text), 0)
+    text = _shortest_plain(term, {}) if term.plain and term.min_length <= _LONGEST_KEPT else None
+    return leaf_for(term, edges(term), all_sets(term), text)
 
 
 @per_term
@@ -390,9 +405,6 @@ def _search(term: Term, low: int, high: int | None) -> str | None:
         if state.plain and missing <= state.min_length and state is not NOTHING:
             meter.spend(state.min_length // 16)
             return text + _shortest_plain(state, {})
-        if isinstance(state, DfaState) and state.dfa.shortest is not None and missing <= state.min_length:
-            meter.spend(state.min_length // 16)
-            return text + state.dfa.shortest
         if visited.get((state, missing), _ENDLESS) <= len(text):
             continue
         visited[state, missing] = len(text)
@@ -431,7 +443,9 @@ def _shortest_plain(term: Term, known: dict[Term, str]) -> str:
             texts = [_shortest_plain(option, known) for option in options if option.min_length == term.min_length]
         case Repeat(body, low):
             texts = [_shortest_plain(body, known) * low]
-    spend(len(texts) * (1 + term.min_length // 16))
+        case Flattened():
+            texts = [term.shortest]
+    spend(len(texts) * (1 + term.min_length // (16 if texts[1:] else 256)))
     known[term] = min(texts, key=_by_plainness) if texts[1:] else texts[0]
     return known[term]
 

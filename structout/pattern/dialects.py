@@ -9,6 +9,7 @@ from structout.memos import SHARED, shared
 from structout.meter import Meter, current_meter, spend
 from structout.pattern import classes
 from structout.pattern.assertions import resolve
+from structout.pattern.automaton import flattened
 from structout.pattern.charset import ALL_CHARS, CharSet
 from structout.pattern.lexing import is_prefix_free
 from structout.pattern.parse import FLAGS, Meanings, RegexParser, check_size
@@ -123,9 +124,9 @@ def unordered(tree: Tree) -> Tree:
     """A tree of `PythonParser` as `RegexParser` would have built it: it says only which texts can match."""
     match tree:
         case Chain(parts):
-            return chain(list(map(unordered, parts)))
+            return chain([unordered(part) for part in parts])
         case Alternation(options):
-            return fork(list(map(unordered, options)))
+            return fork([unordered(option) for option in options])
         case Times(body, low, high, offset):
             return times(unordered(body), low, high, offset)
     return tree
@@ -137,11 +138,11 @@ def without_assertions(tree: Tree) -> Term:
         case Term():
             return tree
         case Chain(parts):
-            return concat(*map(without_assertions, parts))
+            return concat(*[without_assertions(part) for part in parts])
         case Alternation(options):
-            return either(*map(without_assertions, options))
+            return either(*[flattened(without_assertions(option)) for option in options])
         case Times(body, low, high):
-            return repeat(without_assertions(body), low, high)
+            return repeat(flattened(without_assertions(body)), low, high)
     return EMPTY
 
 

@@ -14,6 +14,7 @@ from structout.pattern.terms import (
     Chars,
     Concat,
     Either,
+    Flattened,
     Repeat,
     Term,
     Words,
@@ -70,7 +71,7 @@ def bounded_by(term: Term, members: CharSet, side: int) -> Term:
             spend(len(texts) // 4)
             return words(text for text in texts if text and text[side] in members)
         case Either(options):
-            return either(*(bounded_by(option, members, side) for option in options))
+            return either(*[bounded_by(option, members, side) for option in options])
         case Concat():
             parts, options = term.parts[::inwards], ()
             for i, part in enumerate(parts):
@@ -78,6 +79,8 @@ def bounded_by(term: Term, members: CharSet, side: int) -> Term:
                 if not part.nullable:
                     break
             return either(*options)
+        case Flattened() if side == 0:
+            return either(*[concat(chars(first & members), rest) for first, rest in term.edges])
         case Repeat(body, low, high):
             if (outermost := bounded_by(body, members, side)) == body:
                 return repeat(body, max(low, 1), high)

@@ -20,8 +20,8 @@ from structout.memos import charge, owner
 from structout.meter import spend
 from structout.pattern.charset import ALL_CHARS, CharSet
 
-MAX_DEPTH: Final = 400
-"""No term is deeper, so a function may recurse through one, or free it, on a C stack of 256 KiB. A group takes 3."""
+MAX_DEPTH: Final = 100
+"""No term is deeper, so a function may recurse through one on a C stack of 256 KiB. Readers keep theirs `flattened`."""
 _serials: Final = count()
 _EXACT: Final = 2.0**53
 _TERM_BYTES: Final = 140
@@ -33,7 +33,7 @@ class Term:
     """A set of strings.
 
     `min_length` and `max_length` (`inf` if there is none) bound its strings. They are exact if the term is `plain`,
-    which means made of `Chars`, `Words`, `Concat`, `Either` and `Repeat`. No plain term but `NOTHING` is empty.
+    which means free of `Both`, `Not`, `DfaState` and `Quoted`. No plain term but `NOTHING` is empty.
     """
 
     def __init__(self, nullable: bool, plain: bool, min_length: int, max_length: float, depth: i64 = 1) -> None:
@@ -169,15 +169,12 @@ class Dfa:
         edges: tuple[tuple[tuple[CharSet, int | Term], ...], ...],
         distances: tuple[int, ...],
         sets: tuple[CharSet, ...],
-        shortest: str | None = None,
     ) -> None:
         self.edges = edges
         self.distances = distances
         """From each state to the end of a string, at least. It is 0 just for those that accept."""
         self.sets = sets
         """Those of its edges and of the terms that they lead to. With these, nothing recurses into such a term."""
-        self.shortest = shortest
-        """If it has one state: perhaps a shortest string."""
         key = BytesWriter()
         for number, row in enumerate(edges):
             _write_all(key, (distances[number], len(row)))
@@ -185,7 +182,7 @@ class Dfa:
                 _write_all(key, members.bounds)
                 _write_all(key, (-1, target.digest) if isinstance(target, Term) else (-2, target))
         self.digest: i64 = hash(key.getvalue())
-        self.nbytes = len(shortest or "") + sum([60 + 70 * len(row) for row in edges])
+        self.nbytes = sum([60 + 70 * len(row) for row in edges])
 
 
 @final
@@ -197,6 +194,21 @@ class DfaState(Term):
         super().__init__(dfa.distances[number] == 0, False, dfa.distances[number], inf)
         self.dfa = dfa
         self.number = number
+
+
+@final
+@mypyc_attr(acyclic=True)
+class Flattened(Term):
+    """The strings of a deep `term`, as a leaf: it has ready all that a function would recurse into that term for."""
+
+    def __init__(
+        self, term: Term, edges: tuple[tuple[CharSet, Term], ...], sets: tuple[CharSet, ...], shortest: str | None
+    ) -> None:
+        super().__init__(term.nullable, shortest is not None, term.min_length, term.max_length)
+        self.edges = edges
+        self.sets = sets
+        self.shortest = shortest or ""
+        """If it is plain, which it is just when this is given."""
 
 
 @final
@@ -312,6 +324,12 @@ def dfa_state(dfa: Dfa, number: int) -> Term:
     key = _key("d")
     _write_all(key, (dfa.digest, number))
     return _made(key, 0 if number else dfa.nbytes, DfaState, dfa, number) if dfa.edges[number] else EMPTY
+
+
+def leaf_for(
+    term: Term, edges: tuple[tuple[CharSet, Term], ...], sets: tuple[CharSet, ...], shortest: str | None
+) -> Term:
+    return _made(_key("f", (term,)), 70 * len(edges) + len(shortest or ""), Flattened, term, edges, sets, shortest)
 
 
 def quoted(source: Source, places: list[int], least: int = 0) -> Term:

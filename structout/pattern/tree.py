@@ -1,11 +1,15 @@
-"""A regex with assertions in it. Each part that has none is already a term."""
+"""A regex with assertions in it. Each part that has none is already a term.
+
+A tree is as deep as its groups. Functions recurse through one by plain calls and list comprehensions, which take no C
+stack, and never through `map` or a generator, which do.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from structout.meter import spend
-from structout.pattern.automaton import edges
+from structout.pattern.automaton import edges, flattened
 from structout.pattern.charset import CharSet
 from structout.pattern.terms import ANYTHING, EMPTY, Chars, Term, Words, both, concat, either, negate, repeat
 
@@ -98,7 +102,7 @@ def _skip_assertions(parts: list[Tree], end: int) -> int:
 def fork(options: list[Tree]) -> Tree:
     if len(options) == 1:
         return options[0]
-    regular = [option for option in options if isinstance(option, Term)]
+    regular = [flattened(option) for option in options if isinstance(option, Term)]
     others = [option for option in options if not isinstance(option, Term)]
     if not others:
         return either(*regular)
@@ -107,7 +111,7 @@ def fork(options: list[Tree]) -> Tree:
 
 def times(body: Tree, low: int, high: int | None, offset: int) -> Tree:
     if isinstance(body, Term):
-        return repeat(body, low, high)
+        return repeat(flattened(body), low, high)
     if high == 0 or isinstance(body, Neighbour | Look):
         return body if low else EMPTY
     return Times(body, low, high, offset)

@@ -5,6 +5,7 @@ what has a value. All three are lazy, and driven from the root by `emit`.
 """
 
 from collections.abc import Mapping
+from contextlib import closing
 from typing import Any, NamedTuple
 
 from structout.errors import GrammarError
@@ -34,7 +35,8 @@ def normalize(
     with current_meter() as meter:
         subschemas = Subschemas(schema, registry or {}, meter)
         emitter = Emitter(subschemas, key_order=key_order, closed=closed)
-        root = emitter.emit(subschemas.at(subschemas.documents.root))
+        with closing(subschemas.documents) as documents:
+            root = emitter.emit(subschemas.at(documents.root))
     unenforced = tuple(emitter.unenforced)
     if strict and unenforced:
         keyword, pointer, reason = unenforced[0]

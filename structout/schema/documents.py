@@ -104,10 +104,17 @@ class Documents:
         self._meter = meter
         self._warn = warn
         self._registry = {uri.removesuffix("#"): document for uri, document in registry.items()}
+        self._resources: list[Resource] = []
         self.root = self._open(schema, "", EVERY_DRAFT)
         self._by_uri: dict[str, Resource] = {}
         self._with_definitions: list[Location] = []
         self._targets: dict[tuple[Resource, str], Location] = {}
+
+    def close(self) -> None:
+        """Cut the cycles among places and resources, which would keep the whole schema until the next collection."""
+        for resource in self._resources:
+            vars(resource).clear()
+        vars(self).clear()
 
     def child(self, parent: Location, raw: Any, steps: tuple[str | int, ...]) -> Location:
         if parent.depth >= self._meter.limits.depth:
@@ -146,6 +153,7 @@ class Documents:
         identifier = _identifier(raw, dialect) or _identifier(raw, EVERY_DRAFT)
         resource = Resource(identifier.partition("#")[0], None, dialect, uri)
         resource.root = Location(raw, None, (), 0, resource)
+        self._resources.append(resource)
         return resource.root
 
     def _give_resource(self, place: Location) -> None:
@@ -156,6 +164,7 @@ class Documents:
         if id(place.raw) not in outer.inner:
             resource = outer.inner[id(place.raw)] = Resource(identifier, outer, dialect_of(place.raw, outer.dialect))
             resource.root = place
+            self._resources.append(resource)
         place.resource = outer.inner[id(place.raw)]
 
     def _find(self, place: Location, keyword: str, reference: str) -> Location:

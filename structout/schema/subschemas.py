@@ -27,6 +27,8 @@ class Subschemas:
         self._meter = meter
         self._habits: set[str] = set()
         self._formulas: dict[object, Formula] = {}
+        """By the identity of a subschema, which is a dict. `_read` keeps each alive, so that no other gets its id."""
+        self._read: list[object] = []
 
     def child(self, parent: Location, raw: Any, *steps: str | int) -> Formula:
         # Most subschemas are leaves like {"type": "string", "description": "..."}, which need no place.
@@ -48,6 +50,7 @@ class Subschemas:
             if key in trail:
                 raise endless_reference(place)
             trail.add(key)
+            self._read.append(place.raw)
             place = repaired(place, self.warn_once)
             keywords = keywords_of(place)
             if unread := place.raw.keys() - keywords - HARMLESS:
@@ -123,6 +126,7 @@ class Subschemas:
                 raise place.error(f"{word} is only in draft {dialect.name}; rewrite the schema in a later draft", word)
             if not isinstance(word, str) or len(word) > 30:
                 continue
+            self._meter.spend(10)
             if word in dialect.keywords:
                 why = f"draft {dialect.name} ignores all that stands beside $ref; put the $ref in an allOf"
             elif word in ALL_KEYWORDS:

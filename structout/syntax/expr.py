@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 from structout.memos import owner
 from structout.pattern import terms
+from structout.pattern.automaton import flattened
 from structout.pattern.lexing import Reading
 from structout.pattern.terms import EMPTY, Term
 from structout.schema.form import Node
@@ -119,14 +120,14 @@ def alternatives(*options: Expr) -> Expr:
     regular = [option for option in options if isinstance(option, Term)]
     merged = [option for option in options if not isinstance(option, Term)]
     if regular or not merged:
-        merged_regular: list[Expr] = [terms.either(*regular)]
+        merged_regular: list[Expr] = [terms.either(*map(flattened, regular))]
         return Alternatives((*merged_regular, *merged)) if merged else merged_regular[0]
     return Alternatives(tuple(merged)) if len(merged) > 1 else merged[0]
 
 
 def loop(body: Expr, low: int = 0, high: int | None = None) -> Expr:
     if isinstance(body, Term):
-        return terms.repeat(body, low, high)
+        return terms.repeat(flattened(body), low, high)
     return EMPTY if high == 0 else body if low == high == 1 else Loop(body, low, high)
 
 

@@ -5,7 +5,6 @@ Many grammars that people write are regular, and end here as one term, which eve
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -30,7 +29,7 @@ from structout.syntax.expr import (
 
 # Past these a rule keeps its name: copies of copies grow exponentially, and those who read an expression recurse.
 _MAX_COPIED_SIZE = 10_000
-_MAX_INLINED_DEPTH = 96
+_MAX_INLINED_DEPTH = 40
 _MAX_RULES_TO_UNTANGLE = 32
 
 _HEAD, _TAIL = 0, -1
@@ -168,18 +167,17 @@ def _split(rule: Rule, side: int, known: dict[Expr, tuple[Expr, Expr]], expr: Ex
         return EMPTY, NOTHING
     if expr not in known:
         spend(3)
-        split = partial(_split, rule, side, known)
         beside: Expr = NOTHING
         match expr:
             case Sequence(parts):
                 beside, rest = (
                     in_order((*parts[:-1], half) if side == _TAIL else (half, *parts[1:]))
-                    for half in split(parts[side])
+                    for half in _split(rule, side, known, parts[side])
                 )
             case Alternatives(options):
-                beside, rest = map(any_of, zip(*map(split, options), strict=True))
+                beside, rest = map(any_of, zip(*[_split(rule, side, known, one) for one in options], strict=True))
             case Loop(body, 0, 1):
-                beside, rest = split(body)
+                beside, rest = _split(rule, side, known, body)
                 rest = loop(rest, 0, 1)
         known[expr] = (NOTHING, expr) if beside is NOTHING else (beside, rest)
     return known[expr]

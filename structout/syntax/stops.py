@@ -1,13 +1,24 @@
 """Grammars that name one of the model's stop tokens."""
 
-from collections.abc import Set
-from functools import cache
+from collections.abc import Container, Set
+from typing import NamedTuple
 
 from structout.errors import GrammarError
+from structout.graph import components
 from structout.meter import spend
 from structout.pattern.terms import EMPTY, NOTHING, Term
-from structout.syntax.expr import Alternatives, Expr, Loop, Sequence, Special, loop, walk
+from structout.syntax.expr import Alternatives, Expr, Loop, Rule, Sequence, Special, children, loop, walk
 from structout.syntax.rules import any_of, in_order
+
+
+class _Texts(NamedTuple):
+    """Those of one expression."""
+
+    unstopped: Expr
+    """The texts that have no stop token."""
+    stopped: Expr
+    """The texts whose only stop token comes last, without it."""
+    nullable: bool
 
 
 def end_at_stop_tokens(root: Expr, stop_tokens: Set[int]) -> Expr:
@@ -18,52 +29,31 @@ def end_at_stop_tokens(root: Expr, stop_tokens: Set[int]) -> Expr:
     """
     if not any(isinstance(expr, Special) and expr.token in stop_tokens for expr in walk(root)):
         return root
-
-    @cache
-    def unstopped(expr: Expr) -> Expr:
-        """The texts of `expr` that have no stop token."""
+    inner = {expr: () if isinstance(expr, Rule) else children(expr) for expr in walk(root)}
+    texts: dict[Expr, _Texts] = {}
+    for (expr,) in components([root], inner):
         spend(4)
-        match expr:
-            case Special(token) if token in stop_tokens:
-                return NOTHING
-            case Sequence(parts):
-                return in_order(map(unstopped, parts))
-            case Alternatives(options):
-                return any_of(map(unstopped, options))
-            case Loop(body, low, high):
-                return loop(unstopped(body), low, high)
-        return expr
-
-    @cache
-    def stopped(expr: Expr) -> Expr:
-        """The texts of `expr` whose only stop token comes last, without it."""
-        match expr:
-            case Special(token) if token in stop_tokens:
-                return EMPTY
-            case Sequence(parts):
-                last = max((at for at, part in enumerate(parts) if not nullable(part)), default=0)
-                endings = []
-                for at in range(last, len(parts)):
-                    spend(at)
-                    endings.append(in_order([*map(unstopped, parts[:at]), stopped(parts[at])]))
-                return any_of(endings)
-            case Alternatives(options):
-                return any_of(map(stopped, options))
-            case Loop(body, low, high):
-                return in_order([loop(unstopped(body), max(low - 1, 0), high and high - 1), stopped(body)])
-        return NOTHING
-
-    @cache
-    def nullable(expr: Expr) -> bool:
-        match expr:
-            case Sequence(parts):
-                return all(map(nullable, parts))
-            case Alternatives(options):
-                return any(map(nullable, options))
-            case Loop(body, low):
-                return low == 0 or nullable(body)
-        return isinstance(expr, Term) and expr.nullable
-
-    if (ended := any_of([unstopped(root), stopped(root)])) is NOTHING:
+        texts[expr] = _texts(expr, [texts[part] for part in inner[expr]], stop_tokens)
+    if (ended := any_of([texts[root].unstopped, texts[root].stopped])) is NOTHING:
         raise GrammarError("the output would have to go on after one of the model's stop tokens")
     return ended
+
+
+def _texts(expr: Expr, parts: list[_Texts], stop_tokens: Container[int]) -> _Texts:
+    unstopped, stopped = [part.unstopped for part in parts], [part.stopped for part in parts]
+    match expr:
+        case Special(token) if token in stop_tokens:
+            return _Texts(NOTHING, EMPTY, False)
+        case Sequence():
+            last = max((at for at, part in enumerate(parts) if not part.nullable), default=0)
+            endings = []
+            for at in range(last, len(parts)):
+                spend(at)
+                endings.append(in_order([*unstopped[:at], stopped[at]]))
+            return _Texts(in_order(unstopped), any_of(endings), all(part.nullable for part in parts))
+        case Alternatives():
+            return _Texts(any_of(unstopped), any_of(stopped), any(part.nullable for part in parts))
+        case Loop(_, low, high):
+            ending = in_order([loop(unstopped[0], max(low - 1, 0), high and high - 1), stopped[0]])
+            return _Texts(loop(unstopped[0], low, high), ending, low == 0 or parts[0].nullable)
+    return _Texts(expr, NOTHING, isinstance(expr, Term) and expr.nullable)

@@ -13,7 +13,8 @@ from pathlib import Path
 import pytest
 
 from structout import Ebnf, GrammarError, Lark, LimitError, Limits, Regex, StructuredOutputManager, Tokenizer
-from tests.support.hostile import INTEGER, TREE, defs, keys, nested, record, rules
+from tests.support.hostile import INTEGER, TREE, defs, keys, nested, record, rules, tag
+from tests.support.hostile import text as const
 
 STACK_BYTES = 256 << 10
 DEPTH = 6000
@@ -49,8 +50,9 @@ SCHEMAS = {
     "references": lambda: (defs(1000, lambda ref: record("a", ref, required=["a"]), INTEGER), CHAIN, True),
     "a long constant": lambda: ({"enum": ["a" * DEPTH * 3, "b"]}, json.dumps("a" * DEPTH * 3), False),
     "constants in a chain": lambda: ({"enum": ["a" * size for size in range(1500)]}, json.dumps("a" * 1499), False),
-    "lookaheads in a row": lambda: (Regex("(?!ab)[ab]" * 2000), "b" * 1990 + "a" * 10, False),
-    "words in a row": lambda: (Regex(r"\b\w+\b ?" * 300), "word " * 300, True),
+    "lookaheads in a row": lambda: (Regex("(?!ab)[ab]" * 150), "b" * 140 + "a" * 10, False),
+    "many lookaheads in a row": lambda: (Regex("(?!ab)[ab]" * 2000 + "|[bc]+"), "bbc", True),
+    "words in a row": lambda: (Regex(r"\b\w+\b ?" * 300), "word " * 300, False),
     "boundaries in a row": lambda: (Regex(r"a?\b." * 500), "a " * 500, False),
     "groups": lambda: (Regex("(" * 100 + "a" + ")*b" * 100), "a" + "b" * 100, True),
     "rules": lambda: (Ebnf(rules(3000, lambda rule: f'"(" {rule} | root ")"', '"a"')), "(" * 3000 + "a", True),
@@ -105,6 +107,13 @@ WRAPPERS = [
     lambda inner, at: {"allOf": [inner], "patternProperties": {f"^k{at}": INTEGER}},
     lambda inner, _: record("a", inner, required=["a"]),
 ]
+ANY_JSON = {"type": "json_schema", "json_schema": {}}
+TAGS = [
+    lambda inner: {"type": "sequence", "elements": [const("a"), inner, const("c")]},
+    lambda inner: {"type": "or", "elements": [inner, const("b")]},
+    lambda inner: {"type": "tag", "begin": "<", "content": inner, "end": ">"},
+    lambda inner: {"type": "star", "content": inner},
+]
 
 
 def random_regex(rng):
@@ -116,7 +125,7 @@ def random_regex(rng):
 
 def random_spec(rng):
     """A few small forms, each taken many times in a row or within itself."""
-    count, kind = rng.choice([100, 130, 390, 1500]), rng.randrange(7)
+    count, kind = rng.choice([100, 130, 390, 1500]), rng.randrange(8)
     if kind == 0:
         return Regex(random_regex(rng))
     if kind == 1:
@@ -126,17 +135,28 @@ def random_spec(rng):
     if kind == 3:
         wrappers = rng.choices(WRAPPERS, k=2)
         return defs(count, lambda ref: rng.choice(wrappers)(ref, rng.randrange(count)), {"type": "string"})
+    if kind == 7:
+        forms = rng.choices(TAGS, k=2)
+        return tag(
+            nested(rng.choice([40, 125]), lambda inner, at: forms[at % 2](inner), rng.choice([const("z"), ANY_JSON]))
+        )
     forms = rng.choices(TERMINALS if kind == 4 else RULES, k=2)
-    text = rules(count, lambda rule: rng.choice(forms).format(rule), '"a"')
+    if rng.random() < 0.3:
+        body = nested(
+            rng.choice([60, 126]), lambda inner, at: forms[at % 2].replace("{0} | ", "").format(f"({inner})"), '"a"'
+        )
+        source = rules(0, None, body if kind == 4 else body.replace('"a"', rng.choice(['"a"', '"[" root']), 1))
+    else:
+        source = rules(count, lambda rule: rng.choice(forms).format(rule), '"a"')
     if kind == 4:
         return Lark(
-            text.replace("root ::=", "start:")
+            source.replace("root ::=", "start:")
             .replace(" ::=", ":")
             .replace(" r", " R")
             .replace("\nr", "\nR")
             .replace("(r", "(R")
         )
-    return Ebnf(text) if kind == 5 else Lark(text.replace("root", "start").replace(" ::=", ":"))
+    return Ebnf(source) if kind == 5 else Lark(source.replace("root", "start").replace(" ::=", ":"))
 
 
 def fuzz(seeds=range(60)):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from structout.errors import GrammarError
@@ -16,7 +17,7 @@ from structout.syntax.expr import Alternatives, Expr, Json, Lexed, Rule, Sequenc
 from structout.syntax.lark.parse import LarkParser, shipped
 from structout.syntax.lark.rivals import TerminalStrings, set_readings
 from structout.syntax.lark.terminals import NotOfLark, NotOfLlguidance, Terminals
-from structout.syntax.lark.tree import Count, Definition, Extension, Group, Literal, Name, Node, is_terminal
+from structout.syntax.lark.tree import Count, Definition, Extension, Group, Literal, Module, Name, Node, is_terminal
 from structout.syntax.rules import drop_endless_rules, simplify
 from structout.tokenizer import Tokenizer
 
@@ -45,28 +46,30 @@ def read_lark(text: str, read_json: Callable[[Any], Expr] | None = None, tokeniz
         return _Llguidance(parser).grammar()
 
 
+def _definition(module: Module, name: Name) -> Definition:
+    alias = module.aliases.get((name.module, name.text))
+    if not name.module or (alias and not is_terminal(alias)):  # An imported rule may have been extended.
+        found = module.definitions.get(alias or name.text)
+    else:
+        found = shipped(name.module).definitions.get(name.text)
+    if found is None:
+        raise GrammarError(f"an imported rule needs {name.text}, which comes from a custom lexer by %declare")
+    return found
+
+
 class _Rules:
     """What both dialects do with rules and templates."""
 
     def __init__(self, parser: LarkParser, is_llguidance: bool) -> None:
         self.parser = parser
         self.module = parser.module
+        self.find = partial(_definition, parser.module)
         self.terminals = Terminals(parser, self.find, is_llguidance)
         self._rules: dict[tuple[Definition, tuple[Node, ...]], Rule] = {}
         self._pending: list[tuple[Rule, Node, _Arguments]] = []
 
     def terminal(self, node: Node) -> Expr:
         raise NotImplementedError
-
-    def find(self, name: Name) -> Definition:
-        alias = self.module.aliases.get((name.module, name.text))
-        if not name.module or (alias and not is_terminal(alias)):  # An imported rule may have been extended.
-            found = self.module.definitions.get(alias or name.text)
-        else:
-            found = shipped(name.module).definitions.get(name.text)
-        if found is None:
-            raise GrammarError(f"an imported rule needs {name.text}, which comes from a custom lexer by %declare")
-        return found
 
     def start(self) -> Rule:
         root = Rule("start", self.expr(Name("start", "", 0), {}))
@@ -142,14 +145,11 @@ class _Lark(_Rules):
 
     def any_of(self, options: list[Node], arguments: _Arguments) -> Expr:
         """Strings that are options of each other are one terminal, so that a long list of words stays quick."""
-        strings = [
-            option for option in options if isinstance(option, Literal) and not (option.is_regex or option.flags)
-        ]
+        strings = list(filter(_is_string, options))
         if len(strings) < 2:
             return super().any_of(options, arguments)
         term = either(*[self.terminals.in_lark(string).widest for string in strings])
-        listed = set(map(id, strings))
-        others = [self.expr(option, arguments) for option in options if id(option) not in listed]
+        others = [self.expr(option, arguments) for option in options if not _is_string(option)]
         return _any_of([_in_a_row([Terminal("", term, (Reading(term),)), self._gap]), *others])
 
 
@@ -232,6 +232,10 @@ class _Llguidance(_Rules):
 
     def _placed(self, terminal: Expr, is_optional: bool) -> Expr:
         return loop(_in_a_row([self._gap, terminal]), 0 if is_optional else 1, 1)
+
+
+def _is_string(node: Node) -> bool:
+    return isinstance(node, Literal) and not (node.is_regex or node.flags)
 
 
 def _in_a_row(parts: list[Expr]) -> Expr:

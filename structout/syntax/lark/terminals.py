@@ -9,6 +9,7 @@ from structout.errors import GrammarError
 from structout.memos import memoized
 from structout.meter import spend
 from structout.pattern.assertions import resolve
+from structout.pattern.automaton import flattened
 from structout.pattern.backtracking import first_matches
 from structout.pattern.charset import CharSet
 from structout.pattern.classes import in_any_case
@@ -97,7 +98,8 @@ class Terminals:
             case Group(" ", parts):
                 return _Regex("".join([self._regex(part).text() for part in parts]))
             case Group("|", parts):
-                return _Regex(f"(?:{'|'.join(map(_Regex.text, sorted(map(self._regex, parts), key=_longest_first)))})")
+                options = sorted([self._regex(part) for part in parts], key=_longest_first)
+                return _Regex(f"(?:{'|'.join(map(_Regex.text, options))})")
         raise NotOfLark
 
     def in_llguidance(self, node: Node, is_whole: bool = True) -> Term:
@@ -127,7 +129,7 @@ class Terminals:
         spend(2)
 
         def part_of(part: Node) -> Term:
-            return self.in_llguidance(part, False) if lenient else self._set(part)
+            return flattened(self.in_llguidance(part, False) if lenient else self._set(part))
 
         match node:
             case Name():
@@ -153,7 +155,7 @@ class Terminals:
             case Group("~", (part,)):
                 return negate(part_of(part))
             case Group(operator, parts):
-                return {" ": concat, "|": either, "&": both}[operator](*map(part_of, parts))
+                return {" ": concat, "|": either, "&": both}[operator](*[part_of(part) for part in parts])
         raise TypeError(node)
 
     def _named(self, name: Name, known: dict[Definition, _T], build: Callable[[Node], _T]) -> _T:

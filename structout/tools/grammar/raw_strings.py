@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from structout.errors import GrammarError
 from structout.memos import memoized, shared
 from structout.meter import spend
 from structout.pattern.automaton import all_sets, first_sets, is_live, matches
@@ -122,7 +123,7 @@ def _escaped(term: Term, quote: str) -> Term:
             return both(*(_escaped(part, quote) for part in parts))
         case Not(body):
             return both(_escaped(ANYTHING, quote), negate(_escaped(body, quote)))
-    raise TypeError(term)
+    raise GrammarError("a pattern is too intricate to be written as a string of Python; simplify it")
 
 
 def _escaped_text(text: str, quote: str) -> str:

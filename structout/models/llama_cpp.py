@@ -26,9 +26,11 @@ _ALL_LAYERS = 2**31 - 1
 _LOG_ERROR = 4
 _TRY_TO_LOAD = """
 import sys
-from structout.models.llama_cpp import LlamaCppRunner, StructoutError
+from structout.models.llama_cpp import LlamaCppRunner, Read, StructoutError
 try:
-    LlamaCppRunner(sys.argv[1], gpu_layers=0).start([[0]], 1)
+    runner = LlamaCppRunner(sys.argv[1], gpu_layers=0)
+    runner.start([[0]], 1)
+    runner.forward({0: Read([])})
 except StructoutError as error:
     sys.exit(str(error))
 """
@@ -126,7 +128,7 @@ class _Native:
 
 
 def check_loads(path: Path) -> None:
-    """Load a file in a child process, since llama.cpp aborts on some broken ones."""
+    """Load a file and read one token in a child process, since llama.cpp aborts on some broken ones."""
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "GGML_NO_BACKTRACE": "1"}
     command = [sys.executable, "-P", "-c", _TRY_TO_LOAD, str(path)]
     child = subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace")

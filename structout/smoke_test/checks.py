@@ -53,9 +53,8 @@ class _Run:
         model, test = self._model, self._test
         self._check_tokenizer()
         has_files = self._check("files", architecture.check_files, model)
-        is_whole = has_files and self._check(
-            "architecture", architecture.check_architecture, model, bool(test.original)
-        )
+        has_reference = test.reference is not None
+        is_whole = has_files and self._check("architecture", architecture.check_architecture, model, has_reference)
         if reference := test.original:
             self._check("reference tokens", reference.check_tokenization, model)
             self._check("reference stops", reference.check_stop_tokens, model)
@@ -101,9 +100,11 @@ class _Run:
             self._check("allowed probability", inference.check_allowed_probability)
         is_sane = self._check("weights", inference.check_prediction)
         self._check("recall", inference.check_recall)
-        if self._model.is_chat and is_sane:
+        if not is_sane:
+            return  # A model that predicts nothing would only repeat that failure, at length.
+        if self._model.is_chat:
             self._check("chat", inference.check_chat)
-        if self._test.original and is_sane:
+        if self._test.original:
             predictions = inference.predictions
             del self._inference, inference  # The two models need not fit in memory together.
             self._check("reference logits", self._test.original.check_predictions, self._model, self._exam, predictions)
@@ -115,6 +116,7 @@ class _Run:
         return f"llama.cpp, through llama-cpp-python {__version__}"
 
     def _load(self) -> str:
+        """The result names what runs the model."""
         model = self._model
         if has_llama_cpp():
             name = self._ask_llama_cpp()

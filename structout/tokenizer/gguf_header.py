@@ -46,10 +46,6 @@ class Header:
     length: int
     file_size: int
 
-    @property
-    def has_tensors(self) -> bool:
-        return bool(self.tensors or self.metadata.get("split.tensors.count"))
-
     def get(self, key: str, kind: type, default: Any = None) -> Any:
         value = self.metadata.get(key, default)
         if value is not default and not isinstance(value, kind):

@@ -66,10 +66,10 @@ def test_only_the_header_of_a_model_is_read():
     with path.open("rb") as file:
         header = parse_header(file, path.stat().st_size)
         assert file.tell() < path.stat().st_size / 100
-    assert header.has_tensors and "<|im_start|>assistant" in header.chat_template
+    assert len(header.tensors) == 272 and "<|im_start|>assistant" in header.chat_template
     assert load_tokenizer(path) is load_tokenizer(vocabulary_gguf("smollm"))
     bare = read_header(vocabulary_gguf("smollm"))
-    assert (bare.has_tensors, bare.chat_template) == (False, None)
+    assert (bare.tensors, bare.chat_template) == ((), None)
 
 
 def test_the_kinds_of_token(tiny):
@@ -151,7 +151,7 @@ def test_any_file_of_a_split_model(tmp_path):
     options = {"split_max_tensors": 2, "small_first_shard": True}
     write_gguf(tmp_path / "model.gguf", tiny_vocabulary(), more=add_tensors, **options)
     shards = sorted(tmp_path.iterdir())
-    assert len(shards) == 3 and read_header(shards[0]).has_tensors
+    assert len(shards) == 3
     assert [load_tokenizer(source).vocab_size for source in (*shards, tmp_path)] == [262] * 4
     assert gguf_path(shards[2]) == shards[0]
     shards[0].unlink()

@@ -9,6 +9,7 @@ from typing import TypeVar
 from structout.runtime.turns import Task, turns
 
 _T = TypeVar("_T")
+_Outcome = TypeVar("_Outcome")
 
 
 class Promise(Future[_T]):
@@ -21,15 +22,19 @@ class Promise(Future[_T]):
         self._first_cancel = threading.Lock()
 
     def result(self, timeout: float | None = None) -> _T:
-        if self.done():
-            return super().result()
+        return super().result() if self.done() else self._await(super().result, timeout)
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        return super().exception() if self.done() else self._await(super().exception, timeout)
+
+    def _await(self, wait: Callable[[float | None], _Outcome], timeout: float | None) -> _Outcome:
         turns.note_waiting()
         if (task := self.mask_task) is None:
-            return super().result(timeout)
+            return wait(timeout)
         try:
             task.is_awaited = True
             task.wake()
-            return super().result(timeout)
+            return wait(timeout)
         finally:
             task.is_awaited = False
 

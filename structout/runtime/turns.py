@@ -2,7 +2,8 @@
 
 Python takes the GIL from a busy thread only after 5 ms, and a forward pass must get it back after each of its
 operations. Handing it over more often is not enough, as the host would still wait for a turn after each one. So while
-the process's other threads are at work, each turn is followed by a rest that is five times as long.
+the process's other threads are at work, each turn is followed by a rest that is five times as long. A host that is
+idle, or blocked, earns no rests.
 """
 
 import os
@@ -15,16 +16,18 @@ from queue import Empty, SimpleQueue
 from time import perf_counter, process_time, thread_time
 
 _SHORT_TURN = 0.0003
-_LONG_TURN = 0.002
+_LONG_TURN = 0.004
 """For when the host is neither stepping nor at work: even the shortest rest costs the task 70 µs."""
 _SHORTEST_REST = 0.00002
 _LONGEST_REST = 0.25
 _REST_PER_WORK = 5
 """Each change of hands costs the host a wake-up too, and it must keep two thirds of its speed."""
-_DEMAND_PER_HOST_WORK = 8
-"""A host that waits for the GIL uses no CPU, so it is offered much more time than it was last seen to use."""
-_DEMAND_HALF_LIFE = 0.005
-_STEPPING_SECONDS = 1.0
+_CREDIT_PER_HOST_WORK = 8
+"""A host that waits for the GIL uses no CPU, so each second that it does use earns it this many of rest."""
+_MOST_CREDIT = 0.01
+_LEAST_CREDIT = -0.002
+"""A paused task's CPU time passes for the host's until that task next reports it, and is then taken off again."""
+_STEPPING_SECONDS = 0.1
 _BLOCKED_SECONDS = 0.05
 """A task that has not paused for so long is taken to be blocked, as in an import or an engine, and is passed over."""
 _POLL_SECONDS = 0.02
@@ -76,13 +79,12 @@ class Turns:
     def reset(self) -> None:
         self._tasks: set[Task] = set()
         self._stepped_at = -inf
-        self._rest_began = 0.0
         self._compiles_resume = self._masks_resume = 0.0
         """When each kind of task has rested enough. A mask does not pay for a compile's turn."""
-        self._demand = 0.0
-        """The seconds of rest that the host could use after each turn."""
-        self._own_work = self._host_work = 0.0
-        """The seconds for which tasks, and all other threads, have run since the last rest began."""
+        self._credit = 0.0
+        """The seconds of rest that the host has earned, and not yet had."""
+        self._own_work = 0.0
+        """The seconds for which tasks have run since the last rest."""
         self._process_time = 0.0
         self._thread = threading.local()
 
@@ -131,7 +133,7 @@ class Turns:
             self._count_work()
 
     def _turn_seconds(self, now: float) -> float:
-        is_needed = self._demand > _SHORT_TURN or now - self._stepped_at < _STEPPING_SECONDS
+        is_needed = self._credit > _SHORT_TURN or now - self._stepped_at < _STEPPING_SECONDS
         return _SHORT_TURN if is_needed else _LONG_TURN
 
     def _end_turn(self, task: Task) -> None:
@@ -141,23 +143,19 @@ class Turns:
         self._own_work += max(self._count_work(), now - task.last_seen)
         if now < task.turn_ends:
             return  # The next task gets what is left of the turn.
-        faded = self._demand * 0.5 ** ((now - self._rest_began) / _DEMAND_HALF_LIFE)
-        self._demand = max(_DEMAND_PER_HOST_WORK * self._host_work, faded)
-        # A host that fills the usual rest gets all that it is owed, also after a turn that could not pause in time.
-        wanted = _LONGEST_REST if self._demand > _REST_PER_WORK * _SHORT_TURN else self._demand
-        rest = max(min(_REST_PER_WORK * self._own_work, wanted), _SHORTEST_REST)
-        self._rest_began, ends = now, perf_counter() + rest
+        rest = max(min(_REST_PER_WORK * self._own_work, self._credit, _LONGEST_REST), 0.0)
+        self._credit = max(min(self._credit - rest, _MOST_CREDIT), _LEAST_CREDIT)
+        self._own_work, ends = 0.0, perf_counter() + max(rest, _SHORTEST_REST)
         self._compiles_resume = max(self._compiles_resume, ends)
         if task.is_mask:
             self._masks_resume = ends
-        self._own_work = self._host_work = 0.0
 
     def _count_work(self, is_after_idling: bool = False) -> float:
         """This thread's CPU time since it last asked. What else the process has used, outside tasks, is the host's."""
         thread, process = thread_time(), process_time()
         own = thread - getattr(self._thread, "time", 0.0)
         if not is_after_idling:
-            self._host_work += process - self._process_time - own
+            self._credit += _CREDIT_PER_HOST_WORK * (process - self._process_time - own)
         self._thread.time, self._process_time = thread, process
         return own
 

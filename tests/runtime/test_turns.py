@@ -64,6 +64,14 @@ def test_a_turn_that_cannot_pause_in_time_is_paid_for(monkeypatch):
     assert machine.share_of_tasks(1, 20, step_seconds=0.03) == pytest.approx(1 / 6, abs=0.02)
 
 
+def test_a_host_that_only_polls_earns_no_long_rests_however_long_the_turns(monkeypatch):
+    machine = Machine(monkeypatch, 1.0)
+    machine.share_of_tasks(1, 20, step_seconds=0.03)
+    machine.host_share = 0.02
+    machine.share_of_tasks(1, 2, step_seconds=0.03)
+    assert machine.share_of_tasks(1, 20, step_seconds=0.03) > 0.95
+
+
 def test_a_mask_that_the_host_waits_for_takes_no_rest(monkeypatch):
     machine = Machine(monkeypatch, 1.0)
     machine.share_of_tasks(1, 1000)

@@ -65,6 +65,10 @@ def _generate(command: argparse.ArgumentParser) -> None:
     )
     command.add_argument("--seed", metavar="N", type=_number(int, 0), help="make sampling repeatable")
     command.add_argument("--tokenizer", metavar="SOURCE", help=_TOKENIZER_HELP)
+    files = command.add_argument_group("whole files", "In PROMPT, {column} stands for a row's cell.")
+    files.add_argument("--input", metavar="ROWS", help="answer each row of a CSV or JSONL file")
+    files.add_argument("--output", metavar="ANSWERS", help="a JSONL file; if it exists, only what it lacks is added")
+    files.add_argument("--batch-size", metavar="N", type=_number(int, 1), default=8, help="rows at once (default: 8)")
 
 
 def _check(command: argparse.ArgumentParser) -> None:

@@ -4,7 +4,9 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterable
 
+from structout.cli.generate_file import answer_file
 from structout.cli.inputs import STDIN, read_prompt, read_spec
+from structout.cli.templates import Template
 from structout.cli.terminal import CommandError, printable, say, status
 from structout.errors import GrammarError
 from structout.hosts.answers import Answer
@@ -17,7 +19,12 @@ from structout.specs import Choice, JsonSchema, Regex
 def run(arguments: Namespace) -> int:
     if arguments.schema == arguments.prompt == STDIN:
         raise CommandError("the schema and the prompt cannot both come from standard input")
+    if (arguments.input is None) != (arguments.output is None):
+        raise CommandError("--input and --output go together")
     spec, prompt = spec_of(arguments), read_prompt(arguments.prompt)
+    if arguments.input is not None:
+        answer_file(arguments, spec, Template(prompt), lambda: load(arguments, spec))
+        return 0
     generation = load(arguments, spec)
     question = generation.question(prompt, spec)
     streaming = sys.stdout.isatty()

@@ -1,6 +1,6 @@
 """Many prompts, a batch at a time. One that fails harms no other."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from structout.hosts.answers import Answer
@@ -13,11 +13,17 @@ Outcome: TypeAlias = tuple[int, Answer[Any] | Exception]
 
 
 def answer_all(
-    generation: Generation, prompts: Sequence[Prompt], output_types: object, batch_size: int, sources: object = None
+    generation: Generation,
+    prompts: Sequence[Prompt],
+    output_types: object,
+    batch_size: int,
+    sources: object = None,
+    rows: Iterable[int] | None = None,
 ) -> Iterator[Outcome]:
     """The outcomes as they come, which is not in the order of the prompts. A mistake in the call is raised.
 
-    `output_types` and `sources` are each one for all prompts, or a list with one for each.
+    `output_types` and `sources` are each one for all prompts, or a list with one for each. `rows` are the indices of
+    prompts that are part of a longer list. A sample depends on its row.
     """
     if type(batch_size) is not int or batch_size < 1:
         raise ValueError(f"batch_size must be a whole number, 1 or more, not {batch_size!r}")
@@ -25,7 +31,7 @@ def answer_all(
     if not isinstance(output_types, list | tuple):
         generation.form(output_types, None if sources is None else "any text")
     questions = []
-    for row, (prompt, output_type, source) in enumerate(zip(prompts, types, texts, strict=True)):
+    for row, prompt, output_type, source in zip(rows or range(len(prompts)), prompts, types, texts, strict=True):
         try:
             questions.append(generation.question(prompt, output_type, source, row))
         except Exception as error:  # A chat template may raise anything.

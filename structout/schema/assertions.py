@@ -13,7 +13,7 @@ from structout.pattern.automaton import is_live, matches
 from structout.pattern.parse import parse_search
 from structout.pattern.substrings import passages
 from structout.pattern.terms import ANYTHING, NOTHING, Term, both, either, negate, words
-from structout.python_types.checks import QUOTE, SOURCE
+from structout.python_types.checks import AS_WRITTEN, QUOTE, SOURCE
 from structout.schema.arrays import Arrays, Contains
 from structout.schema.dialects import ARRAY_KEYWORDS, NUMBER_KEYWORDS, OBJECT_KEYWORDS, STRING_KEYWORDS
 from structout.schema.documents import Location
@@ -182,7 +182,9 @@ class Assertions:
         try:
             return parse_search(pattern)
         except GrammarError as error:
-            doubts.append(Unenforced(steps[0], self.place.pointer(*steps), error.reason))
+            # The offsets of a translated pattern would mean nothing to its author.
+            reason = re.sub(r" at offset \d+", "", error.reason) if AS_WRITTEN in self._raw else error.reason
+            doubts.append(Unenforced(steps[0], self.place.pointer(*steps), reason))
             return None
 
     def _arrays(self) -> Union:

@@ -1,12 +1,9 @@
-"""Which keywords each draft of JSON Schema has, and which unknown words look like slips."""
+"""Which keywords each draft of JSON Schema has."""
 
 import re
 from dataclasses import dataclass, replace
-from difflib import get_close_matches
-from operator import ne
 from typing import Any
 
-from structout.memos import shared
 from structout.python_types.checks import QUOTE
 
 NUMBER_KEYWORDS = frozenset({"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"})
@@ -68,23 +65,3 @@ def dialect_of(schema: Any, default: Dialect) -> Dialect:
     uri = schema.get("$schema") if isinstance(schema, dict) else None
     found = _METASCHEMA.match(uri) if isinstance(uri, str) else None
     return _DIALECTS.get(found[1], default) if found else default
-
-
-_BY_LETTERS = {keyword.lower().lstrip("$"): keyword for keyword in ALL_KEYWORDS | {"additionalItems"}}
-
-
-@shared
-def intended_keyword(word: str) -> str | None:
-    """The keyword that an unknown word is probably a slip for."""
-    if word.startswith(("_", "x-")):  # switched off, or an extension
-        return None
-    letters = word.lower().lstrip("$").replace("_", "").replace("-", "").strip()
-    letters = re.sub("ys?$", "ies", letters)  # "property" and "propertys"
-    if letters in _BY_LETTERS:
-        return _BY_LETTERS[letters]
-    near = [known for known in _BY_LETTERS if known[0] == letters[:1] and abs(len(known) - len(letters)) <= 2]
-    near = [known for known in near if len(known) > 3 and len(set(known) ^ set(letters)) <= 3]
-    shuffled = [known for known in near if sorted(known) == sorted(letters)]
-    mistyped = [known for known in near if len(known) == len(letters) > 4 and sum(map(ne, known, letters)) == 1]
-    found = shuffled or mistyped or get_close_matches(letters, near, n=1, cutoff=0.85)
-    return _BY_LETTERS[found[0]] if found else None

@@ -19,19 +19,19 @@ from structout.schema.form import String
 
 def format_shape(name: str) -> String | None:
     """The strings that surely have a format. None if the format is only an annotation."""
-    return _shape(name) if name in _FORMATS else None
+    return _shape(name) if name in FORMATS else None
 
 
 def negated(name: str) -> Term | None:
     """The strings that surely lack a format, which are fewer than those outside of its shape."""
-    return _negated(name) if name in _FORMATS else None
+    return _negated(name) if name in FORMATS else None
 
 
 @cache
 def _shape(name: str) -> String:
     # Under a meter of its own, so that whether a spec is within its limits does not depend on who came first.
     with Meter(Limits(), memos=SHARED):
-        source = _FORMATS[name][0]
+        source = FORMATS[name][0]
         term = parse_whole(source) if isinstance(source, str) else source()
     return String(term, max_length=_MAX_HOSTNAME if name == "hostname" else None)
 
@@ -39,7 +39,7 @@ def _shape(name: str) -> String:
 @cache
 def _negated(name: str) -> Term:
     with Meter(Limits(), memos=SHARED):
-        return negate(parse_whole(f"(?s){_FORMATS[name][1]}"))
+        return negate(parse_whole(f"(?s){FORMATS[name][1]}"))
 
 
 _ESCAPED = f"%{HEX}{{2}}"
@@ -149,7 +149,7 @@ def _regex(depth: int = 3) -> str:
 
 
 # For each format: a pattern for less than any validator takes, and one for more.
-_FORMATS: dict[str, tuple[str | Callable[[], Term], str]] = {
+FORMATS: dict[str, tuple[str | Callable[[], Term], str]] = {
     "date": (DATE, _ANY_DATE),
     "time": (_TIME, _ANY_TIME),
     "date-time": (f"{DATE}T{_TIME}", f"{_ANY_DATE}[Tt ]{_ANY_TIME}"),

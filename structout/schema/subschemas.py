@@ -5,10 +5,11 @@ from typing import Any
 
 from structout.errors import GrammarError
 from structout.meter import Meter
-from structout.schema.dialects import ALL_KEYWORDS, EVERY_DRAFT, HARMLESS, intended_keyword
+from structout.schema.dialects import EVERY_DRAFT, HARMLESS
 from structout.schema.documents import Documents, Location, MissingDocument, Resource
 from structout.schema.formulas import FALSE, TRUE, Formula
 from structout.schema.repairs import repaired
+from structout.schema.slips import slips
 from structout.schema.unions import TYPES
 
 PLAIN_TYPES = {name: frozenset({number}) for number, name in enumerate(TYPES, 1)}
@@ -53,11 +54,8 @@ class Subschemas:
             self._read.append(place.raw)
             place = repaired(place, self.warn_once)
             keywords = keywords_of(place)
-            if unread := place.raw.keys() - keywords - HARMLESS:
-                self._check_unread(place, unread)
-            if place.raw.get("nullable") is True and "nullable" in keywords and _hides_its_type(keywords):
-                why = 'it needs a "type" beside it; write an anyOf with {"type": "null"}'
-                self.warn(f"'nullable' has no effect: {why}", place, "nullable")
+            for keyword, message in slips(place, keywords):
+                self.warn(message, place, keyword)
             if len(keywords) == 1 and "$ref" in keywords:
                 try:
                     place = self.documents.resolve(place, "$ref")
@@ -117,29 +115,6 @@ class Subschemas:
         number = len(PLAIN_TYPES) + len(self.meanings) + 1
         self.meanings[number] = meaning
         return frozenset({number})
-
-    def _check_unread(self, place: Location, unread: set[Any]) -> None:
-        dialect = place.resource.dialect
-        self._meter.spend(5 * len(unread))
-        for word in sorted(unread, key=str):
-            if word in dialect.refused:
-                raise place.error(f"{word} is only in draft {dialect.name}; rewrite the schema in a later draft", word)
-            if not isinstance(word, str) or len(word) > 30:
-                continue
-            self._meter.spend(10)
-            if word in dialect.keywords:
-                why = f"draft {dialect.name} ignores all that stands beside $ref; put the $ref in an allOf"
-            elif word in ALL_KEYWORDS:
-                why = f"draft {dialect.name} does not have it; change or remove $schema"
-            elif (intended := intended_keyword(word)) and intended not in place.raw:
-                why = f"it is not a keyword; did you mean {intended!r}?"
-            else:
-                continue
-            self.warn(f"{word!r} has no effect: {why}", place, word)
-
-
-def _hides_its_type(keywords: set[str]) -> bool:
-    return "type" not in keywords and not keywords.isdisjoint(("$ref", "allOf", "anyOf", "oneOf"))
 
 
 def keywords_of(place: Location) -> set[str]:

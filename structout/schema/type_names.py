@@ -6,6 +6,7 @@ from typing import Any
 
 from structout.meter import spend
 from structout.schema.unions import TYPES
+from structout.specs.wrappers import FIELDS_ADVICE
 
 _NAMES: list[tuple[str, dict[str, Any]]] = [
     ("object|dict|dictionary|(hash|tree|ordered|default)?(map|dict)|mapping|hash|hashtable|record|struct", {}),
@@ -54,6 +55,8 @@ def first_unknown(names: list[Any]) -> tuple[int, Any]:
 
 def advice_on(name: Any) -> str:
     """What to write in place of an unknown type."""
+    if isinstance(name, dict):
+        return f"if it is a field's schema, {FIELDS_ADVICE}"
     word = "null" if name is None else name.lower()[:40] if isinstance(name, str) else ""
     near = get_close_matches(word, TYPES, n=1)
     return f'did you mean "{near[0]}"?' if near else f"use one of {', '.join(TYPES)}, or leave it out to allow all"

@@ -9,6 +9,7 @@ from structout.specs.snapshot import MAX_NESTING
 
 ARGUMENT_KEYS = ("parameters", "inputSchema", "input_schema", "parametersJsonSchema", "parameters_json_schema")
 NO_ARGUMENTS = {"type": "object", "additionalProperties": False}
+FIELDS_ADVICE = 'fields go under "properties"'
 
 _SCHEMA_KEYS = ("response_format", "json_schema", "schema", "guided_json", "json", "function", *ARGUMENT_KEYS)
 # These have other uses too, so they wrap only what is an object or a list.
@@ -61,7 +62,13 @@ def is_mistaken_for_a_schema(value: Any) -> bool:
     """Whether it constrains nothing and has keys of its own, as an example or `{"name": "string"}` does."""
     if not isinstance(value, dict) or not CONSTRAINTS.isdisjoint(value):
         return False
-    return any(key not in _NOTES and not key.startswith("$") for key in value)
+    return any(_is_field(key, member) for key, member in value.items())
+
+
+def _is_field(key: str, member: Any) -> bool:
+    if key in ("title", "description", "id"):
+        return _is_schema(member)
+    return key not in _NOTES and not key.startswith("$")
 
 
 def _is_wrapper(value: Any) -> bool:
@@ -73,7 +80,9 @@ def _is_wrapper(value: Any) -> bool:
 
 def _wrapped_keys(wrapper: Mapping[str, Any]) -> list[str]:
     inner = [key for key in _SCHEMA_KEYS if wrapper.get(key) is not None]
-    return inner + [key for key in _OUTER_KEYS if isinstance(wrapper.get(key), (Mapping, list)) and wrapper[key]]
+    outer = [key for key in _OUTER_KEYS if isinstance(wrapper.get(key), (Mapping, list)) and wrapper[key]]
+    # OpenAI's "text" holds a format. One that holds a schema is a field of that name.
+    return inner + [key for key in outer if key != "text" or _is_wrapper(wrapper[key])]
 
 
 def _implied_schema(value: Mapping[str, Any], key: str) -> Any:
@@ -81,7 +90,9 @@ def _implied_schema(value: Mapping[str, Any], key: str) -> Any:
     kind = key if key in ("function", "json_schema") and "name" in value else value.get("type")
     for name, member in value.items():
         if "name" in value and name not in ("$defs", "definitions") and _is_schema(member):
-            raise GrammarError(f'"{name}" holds a schema, which belongs under "schema" or "parameters"', pointer(name))
+            is_named = isinstance(value["name"], str)
+            advice = 'which belongs under "schema" or "parameters"' if is_named else f"but {FIELDS_ADVICE}"
+            raise GrammarError(f'"{name}" holds a schema, {advice}', pointer(name))
         if name in _OTHER_SPEC_KEYS and member is not None:
             raise GrammarError(f'"{name}" is not part of a JSON Schema; for a request, call from_vllm(...)', "")
     if kind == "json_object" or value.get("json_object"):

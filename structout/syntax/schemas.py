@@ -9,11 +9,11 @@ from structout.schema.form import Unenforced
 from structout.specs import JsonSchema
 from structout.specs.kinds import KeyOrder
 from structout.specs.spacing import SpacedJsonSchema
-from structout.specs.wrappers import is_mistaken_for_a_schema
+from structout.specs.wrappers import FIELDS_ADVICE, is_mistaken_for_a_schema
 from structout.syntax.expr import Expr, Framed, Json
 from structout.syntax.parts import Spaced
 
-_NO_KEYWORD = 'no key of the schema is a keyword that constrains, so it allows any value; fields go under "properties"'
+_NO_KEYWORD = f"no key of the schema is a keyword that constrains, so it allows any value; {FIELDS_ADVICE}"
 
 
 class SchemaReader:

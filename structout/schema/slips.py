@@ -1,0 +1,233 @@
+"""Finds what a subschema's author meant to constrain and did not, such as `maxLenght`, or `maxLength` on an array.
+
+The standard allows all of it, so it only gets a warning.
+"""
+
+import re
+from collections.abc import Iterable, Iterator
+from difflib import get_close_matches
+from itertools import islice
+from operator import ne
+from typing import Any, NamedTuple
+
+from structout.memos import shared
+from structout.meter import spend
+from structout.schema.dialects import (
+    ALL_KEYWORDS,
+    ARRAY_KEYWORDS,
+    HARMLESS,
+    NUMBER_KEYWORDS,
+    OBJECT_KEYWORDS,
+    STRING_KEYWORDS,
+)
+from structout.schema.documents import Location
+from structout.schema.formats import FORMATS
+from structout.schema.unions import TYPES
+from structout.specs.wrappers import FIELDS_ADVICE
+
+_LONGEST_WORD = 30
+_MOST_NAMES = 5
+"""How many undeclared names of one `required` are looked up. Each is compared with every property."""
+
+_KEYWORDS_OF = {
+    "number": NUMBER_KEYWORDS,
+    "integer": NUMBER_KEYWORDS,
+    "string": STRING_KEYWORDS,
+    "array": ARRAY_KEYWORDS | {"minContains", "maxContains"},
+    "object": OBJECT_KEYWORDS,
+}
+_TYPED_KEYWORDS = frozenset[str]().union(*_KEYWORDS_OF.values())
+_BOUND_ENDINGS = {"number": "imum", "integer": "imum", "string": "Length", "array": "Items", "object": "Properties"}
+_BOUND = re.compile("(min|max)(imum)?(val|value|len|length|size|count|items|chars|properties)?")
+
+_KEYWORDS = {keyword.lower().lstrip("$"): keyword for keyword in sorted(ALL_KEYWORDS | {"additionalItems"})}
+# What other validators call a keyword, and the kind of value that they give it.
+_SYNONYMS: dict[str, tuple[str, tuple[type, ...]]] = {
+    word: (keyword, kinds)
+    for words, keyword, kinds in (
+        ("ge gte", "minimum", (int, float)),
+        ("le lte", "maximum", (int, float)),
+        ("gt", "exclusiveMinimum", (int, float)),
+        ("lt", "exclusiveMaximum", (int, float)),
+        ("regex regexp", "pattern", (str,)),
+        ("choices options values allowed allowedvalues", "enum", (list,)),
+        ("unique", "uniqueItems", (bool,)),
+        ("fields props", "properties", (dict,)),
+    )
+    for word in words.split()
+}
+_FORMATS = {name.replace("-", ""): name for name in FORMATS} | {
+    word: name
+    for words, name in (
+        ("url httpurl", "uri"),
+        ("uriref", "uri-reference"),
+        ("guid uuid1 uuid4 uuidv4", "uuid"),
+        ("mail emailaddress", "email"),
+        ("ip ipaddress", "ipv4"),
+        ("host domain", "hostname"),
+        ("timestamp iso8601 rfc3339 isodatetime", "date-time"),
+        ("isodate fulldate yyyymmdd", "date"),
+        ("timedelta", "duration"),
+    )
+    for word in words.split()
+}
+
+
+class Slip(NamedTuple):
+    keyword: str
+    message: str
+
+
+def slips(place: Location, keywords: set[str]) -> Iterator[Slip]:
+    """`keywords` are those that are in force."""
+    raw = place.raw
+    types = _types(raw) if "type" in keywords else []
+    if unread := raw.keys() - keywords - HARMLESS:
+        yield from _unread_words(place, unread, types, is_empty=not keywords)
+    if types and (typed := keywords & _TYPED_KEYWORDS):
+        yield from _wrong_for_type(raw, typed, types)
+    if "format" in keywords and (not types or "string" in types) and keywords.isdisjoint(("pattern", "enum", "const")):
+        yield from _unknown_format(raw["format"])
+    if "required" in keywords and isinstance(raw["required"], list):
+        yield from _misspelt_names(place)
+    if raw.get("nullable") is True and "nullable" in keywords and _hides_its_type(keywords):
+        yield _no_effect("nullable", 'it needs a "type" beside it; write an anyOf with {"type": "null"}')
+
+
+def _no_effect(word: str, why: str) -> Slip:
+    return Slip(word, f"{word!r} has no effect: {why}")
+
+
+def _types(raw: dict[str, Any]) -> list[str]:
+    """Empty if `type` is absent or malformed."""
+    names: list[Any] = raw["type"] if isinstance(raw.get("type"), list) else [raw.get("type")]
+    return names if all(isinstance(name, str) and name in TYPES for name in names) else []
+
+
+def _hides_its_type(keywords: set[str]) -> bool:
+    return "type" not in keywords and not keywords.isdisjoint(("$ref", "allOf", "anyOf", "oneOf"))
+
+
+def _unread_words(place: Location, unread: set[Any], types: list[str], is_empty: bool) -> Iterator[Slip]:
+    raw, dialect = place.raw, place.resource.dialect
+    spend(5 * len(unread))
+    fields = []
+    for word in sorted(unread, key=str):
+        if word in dialect.refused:
+            raise place.error(f"{word} is only in draft {dialect.name}; rewrite the schema in a later draft", word)
+        if not isinstance(word, str) or len(word) > _LONGEST_WORD or word.startswith(("_", "x-")):
+            continue  # switched off, or an extension
+        spend(10)
+        if word in dialect.keywords:
+            yield _no_effect(
+                word, f"draft {dialect.name} ignores all that stands beside $ref; put the $ref in an allOf"
+            )
+        elif word in ALL_KEYWORDS:
+            yield _no_effect(word, f"draft {dialect.name} does not have it; change or remove $schema")
+        elif (meant := _intended_keyword(word, raw[word], types)) and meant not in raw:
+            yield _no_effect(word, f"it is not a keyword; did you mean {meant!r}?")
+        elif isinstance(raw[word], dict) and (_types(raw[word]) or "$ref" in raw[word]):
+            fields.append(word)
+    # A root with no keyword at all has a warning of its own.
+    if fields and (not types or "object" in types) and (place.parent or not is_empty):
+        yield _no_effect(fields[0], f"it is not a keyword; {FIELDS_ADVICE}")
+
+
+def _intended_keyword(word: str, value: Any, types: list[str]) -> str | None:
+    letters = _letters(word)
+    if _BOUND.fullmatch(letters) and type(value) in (int, float):
+        return _bound_for(letters, types) or _KEYWORDS.get(letters) or f"{letters[:3]}imum"
+    if letters in _SYNONYMS:
+        keyword, kinds = _SYNONYMS[letters]
+        fits = keyword == "enum" or not types or any(keyword in _KEYWORDS_OF.get(name, ()) for name in types)
+        return keyword if fits and value is not False and type(value) in kinds else None
+    return _nearest_keyword(letters)
+
+
+def _bound_for(word: str, types: list[str]) -> str | None:
+    """The keyword for a lower or upper bound of such values: `minItems` for `min` on an array."""
+    return next((word[:3] + _BOUND_ENDINGS[name] for name in types if name in _BOUND_ENDINGS), None)
+
+
+def _wrong_for_type(raw: dict[str, Any], keywords: set[str], types: list[str]) -> Iterator[Slip]:
+    for keyword in sorted(keywords.difference(*(_KEYWORDS_OF.get(name, ()) for name in types))):
+        if _asks_nothing(keyword, raw[keyword]):
+            continue
+        owner = next(name for name, own in _KEYWORDS_OF.items() if keyword in own)
+        why = f"it is for {owner}s, and the type is {' or '.join(dict.fromkeys(types))}"
+        ways = [repr(bound)] if _BOUND.fullmatch(keyword.lower()) and (bound := _bound_for(keyword, types)) else []
+        ways += ["to put it under 'items'"] * ("array" in types)
+        yield _no_effect(keyword, f"{why}; did you mean {', or '.join(ways)}?" if ways else why)
+
+
+def _asks_nothing(keyword: str, value: Any) -> bool:
+    """Programs write such keywords into every subschema, whatever its type."""
+    if keyword == "format":  # OpenAPI has formats for numbers, such as int32.
+        return not (isinstance(value, str) and value in FORMATS)
+    if keyword in ("required", "additionalProperties") and isinstance(value, bool):
+        return True
+    return not value and keyword != "minimum" and not keyword.startswith(("max", "exclusive"))
+
+
+def _unknown_format(name: Any) -> Iterator[Slip]:
+    is_unknown = isinstance(name, str) and name not in FORMATS and len(name) <= _LONGEST_WORD
+    if is_unknown and (meant := _nearest_format(_letters(name))):
+        yield Slip("format", f"the format {name!r} is unknown, and has no effect; did you mean {meant!r}?")
+
+
+def _misspelt_names(place: Location) -> Iterator[Slip]:
+    """The model would have to write the misspelt key, with any value, and could leave out the one that was meant."""
+    required, declared = place.raw["required"], _declared(place)
+    names = (name for name in required if isinstance(name, str) and name not in declared)
+    for name in islice(names, _MOST_NAMES):
+        spend(len(declared) + len(required))
+        optional = declared.difference(name for name in required if isinstance(name, str))
+        # `line2` is no slip for `line1`.
+        known = {_letters(key): key for key in sorted(optional) if _digits(key) == _digits(name)}
+        if len(name) <= 2 * _LONGEST_WORD and (near := _nearest(_letters(name), known)):
+            yield Slip("required", f"{name!r} is required, but is not a property; did you mean {known[near]!r}?")
+
+
+def _declared(place: Location) -> set[str]:
+    """The properties of a subschema, and of those that it is a branch of."""
+    names: set[str] = set()
+    while True:
+        if isinstance(place.raw, dict) and isinstance(properties := place.raw.get("properties"), dict):
+            spend(len(properties) // 8)
+            names.update(name for name in properties if isinstance(name, str))
+        if not (place.parent and place.steps and place.steps[0] in ("allOf", "anyOf", "oneOf", "if", "then", "else")):
+            return names
+        place = place.parent
+
+
+def _letters(word: str) -> str:
+    return re.sub(r"[-_$\s]", "", word.lower())
+
+
+def _digits(word: str) -> list[str]:
+    return re.findall(r"\d", word)
+
+
+@shared
+def _nearest_keyword(letters: str) -> str | None:
+    near = _nearest(re.sub("ys?$", "ies", letters), _KEYWORDS)  # "property" and "propertys"
+    return _KEYWORDS[near] if near else None
+
+
+@shared
+def _nearest_format(letters: str) -> str | None:
+    near = _nearest(letters, _FORMATS)
+    return _FORMATS[near] if near else None
+
+
+def _nearest(word: str, known: Iterable[str]) -> str | None:
+    """The known word that a few wrong, swapped or missing letters turn into `word`."""
+    near = [other for other in known if other[:1] == word[:1] and abs(len(other) - len(word)) <= 2]
+    if word in near:
+        return word
+    near = [other for other in near if len(set(other) ^ set(word)) <= 3]
+    spend(10 * len(near))
+    shuffled = [other for other in near if sorted(other) == sorted(word)]
+    mistyped = [other for other in near if len(other) == len(word) > 4 and sum(map(ne, other, word)) == 1]
+    longer = [other for other in near if len(other) > 3]  # `note` is no slip for `not`.
+    return next(iter(shuffled or mistyped or get_close_matches(word, longer, n=1, cutoff=0.85)), None)

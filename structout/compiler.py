@@ -155,9 +155,12 @@ def compile(
     `tokenizer` is anything that `load_tokenizer` takes. Without one, the grammar reads bytes, which is all that
     `matches`, `explain` and `sample` need.
     """
-    key = key_for(spec, backend)
-    loaded = byte_tokenizer() if tokenizer is None else load_tokenizer(tokenizer)
-    grammar = restore(*key, loaded, loaded.vocab_size, checked_limits(limits))
+    try:
+        key = key_for(spec, backend)
+        loaded = byte_tokenizer() if tokenizer is None else load_tokenizer(tokenizer)
+        grammar = restore(*key, loaded, loaded.vocab_size, checked_limits(limits))
+    except (GrammarError, LimitError) as error:
+        raise error.with_traceback(None) from None  # Its message says where the fault is, and our frames do not.
     for warning in grammar.warnings:
         warnings.warn(warning, stacklevel=2)
     return grammar

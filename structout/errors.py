@@ -1,11 +1,23 @@
 """Every error that structout raises on purpose. Each carries its cause as data, and pickles."""
 
+import traceback
+from pathlib import Path
+
 
 class StructoutError(Exception):
     """The base of structout's errors."""
 
 
-class GrammarError(StructoutError):
+class _SpecError(StructoutError):
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows. The fault is in the caller's spec, so the library's own frames would only hide it."""
+        frames = traceback.extract_tb(self.__traceback__)
+        callers = [frame for frame in frames if not Path(frame.filename).is_relative_to(Path(__file__).parent)]
+        lines = [*traceback.format_list(callers[-1:]), *traceback.format_exception_only(self)]
+        return [line.rstrip() for line in lines]
+
+
+class GrammarError(_SpecError):
     """A spec is malformed, has no valid output, or cannot be enforced.
 
     `pointer` is the JSON pointer of the keyword at fault in the caller's own schema: `""` for the whole schema,
@@ -21,7 +33,7 @@ class GrammarError(StructoutError):
         return f"{self.reason} (at {self.pointer})" if self.pointer else self.reason
 
 
-class LimitError(StructoutError):
+class LimitError(_SpecError):
     """A request is past a limit.
 
     `limit` names it: a field of `Limits`, `"compile_timeout"` or `"max_tokens"`. `needed` is the value that would

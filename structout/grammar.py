@@ -122,11 +122,14 @@ class Grammar:
     def _matcher(self, options: Options) -> Matcher:
         return Matcher(self._factory.start(options), self)
 
-    def matches(self, text: str) -> bool:
-        """Whether the grammar allows `text` as a whole answer. A special token is written by its name."""
+    def matches(self, text: object) -> bool:
+        """Whether the grammar allows `text` as a whole answer. A special token is written by its name.
+
+        For a schema it may also be a value, such as a dict or an instance, whose keys may come in any order.
+        """
         return self._language.matches(text)
 
-    def explain(self, text: str) -> "Explanation":
+    def explain(self, text: object) -> "Explanation":
         """Where `text` leaves the grammar, and what was expected there. The result is true if it matches."""
         from structout.inspection.explain import explain
 

@@ -23,8 +23,13 @@ from structout.pattern.automaton import starting_with
 from structout.pattern.terms import NOTHING, Words, words
 from structout.schema.form import Node, String
 from structout.specs import Lark, StructuralTag
+from structout.tools.spec import Tools
 
 _F = TypeVar("_F", bound=Frame)
+_ANY_ORDER: dict[type, str] = {
+    StructuralTag: '"any_order": true beside its "json_schema"',
+    Tools: 'Tools(tools, key_order="any")',
+}
 
 _BLANKS = " \t\n\r"
 _NEXT_KEY = re.compile(rf",?\s*({STRING})", re.DOTALL)
@@ -182,7 +187,7 @@ class Complaints:
     def _hint(self, key: str, objects: list[InObject]) -> str | None:
         if any(self._is_out_of_order(key, members) for members in objects):
             hint, spec = f"The key {quoted(key)} is valid, but out of order", self._language.spec
-            option = '"any_order": true' if isinstance(spec, StructuralTag) else 'key_order="any"'
+            option = _ANY_ORDER.get(type(spec), 'JsonSchema(schema, key_order="any")')
             return f"{hint}." if isinstance(spec, Lark) else f"{hint}; {option} allows it."
         return None if any(_takes(members, key) for members in objects) else f"The key {quoted(key)} is not allowed."
 

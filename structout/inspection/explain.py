@@ -22,7 +22,8 @@ _LETTERS, _DIGITS = CharSet.of(ascii_letters + "_"), CharSet.of(digits)
 _MOST_WORDS, _LONGEST_WORD = 24, 200
 
 
-def explain(language: Language, text: str) -> Explanation:
+def explain(language: Language, answer: object) -> Explanation:
+    language, text = language.as_text(answer)
     offset, place = language.reach(text)
     if offset == len(text) and place.can_end:
         return Explanation(text, offset)

@@ -9,8 +9,11 @@ from structout.intake.stand_ins import Spec
 from structout.lazy import lazy
 from structout.pattern.parse import parse_search
 from structout.pattern.terms import Both, Term, Words
+from structout.python_types.checks import python_checks
+from structout.schema.form import Unenforced
 from structout.schema.formats import format_shape
 from structout.specs import JsonSchema, StructuralTag
+from structout.specs.schemas import readable_pattern
 from structout.tools.spec import Tools
 
 
@@ -29,6 +32,10 @@ class Glossary:
     def patterns(self, term: Term) -> list[str]:
         return _names(term, self._patterns)
 
+    def is_left_to_python(self, entry: Unenforced) -> bool:
+        """Whether it is a check of a Python type. In a tool, the tool's name stands before its reason."""
+        return entry.reason.endswith(self._python_reasons)
+
     def in_order(self, term: Words) -> tuple[str, ...]:
         """The words as their `enum` lists them."""
         return self._enums.get(frozenset(term.texts), term.texts)
@@ -39,12 +46,19 @@ class Glossary:
 
     @lazy
     def _patterns(self) -> dict[Term, str]:
-        keys = [key for found in self._values("patternProperties", dict) for key in found]
+        written = {key: key for found in self._values("patternProperties", dict) for key in found}
+        for found in self._objects:
+            if isinstance(found.get("pattern"), str) and (shown := readable_pattern(found)):
+                written[found["pattern"]] = shown
         patterns = {}
-        for pattern in (*self._strings("pattern"), *keys):
+        for pattern, shown in written.items():
             with suppress(StructoutError):
-                patterns[parse_search(pattern)] = pattern
+                patterns[parse_search(pattern)] = shown
         return patterns
+
+    @lazy
+    def _python_reasons(self) -> tuple[str, ...]:
+        return tuple(check.reason for found in self._objects for check in python_checks(found))
 
     @lazy
     def _enums(self) -> dict[frozenset[str], tuple[str, ...]]:

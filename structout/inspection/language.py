@@ -14,7 +14,8 @@ from structout.limits import Limits
 from structout.memos import Memos
 from structout.meter import Meter
 from structout.pattern.terms import ANY_CHAR, Term, repeat, words
-from structout.specs import StructuralTag
+from structout.specs import JsonSchema, StructuralTag
+from structout.specs.snapshot import as_builtin
 from structout.syntax.context_free import typical
 from structout.syntax.expr import Expr, Special, Tokens
 from structout.syntax.schemas import SchemaReader
@@ -60,8 +61,32 @@ class Language:
     def glossary(self) -> Glossary:
         return Glossary(self.spec)
 
-    def matches(self, text: str) -> bool:
-        offset, place = self.reach(text)
+    def as_text(self, answer: object) -> tuple["Language", str]:
+        """A text as it is, or a value as JSON, with the language that judges it."""
+        if isinstance(answer, str):
+            return self, answer
+        if isinstance(answer, bytes | bytearray) or not isinstance(self.spec, JsonSchema):
+            raise TypeError(f"text must be a str, not {type(answer).__name__}")
+        from pydantic_core import PydanticSerializationError, to_json
+
+        try:
+            return self._unordered, to_json(answer, by_alias=True, round_trip=True, fallback=as_builtin).decode()
+        except PydanticSerializationError as error:
+            raise TypeError(str(error)) from None
+
+    @lazy
+    def _unordered(self) -> "Language":
+        """The same schema with keys in any order, since dicts that differ only in their order are equal."""
+        old = self.spec
+        assert isinstance(old, JsonSchema)
+        spec = JsonSchema(old.text, key_order="any", strict=old.strict, closed=old.closed, registry=old.registry)
+        with self.meter():
+            root = read(spec, byte_tokenizer()).root
+        return Language(spec, root, self._tokenizer, self.limits, self._memos)
+
+    def matches(self, answer: object) -> bool:
+        language, text = self.as_text(answer)
+        offset, place = language.reach(text)
         return offset == len(text) and place.can_end
 
     def mended(self, text: str) -> str:
@@ -74,8 +99,6 @@ class Language:
 
     def reach(self, text: str) -> tuple[int, Place]:
         """The length of the longest start of `text` that can still be finished, and the place after it."""
-        if not isinstance(text, str):
-            raise TypeError(f"text must be a str, not {type(text).__name__}")
         if surrogate := _SURROGATE.search(text):
             text = text[: surrogate.start()]
         offset, position = 0, self.start

@@ -40,6 +40,10 @@ def section(title: str, *content: str) -> Html:
     return _element("div", "margin-top:10px", label, *content)
 
 
+def folded(label: str, *content: str) -> Html:
+    return _element("details", "margin:2px 0", _element("summary", "cursor:pointer;opacity:.7", label), *content)
+
+
 def line(*content: str) -> Html:
     return _element("div", "margin:2px 0;overflow-wrap:anywhere", *content)
 

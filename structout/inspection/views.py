@@ -21,6 +21,7 @@ from structout.tokenizer import Tokenizer
 from structout.tools.spec import Tools
 
 _ROWS, _CHIPS, _CHARACTERS = 30, 48, 1500
+_MOST_ROWS = 1000
 _RECENT_TOKENS = 120
 _KEY_ORDERS = {
     "auto": "Required keys come in this order, and optional ones anywhere.",
@@ -30,15 +31,18 @@ _KEY_ORDERS = {
 
 
 def grammar_html(language: Language, syntax: Syntax, backend: str) -> str:
-    left_out = [
-        markup.line(markup.chip(keyword, markup.AMBER), "at ", markup.code(pointer or "the root"), f": {reason}")
-        for keyword, pointer, reason in syntax.unenforced
-    ]
+    left_out: list[str] = []
+    left_to_python: list[str] = []
+    for entry in syntax.unenforced:
+        place = markup.code(entry.pointer or "the root")
+        row = markup.line(markup.chip(entry.keyword, markup.AMBER), "at ", place, f": {entry.reason}")
+        (left_to_python if language.glossary.is_left_to_python(entry) else left_out).append(row)
     warnings = [markup.line(markup.badge("warning", markup.AMBER), f" {warning}") for warning in syntax.warnings]
     return markup.card(
         markup.heading(f"{type(language.spec).__name__} grammar", markup.badge(backend, markup.BLUE)),
         markup.section("Enforced", *_unless_limited(_enforced(language))),
         markup.section("Left out by strict=False", *_first(left_out)) if left_out else "",
+        markup.section("Checked only by pydantic", *_first(left_to_python)) if left_to_python else "",
         markup.section("Warnings", *_first(warnings)) if warnings else "",
         markup.section("Sample", *_unless_limited(_sample(language))),
     )
@@ -53,8 +57,14 @@ def _unless_limited(parts: Iterator[str]) -> list[str]:
 
 
 def _first(rows: Iterable[str]) -> list[str]:
-    shown = list(islice(rows, _ROWS + 1))
-    return [*shown[:_ROWS], markup.line(markup.faint("and more"))] if shown[_ROWS:] else shown
+    """The first rows, and the others behind a click. Shared definitions can make an outline of billions."""
+    shown = list(islice(rows, _MOST_ROWS + 1))
+    if shown[_MOST_ROWS:]:
+        shown[_MOST_ROWS] = markup.line(markup.faint("and more"))
+    if not (rest := shown[_ROWS:]):
+        return shown
+    label = "more rows" if shown[_MOST_ROWS:] else counted(len(rest), "more row")
+    return [*shown[:_ROWS], markup.folded(label, *rest)]
 
 
 def _sample(language: Language) -> Iterator[str]:
@@ -104,10 +114,12 @@ def _outline(
     shapes = [] if is_recursive else [shape for node in nodes for shape in node.shapes]
     containers = [shape for shape in shapes if isinstance(shape, Array | Object) and _parts(shape, glossary)]
     objects = [shape for shape in shapes if isinstance(shape, Object)]
+    is_open = any(shape.extras for shape in objects)
     notes = {
         note: bool(note),
         "as above": is_recursive,
-        "no other keys": bool(objects) and not any(shape.extras for shape in objects),
+        "no other keys": bool(objects) and not is_open,
+        "other keys are allowed": is_open and (not any(map(is_untyped, nodes)) or any(o.properties for o in objects)),
     }
     if len(containers) == 1 and any(map(is_untyped, nodes)):
         notes[f"if it is {'an array' if isinstance(containers[0], Array) else 'an object'}:"] = True

@@ -30,10 +30,10 @@ def number_schema(core: Mapping[str, Any], kind: str = "number") -> Schema:
 
 
 def _json_number(value: Any) -> int | float:
-    """A bound may be a Decimal, a Fraction or a text."""
+    """A bound may be a Decimal, a Fraction, a number of numpy or a text."""
     if isinstance(value, float) or (not isinstance(value, int) and isinf(float(value))):
         return float(value)
-    exact = Fraction(value)
+    exact = Fraction(value if isinstance(value, int) else str(value))
     return exact.numerator if exact.denominator == 1 else float(exact)
 
 

@@ -11,6 +11,7 @@ from structout.python_types.keywords import Schema, also, matching, whole
 from structout.python_types.regexes import translated
 
 _UNSTRIPPED = r"[^\t-\r \x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]"
+_STRIPPED = {"pattern": rf"^({_UNSTRIPPED}([\s\S]*{_UNSTRIPPED})?)?$", AS_WRITTEN: r"^(\S([\s\S]*\S)?)?$"}
 _ASCII = r"^[\x00-\x7f]*$"
 
 
@@ -32,9 +33,9 @@ def constrained(schema: Schema, core: Mapping[str, Any], config: Mapping[str, An
         schema = matching(schema, _ASCII)
     if core.get("strip_whitespace"):  # It is checked once it is stripped, so leave nothing to strip if that matters.
         if patterns or schema.get("minLength", 0) > 1:
-            return matching(schema, rf"^({_UNSTRIPPED}([\s\S]*{_UNSTRIPPED})?)?$")
+            return also(schema, _STRIPPED)
         if schema.get("minLength"):
-            return matching(schema, _UNSTRIPPED)
+            return also(schema, {"pattern": _UNSTRIPPED, AS_WRITTEN: r"\S"})
     return schema
 
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, field
 from enum import Enum
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, get_args, get_origin
 
@@ -159,9 +160,9 @@ def checked_key_order(value: KeyOrder) -> KeyOrder:
 
 
 def whitespace_bound(value: object) -> int:
-    if type(value) is not int or value < 0:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 0:
         raise GrammarError(f"max_whitespace must be a whole number, 0 or more, not {value!r}")
-    return value
+    return int(value)
 
 
 def plain_text(what: str, value: object, pointer: str | None = None) -> str:

@@ -46,12 +46,19 @@ def for_a_prompt(schema: Any) -> Any:
     if not isinstance(schema, dict):
         return schema
     shown = {key: for_a_prompt(value) for key, value in schema.items() if key not in (LEFT_TO_PYTHON, DECIMAL)}
-    if isinstance(pattern := shown.get("pattern"), str):
-        if AS_WRITTEN in shown:
-            shown["pattern"] = shown.pop(AS_WRITTEN)
-        elif len(pattern) > _READABLE:
+    if isinstance(shown.get("pattern"), str):
+        shown["pattern"] = readable_pattern(shown)
+        shown.pop(AS_WRITTEN, None)
+        if shown["pattern"] is None:
             del shown["pattern"]
     return shown
+
+
+def readable_pattern(schema: Mapping[str, Any]) -> str | None:
+    """A subschema's pattern as its author wrote it, before a type's was translated. None if it is too long to read."""
+    if isinstance(written := schema.get(AS_WRITTEN), str):
+        return written
+    return schema["pattern"] if len(schema["pattern"]) <= _READABLE else None
 
 
 def _describe(value: object) -> str:

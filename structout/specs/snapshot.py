@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from math import isfinite
 from typing import Any
 
+import numpy as np
+
 from structout.errors import GrammarError, LimitError, pointer, too_deep
 from structout.meter import spend
 
@@ -12,7 +14,23 @@ from structout.meter import spend
 MAX_BYTES = 64 << 20
 MAX_NESTING = 512
 
-_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False, default=dict).encode
+
+def as_builtin(value: Any) -> Any:
+    """A mapping as a dict, and a number or an array of numpy or pandas as Python's. All else is a `TypeError`."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, np.floating):
+        return float(str(value))  # As it prints: the float32 0.1 is 0.10000000149 as a double.
+    if _is_numpy(value):
+        return list(value) if value.ndim else value.item()
+    raise TypeError(f"a value of type {type(value).__name__} is not JSON")
+
+
+def _is_numpy(value: object) -> bool:
+    return hasattr(type(value), "tolist") and hasattr(type(value), "__array__")
+
+
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False, default=as_builtin).encode
 
 
 def snapshot(value: object) -> str:
@@ -50,6 +68,8 @@ def _measure(value: object, path: list[object], sizes: dict[int, tuple[object, i
     if value is None or isinstance(value, int) or (isinstance(value, float) and isfinite(value)):
         return 1
     if not isinstance(value, (dict, list, tuple, Mapping)):
+        if _is_numpy(value) and not isinstance(value, float):
+            return _measure(as_builtin(value), path, sizes)
         what = repr(value) if isinstance(value, float) else f"a value of type {type(value).__name__}"
         raise GrammarError(f"{what} is not JSON", pointer(*path))
     if id(value) in sizes:

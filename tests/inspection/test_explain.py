@@ -120,7 +120,7 @@ def test_place_and_expectation(spec, marked, pointer, expected):
 )
 def test_a_key_that_is_only_out_of_order(schema, key_order, text):
     explanation = structout.compile(JsonSchema(schema, key_order=key_order)).explain(text)
-    assert 'out of order; key_order="any" allows it' in explanation.hint
+    assert 'out of order; JsonSchema(schema, key_order="any") allows it' in explanation.hint
     assert explanation.hint in str(explanation)
     assert structout.compile(JsonSchema(schema, key_order="any")).matches(text)
 

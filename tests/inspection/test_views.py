@@ -1,5 +1,7 @@
 from html.parser import HTMLParser
+from typing import Annotated
 
+import pydantic
 import pytest
 
 import structout
@@ -21,7 +23,7 @@ class Page(HTMLParser):
         assert not self.open
 
     def handle_starttag(self, tag, attributes):
-        assert tag in ("div", "span")
+        assert tag in ("div", "span", "details", "summary")
         assert {name for name, _ in attributes} <= {"style", "class"}
         assert ";color:" not in ";" + dict(attributes).get("style", "")
         self.open.append(tag)
@@ -77,6 +79,22 @@ def test_the_pointer_and_the_hint_are_escaped():
     assert f"at /{EVIL}" in text and f'The key "{EVIL}" is not allowed' in text
 
 
+def test_the_card_says_whether_other_keys_are_allowed():
+    schema = {"type": "object", "properties": {"a": {"type": "string"}, "b": {}}}
+    assert Page(structout.compile(schema)).text.count("other keys") == 1
+    assert "other keys are allowed" in Page(structout.compile(schema)).text
+    assert "no other keys" in Page(structout.compile(JsonSchema(schema, closed=True))).text
+
+
+def test_a_validator_is_not_said_to_be_left_out():
+    def greet(name: Annotated[str, pydantic.AfterValidator(str.title), pydantic.Field(pattern=r"^\w+$")]): ...
+
+    for spec in (greet.__annotations__["name"], Tools([greet])):
+        text = Page(structout.compile(spec)).text
+        assert "Checked only by pydanticvalidator" in text and "strict=False" not in text
+        assert "matches ^\\w+$" in text and len(text) < 600
+
+
 def test_the_place_is_marked():
     html = structout.compile(Regex("a+")).explain("aaXa")._repr_html_()
     assert "aa<span" in html and ">X</span>" in html
@@ -84,7 +102,11 @@ def test_the_place_is_marked():
 
 def test_large_specs_and_texts_are_cut_short():
     grammar = structout.compile({"properties": {f"key{number}": {"type": "string"} for number in range(500)}})
-    assert len(Page(grammar).text) < 3000
+    shown, _, folded = Page(grammar).text.partition("471 more rows")
+    assert "key28" in shown and "key29" not in shown and "key499" in folded
+    doubling = {f"d{n}": {"properties": {key: {"$ref": f"#/$defs/d{n + 1}"} for key in "ab"}} for n in range(40)}
+    doubled = structout.compile({"$ref": "#/$defs/d0", "$defs": doubling | {"d40": {}}})
+    assert "and more" in Page(doubled).text
     assert len(Page(grammar.explain("[" + "1,\n" * 5000 + "?" * 5000)).text) < 500
 
 

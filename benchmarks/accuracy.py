@@ -51,11 +51,7 @@ def ours(model: Any, tokenizer: Any, items: list[dict[str, Any]], quotes: bool) 
     prompts, schemas = [item["prompt"] for item in items], [item["schema"] for item in items]
     options: dict[str, Any] = {"details": True} if hasattr(hosts, "Answer") else {}
     if quotes:
-        quoted = list(map(with_quotes, schemas))
-        options["source"] = [
-            prompt if new != old else None for prompt, new, old in zip(prompts, quoted, schemas, strict=True)
-        ]
-        schemas = quoted
+        schemas, options["source"] = with_quotes(schemas), prompts
     found = []
     for result in hosts.generate_batch(model, tokenizer, prompts, schemas, **options):
         if error := result if isinstance(result, Exception) else getattr(result, "cut", None):

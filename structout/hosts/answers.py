@@ -4,8 +4,12 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from structout.errors import StructoutError
+from structout.hosts.fields import fields_of
+from structout.inspection import markup
+from structout.inspection.markup import AMBER, GREEN, RED
 
 _T = TypeVar("_T")
+_LONGEST_VALUE = 2000
 
 
 class IncompleteAnswerError(StructoutError):
@@ -43,6 +47,22 @@ class Answer(Generic[_T]):
     """The error that would have been raised. `value` is None if the text has none."""
 
     def _repr_html_(self) -> str:
-        from structout.hosts.views import answer_html
-
-        return answer_html(self)
+        notes = [markup.badge("cut", RED)] if self.cut else []
+        parts = [markup.heading("Answer", *notes, "shaded by the model's own confidence")]
+        if self.cut:
+            parts.append(markup.line(str(self.cut)))
+        data = self.text.encode()
+        leaves = {} if "" in self.confidence else {one.pointer: one for one in fields_of(self.text) if one.is_leaf}
+        for pointer, confidence in self.confidence.items():
+            if pointer in leaves or not pointer:
+                text = data[leaves[pointer].start : leaves[pointer].end].decode() if pointer else self.text
+                colour = GREEN if confidence >= 0.7 else AMBER if confidence >= 0.3 else RED
+                value = markup.chip(markup.head(text, _LONGEST_VALUE), colour)
+                parts.append(
+                    markup.row(markup.code(pointer or "the answer"), value, markup.faint(f" {confidence:.0%}"))
+                )
+        if not self.confidence:
+            parts.append(markup.block(self.text))
+        if self.thought:
+            parts.append(markup.section("Thought", markup.block(self.thought)))
+        return markup.card(*parts)

@@ -8,7 +8,7 @@ import numpy as np
 
 from structout.errors import LimitError, StructoutError
 from structout.hosts.context import context_length, decoder_prompt, room_for_answer
-from structout.hosts.prompts import Prompt, PromptFormat, as_batch, instructed, takes_natural_space
+from structout.hosts.prompts import Prompt, PromptFormat, as_batch, messages_of, takes_natural_space, with_user_text
 from structout.hosts.questions import check_room
 from structout.hosts.scoring import Scorer, Tokens
 from structout.hosts.transcript import NAN_LOGITS
@@ -43,7 +43,7 @@ def classify(
     instruction = f"Answer with one of: {', '.join(texts.values())}" if show_schema and prompt_format.is_chat else None
 
     def classified(prompt: Prompt) -> dict[Any, float]:
-        encoded = prompt_format.encode(instructed(prompt, instruction) if instruction else prompt)
+        encoded = prompt_format.encode(with_user_text(messages_of(prompt), instruction) if instruction else prompt)
         natural_space = takes_natural_space(prompt, prompt_format.is_chat)
         spellings = {choice: _spellings(vocabulary, text, natural_space) for choice, text in texts.items()}
         answers = sorted({tokens for ways in spellings.values() for tokens in ways})

@@ -37,15 +37,29 @@ def context_length(model: Any) -> int | None:
     length: int | None = getattr(config, "max_position_embeddings", None)
     if not length or length < 0:
         return None
-    rope = getattr(config, "rope_parameters", None) or getattr(config, "rope_scaling", None) or {}
-    for scaling in [one for one in rope.values() if isinstance(one, Mapping)] or [rope]:  # one for each kind of layer
-        kind = scaling.get("rope_type", scaling.get("type"))
+    for kind, trained, factor in _rope_scalings(config):
         if kind == "dynamic":
             return None
         if kind in ("yarn", "linear"):  # The config may still give the length from before the scaling.
-            trained = scaling.get("original_max_position_embeddings") or config.max_position_embeddings
-            length = max(length, int(trained * (scaling.get("factor") or 1)))
+            length = max(length, int(trained * factor))
     return length
+
+
+def has_fixed_positions(model: Any, length: int) -> bool:
+    """Whether, in a text so long, a token's encoding does not depend on how many are read with it."""
+    scalings = _rope_scalings(model.config.get_text_config())
+    return all(length <= trained for kind, trained, _ in scalings if kind in ("dynamic", "longrope"))
+
+
+def _rope_scalings(config: Any) -> list[tuple[str | None, int, float]]:
+    """For each kind of layer: how RoPE is scaled, the length that it was trained for, and the factor."""
+    rope = getattr(config, "rope_parameters", None) or getattr(config, "rope_scaling", None) or {}
+    name = "original_max_position_embeddings"
+    trained = getattr(config, name, None) or getattr(config, "max_position_embeddings", 0)
+    return [
+        (one.get("rope_type", one.get("type")), one.get(name) or trained, one.get("factor") or 1)
+        for one in [one for one in rope.values() if isinstance(one, Mapping)] or [rope]
+    ]
 
 
 def room_for_answer(context: int | None, prompt_length: int, opening: Sequence[int] | None = None) -> int | None:

@@ -11,10 +11,10 @@ from structout.hosts.writer import Writer
 from structout.processors.sequence import shared_length
 
 _LONGEST_DRAFT = 24
-_MEMORY = 0.9
-"""The weight that the counts of right and wrong guesses keep from one guess to the next."""
 _LEAST_GAIN = 1.15
-"""Drafts are read only if they promise this much, since the cost of a pass is only known roughly."""
+"""Drafts are read only if they promise this much, since the cost of a pass is known only roughly."""
+_LEAST_GAIN_ALONE = 1.8
+"""A CPU multiplies by one vector much faster than by two: a pass of 2 tokens took 1.9 times as long as one of 1."""
 
 
 def decode(runner: Runner, writers: Sequence[Writer], *, drafts: bool = True) -> Generator[None, None, None]:
@@ -37,11 +37,20 @@ def _best_length(rows: Sequence["_Row"], tokens_per_pass: int) -> int:
     """The length of the drafts that gives the most tokens for the time. All rows are padded to it."""
 
     def speed(length: int) -> float:
-        tokens = sum(row.hit_rate**at for row in rows for at in range(min(length, len(row.draft)) + 1))
-        return tokens / (tokens_per_pass + len(rows) * (length + 1))
+        return sum(row.expected_tokens(length) for row in rows) / (tokens_per_pass + len(rows) * (length + 1))
 
     best = max(range(max(len(row.draft) for row in rows) + 1), key=speed)
-    return best if speed(best) > _LEAST_GAIN * speed(0) else 0
+    return best if speed(best) > speed(0) * (_LEAST_GAIN if len(rows) > 1 else _LEAST_GAIN_ALONE) else 0
+
+
+class _HitRate:
+    """The share of guesses that were right, with more weight on the latest. It starts out hopeful."""
+
+    def __init__(self) -> None:
+        self.value = 0.9
+
+    def note(self, is_hit: bool) -> None:
+        self.value += 0.1 * (is_hit - self.value)
 
 
 class _Row:
@@ -51,13 +60,13 @@ class _Row:
         self._writer = writer
         self._asking = writer.write()
         self._wanted: list[int] = []
-        self._hits, self._misses = 4.0, 0.5
+        # Once a draft has started right it mostly goes on so, as after the quote that ends a string.
+        self._first, self._later = _HitRate(), _HitRate()
         self._advance(None)
 
-    @property
-    def hit_rate(self) -> float:
-        """The chance that a guess is right if those before it were."""
-        return self._hits / (self._hits + self._misses)
+    def expected_tokens(self, length: int) -> float:
+        """Of a pass that reads so much of the draft."""
+        return 1 + self._first.value * sum(self._later.value**at for at in range(min(length, len(self.draft))))
 
     def guess(self) -> None:
         writer = self._writer
@@ -77,8 +86,8 @@ class _Row:
         # A guess that was not read is judged too, so that drafts come back when they would pay again.
         written = self._writer.context[first:]
         hits = shared_length(self.draft, written)
-        for is_hit in [True] * hits + [False] * (hits < min(len(self.draft), len(written))):
-            self._hits, self._misses = _MEMORY * self._hits + is_hit, _MEMORY * self._misses + (not is_hit)
+        for at in range(min(hits + 1, len(self.draft), len(written))):
+            (self._later if at else self._first).note(at < hits)
 
     def _advance(self, logits: Logits | None) -> None:
         try:

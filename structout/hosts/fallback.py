@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from structout.errors import StructoutError
 from structout.hosts.context import setting
+from structout.hosts.forward import on_device
 from structout.hosts.numbers import end_of_number
 from structout.hosts.questions import Question
 from structout.hosts.transcript import NAN_LOGITS, Step, Transcript, observe
@@ -101,12 +102,6 @@ class GenerateCall:
         if self._opening:
             inputs["decoder_input_ids"] = torch.tensor([self._opening] * len(prompts))
         return on_device(model, inputs)
-
-
-def on_device(model: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
-    from transformers import BatchFeature
-
-    return dict(BatchFeature(dict(inputs)).to(model.device, dtype=model.dtype))
 
 
 class _Recorder(TransformersProcessor):

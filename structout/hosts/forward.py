@@ -1,7 +1,7 @@
 """Forward passes of a transformers model that build on each other, outside of `generate`."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import copy, deepcopy
 from typing import TYPE_CHECKING, Any
 
@@ -23,10 +23,31 @@ def has_plain_cache(model: Any) -> bool:
     return all(type(layer) in (DynamicLayer, DynamicSlidingWindowLayer) for layer in layers)
 
 
+def runs_outside_generate(model: Any) -> bool:
+    """Whether plain calls of the model, with its cache, compute what its `generate` would."""
+    from transformers import GenerationMixin
+
+    inner = unwrapped(model)
+    return (
+        type(inner).generate is GenerationMixin.generate
+        and not type(inner).__module__.startswith("transformers_modules.")  # A repository's code may do anything.
+        and model._supports_default_dynamic_cache()
+        and not inspect.signature(inner.forward).parameters.keys().isdisjoint(_CACHES)
+        and not (model.training and model.is_gradient_checkpointing)  # That switches the cache off.
+        and not getattr(getattr(model, "active_peft_config", None), "is_prompt_learning", False)
+    )
+
+
 def unwrapped(model: Any) -> Any:
     """The model of transformers inside the wrappers of PEFT and `torch.compile`."""
     model = getattr(model, "_orig_mod", model)
     return model.get_base_model() if hasattr(model, "get_base_model") else model
+
+
+def on_device(model: Any, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    from transformers import BatchFeature
+
+    return dict(BatchFeature(dict(inputs)).to(model.device, dtype=model.dtype))
 
 
 class Continuations:
@@ -42,6 +63,11 @@ class Continuations:
 
     def takes(self, argument: str) -> bool:
         return argument in self._parameters
+
+    def positions(self, rows: Iterable[Iterable[int]]) -> dict[str, "Tensor"]:
+        """The argument that numbers the tokens. Without it, Qwen-VL counts on from the images of an earlier call."""
+        is_taken = self.takes("position_ids") and self._encoded is None
+        return {"position_ids": self.tensor(list(map(list, rows)))} if is_taken else {}
 
     def encode(self, prompt: Sequence[int], media: Mapping[str, Any]) -> None:
         """Give an encoder-decoder model its prompt. The rows are then the decoder's."""

@@ -9,18 +9,26 @@ from typing import Any
 
 from structout.backends.protocol import BackendChoice
 from structout.compiler import check_backend, compile, key_for, restore
-from structout.errors import LimitError
+from structout.errors import GrammarError, LimitError
 from structout.grammar import Grammar
 from structout.hosts.answers import Answer
 from structout.hosts.decoding import decode
-from structout.hosts.notation import instruction_for
-from structout.hosts.prompts import ModelInput, Prompt, instructed, messages_of, takes_natural_space
+from structout.hosts.notation import instructions_for
+from structout.hosts.prompts import (
+    ModelInput,
+    Prompt,
+    messages_of,
+    takes_natural_space,
+    with_system_text,
+    with_user_text,
+)
 from structout.hosts.questions import Form, Question, marker_text
 from structout.hosts.quotes import has_quotes, with_source
 from structout.hosts.runners import Runner
 from structout.hosts.sampling import Sampler
 from structout.hosts.writer import Writer
 from structout.intake.stand_ins import Spec
+from structout.lazy import lazy
 from structout.limits import Limits
 from structout.options import Options, Reasoning
 from structout.processors.budget import BudgetWarning
@@ -85,12 +93,10 @@ class Generation(ABC):
         """With `natural_space` the answer may open with a space that is no part of it, as after `Italy:`."""
         spec, backend = key_for(output_type, self._backend)
         spec = compiled = self._configured(spec, is_compiled=isinstance(output_type, Grammar))
-        if source is not None:
-            if not (isinstance(spec, JsonSchema) and has_quotes(spec)):
-                raise TypeError("source= is for a type with a hosts.Quote in it, and this has none")
+        if source is not None and isinstance(spec, JsonSchema) and has_quotes(spec):
             compiled = _rebuilt(spec, with_source(spec, source))
         vocabulary = self._vocabulary
-        drops_space = vocabulary.drops_leading_space or (natural_space and not _opens_with_a_space(compiled))
+        drops_space = vocabulary.drops_leading_space or (natural_space and not _has_own_opening(compiled))
         # A grammar of tool calls is built around the stop tokens, which may be known only to the model.
         stops = self._options.stop_tokens if isinstance(spec, Tools | StructuralTag) else None
         return Form(
@@ -115,12 +121,27 @@ class Generation(ABC):
             options = self._options._replace(reasoning=self._reasoning_after(encoded.ids))
             return Question(chat, encoded, form, options, self._room(len(encoded.ids)), row)
 
-        if not (self._shows_schema and (instruction := instruction_for(form.spec))):
+        # Not a regex or a grammar, which a small model copies, nor a `Choice`, of which it then takes the first option.
+        if not (self._shows_schema and isinstance(form.spec, JsonSchema)):
             return asked(prompt)
+        system, reminder = instructions_for(form.spec)
+        if self._takes_system_message:
+            shown = with_system_text(with_user_text(chat, reminder), system)
+        else:
+            shown = with_user_text(chat, f"{system}\n{reminder}".strip())
         try:
-            return asked(instructed(chat, instruction))
+            return asked(shown)
         except LimitError:  # The schema may have taken the room of the answer.
             return asked(prompt)
+
+    @lazy
+    def _takes_system_message(self) -> bool:
+        """Some templates refuse one, and some drop it or the message after it."""
+        try:
+            encoded = self._encode(with_system_text(messages_of("quince"), "medlar"), None)
+        except Exception:  # A template may raise anything.
+            return False
+        return all(word in self._vocabulary.decode(encoded.ids) for word in ("quince", "medlar"))
 
     def finish(self, questions: Sequence[Question]) -> None:
         for _ in self.write(questions):
@@ -176,9 +197,12 @@ def _rebuilt(spec: JsonSchema, schema: object, **options: Any) -> JsonSchema:
     return JsonSchema(schema, **{name: getattr(spec, name) for name in SCHEMA_OPTIONS} | options)
 
 
-def _opens_with_a_space(spec: Spec) -> bool:
-    """Whether its author has already put the model's space before each text."""
-    if isinstance(spec, JsonSchema):
-        return False
+def _has_own_opening(spec: Spec) -> bool:
+    """Whether its author has already put the model's space before each text, or a marker comes first."""
+    if isinstance(spec, JsonSchema | Tools | StructuralTag):
+        return not isinstance(spec, JsonSchema)
     tokenizer = byte_tokenizer()
-    return restore(spec, "auto", tokenizer, tokenizer.vocab_size, Limits()).matcher().allowed_tokens() == [ord(" ")]
+    try:
+        return restore(spec, "auto", tokenizer, tokenizer.vocab_size, Limits()).matcher().allowed_tokens() == [ord(" ")]
+    except GrammarError:  # It names a special token, or is wrong, which compiling it for the model will tell.
+        return True

@@ -1,13 +1,12 @@
-"""A spec as a model is shown it. A schema becomes a type like TypeScript's, which is short and which models know."""
+"""A schema as a model is shown it: a type like TypeScript's, which is short and which models know."""
 
 import json
 from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from structout.intake.stand_ins import Spec
 from structout.python_types.checks import QUOTE
 from structout.specs import JsonSchema
 from structout.specs.schemas import for_a_prompt
@@ -32,18 +31,24 @@ _NOTES = {
 }
 
 
-def instruction_for(spec: Spec) -> str | None:
-    """None for text. A small model copies a regex or a grammar, and takes the first of some choices."""
-    return _instruction(spec.text) if isinstance(spec, JsonSchema) else None
+class Instructions(NamedTuple):
+    system: str
+    """The type."""
+    reminder: str
+    """For the user's message: the keys, if some are optional. A small model overlooks them in a system message."""
 
 
 @lru_cache(64)
-def _instruction(text: str) -> str:
-    notation = _Notation(for_a_prompt(json.loads(text)))
+def instructions_for(spec: JsonSchema) -> Instructions:
+    root = for_a_prompt(spec.schema)
+    notation = _Notation(root)
     lines = ["Answer in JSON, with a value of this type:", notation.whole()]
     if notation.has_optional_keys:
         lines.append("Leave out an optional key (marked ?) that does not apply.")
-    return "\n".join(lines)
+    top = resolve(root, root.get("$ref", "#")) if isinstance(root, dict) else {}
+    keys = list(top.get("properties", ())) if isinstance(top, dict) else []
+    is_needed = any(key not in _listed(top, "required") for key in keys)
+    return Instructions("\n".join(lines), f"Possible keys: {', '.join(keys)}. Use only those that apply." * is_needed)
 
 
 def resolve(root: Any, reference: str) -> Any:

@@ -63,20 +63,25 @@ def takes_natural_space(prompt: Prompt, is_chat: bool) -> bool:
     return not is_chat and isinstance(prompt, str) and not prompt[-1:].isspace()
 
 
-def instructed(prompt: Prompt, instruction: str) -> list[Message]:
-    """The chat with an instruction before the user's last message.
+def with_system_text(messages: list[Message], text: str) -> list[Message]:
+    """The text follows that of the caller's own system message, if there is one."""
+    if messages[0].get("role") not in ("system", "developer"):
+        return [{"role": "system", "content": text}, *messages]
+    return [_extended(messages[0], after=f"\n\n{text}"), *messages[1:]]
 
-    Not in a system message: some templates refuse one, and others then leave out the one that the model is used to.
-    """
-    messages = messages_of(prompt)
+
+def with_user_text(messages: list[Message], text: str) -> list[Message]:
+    """The text opens the user's last message."""
     last = max((at for at, message in enumerate(messages) if message.get("role") == "user"), default=0)
-    return [*messages[:last], _prefixed(messages[last], instruction), *messages[last + 1 :]]
+    return [*messages[:last], _extended(messages[last], before=text and f"{text}\n\n"), *messages[last + 1 :]]
 
 
-def _prefixed(message: Message, text: str) -> Message:
+def _extended(message: Message, before: str = "", after: str = "") -> Message:
     content = message.get("content") or ""
-    joined = f"{text}\n\n{content}" if isinstance(content, str) else [{"type": "text", "text": f"{text}\n\n"}, *content]
-    return {**message, "content": joined}
+    if isinstance(content, str):
+        return {**message, "content": before + content + after}
+    first, last = ([{"type": "text", "text": text}] if text else [] for text in (before, after))
+    return {**message, "content": [*first, *content, *last]}
 
 
 def _has_media(message: Message) -> bool:
@@ -92,8 +97,9 @@ class PromptFormat:
     """A tokenizer or a processor of transformers, with the caller's arguments for its chat template."""
 
     def __init__(self, tokenizer: Any, chat_template_kwargs: Mapping[str, Any] | None = None) -> None:
-        self._is_mistral = any(kind.__name__.startswith("MistralCommon") for kind in type(tokenizer).__mro__)
-        self._is_processor = not self._is_mistral and hasattr(tokenizer, "tokenizer")
+        kinds = [kind.__name__ for kind in type(tokenizer).__mro__]  # Importing those classes would take seconds.
+        self._is_mistral = any(kind.startswith("MistralCommon") for kind in kinds)
+        self._is_processor = "ProcessorMixin" in kinds
         self.tokenizer = tokenizer.tokenizer if self._is_processor else tokenizer
         self._given = tokenizer
         self._variables = dict(chat_template_kwargs or {})

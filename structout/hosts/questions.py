@@ -8,7 +8,7 @@ from structout.grammar import Grammar
 from structout.hosts.answers import Answer, IncompleteAnswerError
 from structout.hosts.fields import Alignment, fields_of
 from structout.hosts.prompts import Message, ModelInput
-from structout.hosts.quotes import without_invented_quotes
+from structout.hosts.quotes import has_quotes, without_invented_quotes
 from structout.hosts.transcript import Transcript
 from structout.hosts.values import value_of
 from structout.inspection.document import Document
@@ -67,16 +67,8 @@ class Question:
         written = Alignment(text, tokens, transcript.steps, self._tokenizer)
         reason, pointer = self._cut(matcher, written, has_stopped)
         thought = self._thought(tokens, text, matcher.in_answer)
-        confidence: dict[str, float] = {}
-        if isinstance(self.form.spec, JsonSchema):
-            fields = fields_of(text)
-            beliefs = written.confidences(fields) if details else [1.0] * len(fields)
-            if matcher.can_stop:
-                text, fields, beliefs = without_invented_quotes(self.form.grammar, written, fields, beliefs)
-            confidence = {field.pointer: belief for field, belief in zip(fields, beliefs, strict=True)}
-            confidence = confidence if list(confidence) == [""] else {k: v for k, v in confidence.items() if k}
-        elif details:
-            confidence = {"": written.whole_belief()}
+        text, confidence = self._reviewed(written, matcher.can_stop)
+        confidence = confidence if details else {}
         if reason is None:
             return Answer(self._value(text), text, thought, confidence)
         cut = IncompleteAnswerError(
@@ -88,6 +80,21 @@ class Question:
             except ValueError as error:  # A validator's refusal may only be due to the cut.
                 cut.__cause__ = error
         return Answer(cut.value, text, thought, confidence, cut)
+
+    def _reviewed(self, written: Alignment, is_valid: bool) -> tuple[str, dict[str, float]]:
+        """The text without invented quotes, and the confidence in each of its values."""
+        text = written.text.decode()
+        if not isinstance(self.form.spec, JsonSchema):
+            return text, {"": written.whole_belief()}
+        fields = fields_of(text)
+        beliefs = written.confidences(fields)
+        if is_valid and has_quotes(self.form.spec):
+            text, beliefs = without_invented_quotes(self.form.grammar, self.form.spec, written, fields, beliefs)
+            fields = fields_of(text)
+        # The whole has an entry only if it has no parts.
+        return text, {
+            one.pointer: belief for one, belief in zip(fields, beliefs, strict=True) if one.path or one.is_leaf
+        }
 
     def _value(self, text: str) -> Any:
         return value_of(text, self.form.output_type, self.form.spec, self._chat)
@@ -108,11 +115,7 @@ class Question:
             reason = f"it was kept within {self.limit:,} tokens against the model's choice, {place}; {advice}"
         else:
             reason = f"the model wanted a number with more digits than the schema allows, {place}"
-        if not isinstance(self.form.spec, JsonSchema):
-            return reason, None
-        if index is not None and steps[index].cut_by == "bound":  # The number may start with this very token.
-            start = written.text[: written.starts[index] + 1].decode(errors="ignore") if start[-1:] in "[," else start
-        return reason, Document(start).pointer()
+        return reason, Document(start).pointer() if isinstance(self.form.spec, JsonSchema) else None
 
     def _thought(self, tokens: list[int], answer: str, has_ended: bool) -> str | None:
         if (reasoning := self.options.reasoning) is None:

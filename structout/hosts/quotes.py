@@ -1,11 +1,10 @@
 """Strings that are copied from a source."""
 
-import json
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, TypeAlias
 
 from structout.grammar import Grammar
-from structout.hosts.fields import Alignment, Field, fields_of
+from structout.hosts.fields import Alignment, Field
 from structout.hosts.notation import resolve
 from structout.python_types.checks import QUOTE, SOURCE
 from structout.specs import JsonSchema
@@ -28,16 +27,13 @@ def has_quotes(spec: JsonSchema) -> bool:
 
 
 def without_invented_quotes(
-    grammar: Grammar, written: Alignment, fields: list[Field], confidences: list[float]
-) -> tuple[str, list[Field], list[float]]:
-    """The text, its fields and their confidences, without the quotes that the mask chose and the schema can spare.
+    grammar: Grammar, spec: JsonSchema, written: Alignment, fields: list[Field], confidences: list[float]
+) -> tuple[str, list[float]]:
+    """The text and the confidences of its fields, without the quotes that the mask chose and the schema can spare.
 
     Where the model wants a text that the source lacks, the mask fills the field with some other passage.
     """
-    text, confidences = written.text, list(confidences)
-    if not (isinstance(grammar.spec, JsonSchema) and has_quotes(grammar.spec)):
-        return text.decode(), fields, confidences
-    schema = grammar.spec.schema
+    text, confidences, schema = written.text, list(confidences), spec.schema
     for index, field in reversed(list(enumerate(fields))):  # from the end, so that the offsets stay right
         is_string = written.text[field.start : field.start + 1] == b'"'
         if not (is_string and written.was_overridden(field) and _is_quote(schema, field.path)):
@@ -48,7 +44,7 @@ def without_invented_quotes(
         elif field.path and grammar.matches(left_out.decode()):
             text = left_out
             del confidences[index]
-    return text.decode(), fields_of(text.decode()), confidences
+    return text.decode(), confidences
 
 
 def _left_out(text: bytes, field: Field) -> bytes:
@@ -87,4 +83,4 @@ def with_source(spec: JsonSchema, source: object) -> dict[str, Any]:
     """The schema with the text that its quotes are taken from."""
     if not isinstance(source, str):
         raise TypeError(f"source must be a text, not a {type(source).__name__}")
-    return {**json.loads(spec.text), SOURCE: source}
+    return {**spec.schema, SOURCE: source}

@@ -13,7 +13,7 @@ from structout.processors.sequence import shared_length
 
 Logits: TypeAlias = NDArray[np.float32]
 
-CPU_TOKENS_PER_PASS = 16
+CPU_TOKENS_PER_PASS = 28
 ACCELERATOR_TOKENS_PER_PASS = 128
 
 
@@ -31,7 +31,7 @@ class Runner(Protocol):
     max_rows: int
     """How many prompts `start` takes."""
     tokens_per_pass: int
-    """About how many tokens make a pass twice as slow as one token does; 0 if tokens cannot be taken back cheaply."""
+    """About how many tokens make a pass twice as slow as a few do; 0 if tokens cannot be taken back cheaply."""
 
     def start(self, prompts: Sequence[Sequence[int]], max_tokens: int) -> None:
         """Begin a batch."""
@@ -108,14 +108,12 @@ class TransformersRunner:
         return known
 
     def _layout(self, known: list[int], texts: list[list[int]], width: int) -> dict[str, Any]:
-        """What tells the model of the padding. A row that is alone has none."""
-        if len(texts) == 1:
-            return {}
-        tensor = self._cache.tensor
-        starts, lasts = tensor(known)[:, None], tensor([len(text) - 1 for text in texts])[:, None]
-        layout = {"attention_mask": (tensor(range(-self._slots, width)) >= -starts).long()}
-        if self._cache.takes("position_ids"):
-            layout["position_ids"] = (starts + tensor(range(width))).minimum(lasts)
+        """What tells the model of the padding."""
+        rows = zip(known, texts, strict=True)
+        layout = self._cache.positions([min(start + at, len(text) - 1) for at in range(width)] for start, text in rows)
+        if len(texts) > 1:
+            slots = self._cache.tensor(range(-self._slots, width))
+            layout["attention_mask"] = (slots >= -self._cache.tensor(known)[:, None]).long()
         return layout
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from structout.hosts.fallback import on_device
-from structout.hosts.forward import Continuations
+from structout.hosts.context import has_fixed_positions
+from structout.hosts.forward import Continuations, on_device
 from structout.hosts.prompts import ModelInput
 from structout.processors.rows import check_width
 from structout.processors.sequence import shared_length
@@ -37,7 +37,7 @@ class Scorer:
         scores = {}
         for group in _groups(answers, _TREE_TOKENS if as_tree else 0):
             starts = sorted({answer[:length] for answer in group for length in range(1, len(answer) + 1)})
-            rest = self._tree(starts) if as_tree else self._rows(starts)
+            rest = self._tree(starts) if as_tree else self._rows(starts, prompt)
             after = {start: row.log_softmax(-1).cpu() for start, row in [((), logits), *rest]}
             for answer in group:
                 steps = [after[answer[:at]][token] for at, token in enumerate(answer)]
@@ -52,6 +52,7 @@ class Scorer:
         return bool(
             is_plain
             and self._cache.takes("position_ids")
+            and has_fixed_positions(self._model, len(prompt.ids) + depth)
             and self._model._supports_attention_backend  # It builds its masks with the functions of transformers.
             and config._attn_implementation in ("sdpa", "eager")
             and all(len(prompt.ids) + depth <= window for window in windows if window)
@@ -67,7 +68,8 @@ class Scorer:
             self._cache.clear()
         self._cached = prompt.ids if as_tree else []
         if self._opening is None:
-            return self._cache.forward([prompt.ids[known:]], **media)[0, 0]
+            inputs = media or self._cache.positions([range(known, len(prompt.ids))])
+            return self._cache.forward([prompt.ids[known:]], **inputs)[0, 0]
         self._cache.encode(prompt.ids, media)
         return self._cache.forward([self._opening])[0, 0]
 
@@ -87,17 +89,20 @@ class Scorer:
             [[start[-1] for start in starts]],
             range(len(starts)),
             attention_mask=mask[None, None].to(self._model.device),
-            position_ids=cache.tensor([[length + len(start) - 1 for start in starts]]),
+            **cache.positions([[length + len(start) - 1 for start in starts]]),
         )
         cache.crop(len(starts))
         yield from zip(starts, logits[0], strict=True)
 
-    def _rows(self, starts: list[Tokens]) -> Iterator[tuple[Tokens, "Tensor"]]:
+    def _rows(self, starts: list[Tokens], prompt: ModelInput) -> Iterator[tuple[Tokens, "Tensor"]]:
         """The same for any model: each pass goes one token deeper, with a row for each start of that length."""
         rows, parents = self._cache.fork(), list[Tokens]([()])
         while level := [start for start in starts if len(start) == len(parents[0]) + 1]:
             rows.select([parents.index(start[:-1]) for start in level])
-            yield from zip(level, rows.forward([start[-1:] for start in level])[:, 0], strict=True)
+            positions: dict[str, Any] = {}
+            if not prompt.media:
+                positions = rows.positions([len(prompt.ids) + len(start) - 1] for start in level)
+            yield from zip(level, rows.forward([start[-1:] for start in level], **positions)[:, 0], strict=True)
             parents = level
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from structout.errors import TokenizerError
 from structout.hosts import fallback
-from structout.hosts.context import context_length, decoder_prompt, room_for_answer, setting
-from structout.hosts.forward import unwrapped
+from structout.hosts.context import context_length, decoder_prompt, has_fixed_positions, room_for_answer, setting
+from structout.hosts.forward import runs_outside_generate
 from structout.hosts.generation import OPTIONS, SCHEMA_OPTIONS, Generation
 from structout.hosts.prompts import ModelInput, Prompt, PromptFormat
 from structout.hosts.questions import Question
@@ -111,8 +111,6 @@ class TransformersGeneration(Generation):
         return TransformersRunner(self._model, self._opening)
 
     def _loop_serves(self, questions: Sequence[Question]) -> bool:
-        from transformers import GenerationMixin
-
         model, keywords = self._model, self._keywords
         if (
             not keywords.keys() <= _LOOP_KEYWORDS
@@ -123,8 +121,8 @@ class TransformersGeneration(Generation):
             return False
         if len(questions) > 1 and keywords.get("logits_processor"):  # It may expect all rows at once, and in step.
             return False
-        is_standard = type(unwrapped(model)).generate is GenerationMixin.generate
-        if not (is_standard and model._supports_default_dynamic_cache()) or questions[0].prompt.media:
+        longest = max(len(question.prompt.ids) + question.limit for question in questions)
+        if questions[0].prompt.media or not (runs_outside_generate(model) and has_fixed_positions(model, longest)):
             return False
         return len(questions) <= self._runner.max_rows
 

@@ -10,7 +10,7 @@ _QUOTED = 40
 
 
 class BudgetWarning(UserWarning):
-    """`max_tokens` overrode the model's own choice. The answer is valid, but may be wrong: 125 in place of 1250000.
+    """`max_tokens`, or under `allow_cut` anything else, cut an answer. It is valid, but may be wrong: 125 for 1250000.
 
     `row` is the answer's index in its batch, or None if it was alone.
     """

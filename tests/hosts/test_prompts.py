@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 from structout import Choice, JsonSchema, LimitError, Reasoning, Regex, Tools
 from structout.hosts import classify, generate, generate_batch, stream
 from structout.hosts.context import context_length
-from structout.hosts.notation import instruction_for
+from structout.hosts.notation import instructions_for
 from tests.support.pretrained import auto_tokenizer, counting_passes, recite, tiny_bart, tiny_gpt2, tiny_llama
 from tests.support.tokenizers import GPT2
 
@@ -55,7 +55,8 @@ def prompt_for(prompt, output_type, tokenizer=None, model=None, **options):
 
 
 def test_a_type_is_shown_with_its_descriptions_and_bounds():
-    assert """\
+    assert (
+        """\
 type Part = {
   "made": string, // format date
   "kinds": ("a" | "b")[], // at least 1 items
@@ -68,7 +69,9 @@ type Part = {
     [key: string]: integer,
   },
   "parts"?: Part[],
-} // A piece of a machine.""" in instruction_for(JsonSchema(Part))
+} // A piece of a machine."""
+        in instructions_for(JsonSchema(Part)).system
+    )
 
 
 @pytest.mark.parametrize(
@@ -83,7 +86,7 @@ type Part = {
     ids=lambda schema: str(schema)[:30],
 )
 def test_any_schema_is_shown_briefly(schema):
-    assert 20 < len(instruction_for(JsonSchema(schema))) < 1500
+    assert 20 < len(instructions_for(JsonSchema(schema)).system) < 1500
 
 
 def test_the_schema_joins_the_callers_messages():
@@ -93,6 +96,18 @@ def test_the_schema_joins_the_callers_messages():
     assert "Be brief." in shown and "at most 40 characters" in shown and "Where?" in shown and chat == kept
     plain = auto_tokenizer().apply_chat_template(chat, add_generation_prompt=True, tokenize=False)
     assert prompt_for(chat, Address, show_schema=False) == prompt_for(chat, Regex("a")) == plain
+
+
+@pytest.mark.parametrize("system", ["", "{{ raise_exception('no system role') }}"], ids=["dropped", "refused"])
+def test_a_template_with_no_system_turn_gets_the_schema_from_the_user(system):
+    template = "{% for m in messages %}{% if m.role == 'user' %}{{ m.content }}{% else %}SYSTEM{% endif %}{% endfor %}"
+    shown = prompt_for("Where?", Address, with_template(template.replace("SYSTEM", system)))
+    assert "at most 40 characters" in shown and shown.endswith("Where?")
+
+
+def test_optional_keys_are_named_before_the_question():
+    shown = prompt_for("Where?", {"properties": {"a": {}, "b": {}}, "required": ["a"]})
+    assert "user\nPossible keys: a, b. Use only those that apply.\n\nWhere?" in shown
 
 
 def test_a_model_without_a_template_gets_its_prompt_as_it_is():

@@ -63,10 +63,10 @@ def test_the_real_model_quotes_each_prompts_own_source():
     ]
 
 
-def test_a_quote_and_its_source_need_each_other():
+def test_a_source_that_is_missing_or_of_no_use():
     with pytest.raises(GrammarError, match="source="):
         structout.compile(Visit)
-    with pytest.raises(TypeError, match="has none"):
-        wanting("", list[str], source=SOURCE)
+    assert wanting('["Rome"]', list[str], source=SOURCE).value == ["Rome"]
+    assert wanting('"Rome"', Quote | None, source="").value is None
     with pytest.raises(ValueError, match="2 prompts and 1 sources"):
         generate_batch(tiny_llama(), auto_tokenizer(), ["a", "b"], Visit, source=[SOURCE])

@@ -444,10 +444,20 @@ def _shortest_plain(term: Term, known: dict[Term, str]) -> str:
         case Repeat(body, low):
             texts = [_shortest_plain(body, known) * low]
         case Flattened():
-            texts = [term.shortest]
+            texts = [term.shortest or _shortest_by_steps(term, known)]
     spend(len(texts) * (1 + term.min_length // (16 if texts[1:] else 256)))
     known[term] = min(texts, key=_by_plainness) if texts[1:] else texts[0]
     return known[term]
+
+
+def _shortest_by_steps(term: Term, known: dict[Term, str]) -> str:
+    """For a plain term with long strings: step until what is left is so short that its leaves know theirs."""
+    chars: list[str] = []
+    while term.min_length > _LONGEST_KEPT:
+        spend(4)
+        members, term = next(edge for edge in edges(term) if edge[1].min_length < term.min_length)
+        chars.append(members.plainest())
+    return "".join(chars) + _shortest_plain(term, known)
 
 
 def _by_plainness(text: str) -> list[int]:

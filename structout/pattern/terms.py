@@ -204,11 +204,11 @@ class Flattened(Term):
     def __init__(
         self, term: Term, edges: tuple[tuple[CharSet, Term], ...], sets: tuple[CharSet, ...], shortest: str | None
     ) -> None:
-        super().__init__(term.nullable, shortest is not None, term.min_length, term.max_length)
+        super().__init__(term.nullable, term.plain, term.min_length, term.max_length)
         self.edges = edges
         self.sets = sets
-        self.shortest = shortest or ""
-        """If it is plain, which it is just when this is given."""
+        self.shortest = shortest
+        """None unless it is plain, and has a string of a modest length."""
 
 
 @final

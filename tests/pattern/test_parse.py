@@ -88,6 +88,13 @@ def test_terms_are_small():
     assert parse_search(r"(?m)^($\W){1,40}$").plain
 
 
+def test_a_long_row_of_assertions_is_a_shallow_term():
+    term = parse_whole(r"abcdefghijklmnopqrstuvwxyz?\b-" * 200)
+    assert term.plain
+    assert term.depth < 50
+    assert shortest(term) == "abcdefghijklmnopqrstuvwxy-" * 200
+
+
 def test_huge_counts_cost_nothing():
     with Meter(Limits(work=10_000)):
         term = parse_whole("(" * 40 + "a" + "{2,999999999999}b)" * 40 + ".*")

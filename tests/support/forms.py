@@ -41,7 +41,10 @@ def _fits_array(shape, items):
         place = shape.prefix[i] if i < len(shape.prefix) else shape.rest
         masks = {way.counts for way in place if allows(way.node, item)}
         totals = {tuple(n + (mask >> bit & 1) for bit, n in enumerate(total)) for total in totals for mask in masks}
-    return any(all(_within(n, *tally) for n, tally in zip(total, shape.contains, strict=True)) for total in totals)
+    return any(
+        all(_within(n, tally.low, tally.high) for n, tally in zip(total, shape.contains, strict=True))
+        for total in totals
+    )
 
 
 def _identity(value):

@@ -25,6 +25,7 @@ from structout.schema.numbers import Number
 _BARE: Final = 0
 """Numbers and keywords have no opening byte of their own."""
 _NUMBER_STARTS: Final = b"0123456789-"
+_VALUE_BYTES: Final = 500
 _MANY_SHAPES: Final = 64
 _KEYWORDS: Final = {text: Literals(trie_of((text,)), UTF8) for text in ("null", "true", "false")}
 
@@ -64,6 +65,7 @@ class Value(Frame):
     def beginnings(self) -> tuple[_Beginning, ...]:
         if self._beginnings is None:
             self._beginnings = tuple(_beginnings_of(self.node.shapes, self.layout))
+            charge(_VALUE_BYTES + sum([_frame_bytes(shape) for shape in self.node.shapes]))
         return self._beginnings
 
     def step(self, symbol: i64, below: Position) -> Position | None:
@@ -117,6 +119,11 @@ class Value(Frame):
             opener = b"" if beginning.opener == _BARE else SINGLE_BYTES[beginning.opener]
             best = shorter(best, joined([opener, beginning.frame.closing()]))
         return best
+
+
+def _frame_bytes(shape: Shape) -> int:
+    """About what the frames of a shape come to, once texts have passed through them."""
+    return 1200 + 150 * len(shape.reserved) if isinstance(shape, Object) else 700 if isinstance(shape, Array) else 60
 
 
 def _starts_of(shape: Shape) -> bytes:

@@ -9,7 +9,18 @@ from benchmarks import cold, step
 from benchmarks.chart import draw
 
 # Each gets a process of its own, so that none finds what another has warmed.
-_OTHERS = ("stalls", "background", "grammars", "scaling", "kernels", "growth", "bad_words", "tokenizer", "end_to_end")
+_OTHERS = (
+    "stalls",
+    "repeats",
+    "background",
+    "grammars",
+    "scaling",
+    "kernels",
+    "growth",
+    "bad_words",
+    "tokenizer",
+    "end_to_end",
+)
 
 
 def main() -> None:

@@ -28,8 +28,8 @@ from benchmarks.report import Figures, show
 from tests.support.tokenizers import llama3
 
 TARGETS = {
-    "plain": {"first mask, p50": 1, "token, mean": 0.33, "token, p99": 0.5, "ten slowest": 1},
-    "max_tokens": {"first mask, p50": 1.25, "token, mean": 0.5, "token, p99": 0.75, "ten slowest": 2},
+    "plain": {"first mask, p50": 0.7, "token, mean": 0.25, "token, p99": 0.5, "ten slowest": 1},
+    "max_tokens": {"first mask, p50": 1, "token, mean": 0.33, "token, p99": 0.75, "ten slowest": 1},
     "glrmask": {},
 }
 """For each mode, the share of llguidance's time that structout may take."""

@@ -71,7 +71,7 @@ class Judge:
         return True
 
     def corpus(self, case: Case) -> Iterator[Outcome]:
-        for verdict, order in (("pass", "schema"), ("pass in any key order", "any")):
+        for verdict, order in (("pass", "auto"), ("pass in any key order", "any")):
             spec = structout.JsonSchema(case.schema, key_order=order)
             self.manager.grammar_init(spec).result()
             if any(self.lets_through(spec, instance) for instance in case.invalid):
@@ -91,10 +91,11 @@ class Judge:
             yield "rightly refused", ""
 
     def engines(self, case: Case) -> Iterator[Outcome]:
+        spec = structout.JsonSchema(case.schema, key_order="schema")  # Otherwise the engine's grammar is a wider one.
         for instance in case.valid:
-            ours = self.manager.grammar_init(case.schema).result()
+            ours = self.manager.grammar_init(spec).result()
             try:
-                theirs = self.reference.grammar_init(case.schema).result()
+                theirs = self.reference.grammar_init(spec).result()
             except (structout.LimitError, structout.GrammarError) as error:
                 yield "llguidance refuses", _cause(error)
                 return

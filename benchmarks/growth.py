@@ -26,11 +26,15 @@ def long_outputs(manager: structout.StructuredOutputManager) -> dict[str, Figure
         "array of records": (array(record(id=INTEGER, name=TEXT)), [{"id": n, "name": "x y"} for n in range(8000)]),
         "map": ({"additionalProperties": INTEGER}, {f"key {n}": n for n in range(15_000)}),
         "unique strings": ({**array(TEXT), "uniqueItems": True}, [f"item {n}" for n in range(20_000)]),
+        "unique integers": ({**array(INTEGER), "uniqueItems": True}, list(range(25_000))),
+        "minItems, in a budget": ({**array(INTEGER), "minItems": 10_000}, [7] * 10_000),
     }
     results = {}
     for name, (schema, value) in outputs.items():
-        batch, times = [manager.grammar_init(schema).result()], []
-        for token in llama3().encode(json.dumps(value))[:100_000]:
+        tokens = llama3().encode(json.dumps(value))[:100_000]
+        max_tokens = len(tokens) + 100 if "minItems" in schema else None
+        batch, times = [manager.grammar_init(schema, max_tokens=max_tokens).result()], []
+        for token in tokens:
             started = perf_counter()
             manager.grammar_bitmask(batch)
             if manager.accept_tokens(batch, [token]) != [True]:

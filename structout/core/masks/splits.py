@@ -125,6 +125,7 @@ class Split:
         self.is_cut = False
         """Whether `inside` was cut from the split of the same text without its length."""
         self.groups: list[tuple[Lexeme, TokenSet]] | None = None
+        self.missing: list[i64] = []
         self.known_bound: i64 = -1
         self.nbytes: i64 = _SPLIT_BYTES
         self.is_kept = False
@@ -220,7 +221,12 @@ class SplitTable:
         self._keep(mix(split.suffixes.id, frame.hash) * 2, split)
 
     def split(
-        self, suffixes: TokenSuffixes, lexeme: Lexeme, needs_leftovers: bool, ends: bytes | None = None
+        self,
+        suffixes: TokenSuffixes,
+        lexeme: Lexeme,
+        needs_leftovers: bool,
+        ends: bytes | None = None,
+        with_groups: bool = False,
     ) -> Split | None:
         """None for a lexeme that takes so few tokens that a walk may as well step through them."""
         code = lexeme.hash if ends is None else mix(lexeme.hash, hash(ends))
@@ -244,6 +250,8 @@ class SplitTable:
                 is_apart = ends is not None or self._by_shape(split, alphabet)
                 split.leftovers = self._leftovers(self._scan_ends(split, automaton) if is_apart else scan)
             split.reached = tuple(scan.lexemes)
+            if with_groups:
+                self._add_groups(split, scan.groups())
         if split.scanned is lexeme:
             split.nbytes += _LEXEME_BYTES * len(split.reached) + (0 if split.inside is None else split.inside.nbytes())
         self._keep(key, split)
@@ -257,7 +265,7 @@ class SplitTable:
             can_cut = suffixes.is_root and not (alphabet.is_coarse or text.pending or split.ends_anywhere)
             if text.high <= _NEAR and not can_cut:
                 return False
-            other = self._without_length(split, text)
+            other = self._without_length(split, text, can_cut and text.high < self.vocabulary.longest)
             if other is None:
                 return False
             if text.high < self.vocabulary.longest + other.bound():
@@ -285,9 +293,7 @@ class SplitTable:
         if unbounded.scanned is not unbounded.lexeme or unbounded.inside is None or unbounded.inside.row is None:
             return False
         inside, reached = RowBuilder(self.vocabulary.words), list(unbounded.reached)
-        for lexeme, tokens in self.groups(unbounded):
-            spend(2)
-            missing: i64 = lexeme.chars_missing(text.high) if isinstance(lexeme, Text) else 0
+        for lexeme, tokens, missing in self._groups_and_missing(unbounded):
             fitting = self._lengths_in(text).between(tokens, 1, text.high - missing) if missing < text.high else None
             if fitting is not None:
                 inside.add_all(fitting)
@@ -301,17 +307,16 @@ class SplitTable:
 
     def _cut_groups(self, split: Split, text: Text) -> list[tuple[Lexeme, TokenSet]]:
         """The groups of the split with no length, each divided by how much room its tokens leave, if that is little."""
-        unbounded = self._without_length(split, text)
+        unbounded = self._without_length(split, text, True)
         assert unbounded is not None
         lengths = self._lengths_in(text)
         groups: list[tuple[Lexeme, TokenSet]] = []
-        for lexeme, tokens in self.groups(unbounded):
-            spend(2)
+        for lexeme, tokens, missing in self._groups_and_missing(unbounded):
             if not isinstance(lexeme, Text):
                 fitting = lengths.between(tokens, 1, text.high)
                 groups += [] if fitting is None else [(lexeme, fitting)]
                 continue
-            most, low = text.high - lexeme.chars_missing(text.high), i64(1)
+            most, low = text.high - missing, i64(1)
             for high in range(max(most - _LITTLE_ROOM, 1), most + 1):
                 fitting, low = lengths.between(tokens, low, high), high + 1
                 if fitting is not None:
@@ -319,37 +324,47 @@ class SplitTable:
                     groups.append((Text(lexeme.term, lexeme.encoding, lexeme.low, room, lexeme.pending), fitting))
         return groups
 
-    def _without_length(self, split: Split, text: Text) -> Split | None:
+    def _groups_and_missing(self, unbounded: Split) -> list[tuple[Lexeme, TokenSet, i64]]:
+        """Each group, with the fewest characters that its lexeme still needs."""
+        groups = self.groups(unbounded)
+        if not unbounded.missing:
+            room = self.vocabulary.longest + unbounded.bound()  # No text with more room than this is cut.
+            unbounded.missing = [one.chars_missing(room) if isinstance(one, Text) else 0 for one, _ in groups]
+        spend(len(groups))
+        return [(lexeme, tokens, unbounded.missing[at]) for at, (lexeme, tokens) in enumerate(groups)]
+
+    def _without_length(self, split: Split, text: Text, with_groups: bool) -> Split | None:
         unbounded = Text(text.term, text.encoding, text.low, NO_LIMIT, text.pending)
-        return self.split(split.suffixes, unbounded, split.needs_leftovers, split.ends)
+        return self.split(split.suffixes, unbounded, split.needs_leftovers, split.ends, with_groups)
 
     def _lengths_in(self, text: Text) -> TokenLengths:
         return self._quoted_lengths if text.encoding >= QUOTED else self._plain_lengths
 
     def groups(self, split: Split) -> list[tuple[Lexeme, TokenSet]]:
         """The inside tokens, by the lexeme that they are sure to leave."""
-        if split.groups is None:
-            alphabet = split.scanned.alphabet()
-            assert alphabet is not None
-            if split.scanned is split.lexeme:
-                if split.is_cut and isinstance(split.lexeme, Text):
-                    groups = self._cut_groups(split, split.lexeme)
-                else:
-                    groups = self._scan(split, LexemeAutomaton(split.lexeme, alphabet), None).groups()
-                nbytes: i64 = sum([int(tokens.nbytes()) for _, tokens in groups])
-            else:
-                other = self.split(split.suffixes, split.scanned, split.needs_leftovers)
-                assert other is not None
-                longest = self.vocabulary.longest
-                groups = [(split.left_after(lexeme, longest), tokens) for lexeme, tokens in self.groups(other)]
-                nbytes = 0
-            nbytes += 2 * _LEXEME_BYTES * len(groups)
-            split.groups, split.nbytes = groups, split.nbytes + nbytes
-            if split.is_kept:
-                self._split_bytes += nbytes
-            elif isinstance(split.lexeme, Literals):
-                charge(nbytes)
-        return split.groups
+        if split.groups is not None:
+            return split.groups
+        lexeme, alphabet = split.lexeme, split.scanned.alphabet()
+        assert alphabet is not None
+        if split.is_cut and isinstance(lexeme, Text):
+            return self._add_groups(split, self._cut_groups(split, lexeme))
+        if split.scanned is lexeme:
+            return self._add_groups(split, self._scan(split, LexemeAutomaton(lexeme, alphabet), None).groups())
+        other = self.split(split.suffixes, split.scanned, split.needs_leftovers)
+        assert other is not None
+        longest = self.vocabulary.longest
+        return self._add_groups(split, [(split.left_after(one, longest), tokens) for one, tokens in self.groups(other)])
+
+    def _add_groups(self, split: Split, groups: list[tuple[Lexeme, TokenSet]]) -> list[tuple[Lexeme, TokenSet]]:
+        nbytes: i64 = 2 * _LEXEME_BYTES * len(groups)
+        if split.scanned is split.lexeme:  # Otherwise the sets are another split's.
+            nbytes += sum([int(tokens.nbytes()) for _, tokens in groups])
+        split.groups, split.nbytes = groups, split.nbytes + nbytes
+        if split.is_kept:
+            self._split_bytes += nbytes
+        elif isinstance(split.lexeme, Literals):
+            charge(nbytes)
+        return groups
 
     def _leftovers(self, scan: _Scan) -> TokenSuffixes | None:
         nodes = scan.exits()

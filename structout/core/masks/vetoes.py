@@ -14,7 +14,7 @@ from structout.core.masks.rows import TokenSet, set_of_one
 from structout.core.masks.suffixes import SuffixTable, TokenSuffixes
 from structout.core.positions.encoding import ALL_BYTES, SINGLE_BYTES
 from structout.core.positions.position import END, PRIVATE, UNBOUNDED, Fork, Frame, Position, Stack, fork
-from structout.core.positions.seen import BETWEEN, NO_TEXTS, Remembering, plus_lexemes_of, watch_after
+from structout.core.positions.seen import NO_TEXTS, Remembering, plus_lexemes_of
 from structout.core.positions.trie import Trie
 from structout.core.positions.watch import Watch
 from structout.meter import spend
@@ -129,7 +129,9 @@ class VetoSearch:
         if found is None:
             earlier: list[TokenSet] | None = None if seen.earlier_vetoes is None else seen.earlier_vetoes.get(key)
             lexemes = seen.lexemes if earlier is None else plus_lexemes_of(NO_TEXTS, seen.latest)
-            found = (earlier or []) + self._along(lexemes, frame, text)
+            found = self._along(lexemes, frame, text)
+            if earlier:
+                found = list({tokens.id: tokens for tokens in earlier + found}.values()) if found else earlier
             if text or self._openings.entries:
                 known[key], seen.vetoes = found, known
         return found
@@ -139,11 +141,11 @@ class VetoSearch:
         private, shared = self._outline.private, self._outline.shared or END
         found: list[TokenSet] = []
         if text:
-            found += self._dead_ends(self._table.root, private, shared, frame, watch_after(lexemes, BETWEEN, text))
+            found += self._dead_ends(self._table.root, private, shared, frame, frame.watch_along(lexemes, text))
         for node, stack in self._openings.entries:
             container = stack.top
             if isinstance(container, Remembering) and container.container() == frame.container():
-                container, watch = container.recalling(frame), watch_after(lexemes, BETWEEN, b"")
+                container, watch = container.recalling(frame), container.watch_along(lexemes, b"")
                 if node.is_root:
                     found += self._dead_ends(node, private, shared, container, watch)
                     continue

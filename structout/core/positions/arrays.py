@@ -50,6 +50,7 @@ _DEEPEST_UNIQUE: Final = 128
 """An item holds the position within it, so stepping and comparing recurse once for each array of unique items."""
 _FEW_TRIES: Final = 14
 _MANY_TRIES: Final = 32
+_AFTER_AN_ITEM: Final = WHITESPACE + b",]"
 _VALUE_STARTS: Final = b']"[{0123456789-tfn'
 
 
@@ -173,6 +174,9 @@ class InArray(Remembering):
 
     def container(self) -> i64:
         return self.info.serial
+
+    def watch_along(self, lexemes: Trie, text: bytes) -> Watch | None:
+        return watch_after(lexemes, BETWEEN, text)
 
     def is_endless(self) -> bool:
         # A free string runs out of endings only at its full length.
@@ -315,7 +319,7 @@ class UniqueItem(Remembering):
     def step(self, symbol: i64, below: Position) -> Position | None:
         item = self.item.step(symbol)
         if item is None:  # A number ends where something else begins.
-            may_follow = symbol < TOKEN and (symbol in WHITESPACE or symbol in b",]")
+            may_follow = symbol < TOKEN and symbol in _AFTER_AN_ITEM
             rest = self._finish(below) if may_follow and self.item.can_end else None
             return None if rest is None else rest.step(symbol)
         # Whitespace changes no value, so it is read above this frame.
@@ -397,8 +401,9 @@ class UniqueItem(Remembering):
         yield from endings
 
     def next_bytes(self) -> bytes:
-        inside = self.item.next_bytes()
-        return bytes(sorted({*inside, *WHITESPACE, *b",]"})) if self.item.can_end else inside
+        item = self.item
+        inside = item.top.next_bytes() if isinstance(item, Stack) and item.below is END else item.next_bytes()
+        return inside + _AFTER_AN_ITEM if self.item.can_end else inside  # Only a number can both end and go on.
 
     def choices(self) -> Iterator[bytes]:
         for choice, _ in self.item.choices():
@@ -445,6 +450,9 @@ class UniqueItem(Remembering):
 
     def so_far(self) -> bytes | None:
         return None if self._watch is None else self.text.data()
+
+    def watch_along(self, lexemes: Trie, text: bytes) -> Watch | None:
+        return self.after.watch_along(lexemes, text)
 
     def may_clash(self, token: bytes) -> bool:
         return self.text.start[0] != QUOTE or self._may_clash_as_string(token, self.text.start[1:2])

@@ -137,16 +137,22 @@ class Remembering(Frame):
         """The key or item at hand, from its first byte on; empty between two. None once it is sure to be new."""
         return b""
 
+    def watch_along(self, lexemes: Trie, text: bytes) -> Watch | None:
+        """What follows `lexemes` from the `text` that a key, or in an array an item, has `so_far`."""
+        return watch_after(lexemes, _BEFORE_KEY, text)
+
     def may_clash(self, token: bytes) -> bool:
         """For a token that ends one value and goes on into the next: False if the first surely leaves room for that."""
         return True
 
     def _may_clash_as_string(self, token: bytes, initial: bytes) -> bool:
         """For a frame inside a string whose first byte, if it has one, is `initial`."""
-        quotes = token.count(b'"')
-        if quotes < 3 and self.is_endless() and len(token) <= self.seen.longest:  # The second is far from its end.
-            return False
-        return quotes > 3 or initial in token or initial == b"\\" or BACKSLASH in token
+        ended, begun = divmod(token.count(b'"') + 1, 2)
+        # A string that can always go on is no repeat until it ends.
+        strings = ended if self.is_endless() and len(token) <= self.seen.longest else ended + begun
+        if strings != 2:
+            return strings > 2
+        return initial in token or initial == b"\\" or BACKSLASH in token
 
     def recalling(self, private: "Remembering") -> "Remembering":
         """For a frame that `has_forgotten`: itself, with what a private frame of its container remembers."""
@@ -189,7 +195,9 @@ _ENCODER: Final = json.JSONEncoder(sort_keys=True, check_circular=False)
 
 def plus_lexemes_of(lexemes: Trie, value: str) -> Trie:
     """`value` is an `identity`."""
-    return _with_lexemes(lexemes, _DECODER.decode(value[1:]) if value.startswith(_NOT_A_STRING) else value)
+    if not value.startswith(_NOT_A_STRING):
+        return lexemes.plus(value)
+    return _with_lexemes(lexemes, float(value[1:]) if value[1] <= "9" else _DECODER.decode(value[1:]))
 
 
 def _with_lexemes(lexemes: Trie, value: object) -> Trie:
@@ -219,6 +227,8 @@ _IN_STRING: Final = 2
 _BEFORE_DIGITS: Final = 3
 _IN_DIGITS: Final = 4
 _PAST_DIGITS: Final = 5
+_BEFORE_KEY: Final = 6
+_ESCAPES: Final = b'u/"\\bfnrt'
 
 
 @final
@@ -233,6 +243,8 @@ class RepeatWatch(Watch):
         self._pending = pending
 
     def step(self, byte: i64) -> Watch | None:
+        if self._place == _BEFORE_KEY:
+            return RepeatWatch(self._lexemes, self.node, IN_KEY) if byte == QUOTE else None
         if self._place == IN_KEY or self._place == _IN_STRING:
             return self._step_in_string(byte)
         if self._place != BETWEEN and (byte | 0x20 == ord("e") or byte == ord("+")):
@@ -266,13 +278,15 @@ class RepeatWatch(Watch):
         return None if node is None else RepeatWatch(self._lexemes, node, _IN_DIGITS)
 
     def next_bytes(self) -> bytes:
+        if self._place == _BEFORE_KEY or self._pending == PENDING:
+            return _ESCAPES if self._pending else b'"'
         if (self._place != IN_KEY and self._place != _IN_STRING) or self._pending:
             return ALL_BYTES
         usual = self.node.next_bytes()
         return usual if self._place == IN_KEY or BACKSLASH in usual else usual + b"\\"
 
     def goes_on(self) -> bool:
-        return self._place != BETWEEN
+        return self._place != BETWEEN and self._place != _BEFORE_KEY
 
 
 def watch_after(lexemes: Trie, place: i64, text: bytes) -> Watch | None:

@@ -22,6 +22,10 @@ class Layout:
     def is_like(self, other: "Layout") -> bool:
         return self.max_whitespace == other.max_whitespace and self.blanks == other.blanks
 
+    def charge(self, nbytes: int) -> None:
+        """Count what a frame keeps for as long as the layout does."""
+        raise NotImplementedError
+
     def value(self, node: Node) -> Frame:
         """The frame before a value of `node`."""
         raise NotImplementedError

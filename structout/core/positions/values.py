@@ -65,7 +65,7 @@ class Value(Frame):
     def beginnings(self) -> tuple[_Beginning, ...]:
         if self._beginnings is None:
             self._beginnings = tuple(_beginnings_of(self.node.shapes, self.layout))
-            charge(_VALUE_BYTES + sum([_frame_bytes(shape) for shape in self.node.shapes]))
+            self.layout.charge(_VALUE_BYTES + sum([_frame_bytes(shape) for shape in self.node.shapes]))
         return self._beginnings
 
     def step(self, symbol: i64, below: Position) -> Position | None:
@@ -173,6 +173,11 @@ class JsonLayout(Layout):
         self._values: dict[Node, Value] = {}
         self._examples: dict[Node, bytes | None] = {}
         self._is_common = is_common
+        self._is_draft = False
+
+    def charge(self, nbytes: int) -> None:
+        if not self._is_draft:
+            charge(nbytes, self._is_common)
 
     def value(self, node: Node) -> Value:
         value = self._values.get(node)
@@ -200,12 +205,13 @@ class JsonLayout(Layout):
             for known, text in found.items():
                 if known not in self._examples:
                     self._examples[known] = text
-                    charge(100 + 2 * len(text or b""), self._is_common)  # An object keeps it too, in a member.
+                    self.charge(100 + 2 * len(text or b""))  # An object keeps it too, in a member.
         return self._examples[node]
 
     def _find_examples(self, parents: dict[Node, list[Node]]) -> dict[Node, bytes | None]:
         # Nodes form cycles, so examples improve until none does. A draft keeps the unfinished ones from other threads.
         draft = JsonLayout(self.max_whitespace)
+        draft._is_draft = True
         examples = draft._examples = {node: self._examples.get(node) for node in parents}
         pending = [node for node in parents if node not in self._examples]
         while pending:

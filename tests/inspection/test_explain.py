@@ -163,6 +163,7 @@ def test_it_is_a_frozen_value():
         explanation.offset = 1
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")  # Random schemas are full of slips.
 def test_any_damage_is_explained_where_a_matcher_stops():
     after_any_text = {
         "type": "sequence",

@@ -21,6 +21,7 @@ def with_specials(*names, stops=()):
     return Tokenizer(pieces, special_tokens=range(256, len(pieces)), stop_tokens=range(256 + len(names), len(pieces)))
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")  # Random schemas are full of slips.
 def test_the_verdict_is_a_matchers():
     verdicts = []
     for seed in range(80):

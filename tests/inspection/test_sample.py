@@ -55,6 +55,7 @@ def samples(spec, count=12):
     return list(map(structout.compile(spec).sample, range(count)))
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")  # Random schemas are full of slips.
 def test_samples_of_random_schemas_are_valid():
     checked = 0
     for seed in range(250):
@@ -150,6 +151,7 @@ def test_an_endless_sample_is_a_limit(spec):
     assert "a sample would be longer" in grammar._repr_html_()
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")  # Random schemas are full of slips.
 def test_another_process_agrees_whatever_it_compiled_first():
     specs = [ORDER, TREE, *map(Regex, PATTERNS), *GRAMMARS, Tools([{"name": "f"}, {"name": "g"}], format="llama")]
     for schema in (random_schema(Random(seed)) for seed in range(60)):

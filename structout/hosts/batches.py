@@ -28,8 +28,8 @@ def answer_all(
     if type(batch_size) is not int or batch_size < 1:
         raise ValueError(f"batch_size must be a whole number, 1 or more, not {batch_size!r}")
     types, texts = _each(output_types, len(prompts), "output types"), _each(sources, len(prompts), "sources")
-    if not isinstance(output_types, list | tuple):
-        generation.form(output_types, None if sources is None else "any text")
+    if not isinstance(output_types, list | tuple) and sources is None:
+        generation.form(output_types)  # A bad type is one error, and not one for each prompt.
     questions = []
     for row, prompt, output_type, source in zip(rows or range(len(prompts)), prompts, types, texts, strict=True):
         try:

@@ -129,10 +129,14 @@ class Generation(ABC):
             shown = with_system_text(with_user_text(chat, reminder), system)
         else:
             shown = with_user_text(chat, f"{system}\n{reminder}".strip())
+        # The schema gives way if it would take most of the room that the context has for the answer.
         try:
-            return asked(shown)
-        except LimitError:  # The schema may have taken the room of the answer.
+            question = asked(shown)
+        except LimitError:
             return asked(prompt)
+        if question.is_short_of_context and (plain := asked(prompt)).limit > 2 * question.limit:
+            return plain
+        return question
 
     @lazy
     def _takes_system_message(self) -> bool:

@@ -43,7 +43,7 @@ class Question:
         """The generation is cut off after `limit` tokens."""
         self.transcript = Transcript()
         self._chat = chat
-        self._is_short_of_context = self.limit == room
+        self.is_short_of_context = self.limit == room
         self._tokenizer: Tokenizer = form.grammar.tokenizer
 
     def matcher(self) -> Matcher:
@@ -107,7 +107,7 @@ class Question:
             return None, None
         start = written.text[: None if index is None else max(written.starts[index], 0)].decode(errors="ignore")
         place = f"after {'…' * (len(start) > _QUOTED) + start[-_QUOTED:]!r}" if start else "at its start"
-        advice = "the prompt leaves no more of the context" if self._is_short_of_context else "raise max_tokens"
+        advice = "the prompt leaves no more of the context" if self.is_short_of_context else "raise max_tokens"
         if index is None:
             reason = f"it was cut off after {len(self.transcript.tokens):,} tokens"
             reason += f"; {advice}" if len(self.transcript.tokens) == self.limit else ""

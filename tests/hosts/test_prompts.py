@@ -116,6 +116,8 @@ def test_a_model_without_a_template_gets_its_prompt_as_it_is():
 
 def test_the_schema_gives_way_where_the_context_has_no_room_for_it():
     assert "city" not in prompt_for("a " * 980, Address)
+    assert "city" in prompt_for("a " * 900, Address, max_tokens=None, max_time=1e-9)
+    assert "made" not in prompt_for("a " * 810, Part, max_tokens=None, max_time=1e-9)
 
 
 def test_a_model_without_a_template_may_open_with_its_space():

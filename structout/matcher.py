@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from structout.core.batch import BatchStepper, row_count
+from structout.core.batch import BatchStepper, Trees, row_count
 from structout.core.drafts import Drafter
 from structout.core.jump_forward import forced_tokens
 from structout.core.masks.cache import MaskCache
@@ -131,7 +131,9 @@ class Matcher(SequenceHolder):
         if max_tokens is not None:
             with twin.space.meter():
                 twin.begin(index(max_tokens))
-        return Matcher(twin, self._grammar)
+        matcher = Matcher(twin, self._grammar)
+        matcher._drafter = self._drafter and self._drafter.fork()
+        return matcher
 
     __copy__ = fork
 
@@ -183,8 +185,7 @@ def masks_of(
     return BatchMask._of(step, 0 if step else row_count(matchers, trees), vocab_size)
 
 
-def _as_trees(drafts: Sequence[Draft], count: int) -> list[tuple[list[int], list[int]]]:
-    """The tokens of each draft, and the index of the token before each."""
+def _as_trees(drafts: Sequence[Draft], count: int) -> Trees:
     if len(drafts) != count:
         raise ValueError(f"there are {count} matchers and {len(drafts)} drafts")
     trees = []

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from operator import index
 from time import perf_counter
-from typing import Any, Final, final
+from typing import Any, Final, TypeAlias, final
 
 from librt.vecs import append, vec
 from mypy_extensions import i32, i64
@@ -16,6 +16,9 @@ from structout.core.sequence import SequenceHolder, TokenSequence
 from structout.core.space import StateSpace
 from structout.core.states import State
 from structout.errors import LimitError
+
+Trees: TypeAlias = list[tuple[list[int], list[int]]]
+"""For each matcher, the tokens of its draft and the index of the token before each."""
 
 _OUTSIDE: Final = -1
 
@@ -111,16 +114,12 @@ class Step:
         return found
 
 
-def fill(
-    cache: MaskCache | None, matchers: Sequence[Any], drafts: list[tuple[list[int], list[int]]] | None
-) -> Step | None:
-    """The step of a batch. Without a `cache`, that of a matcher is used; there is no step if there is neither."""
-    batch = _checked(matchers)
-    for matcher in batch if cache is None else []:
-        if cache is None and matcher is not None:
-            cache = matcher._sequence.space.cache
+def _fill(cache: MaskCache | None, batch: list[SequenceHolder | None], drafts: Trees | None) -> Step | None:
     if cache is None:
-        return None
+        caches = [matcher._sequence.space.cache for matcher in batch if matcher is not None]
+        if not caches:
+            return None
+        cache = caches[0]
     step = Step(cache)
     for at, matcher in enumerate(batch):
         sequence = None if matcher is None else matcher._sequence
@@ -143,11 +142,10 @@ class BatchStepper:
         self.hits = 0
         self.seconds = 0.0
 
-    def fill(
-        self, cache: MaskCache | None, matchers: Sequence[Any], drafts: list[tuple[list[int], list[int]]] | None
-    ) -> Step | None:
+    def fill(self, cache: MaskCache | None, matchers: Sequence[Any], drafts: Trees | None) -> Step | None:
+        """The step of a batch. Without a `cache`, that of a matcher is used; there is no step if there is neither."""
         started = perf_counter()
-        step = fill(cache, matchers, drafts)
+        step = _fill(cache, checked_batch(matchers), drafts)
         rows = row_count(matchers, drafts) if step is None else len(step.numbers)
         self.seconds += perf_counter() - started
         self.steps += 1
@@ -156,11 +154,11 @@ class BatchStepper:
         return step
 
 
-def row_count(matchers: Sequence[Any], drafts: list[tuple[list[int], list[int]]] | None) -> int:
+def row_count(matchers: Sequence[Any], drafts: Trees | None) -> int:
     return len(matchers) + sum([len(tokens) for tokens, _ in drafts or []])
 
 
-def _checked(matchers: Sequence[Any]) -> list[SequenceHolder | None]:
+def checked_batch(matchers: Sequence[Any]) -> list[SequenceHolder | None]:
     """A wrong type anywhere is an error before any matcher is touched."""
     batch = matchers if isinstance(matchers, list) else list(matchers)
     for matcher in batch:
@@ -173,13 +171,13 @@ def _checked(matchers: Sequence[Any]) -> list[SequenceHolder | None]:
 
 def is_known(matchers: Sequence[Any], has_drafts: bool) -> bool:
     """Whether a step would only look its rows up."""
-    sequences = [matcher._sequence for matcher in _checked(matchers) if matcher is not None]
+    sequences = [matcher._sequence for matcher in checked_batch(matchers) if matcher is not None]
     return all(not has_drafts and one.space.cache.masks.current.has(one.known_mask()) for one in sequences)
 
 
 def accept_each(matchers: Sequence[Any], tokens: Any) -> list[bool]:
     """Give each matcher its one token. A wrong type anywhere is an error before any of them moves."""
-    batch = _checked(matchers)
+    batch = checked_batch(matchers)
     given: list[object] = tokens if isinstance(tokens, list) else _listed(tokens)
     if len(given) != len(batch):
         raise ValueError(f"there are {len(batch)} matchers and {len(given)} tokens")

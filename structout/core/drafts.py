@@ -1,5 +1,6 @@
 """Guesses at a sequence's next tokens, which a model can verify in one pass."""
 
+from contextlib import suppress
 from typing import Any, Final, final
 
 from mypy_extensions import i64
@@ -8,6 +9,8 @@ from structout.core.habits import UNASKED, Habit, Place
 from structout.core.positions.search import forced
 from structout.core.prompt_index import KEY_BYTES, PromptIndex
 from structout.core.sequence import TokenSequence
+from structout.errors import LimitError
+from structout.tokenizer.detokenizer import as_list
 
 _TAIL_BYTES: Final = 32
 _LONGEST_PAUSE: Final = 64
@@ -28,6 +31,12 @@ class Drafter:
         self._misses: i64 = 0
         self._paused_until: i64 = 0
 
+    def fork(self) -> "Drafter":
+        """One for a fork of the sequence, which has the same prompt."""
+        twin = Drafter()
+        twin._index, twin._prompt_ends = self._index, self._prompt_ends
+        return twin
+
     def draft(self, sequence: TokenSequence, limit: i64, prompt: Any) -> list[int]:
         """Up to `limit` tokens that the sequence would accept. It is left as it was."""
         index = None if prompt is None else self._index_of(prompt, sequence)
@@ -35,7 +44,7 @@ class Drafter:
         self._keep_score(sequence)
         tokens: list[int] = []
         sequence.mark()
-        while len(tokens) < limit and sequence.error is None:
+        while len(tokens) < limit:
             place = sequence.space.place_of(sequence.state)
             may_guess = not place.in_value or start >= self._paused_until
             token = _guess(sequence, place, index, len(tokens)) if may_guess else -1
@@ -47,13 +56,13 @@ class Drafter:
                 break
             tokens.append(token)
         sequence.undo(len(tokens))
-        return tokens if sequence.error is None else []
+        return tokens
 
     def _index_of(self, prompt: Any, sequence: TokenSequence) -> PromptIndex:
         """Hosts pass the prompt with each call. Its length and its ends tell it from another without reading it all."""
-        ends = (len(prompt), _listed(prompt[:8]), _listed(prompt[-8:]))
+        ends = (len(prompt), as_list(prompt[:8]), as_list(prompt[-8:]))
         if self._index is None or ends != self._prompt_ends:
-            self._index, self._prompt_ends = PromptIndex(_listed(prompt), sequence.space.vocabulary.texts), ends
+            self._index, self._prompt_ends = PromptIndex(as_list(prompt), sequence.space.vocabulary.texts), ends
         return self._index
 
     def _keep_score(self, sequence: TokenSequence) -> None:
@@ -65,10 +74,6 @@ class Drafter:
             self._guessed_at = -1
         if not sequence.space.place_of(sequence.state).in_value:
             self._misses, self._paused_until = min(self._misses, 1), 0
-
-
-def _listed(tokens: Any) -> list[int]:
-    return [int(token) for token in (tokens.tolist() if hasattr(tokens, "tolist") else tokens)]
 
 
 def _guess(sequence: TokenSequence, place: Place, index: PromptIndex | None, drafted: i64) -> i64:
@@ -85,7 +90,7 @@ def _guess(sequence: TokenSequence, place: Place, index: PromptIndex | None, dra
             if text and (is_long or not place.in_string or text[0] not in _AFTER_A_PHRASE):
                 if not is_long and place.in_string and drafted > length:
                     return -1
-                if (place.in_string or is_long or text[:1].isalnum()) and sequence.step(token):
+                if (place.in_string or is_long or text[:1].isalnum()) and sequence.step(token, True):
                     return token
     if _follows(sequence, place.habit):
         return sequence.tokens[-1]
@@ -93,7 +98,7 @@ def _guess(sequence: TokenSequence, place: Place, index: PromptIndex | None, dra
 
 
 def _follows(sequence: TokenSequence, habit: Habit | None) -> bool:
-    return habit is not None and habit.token >= 0 and sequence.step(habit.token)
+    return habit is not None and sequence.step(habit.token, True)
 
 
 def _value_so_far(sequence: TokenSequence) -> bytes:
@@ -109,14 +114,12 @@ def _value_so_far(sequence: TokenSequence) -> bytes:
 def _forced_token(sequence: TokenSequence, place: Place) -> i64:
     """Take the first token of the text that must come next, and return it; -1 if there is none."""
     space = sequence.space
-    try:
-        if place.forced == UNASKED:
-            with space.meter():
-                text = forced(sequence.state.position if place.key is None else place.key, _FORCED_BYTES)
-                # Models write a key's quote and its colon as one token.
-                tokens = space.vocabulary.cut(text + b":" if place.key is not None and text.endswith(b'"') else text)
+    if place.forced == UNASKED:
+        place.forced = -1
+        with suppress(LimitError), space.meter():
+            # Requests share the place. The sequence's own position would tell them which items this one has used.
+            text = forced(place.position if place.key is None else place.key, _FORCED_BYTES)
+            # Models write a key's quote and its colon as one token.
+            tokens = space.vocabulary.cut(text + b":" if place.key is not None and text.endswith(b'"') else text)
             place.forced = tokens[0] if tokens else -1
-    except Exception as error:
-        sequence.fail(error)
-        return -1
-    return place.forced if sequence.step(place.forced) else -1
+    return place.forced if sequence.step(place.forced, True) else -1

@@ -12,7 +12,7 @@ from structout.core.positions.arrays import InArray
 from structout.core.positions.encoding import QUOTE, QUOTED
 from structout.core.positions.lexemes import Gap, Lexeme
 from structout.core.positions.objects import Colon, DeclaredKey, InObject
-from structout.core.positions.position import Frame, Position, Stack, branches_of, mix
+from structout.core.positions.position import PRIVATE, Frame, Position, Stack, branches_of, mix
 from structout.core.positions.values import Value
 
 PUNCTUATION: Final = b' \t\r\n{}[],:"'
@@ -35,7 +35,8 @@ class Habit:
 class Place:
     """Where a state is in the structure of its text. Outside JSON it has no habits."""
 
-    def __init__(self) -> None:
+    def __init__(self, position: Position) -> None:
+        self.position = position
         self.habit: Habit | None = None
         self.general: Habit | None = None
         """That of all places of its kind, such as those after a colon. It serves the first answer."""
@@ -47,11 +48,14 @@ class Place:
         self.forced: i64 = UNASKED
         """The first token of the text that must come next; -1 if there is none."""
 
-    def learn(self, token: i64, text: bytes) -> None:
-        if self.habit is not None and self._is_structure(text):
-            self.habit.token = token
-            if self.general is not None:
-                self.general.token = token
+    def learn(self, token: i64, text: bytes) -> bool:
+        """Make a habit of a token if it is only structure, and say whether it is."""
+        if self.habit is None or not self._is_structure(text):
+            return False
+        self.habit.token = token
+        if self.general is not None:
+            self.general.token = token
+        return True
 
     def _is_structure(self, text: bytes) -> bool:
         start = 0
@@ -65,7 +69,7 @@ class Place:
                 in_string = not in_string
             elif in_string or text[at] not in PUNCTUATION:
                 return False
-        return len(text) > 0
+        return len(text) > 0 and b'""' not in text  # An empty string is a value too.
 
 
 @final
@@ -79,7 +83,7 @@ class Habits:
         return _HABIT_BYTES * len(self._habits)
 
     def place_of(self, position: Position) -> Place:
-        place = Place()
+        place = Place(position)
         readings = branches_of(position)
         rest = readings[0]
         for reading in readings:
@@ -92,11 +96,13 @@ class Habits:
         if isinstance(rest, Stack) and isinstance(rest.top, Gap):
             frame, room = rest.below, rest.top.room
         kind: i64 = _kind_of(frame.top) if isinstance(frame, Stack) else 0
-        if kind:
-            place.in_value = has_value
-            place.habit = self._habit(mix(rest.hash, 1 if place.in_string else 2))
         if kind > 0:
             place.general = self._habit(mix(mix(kind, room), 2 * frame.depth + (1 if place.in_string else 0)))
+        if kind:
+            place.in_value = has_value
+            # The hash of a private position depends on the items that one client has written.
+            is_private = rest.flags & PRIVATE != 0 and place.key is None
+            place.habit = place.general if is_private else self._habit(mix(rest.hash, 1 if place.in_string else 2))
         return place
 
     def _habit(self, key: i64) -> Habit:

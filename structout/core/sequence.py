@@ -28,7 +28,10 @@ _ENDLESS: Final = 1 << 61
 _NEVER: Final = 1 << 62
 _REPLAYED: Final = 32
 """Known edges are so quick to follow again that only one state in so many is kept for going back."""
-_MASKS_ON_CREDIT: Final = 25
+_MOST_OVERTIME: Final = 25
+"""By how many times `mask_milliseconds` a request's masks may overrun it in all."""
+_MOST_FOR_ONE_MASK: Final = 10
+"""One mask counts for no more, since it may have built tables that all later requests use."""
 
 
 @final
@@ -200,8 +203,8 @@ class TokenSequence:
     def _check_time(self, milliseconds: float) -> None:
         """A whole batch waits for its slowest mask, so a request fails if its masks are slow again and again."""
         allowed = self.space.cache.limits.mask_milliseconds
-        self._overtime = max(self._overtime + milliseconds - allowed, 0.0)
-        if self._overtime > _MASKS_ON_CREDIT * allowed and not self.is_finished():
+        self._overtime = max(self._overtime + min(milliseconds - allowed, float(_MOST_FOR_ONE_MASK * allowed)), 0.0)
+        if milliseconds > allowed and self._overtime >= _MOST_OVERTIME * allowed and not self.is_finished():
             reason = f"this request's masks take more than {allowed:,} ms each: its grammar is too ambiguous or complex"
             raise LimitError(reason, "mask_milliseconds")
 
@@ -262,8 +265,8 @@ class TokenSequence:
             self.space.learn(state, token)
         return True
 
-    def step(self, token: i64) -> bool:
-        """Take one token, if it is allowed."""
+    def step(self, token: i64, is_guess: bool = False) -> bool:
+        """Take one token, if it is allowed. An error only refuses a guess, since the model may never go that way."""
         space, state = self.space, self.state
         if not 0 <= token < space.vocabulary.size:
             return False
@@ -272,7 +275,8 @@ class TokenSequence:
             try:
                 after = self._successor(token)
             except Exception as error:
-                self.fail(error)
+                if not is_guess:
+                    self.fail(error)
             if after is None:
                 return False
         if not state.is_shared or len(self.tokens) & _REPLAYED - 1 == 0:

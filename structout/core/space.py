@@ -207,8 +207,10 @@ class StateSpace:
     def learn(self, state: State, token: i64) -> None:
         """Note that a model has written a token in a state."""
         if not self._is_plain_text(state, token):
-            state.taught = token
-            self.place_of(state).learn(token, self.vocabulary.texts[token])
+            place = self.place_of(state)
+            # All values share the habit of how to end one. If a value's state skipped it, that would tell the value.
+            if not (place.learn(token, self.vocabulary.texts[token]) and place.in_value):
+                state.taught = token
 
     # Masks
 

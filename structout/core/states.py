@@ -29,7 +29,7 @@ class State:
         self._label: i64 = -1
         self._successor: State | None = None
         self.taught: i64 = -1
-        """The token that the grammar's habits last saw here."""
+        """A token from which the grammar's habits have nothing more to learn here."""
         top = position.top if isinstance(position, Stack) else None
         self.counts_chars = isinstance(top, Text) and top.term is ANYTHING and not (top.pending or top.nullable)
         """Whether all tokens of plain characters and one length lead to one state."""

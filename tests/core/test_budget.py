@@ -85,6 +85,15 @@ def test_a_request_whose_masks_are_too_slow_fails_and_is_given_no_invented_end(o
     assert not matcher.finished
 
 
+def test_two_masks_do_not_fail_a_request_however_slow_they_are():
+    matcher = structout.compile(structout.Regex("abcd"), limits=Limits(mask_milliseconds=2)).matcher()
+    with ticking(60.0):
+        for byte in b"ab":
+            assert matcher.allowed_tokens() == [byte] and matcher.accept(byte)
+        matcher.bitmask()
+    assert matcher.error.limit == "mask_milliseconds"
+
+
 def test_a_tight_mask_has_the_tokens_that_are_accepted():
     grammar = structout.compile(STORY, awkward())
     matcher, rng, model = grammar.matcher(max_tokens=needed(grammar) + 4), random.Random(0), RandomModel(awkward())

@@ -9,6 +9,7 @@ import pydantic
 import pytest
 
 from structout import JsonSchema, Reasoning, Regex, StructuredOutputManager
+from structout.tokenizer import byte_tokenizer
 from tests.support.models import RandomModel
 from tests.support.tokenizers import smollm
 
@@ -82,6 +83,55 @@ def test_drafts_say_nothing_of_another_clients_values(spec, one, other, victim):
     assert drafts_after(one) == drafts_after(other)
 
 
+def test_an_empty_string_is_not_learned(manager):
+    for name in ("Ada", ""):
+        assert manager.grammar_init(Person).result().accept(tokens_of(ADA | {"name": name}))
+    assert smollm().decode(manager.grammar_init(Person).result().draft(16)) == '{\n  "name": "'
+
+
+def test_what_one_clients_set_forces_is_not_drafted_for_another():
+    def draft_after(earlier):
+        with StructuredOutputManager(smollm(), synchronous=True) as manager:
+            for text in (earlier, '["fig","x'):
+                matcher = manager.grammar_init(set[Literal["xapple", "xbanana", "fig", "lime", "pear"]]).result()
+                assert matcher.accept(smollm().encode(text))
+                draft = matcher.draft(3)
+            return draft
+
+    assert draft_after('["xapple","x') == draft_after('["xbanana","x')
+
+
+def test_the_habit_after_a_value_does_not_depend_on_the_value():
+    def draft_after(value):
+        with StructuredOutputManager(byte_tokenizer(), synchronous=True) as manager:
+            for text in ("[1]", "[2,", f"[{value}]", "[3"):
+                matcher = manager.grammar_init(list[Literal[1, 2, 3, 10, 20, 30]]).result()
+                assert matcher.accept(text.encode())
+            return bytes(matcher.draft(1))
+
+    assert draft_after(1) == draft_after(2) == b"]"
+
+
+def test_a_guess_that_meets_an_error_does_not_fail_the_matcher():
+    with StructuredOutputManager(byte_tokenizer(), synchronous=True) as manager:
+        matcher = manager.grammar_init(Regex("abc"), stop_tokens=[ord("c")], bad_words=["z"]).result()
+        assert bytes(matcher.draft(5)) == b"ab"
+        assert matcher.error is None and matcher.allowed_tokens() == [ord("a")]
+
+
+def test_a_fork_does_not_read_the_prompt_again(manager):
+    class Prompt(list):
+        readings = 0
+
+        def __iter__(self):
+            self.readings += 1
+            return super().__iter__()
+
+    matcher, prompt = manager.grammar_init(Person).result(), Prompt(tokens_of(ADA))
+    assert matcher.draft(4, prompt) == matcher.fork().draft(4, prompt)
+    assert prompt.readings == 1
+
+
 def test_a_batch_teaches_and_a_trial_does_not(manager):
     answer, matcher = tokens_of(ADA), manager.grammar_init(Person).result()
     assert matcher.validate(answer) == len(answer)
@@ -131,6 +181,10 @@ def test_wrong_arguments_are_named(manager):
     matcher = manager.grammar_init(Person).result()
     with pytest.raises(TypeError, match="token ids"):
         matcher.draft(4, "text")
+    with pytest.raises(TypeError, match="flat sequence"):
+        matcher.draft(4, np.zeros((1, 5), int))
+    with pytest.raises(TypeError, match="not their futures"):
+        manager.draft([manager.grammar_init(Person)], 4)
     with pytest.raises(ValueError, match="0 or more"):
         matcher.draft(-1)
     with pytest.raises(ValueError, match="1 matchers and 2 prompts"):

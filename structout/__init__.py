@@ -20,7 +20,7 @@ from structout.tokenizer import Tokenizer, detokenize_batch, load_tokenizer
 from structout.tools.detection import detect_tool_format
 from structout.tools.spec import Tools
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "BatchMask",

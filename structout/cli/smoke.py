@@ -20,8 +20,10 @@ def run(arguments: Namespace) -> int:
     sources = {first_shard(source): source for source in _expanded(arguments.models)}  # One shard stands for all.
     reports = [test.run(source) for source in sources.values()]
     if arguments.json:
+        # A script must be able to count on a folder's report being a list, however many models are in it.
+        is_list = len(reports) > 1 or Path(os.path.expanduser(arguments.models[0])).is_dir()
         documents = list(map(_document, reports))
-        print(json.dumps(documents if len(reports) > 1 else documents[0], indent=2))
+        print(json.dumps(documents if is_list else documents[0], indent=2))
     elif len(reports) > 1:
         print_table(map(_row, reports))
     else:

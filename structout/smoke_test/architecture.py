@@ -28,10 +28,19 @@ _TYPES = {
     **dict.fromkeys((RMS_EPSILON, EPSILON, "rope.freq_base"), GGUFValueType.FLOAT32),
 }
 _PER_LAYER = ("feed_forward_length", "attention.head_count", "attention.head_count_kv")
-_LIKE_LLAMA = ("llama", "mistral3", "smollm3", "granite", "qwen2", "qwen3", "gemma", "gemma2", "gemma3")
-"""Their layers are all alike, and the keys give the shape of each tensor."""
-_USUAL_ROPE_BASE = ("gemma", "gemma2")
-"""Their converter leaves the rope base out, and means llama.cpp's default."""
+_HEAD_NORMS, _POST_NORMS = ("attn_q_norm", "attn_k_norm"), ("post_attention_norm", "post_ffw_norm")
+_LIKE_LLAMA: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(("llama", "mistral3", "smollm3", "granite", "granitemoe", "qwen2", "gemma"), ()),
+    **dict.fromkeys(("qwen3", "qwen3moe"), _HEAD_NORMS),
+    "gemma2": _POST_NORMS,
+    "gemma3": _HEAD_NORMS + _POST_NORMS,
+}
+"""Architectures with Llama's layer, and the norms that each adds to it. The keys give the shape of each tensor."""
+_NEED_ROPE_BASE = {*_LIKE_LLAMA, "qwen2moe", "phi3", "phimoe", "olmo2", "olmoe", "gpt-oss"} - {"gemma", "gemma2"}
+"""For others, the converter may leave the rope base out, and mean llama.cpp's default."""
+_UNIFORM = {*_LIKE_LLAMA, *_NEED_ROPE_BASE, "gpt2", "gptneox", "phi2", "falcon", "starcoder2", "command-r"}
+"""All their layers have the same tensors."""
+_UPGRADE = "if it is new, pip install -U gguf"
 _SUFFIX = re.compile(r"\.(weight|bias|scale|input_scale)$")
 _LAYER = re.compile(r"(?<=blk\.)\d+")
 
@@ -49,7 +58,7 @@ def check_architecture(model: GgufModel, has_reference: bool) -> str:
     header, name = model.header, model.header.get("general.architecture", str)
     kind = next((kind for kind, known in gguf.MODEL_ARCH_NAMES.items() if known == name), None)
     if kind not in gguf.MODEL_TENSORS:
-        raise StructoutError(f"general.architecture is {name!r}, which is unknown; if it is new, pip install -U gguf")
+        raise StructoutError(f"general.architecture is {name!r}, which is unknown; {_UPGRADE}")
     if not (shapes := {tensor.name: tensor.shape for tensor in model.tensor_list}):
         raise StructoutError("the file has no tensors")
     if len(shapes) < len(model.tensor_list):
@@ -58,10 +67,11 @@ def check_architecture(model: GgufModel, has_reference: bool) -> str:
     keys = model_keys(header)
     known = {gguf.TENSOR_NAMES[tensor] for tensor in gguf.MODEL_TENSORS[kind]}
     strangers = [tensor for tensor in shapes if _LAYER.sub("{bid}", _SUFFIX.sub("", tensor)) not in known]
-    refuse([f"a {name} model has no tensor {tensor} (by the tables of the gguf package)" for tensor in strangers])
-    refuse(list(_layer_faults(shapes, keys["block_count"], are_alike=name in _LIKE_LLAMA)))
+    if strangers:
+        raise StructoutError(f"a {name} model has no tensor {strangers[0]}; {_UPGRADE}")
+    refuse(list(_layer_faults(shapes, keys["block_count"], are_alike=name in _UNIFORM)))
     refuse(list(_shape_faults(shapes, _expected_shapes(header, name, shapes))))
-    if name in _LIKE_LLAMA:
+    if name in _NEED_ROPE_BASE:
         _check_rope(keys, name, has_reference)
     weights = sum(map(math.prod, shapes.values()))
     return f"{name}, with {keys['block_count']} layers, {len(shapes):,} tensors and {weights:,} weights"
@@ -78,8 +88,10 @@ def _key_faults(header: Header, name: str) -> Iterator[str]:
     required = ["context_length", "embedding_length", "block_count"]
     if name in _LIKE_LLAMA:
         required += ["feed_forward_length", "attention.head_count", RMS_EPSILON]
-    elif RMS_EPSILON not in keys:
-        required.append(EPSILON)
+    elif not keys.keys() & {RMS_EPSILON, EPSILON}:
+        yield f"{name}.{RMS_EPSILON} or {name}.{EPSILON} is missing"
+    if keys.get("expert_count"):
+        required.append("expert_used_count")
     for key, expected in _TYPES.items():
         if (value := keys.get(key)) is None:
             if key in required:
@@ -96,13 +108,14 @@ def _key_faults(header: Header, name: str) -> Iterator[str]:
 def _layer_faults(shapes: _Shapes, count: int, *, are_alike: bool) -> Iterator[str]:
     layers: dict[str, set[int]] = defaultdict(set)
     for name in shapes:
-        if (number := _LAYER.search(name)) and not name.startswith("dec."):  # A decoder has a count of its own.
+        # A decoder has a count of its own, and only the layers that are quantized to NVFP4 have scales.
+        if (number := _LAYER.search(name)) and not name.startswith("dec.") and not name.endswith("scale"):
             layers[_LAYER.sub("{}", name)].add(int(number[0]))
     if (found := 1 + max(map(max, layers.values()), default=-1)) != count:
         yield f"block_count is {count}, but the file has the tensors of {found} layers"
         return
     for name, present in layers.items():
-        # Other models mix kinds of layers, and their first and last may be special. None has one odd layer between.
+        # Other models may mix kinds of layers, but none differs in just one layer that is neither first nor last.
         is_one_hole = count > 8 and len(present) == count - 1 and {0, count - 1} <= present
         if len(present) < count and (are_alike or is_one_hole):
             yield f"{name.format(next(layer for layer in range(count) if layer not in present))} is missing"
@@ -121,18 +134,21 @@ def _expected_shapes(header: Header, name: str, shapes: _Shapes) -> _Shapes:
     heads, inner = keys["attention.head_count"], keys["feed_forward_length"]
     kv_heads = keys.get("attention.head_count_kv", heads)
     key_length, value_length = (keys.get(f"attention.{kind}_length", width // heads) for kind in ("key", "value"))
-    experts, stack = ("_exps", (count,)) if (count := keys.get("expert_count")) else ("", ())
-    layer = {
+    layer: dict[str, tuple[int, ...]] = {
         "attn_norm": (width,),
         "attn_q": (width, heads * key_length),
         "attn_k": (width, kv_heads * key_length),
         "attn_v": (width, kv_heads * value_length),
         "attn_output": (heads * value_length, width),
         "ffn_norm": (width,),
-        f"ffn_gate{experts}": (width, inner, *stack),
-        f"ffn_up{experts}": (width, inner, *stack),
-        f"ffn_down{experts}": (inner, width, *stack),
+        **{norm: (key_length if norm in _HEAD_NORMS else width,) for norm in _LIKE_LLAMA[name]},
     }
+    if experts := keys.get("expert_count"):
+        inner = keys.get("expert_feed_forward_length", inner)
+        layer |= {"ffn_gate_exps": (width, inner, experts), "ffn_up_exps": (width, inner, experts)}
+        layer |= {"ffn_down_exps": (inner, width, experts), "ffn_gate_inp": (width, experts)}
+    else:
+        layer |= {"ffn_gate": (width, inner), "ffn_up": (width, inner), "ffn_down": (inner, width)}
     layers = {f"blk.{at}.{kind}.weight": shape for at in range(keys["block_count"]) for kind, shape in layer.items()}
     return expected | {"output_norm.weight": (width,)} | layers
 
@@ -150,8 +166,6 @@ def _check_rope(keys: Mapping[str, Any], name: str, has_reference: bool) -> None
         head = keys.get("attention.key_length", keys["embedding_length"] // heads)
         if (rotated := keys.get("rope.dimension_count", head)) != head:
             raise StructoutError(f"llama.rope.dimension_count is {rotated}, but a head has {head} dimensions")
-    if name in _USUAL_ROPE_BASE:
-        return
     # A wrong base hardly shows in a short text. Few models reach past 4,096 tokens with the default one, unscaled.
     context = keys["context_length"]
     is_long = context > 4096 and not any(key.startswith("rope.scal") for key in keys)

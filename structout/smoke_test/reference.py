@@ -76,9 +76,16 @@ class Reference:
         theirs = set(tokenizer.stop_tokens)
         if isinstance(self._model, GgufModel):
             theirs = llama_cpp_stops(self._model.header, tokenizer.pieces)
-        if missing := theirs - llama_cpp_stops(model.header, model.tokenizer.pieces):
-            raise StructoutError(f"llama.cpp would not stop at the reference's {listed(tokenizer, missing)}")
-        return f"llama.cpp stops at the reference's {listed(tokenizer, theirs)}"
+        ours = llama_cpp_stops(model.header, model.tokenizer.pieces)
+        missing = {token: tokenizer.decode([token]) for token in theirs - ours}
+        reason = f"llama.cpp would not stop at the reference's {listed(tokenizer, missing)}"
+        if missing and (isinstance(self._model, GgufModel) or self._markers().get("eos_token") in missing.values()):
+            raise StructoutError(reason)
+        # A generation config may list more, which the converter leaves out. Phi-3's lists the start of an answer.
+        prompt = model.render(CHAT[:1]).rstrip() if missing and model.is_chat else ""
+        if not all(map(prompt.endswith, missing.values())):
+            raise Doubt(reason)
+        return f"llama.cpp stops at the reference's {listed(tokenizer, theirs & ours)}"
 
     def check_template(self, model: GgufModel) -> str:
         template = chat_template_of(self._source, "default")

@@ -23,7 +23,13 @@ def render_chat(template: str, messages: Sequence[Mapping[str, Any]], **variable
     # The sandbox lets no list change, as llama.cpp's Kimi K2 templates would have it. A namespace may take a new one.
     template = _APPEND.sub(r"\1 \2 = \2 + [\3]", template)
     chat: Any = list(messages)
-    text: str = render_jinja_template([chat], chat_template=template, **variables)[0][0]
+    try:
+        text: str = render_jinja_template([chat], chat_template=template, **variables)[0][0]
+    except TypeError:
+        if "tools" in variables:
+            raise
+        # Hermes' template loops over the tools. llama.cpp leaves them undefined, but transformers makes them None.
+        return render_chat(template, messages, tools=[], **variables)
     return text
 
 

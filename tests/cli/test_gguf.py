@@ -74,6 +74,12 @@ def test_a_folder_has_a_row_for_each_model(tmp_path):
     assert (status, [report["ok"] for report in json.loads(out)]) == (1, [False, True])
 
 
+def test_the_json_of_a_folder_is_a_list_even_of_one(tmp_path):
+    path = random_gguf(tmp_path / "only.gguf", 0.02)
+    reports = json.loads(structout("smoke", tmp_path, "--no-generate", "--json").out)
+    assert [report["model"] for report in reports] == [str(path)]
+
+
 def test_files_that_cannot_be_read_fail(tmp_path):
     (tmp_path / "cut.gguf").write_bytes(vocabulary_gguf("smollm").read_bytes()[:5000])
     (tmp_path / "empty").mkdir()

@@ -1,7 +1,7 @@
 """From a prompt, which is a text or a chat, to a transformers model's input."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from structout.errors import GrammarError
@@ -61,6 +61,15 @@ def as_batch(prompts: Any) -> list[Prompt] | None:
 def takes_natural_space(prompt: Prompt, is_chat: bool) -> bool:
     """Whether the model continues a text, and so may open its answer with a space, as after `Italy:`."""
     return not is_chat and isinstance(prompt, str) and not prompt[-1:].isspace()
+
+
+def takes_system_message(render: Callable[[list[Message]], str]) -> bool:
+    """Some templates refuse one, and some drop it or the message after it."""
+    try:
+        text = render(with_system_text(messages_of("quince"), "medlar"))
+    except Exception:  # A template may raise anything.
+        return False
+    return "quince" in text and "medlar" in text
 
 
 def with_system_text(messages: list[Message], text: str) -> list[Message]:
@@ -125,7 +134,9 @@ class PromptFormat:
 
     def _in_template(self, messages: Sequence[Message], tools: Any) -> ModelInput:
         if isinstance(tools, Tools):
-            messages, tools = (messages, tools.definitions) if self._shows_tools else (tools.plain_chat(messages), None)
+            messages, tools = (
+                (messages, tools.definitions) if self._shows_tools else (self._plain(messages, tools), None)
+            )
         encoded = self._applied(messages, tools)
         ids = encoded.pop("input_ids").flatten().tolist()
         if not any(map(_has_media, messages)):
@@ -134,6 +145,17 @@ class PromptFormat:
             advice = "as a part of its message's content" if self._is_processor else "and the model's AutoProcessor"
             raise ValueError(f"the model would not get this chat's image, audio or video: pass it {advice}")
         return ModelInput(ids, {name: value for name, value in encoded.items() if name != "attention_mask"})
+
+    def _plain(self, messages: Sequence[Message], tools: Tools) -> list[Message]:
+        """The chat with the tools as text. Where there can be no system message, they open the user's first."""
+        first, *rest = tools.plain_chat(messages)
+        if first["role"] != "system" or not rest or not isinstance(first["content"], str) or self._takes_system_message:
+            return [first, *rest]
+        return [_extended(rest[0], before=f"{first['content']}\n\n"), *rest[1:]]
+
+    @lazy
+    def _takes_system_message(self) -> bool:
+        return takes_system_message(lambda chat: self.tokenizer.decode(self._in_template(chat, None).ids))
 
     def _applied(self, messages: Sequence[Message], tools: Any) -> dict[str, Any]:
         if self._is_processor:  # It takes each content for a list of parts.

@@ -14,6 +14,8 @@ from structout.tools.reply import Reply, ToolCall
 def function_name(function: Any) -> str:
     if isinstance(function, partial) and not hasattr(function, "__name__"):
         return function_name(function.func)
+    if hasattr(function, "__wrapped__") and not hasattr(function, "__name__"):  # as a cache around a partial
+        return function_name(function.__wrapped__)
     return getattr(function, "__name__", type(function).__name__)
 
 
@@ -35,6 +37,8 @@ def docstring(function: Any) -> str:
     """Not one that a class has inherited, that `dataclass` has made up, or that is about `partial` itself."""
     if isinstance(function, partial) and "__doc__" not in vars(function):
         return docstring(function.func)
+    if function.__doc__ == partial.__doc__ and hasattr(function, "__wrapped__"):
+        return docstring(function.__wrapped__)
     if isinstance(function, type):
         text = vars(function).get("__doc__")
     else:

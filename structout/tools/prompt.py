@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from structout.errors import GrammarError
 from structout.specs.kinds import JsonSchema
 from structout.specs.schemas import for_a_prompt
 from structout.tools.definitions import ToolDefinition
@@ -12,7 +13,7 @@ from structout.tools.formats.table import CallFormat
 from structout.tools.formats.writing import write_calls
 from structout.tools.inlining import inline_refs, map_subschemas
 
-_NULL = {"type": "null"}
+_NULL = {"const": None}
 _FOR_ALL_TYPES = ("enum", "const", "$ref", "allOf", "anyOf", "oneOf", "not", "if")
 _SHORT = 300
 """The longest question that is repeated after the results."""
@@ -21,7 +22,10 @@ _EXAMPLE = {"name": "tool_name", "arguments": {"argument_name": "value"}}
 
 def shown_definition(tool: ToolDefinition) -> dict[str, Any]:
     """Templates take a description, a `type` and `properties` for granted."""
-    spec = tool.schema if isinstance(tool.schema, JsonSchema) else JsonSchema(tool.schema)
+    try:
+        spec = tool.schema if isinstance(tool.schema, JsonSchema) else JsonSchema(tool.schema)
+    except GrammarError:  # Only the tools that may be called have been checked.
+        spec = JsonSchema({})
     schema = for_a_prompt(spec.schema)
     schema = schema if isinstance(schema, dict) else {}
     description, parameters = _read_docstring(tool.description) if tool.is_python else (tool.description, {})
@@ -43,9 +47,10 @@ def _read_docstring(text: str) -> tuple[str, dict[str, str]]:
     """The description of a function, and those of its parameters, in the style of Google, NumPy, Sphinx or Epydoc."""
     from docstring_parser import DocstringStyle, google, parse
 
+    written, text = text, re.sub(r"(?m)^Keyword Arg(?:ument)?s:", "Params:", text)  # a title that the parser knows
     parsed = parse("\n" + text)  # It dedents all lines but the first.
     if not parsed.params:
-        return text, {}
+        return written, {}
     if parsed.style is DocstringStyle.GOOGLE:  # The parser drops the sections that it does not know, such as "Note:".
         titles = "|".join(section.title for section in google.DEFAULT_SECTIONS)
         description = re.sub(rf"(?m)^(?:{titles}):\s*\n(?:[ \t].*\n?|\n)*", "", text)
@@ -73,7 +78,9 @@ def _plain(schema: Any, key: str | int = "") -> Any:
         return schema
     schema = _without_union(map_subschemas(schema, lambda part, steps: _plain(part, steps[-1])))
     # Hermes' template never ends on the type "null".
-    if isinstance(types := schema.get("type"), list) and "null" in types and len(types) > 1:
+    if (types := schema.get("type")) in ("null", ["null"]):
+        schema = {key: value for key, value in schema.items() if key != "type"} | {"const": None}
+    elif isinstance(types, list) and "null" in types:
         others = [one for one in types if one != "null"]
         schema |= {"type": others[0] if len(others) == 1 else others, "nullable": True}
         if isinstance(schema.get("enum"), list):
@@ -131,8 +138,10 @@ def plain_chat(
     messages: list[dict[str, Any]] = []
     previous, question = None, ""
     for message in chat:
-        role, content = message["role"], message.get("content") or ""
+        content, role = message.get("content") or "", message["role"]
         if role == "tool":
+            if isinstance(content, list) and all(isinstance(part, Mapping) and "text" in part for part in content):
+                content = "".join(part["text"] for part in content)
             result = f"Result of {message.get('name', 'the call')}: {content}"
             if previous != "tool":  # Many templates insist that user and assistant take turns.
                 messages.append({"role": "user", "content": ""})
@@ -146,7 +155,9 @@ def plain_chat(
     if previous == "tool" and may_answer:  # Without this, a model that never saw a tool writes one more result.
         request = "Now answer in plain words, unless you need another call"
         messages[-1]["content"] += f"\n\n{request}: {question}" if 0 < len(question) <= _SHORT else f"\n\n{request}."
-    if not messages or messages[0]["role"] != "system":
+    if not definitions:
+        return messages
+    if not messages or messages[0]["role"] not in ("system", "developer"):
         messages.insert(0, {"role": "system", "content": ""})
     messages[0]["content"] = _joined(messages[0]["content"], system, "\n\n")
     return messages

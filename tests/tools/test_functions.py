@@ -96,6 +96,25 @@ def test_no_advice_in_a_docstring_is_lost():
     assert shown(lambda: 0)["description"] == shown(TOOLS[1])["description"] == ""
 
 
+def test_keyword_args_are_described_and_a_wrapped_partial_has_its_functions_docstring():
+    def find(text: str, *, key: str):
+        """Search.
+
+        Keyword Args:
+            text: What to find.
+            key: The secret.
+        """
+
+    definition = shown(functools.cache(functools.partial(find, key="k")))
+    assert definition["description"] == "Search."
+    assert definition["parameters"]["properties"] == {"text": {"type": "string", "description": "What to find."}}
+
+
+def test_a_malformed_tool_that_may_not_be_called_is_shown_without_arguments():
+    tools = Tools([{"name": "odd", "parameters": "{"}, {"name": "ping"}], choice="ping", strict=False)
+    assert tools.definitions[0]["function"]["parameters"] == {"type": "object", "properties": {}}
+
+
 def test_a_recursive_model_is_shown_with_its_fields():
     class Task(pydantic.BaseModel):
         """Plan work.
@@ -129,6 +148,7 @@ def test_a_union_of_objects_is_shown_with_the_fields_of_all():
         ({"type": ["string", "null"], "enum": ["a", None]}, {"type": "string", "enum": ["a"], "nullable": True}),
         ({"anyOf": [{"type": "string"}, {"type": "array", "items": {}}]}, {"type": ["string", "array"], "items": {}}),
         ({"enum": [1, 2], "default": 1}, {"enum": [1, 2], "description": "Default: 1."}),
+        ({"type": "null"}, {"const": None}),
         ({"properties": ["malformed"]}, {"properties": ["malformed"]}),
     ],
 )
@@ -245,6 +265,7 @@ def logged(function):
         (Bank().fixed, "both"),
         (functools.partial(Bank().both, bank="ECB"), "both"),
         (functools.partial(Bank()), "Bank"),
+        (functools.cache(functools.partial(Bank().both, bank="ECB")), "both"),
         (Service(), "Service"),
     ],
 )

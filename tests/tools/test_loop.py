@@ -12,12 +12,15 @@ from pathlib import Path
 import pydantic
 import pytest
 from jinja2.sandbox import SandboxedEnvironment
+from transformers import AutoTokenizer
 from transformers.utils.chat_template_utils import render_jinja_template
 
 import structout
 from structout import Tools
+from structout.hosts.prompts import PromptFormat
 from structout.tools.formats.table import FORMATS
 from structout.tools.formats.writing import write_calls
+from tests.support.tokenizers import SMOLLM
 from tests.support.tool_calls import TOOLS, written
 from tests.tools.test_detection import TEMPLATES
 
@@ -153,6 +156,24 @@ def test_a_plain_chat_has_the_tools_the_calls_and_the_results():
         {"role": "user", "content": "Result of cancel: null\n" * 2 + f"\n{request}"},
     ]
     assert [message["role"] for message in tools.plain_chat([QUESTION])] == ["system", "user"]
+
+
+def test_a_plain_chat_takes_the_messages_of_other_clients():
+    result = {"role": "tool", "name": "cancel", "content": [{"type": "text", "text": "Done."}]}
+    first, last = Tools([cancel], choice="required").plain_chat([{"role": "developer", "content": "Hi."}, result])
+    assert first["content"].startswith("Hi.\n\nYou have these tools") and last["content"] == "Result of cancel: Done."
+    assert Tools([]).plain_chat([QUESTION]) == [QUESTION]
+    with pytest.raises(TypeError, match=r"add reply\.message"):
+        Tools([cancel]).plain_chat([QUESTION, Tools([cancel]).parse("Hi")])
+
+
+@pytest.mark.parametrize("for_system", ["{{ raise_exception('no system role') }}", ""], ids=["refused", "dropped"])
+def test_tools_are_shown_where_a_template_takes_no_system_message(for_system):
+    template = "{% for m in messages %}{% if m.role == 'system' %}" + for_system
+    template += "{% else %}{{ m.role }}: {{ m.content }}{% endif %}{% endfor %}"
+    tokenizer = AutoTokenizer.from_pretrained(SMOLLM)
+    ids = PromptFormat(tokenizer, {"chat_template": template}).encode([QUESTION], Tools([cancel])).ids
+    assert re.fullmatch(r'user: You have these tools:.*"cancel".*\n\nBook it\.', tokenizer.decode(ids), re.DOTALL)
 
 
 def test_a_format_can_be_chosen_later():

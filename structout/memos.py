@@ -18,7 +18,7 @@ _ENTRIES_IN_A_SLICE: Final = 4000
 _FREED_FOR_EACH_NEW: Final = 8
 _F = TypeVar("_F", bound=Callable[..., Any])
 _MISSING: Final = object()
-_numbers: Final = count()
+_numbers: Final = count(1)
 
 
 class Cyclic(Protocol):
@@ -57,9 +57,8 @@ class Memos:
         self._make_room(nbytes)
         self.by_digest[digest] = value
 
-    def recall(self, number: int, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-        """What the function with this number gives. It is called at most once, and works for this owner."""
-        key = (number, *arguments)
+    def recall(self, key: object, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        """What a function gives. It is called at most once for a key, and works for this owner."""
         value = self._by_call.get(key, _MISSING)
         if value is _MISSING:
             outer = work_for(self)
@@ -160,6 +159,8 @@ def charge(nbytes: i64, is_common: bool = False) -> None:
 
 def size_of(value: object) -> i64:
     """The bytes of a key or a result. An object in it counts only if it has `nbytes`; a term has its own entry."""
+    if isinstance(value, int):
+        return 16
     if isinstance(value, (str, bytes)):
         return 40 + len(value)
     if isinstance(value, dict):
@@ -172,21 +173,25 @@ def size_of(value: object) -> i64:
     return int(getattr(value, "nbytes", 0))
 
 
-def memoized_by(is_common: Callable[[Any], bool], function: _F) -> _F:
-    """Remember a function's results: for all grammars where its first argument `is_common`, and else for one."""
-    number = next(_numbers)
-
-    def remembered(*arguments: Any) -> Any:
-        return owner(is_common(arguments[0])).recall(number, function, arguments)
-
-    return cast(_F, remembered)
-
-
 def memoized(function: _F) -> _F:
-    """The results belong to the running grammar. Arguments go by position."""
-    return memoized_by(lambda _: False, function)
+    """Remember a function's results, which belong to the running grammar. Arguments go by position."""
+    return _remembering(function, False)
 
 
 def shared(function: _F) -> _F:
     """The results belong to all grammars, so the arguments must be small and hold no part of one."""
-    return memoized_by(lambda _: True, function)
+    return _remembering(function, True)
+
+
+def _remembering(function: _F, is_common: bool) -> _F:
+    number = new_number()
+
+    def remembered(*arguments: Any) -> Any:
+        return owner(is_common).recall((number, arguments), function, arguments)
+
+    return cast(_F, remembered)
+
+
+def new_number() -> int:
+    """For a function's keys."""
+    return next(_numbers)

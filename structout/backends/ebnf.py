@@ -8,7 +8,6 @@ complements and lengths, and lets us bound its work, which cannot be interrupted
 
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import partial
 from itertools import count, groupby
 from os.path import commonprefix
 from typing import NamedTuple
@@ -17,7 +16,7 @@ from structout.backends.printer import ANY_NUMBER, FREE_STRING, Marks, Printer, 
 from structout.backends.spelling import escapes, raw, spelled
 from structout.core.positions.encoding import is_verbatim
 from structout.errors import GrammarError
-from structout.memos import memoized_by, shared
+from structout.memos import shared
 from structout.meter import TooLarge, at_most, spend
 from structout.pattern.automaton import edges, per_term
 from structout.pattern.charset import CharSet
@@ -102,7 +101,7 @@ class EbnfPrinter(Printer):
         # What stands in for a term that is too large always has room.
         if self._room < 0 and shape != FREE_STRING and shape.term is not ANY_NUMBER:
             raise TooLarge
-        automaton = _automaton(shape, quoted, needless)
+        automaton = _automaton(shape.term, shape, quoted, needless)
         if automaton is None:
             self._room -= _MAX_TERM_TEXT // 4  # a failure takes time too
             raise TooLarge
@@ -117,12 +116,12 @@ def _check_branches(branches: int) -> None:
         raise GrammarError(f"xgrammar would take too long over a choice of {branches:,} ways; use llguidance")
 
 
-@partial(memoized_by, lambda shape: shape.term.is_common)
-def _automaton(shape: String, quoted: bool, needless: bool) -> _Automaton | None:
+@per_term
+def _automaton(term: Term, shape: String, quoted: bool, needless: bool) -> _Automaton | None:
     """A quoted one includes the closing quote. None if it is too large."""
     start = f"s{next(_serials)}"
-    if isinstance(shape.term, Words) and binding_lengths(shape) == (0, None):
-        lines = _trie(start, shape.term, quoted)
+    if isinstance(term, Words) and binding_lengths(shape) == (0, None):
+        lines = _trie(start, term, quoted)
     else:
         lines = _states(start, shape, quoted, needless)
     rules: dict[str, str] = {}

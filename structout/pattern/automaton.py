@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterator
 from heapq import heappop, heappush
 from itertools import count, islice, pairwise
 from math import inf
-from typing import Any, Final, TypeVar
+from typing import Any, Final, TypeVar, cast
 
-from structout.memos import memoized_by, owner, shared, work_for
+from mypy_extensions import i64
+
+from structout.memos import new_number, owner, shared, work_for
 from structout.meter import current_meter, spend
 from structout.pattern.charset import ALL_CHARS, CharSet, plainness
 from structout.pattern.terms import (
@@ -52,11 +54,14 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 
 def per_term(function: _F) -> _F:
     """As `memoized`, for a function of one term and plain values. All grammars share the results for a common term."""
-    return memoized_by(_is_common, function)
+    number: i64 = new_number()
 
+    def remembered(*arguments: Any) -> Any:
+        term: Term = arguments[0]
+        code = term.digest ^ number
+        return owner(term.is_common).recall(code if len(arguments) == 1 else (code, arguments[1:]), function, arguments)
 
-def _is_common(term: Term) -> bool:
-    return term.is_common
+    return cast(_F, remembered)
 
 
 def follow(term: Term, text: str) -> Term:

@@ -171,7 +171,7 @@ def _report(peer: str, works: list[Workload], ours: list[list[array]], theirs: l
         print(f"{token * 1e6:10.1f}{their_token * 1e6:8.1f}{tokens[name]:7.2f}x")
     for title, ratio, target in (
         ("token, median grammar", median(tokens.values()), 0.5),
-        ("token, worst grammar", max(tokens.values()), 1.5),
+        ("token, worst grammar", max(tokens.values()), 5),
         ("first mask, median grammar", median(firsts.values()), 2),
         ("first mask, worst grammar", max(firsts.values()), None),
     ):

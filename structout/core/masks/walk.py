@@ -56,7 +56,6 @@ about `d"` and `d":`, so those are exceptions.
 _NONE: Final[Exceptions] = ()
 _NO_ID: Final = 1 << 62
 _VISITS_PER_CHARGE: Final = 256
-_FEW_VISITS: Final = 32
 _FEW_LABELS: Final = 32
 _DEEPEST: Final = 24
 _NO_TARGETS: Final[list[Position]] = []
@@ -94,7 +93,6 @@ class Walk:
         self._depth: i64 = 0
         self._postponed: list[tuple[TokenSuffixes, Position, Exceptions]] = []
         self._forks: dict[int, tuple[Position, Exceptions]] | None = None
-        self._allowed: RowBuilder | None = None
         # For a walk through one frame: the nodes at which it ends, and whether the frame alone decides that.
         self._exits = vec[i64]()
         self._is_context_free = True
@@ -169,8 +167,6 @@ class Walk:
     def _allow(self, tokens: TokenSet, target: Position, within: Exceptions) -> None:
         self.sets.append(tokens)
         self._exceptions.append(within)
-        if self._allowed is not None and not within:
-            self._allowed.add_all(tokens)
         if self._mode == WITH_BOUND:
             self.bound = max(self.bound, target.bound())
         elif self._mode == WITH_TARGETS:
@@ -198,9 +194,6 @@ class Walk:
         if self._depth == _DEEPEST:  # Tokens may be long, and the C stack is short.
             self._postponed.append((node, position, within))
             return
-        wanted = self._open_labels(node)
-        if not wanted:
-            return
         self._depth += 1
         while isinstance(position, Stack) and not position.top.is_group:
             if node.labels[0] <= ord(" ") or not isinstance(position.top, Gap):
@@ -213,37 +206,13 @@ class Walk:
             self._exits = extend(self._exits, node.nodes)
             self._is_context_free = self._is_context_free and not within
         elif not isinstance(position, End) and self._is_first_visit(node, position, within):
-            if wanted == ANY_SYMBOL and len(node.labels) < _FEW_LABELS and not isinstance(position, Fork):
+            wanted = ANY_SYMBOL
+            if len(node.labels) < _FEW_LABELS and not isinstance(position, Fork):
                 wanted = sum([1 << label for label in node.labels])
             self._is_context_free = False
-            fronts = position.fronts(wanted)
-            for front in sorted(fronts, key=_is_finite) if position.flags & CONTEXT_FREE else fronts:
+            for front in position.fronts(wanted):
                 self._enter(node, front.top, front.below, within)
         self._depth -= 1
-
-    def _open_labels(self, node: TokenSuffixes) -> int:
-        """At least the bytes after `node` that lead to a token which is not yet allowed, as bits.
-
-        A grammar can cut most words into terminals in many ways: `format` is a name, or `for` and then the name `mat`.
-        Once one way has allowed a whole branch, the others need not enter it.
-        """
-        if self._visits < _FEW_VISITS or self._mode == WITH_TARGETS or self._start.flags & CONTEXT_FREE == 0:
-            return ANY_SYMBOL
-        if self._allowed is None:
-            plain = [index for index in range(len(self.sets)) if not self._exceptions[index]]
-            self._allowed, self.openings = self.row(plain), Openings(is_complete=False)
-        if len(node.nodes) > _FEW_LABELS:
-            return ANY_SYMBOL
-        trie, allowed, wanted = self._splits.vocabulary.trie, self._allowed, 0
-        for parent in node.nodes:
-            child = parent + 1
-            while child < trie.end[parent]:
-                for rank in range(trie.first[child], trie.first[trie.end[child]]):
-                    if not allowed.has(trie.tokens[rank]):
-                        wanted |= 1 << int(trie.byte[child])
-                        break
-                child = trie.end[child]
-        return wanted
 
     def _is_plain(self, fork: Fork) -> bool:
         """Whether its readings cannot meet again before they take a byte."""
@@ -381,11 +350,6 @@ class Walk:
                 # One that only opens the next string can be no repeat yet.
                 if self.openings.entries and not (token in node.few and texts[token].endswith(b'"')):
                     self.openings.doubles.append(token)
-
-
-def _is_finite(front: Stack) -> bool:
-    """False for such terminals as names and strings, which take whole branches of the vocabulary."""
-    return not isinstance(front.top, Text) or front.top.term.max_length != inf
 
 
 def _ends_of(lexeme: Lexeme, below: Position) -> bytes | None:

@@ -107,6 +107,7 @@ class Compiler:
         """Free all that requests have made it keep."""
         self._grammars.clear()
         self._caches.clear()
+        self.unconstrained = SequenceFactory(self._caches)
         SHARED.clear()
         recent_specs.clear()
 

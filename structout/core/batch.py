@@ -99,7 +99,7 @@ class Step:
                 self.add(sequence)
 
     def endings(self) -> list[Int32s]:
-        """Those of each row. Few hosts want them, so they are found only now, and then kept with the grammar."""
+        """The tokens that end a value, for each row. Few hosts want them, so they are found only now."""
         found: list[Int32s] = []
         for at, state in enumerate(self._states):
             space, number = self._spaces[at], i64(self.numbers[at])

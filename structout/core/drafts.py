@@ -5,7 +5,7 @@ from typing import Any, Final, final
 
 from mypy_extensions import i64
 
-from structout.core.habits import UNASKED, Habit, Place
+from structout.core.habits import UNASKED, Place
 from structout.core.positions.search import forced
 from structout.core.prompt_index import KEY_BYTES, PromptIndex
 from structout.core.sequence import TokenSequence
@@ -82,23 +82,25 @@ def _guess(sequence: TokenSequence, place: Place, index: PromptIndex | None, dra
         value = _value_so_far(sequence)
         if not value and (place.in_string or place.habit is None):
             return -1
-        token, length = index.find(value) if index is not None else (i64(-1), i64(0))
-        if token >= 0 and length >= min(len(value), KEY_BYTES) and token not in sequence.space.stops:
-            # A short value is likelier to end with its phrase than to go on, and a long copy to go on.
-            is_long = length == _TAIL_BYTES or place.habit is None
+        token, matched = index.find(value) if index is not None else (i64(-1), i64(0))
+        if token >= 0 and matched >= min(len(value), KEY_BYTES) and token not in sequence.space.stops:
+            # A long copy is likely to go on, and so is one outside JSON, where no habit can end it.
+            is_long = matched == _TAIL_BYTES or place.habit is None
             text = sequence.space.vocabulary.texts[token]
-            if text and (is_long or not place.in_string or text[0] not in _AFTER_A_PHRASE):
-                if not is_long and place.in_string and drafted > length:
-                    return -1
-                if (place.in_string or is_long or text[:1].isalnum()) and sequence.step(token, True):
+            if text and (is_long or _continues_a_value(text, place)):
+                if not is_long and place.in_string and drafted > matched:
+                    return -1  # The copy would rest on more guesses than text.
+                if sequence.step(token, True):
                     return token
-    if _follows(sequence, place.habit):
-        return sequence.tokens[-1]
-    return sequence.tokens[-1] if _follows(sequence, place.general) else -1
+    for habit in (place.habit, place.general):
+        if habit is not None and sequence.step(habit.token, True):
+            return habit.token
+    return -1
 
 
-def _follows(sequence: TokenSequence, habit: Habit | None) -> bool:
-    return habit is not None and sequence.step(habit.token, True)
+def _continues_a_value(text: bytes, place: Place) -> bool:
+    """A short string is likely to end where its phrase does in the prompt, and a number where its digits do."""
+    return text[0] not in _AFTER_A_PHRASE if place.in_string else text[:1].isalnum()
 
 
 def _value_so_far(sequence: TokenSequence) -> bytes:

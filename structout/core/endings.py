@@ -30,9 +30,11 @@ MOST_ENDINGS: Final = 4096
 """A GPU takes the endings of a row in one block. Llama 3 has about a thousand at most."""
 
 _AFTER_A_VALUE: Final = re.compile(rb'(?:^|(?<=["\]}\del]))(?=[ \t\r\n]*[,\]}])')
+"""Where in a token a value may have ended. `e` and `l` are the last letters of `true`, `false` and `null`."""
 _MOST_KEPT: Final = 1024
 _ENTRY_BYTES: Final = 150
 _LONGEST_ENDING: Final = 16
+"""Hardly any token has more characters of a string before the quote that closes it."""
 
 
 @final
@@ -48,7 +50,7 @@ class EndingGroup:
 
 
 def ending_groups(vocabulary: Vocabulary) -> list[EndingGroup]:
-    """All of a vocabulary's, those with the longest text first."""
+    """The groups of a vocabulary, those with the longest text first."""
     groups: dict[bytes, EndingGroup] = {b"": EndingGroup(b"")}
     for token, text in enumerate(vocabulary.texts):
         if b"," in text or b"]" in text or b"}" in text:
@@ -66,7 +68,7 @@ def ending_groups(vocabulary: Vocabulary) -> list[EndingGroup]:
 
 @final
 class Endings:
-    """Those of one grammar's positions. They only move scores between tokens, so a hash is a safe enough key."""
+    """The ending tokens of one grammar, by position. They only move scores, so a hash is a safe enough key."""
 
     def __init__(self, groups: list[EndingGroup], stops: frozenset[int], is_json: bool) -> None:
         """`is_json` says that the whole text is one JSON value."""

@@ -279,7 +279,7 @@ class TokenSequence:
                     self.fail(error)
             if after is None:
                 return False
-        if not state.is_shared or len(self.tokens) & _REPLAYED - 1 == 0:
+        if not state.is_shared or len(self.tokens) % _REPLAYED == 0:
             self.mark()
         self.tokens = append(self.tokens, token)
         self.state, self.left, self._last_mask = after, self.left - 1, NO_MASK

@@ -7,7 +7,6 @@ The outcome is a list of sets of tokens. Their ids name the mask, so a mask that
 """
 
 from itertools import pairwise
-from math import inf
 from typing import Final, TypeAlias, final
 
 from librt.strings import BytesWriter, write_i64_le
@@ -22,7 +21,6 @@ from structout.core.positions.encoding import QUOTED, UTF8
 from structout.core.positions.lexemes import FINISHED, NO_LIMIT, Gap, Lexeme, Text
 from structout.core.positions.position import (
     ANY_SYMBOL,
-    CONTEXT_FREE,
     END,
     NAMES_TOKENS,
     TOKEN,

@@ -183,7 +183,7 @@ class StateSpace:
         if twin is None or outline is None or twin.openings is None:
             return
         if outline.vetoes is None:
-            outline.vetoes = VetoSearch(self.cache.splits.suffixes, outline, twin.openings, twin.id).run()
+            outline.vetoes = VetoSearch(self.cache.splits.suffixes, outline, twin.openings, twin.id, twin.mask).run()
         if outline.vetoes is None:
             state.twin = None
             return

@@ -48,7 +48,8 @@ class RowBuilder:
         if tokens.row is not None:
             self.row &= ~tokens.row
         for token in tokens.few:
-            self.discard(token)
+            if self.has(token):  # Few are, and reading is quicker than writing.
+                self.discard(token)
 
 
 @mypyc_attr(acyclic=True)

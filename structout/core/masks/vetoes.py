@@ -12,6 +12,7 @@ from mypy_extensions import i64, mypyc_attr
 
 from structout.core.masks.rows import TokenSet, set_of_one
 from structout.core.masks.suffixes import SuffixTable, TokenSuffixes
+from structout.core.positions.arrays import InArray, UniqueItem
 from structout.core.positions.encoding import ALL_BYTES, SINGLE_BYTES
 from structout.core.positions.position import END, PRIVATE, UNBOUNDED, Fork, Frame, Position, Stack, fork
 from structout.core.positions.seen import NO_TEXTS, Remembering, plus_lexemes_of
@@ -92,12 +93,13 @@ NO_OPENINGS: Final = Openings()
 class VetoSearch:
     """Finds sets that have all tokens which only the shared position allows, and none that the private one does."""
 
-    def __init__(self, table: SuffixTable, outline: Outline, openings: Openings, place: i64) -> None:
-        """`place` is the id of the shared state."""
+    def __init__(self, table: SuffixTable, outline: Outline, openings: Openings, state: i64, mask: i64) -> None:
+        """`state` is the id of the shared state, and `mask` that of its mask; negative if it has none yet."""
         self._table = table
         self._outline = outline
         self._openings = openings
-        self._place = place
+        self._state = state
+        self._mask = mask
 
     def run(self) -> list[TokenSet] | None:
         """None if that takes a walk."""
@@ -123,7 +125,9 @@ class VetoSearch:
         seen, text = frame.seen, frame.so_far()
         if text is None or frame.is_endless() or frame is not self._outline.frames[0]:
             return self._along(seen.lexemes, frame, text)
-        key = (self._place, text)
+        # An array that counts its items has another state for each. Where their masks are equal, so are the vetoes.
+        by_mask = self._mask >= 0 and isinstance(frame, (InArray, UniqueItem)) and not self._outline.is_forked
+        key = (~self._mask if by_mask else self._state, text)
         known: dict[object, Any] = seen.vetoes or {}
         found: list[TokenSet] | None = known.get(key)
         if found is None:

@@ -123,6 +123,8 @@ class VetoSearch:
         But a vetoed token stays vetoed. So what was found here for the last item is kept, and one value is added.
         """
         seen, text = frame.seen, frame.so_far()
+        if not (text or self._openings.entries):
+            return []
         if text is None or frame.is_endless() or frame is not self._outline.frames[0]:
             return self._along(seen.lexemes, frame, text)
         # An array that counts its items has another state for each. Where their masks are equal, so are the vetoes.
@@ -136,8 +138,7 @@ class VetoSearch:
             found = self._along(lexemes, frame, text)
             if earlier:
                 found = list({tokens.id: tokens for tokens in earlier + found}.values()) if found else earlier
-            if text or self._openings.entries:
-                known[key], seen.vetoes = found, known
+            known[key], seen.vetoes = found, known
         return found
 
     def _along(self, lexemes: Trie, frame: Remembering, text: bytes | None) -> list[TokenSet]:

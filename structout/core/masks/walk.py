@@ -3,6 +3,8 @@
 The walk skips every branch whose byte the position does not take. A lexeme that takes much of the vocabulary is not
 stepped through: its split has the tokens that stay inside it, and the walk goes on below it with their leftovers.
 
+An undeclared key or a unique item is walked as its stand-in, a plain value, but for the few texts of its watch.
+
 The outcome is a list of sets of tokens. Their ids name the mask, so a mask that any grammar has had is not built again.
 """
 
@@ -298,7 +300,7 @@ class Walk:
         return split
 
     def _follow_watch(self, node: TokenSuffixes, top: Frame, below: Position, within: Exceptions) -> Exceptions:
-        """Step through the few tokens that a watched frame's stand-in may get wrong, and make exceptions of them."""
+        """Step through the few tokens that a watched frame's stand-in may get wrong, and add them to the exceptions."""
         has_slack = self._mode == WITH_BOUND and top.slack() != UNBOUNDED
         for_closings = self._mode != TOKENS_ONLY and not has_slack
         if has_slack:

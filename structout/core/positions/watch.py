@@ -19,7 +19,7 @@ class Watch:
         return ALL_BYTES
 
     def goes_on(self) -> bool:
-        """Whether the frame's stand-in still takes all that the frame does, and reads it as the same lexeme."""
+        """Whether the text is inside the string, number or marker that is watched. After `"id"` it no longer is."""
         return True
 
 

@@ -62,6 +62,8 @@ class Compiler:
         if self._uses >= _WEIGHED_AT_ONCE:
             uses, self._uses = self._uses, 0
             self._grammars.weigh(uses)
+            if self.unconstrained.nbytes > self.limits.grammar_cache_bytes // 8:  # as much as one grammar may have
+                self.unconstrained = SequenceFactory(self._caches)
         self._grammars.free_slice()
 
     def compile(self, key: Key, timeout: float | None) -> Grammar:
@@ -123,7 +125,7 @@ class Compiler:
             "grammar_cache_evictions": grammars.evictions,
             "grammar_evicted_bytes": grammars.evicted_bytes,
             "spec_cache_bytes": recent_specs.nbytes,
-            "shared_cache_bytes": int(SHARED.nbytes),
+            "shared_cache_bytes": int(SHARED.nbytes) + self.unconstrained.nbytes,
             "mask_cache_misses": masks.misses(),
             "mask_cache_masks": len(masks.masks.current.table),
             "mask_cache_bytes": masks.nbytes() + self._caches.bad_words.nbytes(),

@@ -4,6 +4,7 @@ import os
 import weakref
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
@@ -220,11 +221,12 @@ class StructuredOutputManager:
         # Each kind of place in a text has its tables, which are built at the first visit.
         tokens = vocabulary.spell(_WARM_UP_TEXT, frozenset(stops)) or []
         budget = len(tokens) + 1 if tokens else None  # It is ample at first, and tight at the end.
-        matcher = self.grammar_init(JsonSchema(_WARM_UP_SCHEMA), stop_tokens=stops, max_tokens=budget).result()
-        for token in tokens:
-            masks_of([matcher]).endings()
-            matcher.forced_tokens()
-            matcher.accept(token)
+        with suppress(LimitError):  # The limits may be too tight for this schema, and still do for a client's.
+            matcher = self.grammar_init(JsonSchema(_WARM_UP_SCHEMA), stop_tokens=stops, max_tokens=budget).result()
+            for token in tokens:
+                masks_of([matcher]).endings()
+                matcher.forced_tokens()
+                matcher.accept(token)
         self._mask_pool.submit(Promise(), lambda: None, is_mask=True)  # This starts its thread.
         warm_up_kernel(device)
 

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from structout import Ebnf, GrammarError, Lark, LimitError, Limits, Regex, StructuredOutputManager, Tokenizer
+from structout.core.history import Checkpoint, History
 from tests.support.hostile import INTEGER, TREE, defs, keys, nested, record, rules, tag
 from tests.support.hostile import text as const
 
@@ -88,6 +89,7 @@ def step_with_options(plain, token):
     except (GrammarError, LimitError) as error:
         return error
     matcher._sequence.state = plain._sequence.state
+    matcher._sequence._history = History([Checkpoint(0, plain._sequence.state)])
     matcher.forced_tokens()
     assert matcher.accept(token) or matcher.error
     return matcher.error

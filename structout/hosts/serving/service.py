@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from structout.errors import GrammarError, LimitError
@@ -63,9 +64,8 @@ class Service:
         except Exception as error:
             matcher = Future()
             matcher.set_exception(error)
-        matcher.add_done_callback(
-            lambda _: self.metrics.observe("compile_duration_seconds", time.perf_counter() - start)
-        )
+        observe = partial(self.metrics.observe, "compile_duration_seconds")
+        matcher.add_done_callback(lambda _: observe(time.perf_counter() - start))
         return matcher
 
     def note_refusal(self, what: str, error: BaseException) -> None:

@@ -76,9 +76,8 @@ class VllmManager(StructuredOutputManager):
             return
         structured.grammar = grammar = Future[VllmGrammar]()
         stops = request.sampling_params.all_stop_token_ids or None
-        self._compiling[request.request_id] = matcher = self._service.compile(
-            partial(self._spec, structured.params), stops
-        )
+        matcher = self._service.compile(partial(self._spec, structured.params), stops)
+        self._compiling[request.request_id] = matcher
         matcher.add_done_callback(partial(self._admit, request, grammar))
 
     def cancel(self, request: Request) -> None:
@@ -118,11 +117,8 @@ class VllmManager(StructuredOutputManager):
         return grammar
 
     def _find_markers(self, request: Request, grammar: VllmGrammar) -> None:
-        structured, parser, tokenizer = (
-            request.structured_output_request,
-            self._get_reasoner(request),
-            self._service.tokenizer,
-        )
+        structured, tokenizer = request.structured_output_request, self._service.tokenizer
+        parser = self._get_reasoner(request)
         new_parser = partial(self.reasoner_cls, tokenizer=self.tokenizer, **structured.reasoning_parser_kwargs or {})
         start, end = parser.reasoning_start_str, parser.reasoning_end_str
         if start and may_skip_thought(new_parser, request.prompt_token_ids or [], start, tokenizer):
@@ -155,12 +151,12 @@ class VllmManager(StructuredOutputManager):
             padding = [_PADDING] * longest
             drafts = [[*scheduled_spec_decode_tokens.get(name, ()), *padding][:longest] for name in names]
         mask = self._service.manager.grammar_bitmask(matchers, drafts)
-        rows, self.endings = self._buffer.fill(mask), mask.endings() if self.settings.end_values else None
+        rows = self._buffer.fill(mask)
+        self.endings = mask.endings() if self.settings.end_values else None
         for at in [at for at, matcher in enumerate(matchers) if matcher is None]:
             draft = list(takewhile(_PADDING.__ne__, drafts[at])) if drafts else []
-            self._mask_before_the_answer(
-                requests[names[at]], grammars[at], draft, self._buffer.edit(at * stride, stride)
-            )
+            own_rows = self._buffer.edit(at * stride, stride)
+            self._mask_before_the_answer(requests[names[at]], grammars[at], draft, own_rows)
         self._service.metrics.observe("mask_duration_seconds", time.perf_counter() - start)
         return rows
 
@@ -171,7 +167,8 @@ class VllmManager(StructuredOutputManager):
         if grammar.matcher.error is not None:
             rows[:] = grammar.matcher.bitmask()
             return
-        words, (forced, is_thinking) = rows.view(np.uint32), self._lead_in(request, grammar, draft)
+        words = rows.view(np.uint32)
+        forced, is_thinking = self._lead_in(request, grammar, draft)
         for row, token in zip(words, forced, strict=False):
             row[:] = 0
             row[token >> 5] = 1 << (token & 31)
@@ -215,9 +212,12 @@ class VllmManager(StructuredOutputManager):
         return accepted
 
     def _accept_before_the_answer(self, request: Request, grammar: VllmGrammar, tokens: list[int]) -> bool:
-        structured, (forced, is_thinking) = request.structured_output_request, self._lead_in(request, grammar, tokens)
-        structured.reasoning_ended, grammar.opener, grammar.forced = not is_thinking, [], forced[len(tokens) :]
-        accepted = all(map(int.__eq__, tokens, forced)) and super().accept_tokens(request, tokens[len(forced) :])
+        structured = request.structured_output_request
+        forced, is_thinking = self._lead_in(request, grammar, tokens)
+        structured.reasoning_ended = not is_thinking
+        grammar.opener, grammar.forced = [], forced[len(tokens) :]
+        begins_rightly = tokens[: len(forced)] == forced[: len(tokens)]
+        accepted = begins_rightly and super().accept_tokens(request, tokens[len(forced) :])
         grammar.is_answering = structured.reasoning_ended and not grammar.forced
         # vLLM does not ask the grammar during a thought, so a failed matcher's stop token would pass as a normal end.
         return accepted and grammar.matcher.error is None
@@ -251,10 +251,9 @@ class VllmManager(StructuredOutputManager):
             fits = can_finish(matcher, tokens[answer_start:], room - len(tokens))
         else:
             fits = not marker or can_finish(matcher, (), room - max(len(tokens), len(forced)) - len(marker))
-        stops_in_thought = (
-            marker and not params.ignore_eos and not params.all_stop_token_ids.isdisjoint(tokens[:answer_start])
-        )
-        if fits and not (stops_in_thought and not matcher.can_stop):
+        stops = not params.ignore_eos and not params.all_stop_token_ids.isdisjoint(tokens[:answer_start])
+        stops_in_thought = stops and marker and not matcher.can_stop
+        if fits and not stops_in_thought:
             return False
         due = [] if grammar.opener else forced + marker  # A thought that the dropped tokens opened needs no end.
         if not fits:

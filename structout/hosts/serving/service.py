@@ -4,7 +4,6 @@ import logging
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -51,8 +50,7 @@ class Service:
         """`device` is where structout's own kernel will apply the masks, if it does."""
         from structout import __version__
 
-        with suppress(LimitError):  # The operator's limits may be too tight for the schema that it practises on.
-            self.manager.warm_up(device=device)
+        self.manager.warm_up(device=device)
         core = "" if self.manager.stats()["core_compiled"] else "; its core is not compiled, so it is slow"
         self._logger.info("structout %s enforces structured outputs (%s)%s", __version__, self.settings, core)
 

@@ -118,7 +118,11 @@ class _Backend(BaseGrammarBackend):
     def __init__(self, service: Service, whitespace: dict[str, Any]) -> None:
         super().__init__()
         self._service = service
-        self._options: dict[str, Any] = {"closed": service.settings.closed, "key_order": service.settings.key_order, **whitespace}
+        self._options: dict[str, Any] = {
+            "closed": service.settings.closed,
+            "key_order": service.settings.key_order,
+            **whitespace,
+        }
         self._masks = masks = Masks(service)
         # The reasoning wrapper asks the backend for these where a request has no grammar.
         self.allocate_vocab_mask, self.move_vocab_mask, self.apply_vocab_mask = masks.allocate, masks.move, masks.apply

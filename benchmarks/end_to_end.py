@@ -77,7 +77,7 @@ class Race:
             self.timed(name, hosts.generate_batch, *pair, prompts, kind, drafts=drafts, progress=False)
             for name, drafts in (("drafts", True), ("drafts=False", False))
         )
-        self.differences += sum(first != second for first, second in zip(drafted, plain, strict=True))
+        self.differences += sum(repr(first) != repr(second) for first, second in zip(drafted, plain, strict=True))
 
         generation = TransformersGeneration(*pair)
         questions = [generation.question(prompt, kind) for prompt in prompts]

@@ -19,6 +19,7 @@ from structout.hosts.prompts import (
     Prompt,
     messages_of,
     takes_natural_space,
+    takes_system_message,
     with_system_text,
     with_user_text,
 )
@@ -140,12 +141,7 @@ class Generation(ABC):
 
     @lazy
     def _takes_system_message(self) -> bool:
-        """Some templates refuse one, and some drop it or the message after it."""
-        try:
-            encoded = self._encode(with_system_text(messages_of("quince"), "medlar"), None)
-        except Exception:  # A template may raise anything.
-            return False
-        return all(word in self._vocabulary.decode(encoded.ids) for word in ("quince", "medlar"))
+        return takes_system_message(lambda chat: self._vocabulary.decode(self._encode(chat, None).ids))
 
     def finish(self, questions: Sequence[Question]) -> None:
         for _ in self.write(questions):

@@ -28,6 +28,8 @@ Key: TypeAlias = tuple[Spec, BackendChoice]
 _FAILURE_SECONDS = 30.0
 _NOTEBOOK_TIMEOUT = 120.0
 _WEIGHED_AT_ONCE = 16
+_STATES_PER_WEIGHING = 8
+"""To weigh a grammar takes about as long as to make a state."""
 _BYTES_PER_SLICE = 128 << 10
 """Less than one slice frees, so that a stream of compiles frees grammars faster than it makes them."""
 _STEPS_PER_SLICE = 1000
@@ -48,20 +50,20 @@ class Compiler:
         self._grammars: GrammarCache[Grammar] = GrammarCache(limits.grammar_cache_bytes, deterministic)
         self._outcomes: Counter[str] = Counter()
         self._seconds = self._longest = 0.0
-        self._uses = self._misses = 0
+        self._new_states = self._misses = 0
 
     def cached(self, key: Key) -> Grammar | None:
         """Raises the error of a compile that failed a moment ago."""
         misses, self._misses = self._misses, self.masks.misses()
-        self.tend(1 + self._misses - misses)  # Matchers compute masks outside of steps too.
+        self.tend(_STATES_PER_WEIGHING + self._misses - misses)  # Matchers compute masks outside of steps too.
         return self._grammars.get(key)
 
-    def tend(self, uses: int) -> None:
-        """Keep the cache within its bound after so many requests or new masks, by which grammars grow."""
-        self._uses += uses
-        if self._uses >= _WEIGHED_AT_ONCE:
-            uses, self._uses = self._uses, 0
-            self._grammars.weigh(uses)
+    def tend(self, new_states: int) -> None:
+        """Keep the cache within its bound, as grammars grow."""
+        self._new_states += new_states
+        if self._new_states >= _WEIGHED_AT_ONCE * _STATES_PER_WEIGHING:
+            count, self._new_states = self._new_states // _STATES_PER_WEIGHING, 0
+            self._grammars.weigh(count)
             if self.unconstrained.nbytes > self.limits.grammar_cache_bytes // 8:  # as much as one grammar may have
                 self.unconstrained = SequenceFactory(self._caches)
         self._grammars.free_slice()

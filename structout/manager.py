@@ -171,10 +171,10 @@ class StructuredOutputManager:
         """
         turns.note_step()
         compiler, stepper = self._queue.compiler, self._stepper
-        misses = stepper.row_count - stepper.hits
+        misses = stepper.misses
         masks = masks_of(matchers, drafts, stepper, compiler.masks if compiler else None, self._vocab_size)
         if compiler:
-            compiler.tend(stepper.row_count - stepper.hits - misses)
+            compiler.tend(stepper.misses - misses)
         return masks
 
     def draft(
@@ -240,7 +240,7 @@ class StructuredOutputManager:
             "mask_steps": stepper.steps,
             "mask_rows": stepper.row_count,
             "mask_seconds": stepper.seconds,
-            "mask_cache_hits": stepper.hits,
+            "mask_cache_hits": stepper.row_count - stepper.misses,
             "core_compiled": int(is_compiled()),
         }
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from threading import local
-from time import thread_time
+from time import perf_counter, thread_time
 from typing import Final, final
 
 from mypy_extensions import mypyc_attr
@@ -19,11 +19,13 @@ _STEPS_BETWEEN_CHECKS: Final = 64
 class Clock:
     """What every limit on time goes by: the CPU seconds of the calling thread, so that waiting costs a job nothing.
 
-    Tests replace `now`.
+    Tests replace both of its readings.
     """
 
     def __init__(self) -> None:
         self.now: Callable[[], float] = thread_time
+        self.wall: Callable[[], float] = perf_counter
+        """It runs at least as fast, and is read without a system call."""
 
 
 clock: Final = Clock()

@@ -139,7 +139,7 @@ class BatchStepper:
     def __init__(self) -> None:
         self.steps = 0
         self.row_count = 0
-        self.hits = 0
+        self.misses = 0
         self.seconds = 0.0
 
     def fill(self, cache: MaskCache | None, matchers: Sequence[Any], drafts: Trees | None) -> Step | None:
@@ -150,7 +150,7 @@ class BatchStepper:
         self.seconds += perf_counter() - started
         self.steps += 1
         self.row_count += rows
-        self.hits += rows - (0 if step is None else step.misses)
+        self.misses += 0 if step is None else int(step.misses)
         return step
 
 

@@ -138,10 +138,11 @@ class TokenSequence:
     def mask(self, masks: Masks) -> i64:
         mask = self.known_mask()
         if self.error is None and (mask == masks.empty or not (masks.current.has(mask) or masks.scratch.has(mask))):
-            started = clock.now()
+            now = clock.now if self._overtime else clock.wall  # One mask alone fails no request.
+            started = now()
             try:
                 mask = self._compute_mask(masks)
-                self._check_time(1000 * (clock.now() - started))
+                self._check_time(1000 * (now() - started))
             except Exception as error:
                 self.fail(error)
         if self.error is not None:

@@ -65,7 +65,9 @@ class BatchMask:
         if step is None:
             everything = np.full((1, -(-(vocab_size or 0) // 32)), -1, np.int32)
             return BatchMask(LooseRows(everything, True), [UNCONSTRAINED] * count)
-        mask = BatchMask(step.masks.current.table, step.numbers, tuple(step.failed))
+        mask = BatchMask(
+            step.masks.current.table, np.frombuffer(memoryview(step.numbers), np.int32), tuple(step.failed)
+        )
         mask._step, mask._scratch = step, step.masks.scratch.table if step.has_scratch else None
         return mask
 

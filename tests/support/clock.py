@@ -10,14 +10,14 @@ from structout.meter import clock
 @contextmanager
 def ticking(seconds):
     """Each time that a thread reads the clock, it has worked for `seconds` more. With 0, no time passes."""
-    real, readings = clock.now, Counter()
+    real, readings = (clock.now, clock.wall), Counter()
 
     def now():
         readings[threading.get_ident()] += 1
         return seconds * readings[threading.get_ident()]
 
-    clock.now = now
+    clock.now = clock.wall = now
     try:
         yield
     finally:
-        clock.now = real
+        clock.now, clock.wall = real

@@ -126,6 +126,27 @@ def test_a_raw_string_near_its_length(format, special_markers):
         assert compared
 
 
+NEAR_REST = {
+    "marker": (Regex(r"(?s)(?!.*</\s*think).*>"), "a</ thi"),
+    "marker and length": (JsonSchema({**TEXT, "pattern": "^(?!.*<th)[^é]*>$", "maxLength": 9}), '"a<t<'),
+    "beyond ASCII": (Regex(r"[^日t][^t]*t\d"), "aé"),
+    "uri": (JsonSchema({**TEXT, "format": "uri"}), '"http://a.b/c%20?d#e'),
+    "escapes": (JsonSchema({**TEXT, "pattern": '^(?![\\n"]|th)[^t]*(t[^h]*)?$', "maxLength": 12}), '"\\ta'),
+    "keywords": (Ebnf('root ::= "[" root* "]" | ([a-su-z] [a-z]* | "t" ([a-gi-z] [a-z]*)?) " "'), "[t a [ta"),
+}
+
+
+@pytest.mark.parametrize("spare", [None, 3])
+@pytest.mark.parametrize("name", NEAR_REST)
+def test_a_text_that_most_characters_bring_back_to_one_state(name, spare):
+    spec, text = NEAR_REST[name]
+    data = text.encode()
+    matcher = structout.compile(spec, awkward()).matcher(max_tokens=spare and len(data) + spare + 1)
+    for byte in data:
+        assert allowed(matcher.bitmask()) == accepted(matcher, awkward().vocab_size), text_of(matcher)
+        assert matcher.accept(byte)
+
+
 def compiled_random_schemas(seeds, manager):
     for seed in seeds:
         rng = random.Random(seed)

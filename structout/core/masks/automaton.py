@@ -6,13 +6,17 @@ from librt.vecs import extend, vec
 from mypy_extensions import i64, mypyc_attr
 
 from structout.core.positions.alphabet import Alphabet
-from structout.core.positions.lexemes import Lexeme
+from structout.core.positions.lexemes import Lexeme, Text
 from structout.meter import spend
+from structout.pattern.automaton import first_sets
 
 # Where a label may lead, other than to a state.
 DEAD: Final = -1
 CLOSED: Final = -2
 _UNKNOWN: Final = -3
+_FEW_LABELS: Final = 4
+_RARE_LETTER: Final = ord("z")
+"""Few keywords and markers have it, so it goes where most letters go."""
 
 
 @final
@@ -30,16 +34,37 @@ class LexemeAutomaton:
         self._state_of(start)
 
     def after(self, state: i64, label: i64) -> i64:
-        cell = state * (self.quote + 1) + label
-        target = self._table[cell]
-        if target == _UNKNOWN:
-            lexeme = self.lexemes[state]
-            target = DEAD
-            if label == self.quote:
-                target = CLOSED if lexeme.may_close() else DEAD
-            elif (following := lexeme.after_char(self.alphabet.examples[label])) is not None:
-                target = self._state_of(following)
-            self._table[cell] = target
+        target = self._table[state * (self.quote + 1) + label]
+        return self._step(state, label) if target == _UNKNOWN else target
+
+    def after_letter(self, state: i64) -> i64:
+        """Where most letters lead."""
+        label = self.alphabet.latin[_RARE_LETTER]
+        if state < 0 or label < 0:
+            return DEAD
+        return self.after(state, label)
+
+    def resting_state(self) -> i64:
+        """The state to which most letters lead from the start, if they then stay there. Otherwise `DEAD`."""
+        state = self.after_letter(0)
+        if self.after_letter(state) != state:
+            return DEAD
+        return state
+
+    def _step(self, state: i64, label: i64) -> i64:
+        lexeme, row = self.lexemes[state], state * (self.quote + 1)
+        target: i64 = DEAD
+        if label == self.quote:
+            target = CLOSED if lexeme.may_close() else DEAD
+        elif (following := lexeme.after_char(self.alphabet.examples[label])) is not None:
+            target = self._state_of(following)
+        self._table[row + label] = target
+        if isinstance(lexeme, Text) and _FEW_LABELS < self.quote != label:
+            # The alphabet is that of all states. One state tells few classes apart, and a derivative is costly.
+            alike = self.alphabet.classes_like(label, first_sets(lexeme.term))
+            for other in range(self.quote):
+                if alike >> int(other) & 1:
+                    self._table[row + other] = target
         return target
 
     def _state_of(self, lexeme: Lexeme) -> i64:

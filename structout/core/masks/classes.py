@@ -12,6 +12,7 @@ from librt.vecs import append, extend, vec
 from mypy_extensions import i64, mypyc_attr
 
 from structout.core.masks.automaton import DEAD, LexemeAutomaton
+from structout.core.masks.overlap import Overlap
 from structout.core.masks.rows import TokenSet
 from structout.core.masks.vocabulary import BROKEN, WITH_SUBTREE, TokenTrie, Vocabulary, filled, kinds_of
 from structout.core.positions.alphabet import Alphabet
@@ -19,6 +20,7 @@ from structout.core.positions.encoding import (
     BACKSLASH,
     BYTES,
     CLOSING_QUOTE,
+    INVALID,
     PENDING,
     QUOTED,
     bytes_missing,
@@ -46,6 +48,7 @@ class ClassTrie:
     Each node has a `parent`, which comes before it, and a `label`: a class, `quote`, or more than that for tokens that
     end inside a character. With an automaton to `merge` by, it has one node for each of that one's states, and is of
     no use to another. With `ends`, it is for exits alone, and leaves out the tokens that have none of those bytes.
+    It also leaves out the branches of an `overlap`.
     """
 
     def __init__(
@@ -58,6 +61,7 @@ class ClassTrie:
         merge: LexemeAutomaton | None,
         ends: bytes | None,
         needs_exits: bool,
+        overlap: Overlap | None = None,
     ) -> None:
         self.quote: i64 = len(alphabet.examples)
         self.parent = vec[i64]()
@@ -82,6 +86,7 @@ class ClassTrie:
         self._words = vocabulary.words
         self._encoding = lexeme.encoding
         self._merge = merge
+        self._left_out = append(vec[i64]() if overlap is None else overlap.tops[:], len(source.byte))
         self._sets: dict[bytes, TokenSet] = {}
         # These are needed only while it is built.
         self._children = vec[i64]()
@@ -115,6 +120,8 @@ class ClassTrie:
         wanted_kinds, is_wanted = kinds_of(wanted or b""), filled(256, 0)
         for byte in wanted or b"":
             is_wanted[byte] = 1
+        left_out = self._left_out
+        upcoming: i64 = 0
         visited: i64 = 0
         for start in starts:
             node, stop, base = start + 1, ends[start], depths[start]
@@ -132,7 +139,11 @@ class ClassTrie:
                     path[depth] = node
                     if is_wanted[code] and depth > 1 and not pendings[depth - 1]:
                         self.exits.add(owner, path[depth - 1])
-                if pendings[depth - 1] or not (BACKSLASH < code < 0x80):
+                while left_out[upcoming] < node:
+                    upcoming += 1
+                if left_out[upcoming] == node:
+                    code = INVALID
+                elif pendings[depth - 1] or not (BACKSLASH < code < 0x80):
                     code = read(pendings[depth - 1], code, encoding)
                 child: i64 = DEAD
                 is_skipped = False

@@ -64,6 +64,14 @@ class TokenSet:
     def members(self) -> vec[i64]:
         return self.few if self.row is None else vec[i64](tokens_in(self.row))
 
+    def among(self, others: RowBuilder) -> "TokenSet | None":
+        """None if it has none of them."""
+        if self.row is not None:
+            row = self.row & others.row
+            return TokenSet(new_id(), vec[i64](), row) if row.any() else None
+        few = vec[i64]([token for token in self.few if others.has(token)])
+        return self if len(few) == len(self.few) else TokenSet(new_id(), few) if len(few) else None
+
     def nbytes(self) -> i64:
         return 120 + 8 * len(self.few) + (0 if self.row is None else int(self.row.nbytes))
 
@@ -76,14 +84,14 @@ def new_id() -> i64:
 def set_of(tokens: vec[i64], words: i64) -> TokenSet:
     if len(tokens) <= FEW_TOKENS:
         return TokenSet(new_id(), tokens)
-    octets = vec[u8]([0] * (4 * words))
+    octets = vec[u8](bytes(4 * words))
     for token in tokens:
         octets[token >> 3] |= u8(1 << (token & 7))
-    return set_of_bits(octets)
+    return TokenSet(new_id(), vec[i64](), row_of_bits(octets))
 
 
-def set_of_bits(octets: vec[u8]) -> TokenSet:
-    return TokenSet(new_id(), vec[i64](), np.frombuffer(bytes(memoryview(octets)), np.int32))
+def row_of_bits(octets: vec[u8]) -> Row:
+    return np.frombuffer(bytes(memoryview(octets)), np.int32)
 
 
 def set_of_one(token: i64) -> TokenSet:

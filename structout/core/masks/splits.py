@@ -7,15 +7,17 @@ from collections import OrderedDict
 from contextlib import suppress
 from typing import Final, final
 
-from librt.vecs import append, vec
+from librt.vecs import extend, vec
 from mypy_extensions import i64, mypyc_attr
 
-from structout.core.masks.automaton import CLOSED, DEAD, LexemeAutomaton
+from structout.core.masks.automaton import LexemeAutomaton
 from structout.core.masks.classes import ClassTrie
 from structout.core.masks.lengths import TokenLengths
-from structout.core.masks.rows import RowBuilder, TokenSet, new_id
+from structout.core.masks.overlap import Overlap, overlap_with
+from structout.core.masks.rows import RowBuilder, TokenSet, new_id, set_of
+from structout.core.masks.scan import Scan
 from structout.core.masks.suffixes import SuffixTable, TokenSuffixes
-from structout.core.masks.vocabulary import Vocabulary, filled
+from structout.core.masks.vocabulary import Vocabulary
 from structout.core.positions.alphabet import Alphabet
 from structout.core.positions.encoding import BYTES, LONGEST_CHAR, QUOTED, QUOTED_LAX, UTF8
 from structout.core.positions.lexemes import NO_LIMIT, Lexeme, Literals, Text
@@ -25,7 +27,6 @@ from structout.meter import spend
 from structout.pattern.automaton import restart
 from structout.pattern.terms import ANYTHING, Term
 
-_INSIDE_A_CHAR: Final = -3
 _NEAR: Final = 32
 """Many tokens reach a bound that is so near, so it is not worth asking whether one does."""
 _AMPLE_ROOM: Final = 256
@@ -33,66 +34,6 @@ _LITTLE_ROOM: Final = 8
 _LEXEME_BYTES: Final = 130
 _SPLIT_BYTES: Final = 500
 _SPLIT_STEPS: Final = 30
-
-
-@final
-@mypyc_attr(acyclic=True)
-class _Scan:
-    """A lexeme, run over a trie of classes. `states` has the outcome at each node."""
-
-    def __init__(self, trie: ClassTrie, automaton: LexemeAutomaton) -> None:
-        self.trie = trie
-        self.lexemes = automaton.lexemes
-        parent, labels = trie.parent, trie.label
-        states = filled(len(parent), DEAD)
-        states[0] = 0
-        for node in range(i64(1), len(parent)):
-            before, label = states[parent[node]], labels[node]
-            if before >= 0 and label <= trie.quote:
-                states[node] = automaton.after(before, label)
-            elif before >= 0:
-                for number in trie.pending_classes[label - trie.quote - 1]:
-                    if automaton.after(before, number) != DEAD:
-                        states[node] = _INSIDE_A_CHAR
-                        break
-        self.states = states
-        spend(2 + len(parent) // 256)
-
-    def inside(self) -> vec[i64]:
-        """The nodes at which tokens end that the lexeme takes whole."""
-        nodes, states, tokens = vec[i64](), self.states, self.trie.tokens
-        for node in range(i64(1), len(states)):
-            if states[node] != DEAD and tokens.has_any(node):
-                nodes = append(nodes, node)
-        return nodes
-
-    def exits(self) -> vec[i64]:
-        """The nodes of the vocabulary's trie at which the lexeme may end, after at least one byte."""
-        nodes, states, exits = vec[i64](), self.states, self.trie.exits
-        for node in range(i64(1), len(states)):
-            state = states[node]
-            if state == CLOSED or (state >= 0 and exits.has_any(node) and self.lexemes[state].nullable):
-                nodes = append(nodes, node)
-        return exits.gather(nodes)
-
-    def groups(self) -> list[tuple[Lexeme, TokenSet]]:
-        """The tokens that stay inside, by the lexeme that they leave."""
-        trie = self.trie
-        outcomes: dict[int, list[int]] = {}
-        for node in self.inside():
-            state = self.states[node]
-            cell = self.states[trie.parent[node]] << 24 | trie.label[node]
-            outcomes.setdefault(state if state >= 0 else -1 - cell, []).append(node)
-        groups: list[tuple[Lexeme, TokenSet]] = []
-        for outcome, nodes in outcomes.items():
-            before, label = divmod(-1 - outcome, 1 << 24)
-            if outcome >= 0:
-                lexeme: Lexeme | None = self.lexemes[outcome]
-            else:
-                lexeme = self.lexemes[before].with_pending(trie.pendings[label - trie.quote - 1])
-            if lexeme is not None:
-                groups.append((lexeme, trie.set_at(vec[i64](nodes))))
-        return groups
 
 
 @final
@@ -125,7 +66,14 @@ class Split:
         self.is_cut = False
         """Whether `inside` was cut from the split of the same text without its length."""
         self.groups: list[tuple[Lexeme, TokenSet]] | None = None
+        self.overlap: Overlap | None = None
+        """What it has taken from the split of the state in which its text rests. Only the other tokens are scanned."""
         self.missing: list[i64] = []
+        """For each group, the fewest characters that its lexeme still needs."""
+        self.by_missing: list[tuple[TokenSet, i64]] = []
+        """The groups again, with the small ones joined where that number is the same."""
+        self.tightest: tuple[Lexeme, ...] = ()
+        """`reached`, and each unfinished character with just enough room: it may then have to end in more bytes."""
         self.known_bound: i64 = -1
         self.nbytes: i64 = _SPLIT_BYTES
         self.is_kept = False
@@ -242,20 +190,69 @@ class SplitTable:
         spend(_SPLIT_STEPS + len(suffixes.nodes) // 8)
         split = Split(suffixes, lexeme, needs_leftovers, ends)
         if not (isinstance(lexeme, Text) and self._borrow(split, lexeme, alphabet)):
-            automaton = LexemeAutomaton(lexeme, alphabet)
-            scan = self._scan(split, automaton, None)
-            inside = scan.inside()
-            split.inside = scan.trie.set_at(inside) if len(inside) else None
-            if needs_leftovers:
-                is_apart = ends is not None or self._by_shape(split, alphabet)
-                split.leftovers = self._leftovers(self._scan_ends(split, automaton) if is_apart else scan)
-            split.reached = tuple(scan.lexemes)
-            if with_groups:
-                self._add_groups(split, scan.groups())
+            self._work_out(split, LexemeAutomaton(lexeme, alphabet), with_groups)
         if split.scanned is lexeme:
             split.nbytes += _LEXEME_BYTES * len(split.reached) + (0 if split.inside is None else split.inside.nbytes())
         self._keep(key, split)
         return split
+
+    def _work_out(self, split: Split, automaton: LexemeAutomaton, with_groups: bool) -> None:
+        base = self._base_for(split, automaton, with_groups)
+        scan = self._scan(split, automaton, None)
+        inside, exits = scan.inside(), vec[i64]()
+        split.inside = scan.trie.set_at(inside) if len(inside) else None
+        if split.needs_leftovers:
+            is_apart = split.ends is not None or self._by_shape(split, automaton.alphabet)
+            exits = (self._scan_ends(split, automaton) if is_apart else scan).exits()
+        split.reached = tuple(scan.lexemes)
+        if base is not None and (overlap := split.overlap) is not None:
+            row = self._row_of(base.inside)
+            row.row &= self._row_of(overlap.tokens).row
+            row.row |= self._row_of(split.inside).row
+            split.inside = TokenSet(new_id(), vec[i64](), row.row) if row.row.any() else None
+            if base.leftovers is not None:
+                exits = extend(exits, vec[i64]([node for node in base.leftovers.nodes if overlap.covers(node)]))
+            split.reached += base.reached
+            split.nbytes += overlap.nbytes()
+        split.leftovers = self._leftovers(split, exits)
+        if with_groups:
+            self._add_groups(split, self._groups_from(split, scan))
+
+    def _base_for(self, split: Split, automaton: LexemeAutomaton, with_groups: bool) -> Split | None:
+        """The split of the state in which a text rests, if the two have a large `overlap`."""
+        if not self._may_rest(split, automaton.alphabet) or (state := automaton.resting_state()) <= 0:
+            return None
+        overlap = overlap_with(state, automaton, self.vocabulary)
+        if overlap is None:
+            return None
+        base = self.split(split.suffixes, overlap.other, split.needs_leftovers, split.ends, with_groups)
+        if base is None or base.scanned is not base.lexeme:
+            return None
+        split.overlap = overlap
+        return base
+
+    def _may_rest(self, split: Split, alphabet: Alphabet) -> bool:
+        """Whether a scan would read the whole vocabulary, for a text that may come to stay in one state."""
+        text = split.lexeme
+        is_open = isinstance(text, Text) and text.high == NO_LIMIT and not text.pending
+        return is_open and split.suffixes.is_root and not self._by_shape(split, alphabet)
+
+    def _row_of(self, tokens: TokenSet | None) -> RowBuilder:
+        row = RowBuilder(self.vocabulary.words)
+        if tokens is not None:
+            row.add_all(tokens)
+        return row
+
+    def _groups_from(self, split: Split, scan: Scan) -> list[tuple[Lexeme, TokenSet]]:
+        groups = scan.groups()
+        if split.overlap is not None:
+            base = self.split(split.suffixes, split.overlap.other, split.needs_leftovers, split.ends)
+            assert base is not None
+            shared = self._row_of(split.overlap.tokens)
+            for lexeme, tokens in self.groups(base):
+                if (kept := tokens.among(shared)) is not None:
+                    groups.append((lexeme, kept))
+        return groups
 
     def _borrow(self, split: Split, text: Text, alphabet: Alphabet) -> bool:
         """Take the tokens from the split of a simpler lexeme, if there is one that takes the same."""
@@ -284,7 +281,9 @@ class SplitTable:
                 return False
             split.term = term
             if split.needs_leftovers and text.encoding >= QUOTED:
-                split.leftovers = self._leftovers(self._scan_ends(split, LexemeAutomaton(text, alphabet)))
+                split.leftovers = self._leftovers(
+                    split, self._scan_ends(split, LexemeAutomaton(text, alphabet)).exits()
+                )
         split.inside, split.reached, split.scanned = other.inside, other.reached, other.scanned
         return True
 
@@ -292,17 +291,15 @@ class SplitTable:
         """Take those tokens of the split with no length that are short enough to leave room for an ending."""
         if unbounded.scanned is not unbounded.lexeme or unbounded.inside is None or unbounded.inside.row is None:
             return False
-        inside, reached = RowBuilder(self.vocabulary.words), list(unbounded.reached)
-        for lexeme, tokens, missing in self._groups_and_missing(unbounded):
+        self._find_missing(unbounded)
+        inside = RowBuilder(self.vocabulary.words)
+        for tokens, missing in unbounded.by_missing:
             fitting = self._lengths_in(text).between(tokens, 1, text.high - missing) if missing < text.high else None
             if fitting is not None:
                 inside.add_all(fitting)
-                if missing and lexeme.pending and isinstance(lexeme, Text):
-                    # With just enough room, it may have to end in fewer characters that take more bytes.
-                    reached.append(Text(lexeme.term, lexeme.encoding, lexeme.low, missing + 1, lexeme.pending))
-        split.inside, split.reached, split.is_cut = TokenSet(new_id(), vec[i64](), inside.row), tuple(reached), True
+        split.inside, split.reached, split.is_cut = TokenSet(new_id(), vec[i64](), inside.row), unbounded.tightest, True
         if unbounded.leftovers is not None:
-            split.leftovers = self._leftovers(self._scan_ends(split, LexemeAutomaton(text, alphabet)))
+            split.leftovers = self._leftovers(split, self._scan_ends(split, LexemeAutomaton(text, alphabet)).exits())
         return True
 
     def _cut_groups(self, split: Split, text: Text) -> list[tuple[Lexeme, TokenSet]]:
@@ -311,12 +308,13 @@ class SplitTable:
         assert unbounded is not None
         lengths = self._lengths_in(text)
         groups: list[tuple[Lexeme, TokenSet]] = []
-        for lexeme, tokens, missing in self._groups_and_missing(unbounded):
+        self._find_missing(unbounded)
+        for at, (lexeme, tokens) in enumerate(self.groups(unbounded)):
             if not isinstance(lexeme, Text):
                 fitting = lengths.between(tokens, 1, text.high)
                 groups += [] if fitting is None else [(lexeme, fitting)]
                 continue
-            most, low = text.high - missing, i64(1)
+            most, low = text.high - unbounded.missing[at], i64(1)
             for high in range(max(most - _LITTLE_ROOM, 1), most + 1):
                 fitting, low = lengths.between(tokens, low, high), high + 1
                 if fitting is not None:
@@ -324,14 +322,26 @@ class SplitTable:
                     groups.append((Text(lexeme.term, lexeme.encoding, lexeme.low, room, lexeme.pending), fitting))
         return groups
 
-    def _groups_and_missing(self, unbounded: Split) -> list[tuple[Lexeme, TokenSet, i64]]:
-        """Each group, with the fewest characters that its lexeme still needs."""
+    def _find_missing(self, unbounded: Split) -> None:
         groups = self.groups(unbounded)
-        if not unbounded.missing:
-            room = self.vocabulary.longest + unbounded.bound()  # No text with more room than this is cut.
-            unbounded.missing = [one.chars_missing(room) if isinstance(one, Text) else 0 for one, _ in groups]
         spend(len(groups))
-        return [(lexeme, tokens, unbounded.missing[at]) for at, (lexeme, tokens) in enumerate(groups)]
+        if unbounded.missing:
+            return
+        room = self.vocabulary.longest + unbounded.bound()  # No text with more room than this is cut.
+        counts: list[i64] = [one.chars_missing(room) if isinstance(one, Text) else 0 for one, _ in groups]
+        small: dict[int, list[int]] = {}
+        tightest = list(unbounded.reached)
+        for at, (one, tokens) in enumerate(groups):
+            small.setdefault(counts[at], []).extend(tokens.few)
+            if 0 < counts[at] <= room and one.pending and isinstance(one, Text):
+                tightest.append(Text(one.term, one.encoding, one.low, counts[at] + 1, one.pending))
+        joined: list[tuple[TokenSet, i64]] = [
+            (set_of(vec[i64](few), self.vocabulary.words), count) for count, few in small.items() if few
+        ]
+        self._grow(unbounded, sum([int(tokens.nbytes()) for tokens, _ in joined]))
+        large = [(tokens, counts[at]) for at, (_, tokens) in enumerate(groups) if tokens.row is not None]
+        unbounded.by_missing, unbounded.tightest = joined + large, tuple(tightest)
+        unbounded.missing = counts  # It comes last, since another thread takes it to mean that all three are known.
 
     def _without_length(self, split: Split, text: Text, with_groups: bool) -> Split | None:
         unbounded = Text(text.term, text.encoding, text.low, NO_LIMIT, text.pending)
@@ -349,7 +359,8 @@ class SplitTable:
         if split.is_cut and isinstance(lexeme, Text):
             return self._add_groups(split, self._cut_groups(split, lexeme))
         if split.scanned is lexeme:
-            return self._add_groups(split, self._scan(split, LexemeAutomaton(lexeme, alphabet), None).groups())
+            scan = self._scan(split, LexemeAutomaton(lexeme, alphabet), None)
+            return self._add_groups(split, self._groups_from(split, scan))
         other = self.split(split.suffixes, split.scanned, split.needs_leftovers)
         assert other is not None
         longest = self.vocabulary.longest
@@ -359,16 +370,19 @@ class SplitTable:
         nbytes: i64 = 2 * _LEXEME_BYTES * len(groups)
         if split.scanned is split.lexeme:  # Otherwise the sets are another split's.
             nbytes += sum([int(tokens.nbytes()) for _, tokens in groups])
-        split.groups, split.nbytes = groups, split.nbytes + nbytes
+        split.groups = groups
+        self._grow(split, nbytes)
+        return groups
+
+    def _grow(self, split: Split, nbytes: i64) -> None:
+        split.nbytes += nbytes
         if split.is_kept:
             self._split_bytes += nbytes
         elif isinstance(split.lexeme, Literals):
             charge(nbytes)
-        return groups
 
-    def _leftovers(self, scan: _Scan) -> TokenSuffixes | None:
-        nodes = scan.exits()
-        if scan.lexemes[0].encoding == UTF8:  # In an ambiguous grammar, many cuts of a token lead to one node.
+    def _leftovers(self, split: Split, nodes: vec[i64]) -> TokenSuffixes | None:
+        if split.lexeme.encoding == UTF8:  # In an ambiguous grammar, many cuts of a token lead to one node.
             nodes = vec[i64](sorted(set(nodes)))
         return self.suffixes.union_of(nodes) if len(nodes) else None
 
@@ -379,23 +393,26 @@ class SplitTable:
             return False
         return alphabet.ignores_letters and not split.ends_anywhere
 
-    def _scan_ends(self, split: Split, automaton: LexemeAutomaton) -> _Scan:
+    def _scan_ends(self, split: Split, automaton: LexemeAutomaton) -> Scan:
         """A scan of the few tokens in which the lexeme can end."""
         return self._scan(split, automaton, split.ends or b'"')
 
-    def _scan(self, split: Split, automaton: LexemeAutomaton, ends: bytes | None) -> _Scan:
+    def _scan(self, split: Split, automaton: LexemeAutomaton, ends: bytes | None) -> Scan:
         vocabulary, lexeme, alphabet, starts = self.vocabulary, split.lexeme, automaton.alphabet, split.suffixes.nodes
         by_shape = ends is None and self._by_shape(split, alphabet)
         source = vocabulary.shapes if by_shape else vocabulary.trie
         exits = split.needs_leftovers and not by_shape and (ends is not None or split.ends is None)
         # A grammar's terminal has few states, so a trie for each is cheaper than one that lists every exit.
         is_terminal = exits and isinstance(lexeme, Text) and lexeme.encoding == UTF8 and lexeme.high == NO_LIMIT
-        if is_terminal or not alphabet.is_coarse:
-            return _Scan(ClassTrie(vocabulary, source, starts, lexeme, alphabet, automaton, ends, exits), automaton)
+        # Where a text rests, whole branches of the vocabulary are taken unread.
+        rests = ends is None and self._may_rest(split, alphabet) and automaton.resting_state() >= 0
+        if is_terminal or rests or split.overlap is not None or not alphabet.is_coarse:
+            merged = ClassTrie(vocabulary, source, starts, lexeme, alphabet, automaton, ends, exits, split.overlap)
+            return Scan(merged, automaton)
         key = (split.suffixes.id, alphabet.key, lexeme.encoding, lexeme.pending, ends, exits, by_shape)
         known = self._tries.pop(key, None)
         trie = known or ClassTrie(vocabulary, source, starts, lexeme, alphabet, None, ends, exits)
         self._trie_bytes += trie.nbytes - trie.charged
         trie.charged = trie.nbytes
         self._tries[key] = trie
-        return _Scan(trie, automaton)
+        return Scan(trie, automaton)

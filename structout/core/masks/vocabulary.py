@@ -6,11 +6,12 @@ from functools import lru_cache
 from string import ascii_letters
 from typing import Final, final
 
+import numpy as np
 from librt.vecs import append, vec
 from mypy_extensions import i64, u8
 
 from structout.core import warn_if_uncompiled
-from structout.core.masks.rows import FEW_TOKENS, TokenSet, set_of, set_of_bits
+from structout.core.masks.rows import FEW_TOKENS, Row, TokenSet, new_id, row_of_bits, set_of
 from structout.core.positions.alphabet import KINDS, LETTERS
 from structout.core.positions.encoding import QUOTE
 from structout.core.positions.position import is_common
@@ -19,6 +20,7 @@ from structout.meter import spend
 from structout.tokenizer import Tokenizer
 
 WITH_SUBTREE: Final = 1 << 31
+_STOP: Final = (1 << 32) - 1
 _NOT_PLAIN: Final = re.compile(r'["\\\x00-\x1f\udc80-\udcff]')
 _ASCII_LETTERS: Final = bytes.maketrans(ascii_letters.encode(), b"a" * 26 + b"A" * 26)
 _OTHER_LETTERS: Final = re.compile(
@@ -66,6 +68,7 @@ class TokenTrie:
         for node in path:
             end[node] = len(byte)
         self.tokens = vec[i64](order)
+        self._all = self._row_of(filled(1, len(order)), (len(texts) + 31) // 32)
         self.byte = byte
         self.depth = depth
         self.end = end
@@ -100,23 +103,39 @@ class TokenTrie:
 
     def tokens_at(self, nodes: vec[i64], words: i64) -> TokenSet:
         """The tokens that end at some nodes or, where `WITH_SUBTREE` is added to one, under it too."""
-        first, tokens = self.first, self.tokens
+        first, spans = self.first, filled(len(nodes), 0)
         size: i64 = 0
-        for node in nodes:
-            size += first[self._past(node)] - first[node & ~WITH_SUBTREE]
+        for at in range(len(nodes)):
+            start, stop = first[nodes[at] & ~WITH_SUBTREE], first[self._past(nodes[at])]
+            spans[at], size = start << 32 | stop, size + stop - start
         spend(size // 256)
         if size <= FEW_TOKENS:
             few = vec[i64]()
-            for node in nodes:
-                for rank in range(first[node & ~WITH_SUBTREE], first[self._past(node)]):
-                    few = append(few, tokens[rank])
+            for span in spans:
+                for rank in range(span >> 32, span & _STOP):
+                    few = append(few, self.tokens[rank])
             return set_of(few, words)
-        octets = vec[u8]([0] * (4 * words))
-        for node in nodes:
-            for rank in range(first[node & ~WITH_SUBTREE], first[self._past(node)]):
+        if 3 * size < 2 * len(self.tokens):
+            return TokenSet(new_id(), vec[i64](), self._row_of(spans, words))
+        return TokenSet(new_id(), vec[i64](), self._all & ~self._row_of(self._gaps_between(spans), words))
+
+    def _row_of(self, spans: vec[i64], words: i64) -> Row:
+        """A span is a range of `tokens`, as `start << 32 | stop`."""
+        octets, tokens = vec[u8](bytes(4 * words)), self.tokens
+        for span in spans:
+            for rank in range(span >> 32, span & _STOP):
                 token = tokens[rank]
                 octets[token >> 3] |= u8(1 << (token & 7))
-        return set_of_bits(octets)
+        return row_of_bits(octets)
+
+    def _gaps_between(self, spans: vec[i64]) -> vec[i64]:
+        gaps = vec[i64]()
+        reached: i64 = 0
+        for span in vec[i64](np.sort(memoryview(spans))):
+            if span >> 32 > reached:
+                gaps = append(gaps, reached << 32 | span >> 32)
+            reached = max(reached, span & _STOP)
+        return append(gaps, reached << 32 | len(self.tokens))
 
     def _past(self, node: i64) -> i64:
         return self.end[node - WITH_SUBTREE] if node & WITH_SUBTREE else node + 1

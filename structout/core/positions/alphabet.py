@@ -42,6 +42,7 @@ class Alphabet:
         self.key = repr(sorted(flips.items()))
         """Equal for equal alphabets."""
         self._of_kinds: dict[int, tuple[int, ...]] = {}
+        self._of_sets: dict[CharSet, int] = {}
         counts = [len(self.classes_of_kind(kind)) for kind in range(len(LETTERS))]
         self.ignores_letters = max(counts) == 1
         """Whether it treats alike all members of each of `LETTERS`."""
@@ -70,6 +71,17 @@ class Alphabet:
         if kind not in self._of_kinds:
             self._of_kinds[kind] = tuple(sorted(self._met_among(KINDS[kind])))
         return self._of_kinds[kind]
+
+    def classes_like(self, number: int, sets: tuple[CharSet, ...]) -> int:
+        """As bits: the classes that none of `sets` tells from class `number`."""
+        alike = (1 << len(self.examples)) - 1
+        for members in sets:
+            bits = self._of_sets.get(members)
+            if bits is None:
+                inside = [1 << at for at, example in enumerate(self.examples) if chr(example) in members]
+                bits = self._of_sets[members] = sum(inside)
+            alike &= bits if bits >> number & 1 else ~bits
+        return alike
 
     def _met_among(self, chars: CharSet) -> set[int]:
         found: set[int] = set()

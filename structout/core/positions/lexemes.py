@@ -181,11 +181,11 @@ class Text(Lexeme):
         elif self.pending:
             data = None
             for members, target in _edges_after(self.term, self.pending, self.encoding):
-                text = shortest(target, max(self.low - 1, 0), None if self.high == NO_LIMIT else int(self.high - 1))
+                text = _shortest_within(target, max(self.low - 1, 0), max(self.high - 1, NO_LIMIT))
                 if text is not None:
                     data = shorter(data, spell(members.plainest() + text, self.encoding, self.pending))
         else:
-            text = shortest(self.term, self.low, limit_or_none(self.high))
+            text = _shortest_within(self.term, self.low, self.high)
             data = None if text is None else spell(text, self.encoding)
         return data + b'"' if data is not None and self.encoding >= QUOTED else data
 
@@ -373,6 +373,14 @@ def choices_under(node: Trie, encoding: i64, pending: i64) -> list[bytes]:
     """The closing quote and the next characters of a trie, in the order that sets of characters have."""
     ranges = [(char, char) for char, _ in node.children_after(pending, encoding)]
     return [b'"', *[spell(char, encoding, pending) for char in CharSet.of_ranges(ranges)]]
+
+
+def _shortest_within(term: Term, low: i64, high: i64) -> str | None:
+    """`high` falls with each character. Rounded up as `least_length` rounds it, it finds that search's result."""
+    if high == NO_LIMIT:
+        return shortest(term, low)
+    text = shortest(term, low, 1 << int(high).bit_length())
+    return text if text is None or len(text) <= high else shortest(term, low, high)
 
 
 @per_term

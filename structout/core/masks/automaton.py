@@ -59,7 +59,7 @@ class LexemeAutomaton:
         elif (following := lexeme.after_char(self.alphabet.examples[label])) is not None:
             target = self._state_of(following)
         self._table[row + label] = target
-        if isinstance(lexeme, Text) and _FEW_LABELS < self.quote != label:
+        if isinstance(lexeme, Text) and label != self.quote and self.quote > _FEW_LABELS:
             # The alphabet is that of all states. One state tells few classes apart, and a derivative is costly.
             alike = self.alphabet.classes_like(label, first_sets(lexeme.term))
             for other in range(self.quote):

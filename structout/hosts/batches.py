@@ -1,6 +1,7 @@
 """Many prompts, a batch at a time. One that fails harms no other."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from numbers import Integral
 from typing import Any, TypeAlias
 
 from structout.hosts.answers import Answer
@@ -25,7 +26,7 @@ def answer_all(
     `output_types` and `sources` are each one for all prompts, or a list with one for each. `rows` are the indices of
     prompts that are part of a longer list. A sample depends on its row.
     """
-    if type(batch_size) is not int or batch_size < 1:
+    if isinstance(batch_size, bool) or not isinstance(batch_size, Integral) or int(batch_size) < 1:
         raise ValueError(f"batch_size must be a whole number, 1 or more, not {batch_size!r}")
     types, texts = _each(output_types, len(prompts), "output types"), _each(sources, len(prompts), "sources")
     if not isinstance(output_types, list | tuple) and sources is None:
@@ -52,7 +53,7 @@ def _batches(generation: Generation, questions: list[Question], size: int) -> It
     """Prompts of about one length, so that there is little padding. Any lack of memory shows early, in the longest."""
     questions.sort(key=lambda question: (len(question.prompt.ids), -question.row))
     while questions:
-        batch = [questions.pop()]  # What it records is freed with its batch.
+        batch = [questions.pop()]  # Popped, so that its transcript is freed once the batch is done.
         while questions and len(batch) < size and generation.fit_together([*batch, questions[-1]]):
             batch.append(questions.pop())
         yield batch

@@ -125,7 +125,7 @@ class _Recorder(TransformersProcessor):
             found.tokens.append(token)
             if token in stops:
                 break
-        if self._was_best_beam_cut:  # Another may have won only for that reason.
+        if self._was_best_beam_cut:  # This beam may have won only because the budget cut a better one.
             found.steps[-1] = found.steps[-1]._replace(cut_by="budget")
         if not (self._steps or self.failure):
             found.failure = StructoutError("with these options transformers drops all logits processors")

@@ -74,15 +74,15 @@ class Alignment:
 
     def confidences(self, fields: Sequence[Field]) -> list[float]:
         """A container is as likely as all that is in it together."""
-        found: list[tuple[Field, float]] = []
-        unclaimed: list[tuple[Field, float]] = []
+        found: list[float] = []
+        parentless: list[tuple[Field, float]] = []
         for field in fields:
             confidence = self.belief(field.start, field.end) if field.is_leaf else 1.0
-            while unclaimed and unclaimed[-1][0].start > field.start:
-                confidence *= unclaimed.pop()[1]
-            found.append((field, confidence))
-            unclaimed.append(found[-1])
-        return [confidence for _, confidence in found]
+            while parentless and parentless[-1][0].start > field.start:
+                confidence *= parentless.pop()[1]
+            found.append(confidence)
+            parentless.append((field, confidence))
+        return found
 
     def belief(self, start: int, end: int) -> float:
         """The probability that the model by itself would have written these bytes, and ended them there.
@@ -101,7 +101,7 @@ class Alignment:
         return min(max(belief, 0.0), 1.0)
 
     def whole_belief(self) -> float:
-        """In a text that is not JSON, with its end."""
+        """The probability that the model by itself would have written the whole text, and ended it there."""
         first = max(bisect_right(self.starts, 0) - 1, 0)
         beliefs = [
             step.probabilities.get(token, min(step.probabilities.values(), default=1.0))
@@ -112,7 +112,7 @@ class Alignment:
         return min(math.prod(beliefs), 1.0)
 
     def was_overridden(self, field: Field) -> bool:
-        """Whether the model wanted another string than this one. Case and the cut into tokens do not count."""
+        """Whether the model wanted another string than this one. Case and tokenization do not count."""
         for index in self._covering(field.start, field.end):
             wanted = self._within(index, self._steps[index].top, field.start, field.end)
             written = self.text[max(self.starts[index], field.start) : field.end]
@@ -134,7 +134,8 @@ class Alignment:
         return rest if piece.startswith(rest) and not goes_on else piece
 
     def _goes_on(self, token: int) -> bool:
-        return piece_of(self._tokenizer, token)[:1].isdigit() or piece_of(self._tokenizer, token) == b"."
+        piece = piece_of(self._tokenizer, token)
+        return piece[:1].isdigit() or piece in (b".", b"e", b"E")
 
     def _may_end_text(self, token: int) -> bool:
         """A model that was not told to stop there goes on with a new line or a full stop."""

@@ -122,7 +122,7 @@ class Generation(ABC):
             options = self._options._replace(reasoning=self._reasoning_after(encoded.ids))
             return Question(chat, encoded, form, options, self._room(len(encoded.ids)), row)
 
-        # Not a regex or a grammar, which a small model copies, nor a `Choice`, of which it then takes the first option.
+        # Only a schema is shown. A small model copies a regex or a grammar, and takes the first option of a `Choice`.
         if not (self._shows_schema and isinstance(form.spec, JsonSchema)):
             return asked(prompt)
         system, reminder = instructions_for(form.spec)
@@ -198,7 +198,7 @@ def _rebuilt(spec: JsonSchema, schema: object, **options: Any) -> JsonSchema:
 
 
 def _has_own_opening(spec: Spec) -> bool:
-    """Whether its author has already put the model's space before each text, or a marker comes first."""
+    """Whether no space may be dropped from the answer's start: the spec requires one there, or opens with a marker."""
     if isinstance(spec, JsonSchema | Tools | StructuralTag):
         return not isinstance(spec, JsonSchema)
     tokenizer = byte_tokenizer()

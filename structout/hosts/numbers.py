@@ -13,9 +13,11 @@ from structout.tools.spec import Tools
 _INTEGER = re.compile(r"-?\d*")
 _DIGITS = re.compile(rb"(\s*-?\d)\d*")
 _GOES_ON = re.compile(rb"[\d.eE]")
-_SEPARATED_SO_FAR = re.compile(rb"(,\d{2,3})*(,\d{0,3})?|,\d,")
-_THOUSANDS = re.compile(rb"(,\d{2,3})*,\d{3}(?!\d)")  # India writes 1,25,000.
-_DECIMALS = re.compile(rb",\d\d?(?!,?\d)")
+_SEPARATOR = "([,_' ]|\N{NO-BREAK SPACE}|\N{NARROW NO-BREAK SPACE})".encode()
+_SEPARATED_SO_FAR = re.compile(_SEPARATOR + rb"((\d{2,3}\1)*\d{0,3}|\d+,?)")
+_FIRST_GROUP = re.compile(r"-?[1-9]\d{0,2}")
+_THOUSANDS = re.compile(_SEPARATOR + rb"(\d{2,3}\1)*\d{3}(?!\d)")  # India writes 1,25,000.
+_DECIMALS = re.compile(rb",\d+(?!,?\d)")
 
 
 def loses_digits(matcher: Matcher, wanted: bytes) -> bool:
@@ -40,12 +42,12 @@ def end_of_number(matcher: Matcher, scores: Scores, masked: Scores) -> tuple[int
     return (max(ends, key=masked.item), scores.item(top)) if ends else None
 
 
-def takes_separator(matcher: Matcher) -> bool:
-    """Whether the text ends in an integer, after which a comma and a digit cannot start an array's next item."""
-    if not (document := _number_so_far(matcher)):
-        return False
-    in_array = bool(document.containers) and not document.containers[-1].is_object
-    return bool(_INTEGER.fullmatch(document.unfinished)) and not in_array
+def integer_before(matcher: Matcher, piece: bytes) -> str | None:
+    """The integer that the text ends in, if `piece` may be a separator inside it. In an array, `1,250` is two items."""
+    if not (may_be_separated(piece) and (document := _number_so_far(matcher))):
+        return None
+    starts_an_item = piece.startswith(b",") and document.containers and not document.containers[-1].is_object
+    return document.unfinished if _INTEGER.fullmatch(document.unfinished) and not starts_an_item else None
 
 
 def may_be_separated(text: bytes) -> bool:
@@ -53,10 +55,10 @@ def may_be_separated(text: bytes) -> bool:
     return bool(_SEPARATED_SO_FAR.fullmatch(text))
 
 
-def rest_of_number(text: bytes) -> tuple[int, str]:
-    """How much of a text that follows an integer belongs to the number, and how JSON writes that."""
-    if groups := _THOUSANDS.match(text):
-        return groups.end(), groups[0].decode().replace(",", "")
+def rest_of_number(integer: str, text: bytes) -> tuple[int, str]:
+    """How many bytes of the text after `integer` belong to the number, and how JSON writes them."""
+    if _FIRST_GROUP.fullmatch(integer) and (groups := _THOUSANDS.match(text)):
+        return groups.end(), groups[0].replace(groups[1], b"").decode()
     if decimals := _DECIMALS.match(text):
         return decimals.end(), decimals[0].decode().replace(",", ".")
     return 0, ""

@@ -15,11 +15,11 @@ from structout.inspection.document import Document
 from structout.intake.stand_ins import Spec
 from structout.matcher import Matcher
 from structout.options import Options
+from structout.processors.budget import place_after
 from structout.specs import JsonSchema
 from structout.tokenizer import Tokenizer
 
 DEFAULT_MAX_TOKENS = 512
-_QUOTED = 40
 
 
 class Form(NamedTuple):
@@ -91,7 +91,7 @@ class Question:
         if is_valid and has_quotes(self.form.spec):
             text, beliefs = without_invented_quotes(self.form.grammar, self.form.spec, written, fields, beliefs)
             fields = fields_of(text)
-        # The whole has an entry only if it has no parts.
+        # The root has an entry only if it is a single value, or empty.
         return text, {
             one.pointer: belief for one, belief in zip(fields, beliefs, strict=True) if one.path or one.is_leaf
         }
@@ -106,7 +106,7 @@ class Question:
         if index is None and matcher.can_stop and (has_stopped or stops.issuperset(matcher.allowed_tokens())):
             return None, None
         start = written.text[: None if index is None else max(written.starts[index], 0)].decode(errors="ignore")
-        place = f"after {'…' * (len(start) > _QUOTED) + start[-_QUOTED:]!r}" if start else "at its start"
+        place = place_after(start)
         advice = "the prompt leaves no more of the context" if self.is_short_of_context else "raise max_tokens"
         if index is None:
             reason = f"it was cut off after {len(self.transcript.tokens):,} tokens"

@@ -55,11 +55,11 @@ def _left_out(text: bytes, field: Field) -> bytes:
 
 
 def _is_quote(root: dict[str, Any], path: Sequence[str | int]) -> bool:
-    """Whether each string that may stand at `path` is a quote."""
+    """Whether each string that may stand at `path` is a quote, apart from literals."""
     schemas = list(_branches(root, root))
     for step in path:
         schemas = [branch for schema in schemas for branch in _branches(root, _member(schema, step))]
-    strings = [schema for schema in schemas if schema.get("type") == "string"]
+    strings = [one for one in schemas if one.get("type") == "string" and one.keys().isdisjoint({"const", "enum"})]
     return bool(strings) and all(schema.get(QUOTE) for schema in strings)
 
 

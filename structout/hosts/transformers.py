@@ -1,6 +1,7 @@
 """Generation with a transformers model: in our own decoding loop where that can serve, or else in `model.generate`."""
 
 from collections.abc import Generator, Mapping, Sequence
+from numbers import Integral
 from typing import Any
 
 from structout.errors import TokenizerError
@@ -69,9 +70,9 @@ class TransformersGeneration(Generation):
             raise TypeError("this gives one answer; for several, pass grammar.logits_processor() to model.generate")
         if setting(model, options, "cache_implementation") == "paged":
             raise ValueError("with a paged cache transformers drops all logits processors, so no grammar would hold")
-        if seed is not None and (type(seed) is not int or seed < 0):
+        if seed is not None and (isinstance(seed, bool) or not isinstance(seed, Integral) or int(seed) < 0):
             raise ValueError(f"seed must be a whole number, 0 or more, not {seed!r}")
-        self._model, self._seed = model, seed
+        self._model, self._seed = model, None if seed is None else int(seed)
         self._format = PromptFormat(tokenizer, chat_template_kwargs)
         vocabulary = load_tokenizer(self._format.tokenizer)
         stops = stop_tokens(vocabulary, setting(model, options, "eos_token_id"))
@@ -138,8 +139,7 @@ class TransformersGeneration(Generation):
             before, after = logits_processor[:at], logits_processor[at + 1 :]
             return TransformersSampler(input_ids, before, after, temperature, (seed, question.row))
 
-        unused: dict[str, Any] = (
-            {} if self._opening is None else {"encoder_outputs": {}}
-        )  # The runner encodes the prompt.
-        sampler: TransformersSampler = self._call.generate([question], mask, custom_generate=method, **unused)
+        # Given these, `generate` does not run the encoder. The runner will.
+        encoded: dict[str, Any] = {} if self._opening is None else {"encoder_outputs": {}}
+        sampler: TransformersSampler = self._call.generate([question], mask, custom_generate=method, **encoded)
         return sampler

@@ -1,7 +1,6 @@
 """Writes one answer, a token at a time, and goes back where a token has led the model into a corner."""
 
 import math
-import re
 from collections.abc import Generator, Sequence
 from itertools import accumulate
 from typing import TypeAlias, TypeVar
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 
 from structout.core.masks.rows import tokens_in
 from structout.errors import StructoutError
-from structout.hosts.numbers import end_of_number, may_be_separated, rest_of_number, takes_separator
+from structout.hosts.numbers import end_of_number, integer_before, may_be_separated, rest_of_number
 from structout.hosts.sampling import Sampler
 from structout.hosts.transcript import Step, Transcript, check_numbers, observe, piece_of, unmasked_step
 from structout.matcher import Matcher
@@ -21,8 +20,6 @@ from structout.tokenizer import Tokenizer
 _T = TypeVar("_T")
 Asking: TypeAlias = Generator[list[int], Scores, _T]
 """Yields an answer so far, and is sent the model's logits after it. How they are computed is up to `decode`."""
-
-_COMMA = re.compile(rb",\d*")
 
 
 class Writer(Transcript):
@@ -43,7 +40,7 @@ class Writer(Transcript):
         self.prompt = list(prompt)
         self.limit = limit
         self.context: list[int] = []
-        """The answer as the model sees it: `tokens`, and the commas inside numbers that they leave out."""
+        """The answer as the model sees it: `tokens`, and the separators inside numbers that they leave out."""
         self._sampler = sampler
         self._details = details
         self._tokenizer: Tokenizer = matcher.grammar.tokenizer
@@ -75,10 +72,10 @@ class Writer(Transcript):
             token = self._sampler.choose(self.context, masked)
             step = observe(matcher, scores, masked, self._sampler.temperature, self._details)
             previous = scores, masked
-            comma = next((one for one in (token, step.top) if _COMMA.fullmatch(self._piece(one))), None)
-            if comma is None or not takes_separator(matcher):
+            wanted = step.top if step.is_refused and may_be_separated(self._piece(step.top)) else token
+            if (integer := integer_before(matcher, self._piece(wanted))) is None:
                 self._take(token, step)
-            elif (yield from self._take_after_integer(token, step, comma)):
+            elif (yield from self._take_after_integer(integer, wanted, token, step)):
                 previous = None
 
     def _certain_stop(self) -> int | None:
@@ -90,7 +87,7 @@ class Writer(Transcript):
         return allowed[0] if is_certain else None
 
     def _scores(self, context: list[int]) -> Asking[Scores]:
-        """A look ahead is mostly at the very next step, and the host's processors expect to see each step once."""
+        """The latest are kept: a look ahead has often asked for them, and logits processors expect each step once."""
         if self._latest is None or self._latest[0] != context:
             scores = self._sampler.adjust(context, (yield context))
             check_numbers(scores)
@@ -114,7 +111,8 @@ class Writer(Transcript):
 
     def _ends_a_bad_word(self, scores: Scores, masked: Scores, banned: NDArray[np.intp]) -> bool:
         """Whether the model wants to end a word that the mask only lets it lengthen, as `Tokyo` to `TokyoITS`."""
-        wanted = [int(scores.argmax())]  # The grammar may refuse it anyway, as it does `",` after a last string.
+        # `banned` has only tokens that the grammar allows, so it lacks `",` after an object's last string.
+        wanted = [int(scores.argmax())]
         banned = banned[banned < len(scores)]
         if len(banned) and scores[best := int(banned[scores[banned].argmax()])] > masked.max():
             wanted.append(best)
@@ -133,21 +131,21 @@ class Writer(Transcript):
         self._take_back()
         return scores, masked
 
-    def _take_after_integer(self, token: int, step: Step, comma: int) -> Asking[bool]:
-        """Take `token`, unless the comma that the model wants turns out to be inside a number, as in `1,250`.
+    def _take_after_integer(self, integer: str, separator: int, token: int, step: Step) -> Asking[bool]:
+        """Take `token`, unless the separator that the model wants turns out to be inside a number, as in `1,250`.
 
         Then the rest of the number is taken as JSON writes it, and the result is true.
         """
         before = self.context
-        if token == comma:  # so that the look ahead has drafts
+        if token == separator:  # so that the look ahead has drafts
             self._take(token, step)
-        ahead, steps = [comma], [step]
+        ahead, steps = [separator], [step]
         while may_be_separated(text := b"".join(map(self._piece, ahead))) and len(before) + len(ahead) < self.limit:
             steps.append(unmasked_step((yield from self._scores([*before, *ahead])), self._details))
             ahead.append(steps[-1].top)
-        if token == comma:
+        if token == separator:
             self._take_back()
-        length, rest = rest_of_number(text)
+        length, rest = rest_of_number(integer, text)
         ends = list(accumulate(len(self._piece(one)) for one in ahead))
         digits = self._tokenizer.encode_fragment(rest) if length in ends else []
         if digits and self.matcher.validate(digits) == len(digits):

@@ -21,11 +21,15 @@ class BudgetWarning(UserWarning):
 
     @classmethod
     def after(cls, text: str, max_tokens: int, row: int | None = None) -> "BudgetWarning":
-        """`text` is what the model had written freely. Python shows equal warnings only once, so its end is quoted."""
+        """`text` is what the model had written freely. Python shows equal warnings only once, so it is quoted."""
         answer = "the answer" if row is None else f"the answer in row {row}"
-        place = f"after {'…' * (len(text) > _QUOTED) + text[-_QUOTED:]!r}" if text else "from its start"
-        steered = f"{answer} was kept within {max_tokens:,} tokens against the model's choice, {place}"
+        steered = f"{answer} was kept within {max_tokens:,} tokens against the model's choice, {place_after(text)}"
         return cls(f"{steered}; it may be wrong or lack data, so raise max_tokens", row)
+
+
+def place_after(text: str) -> str:
+    """For a message: where in an answer something happened."""
+    return f"after {'…' * (len(text) > _QUOTED) + text[-_QUOTED:]!r}" if text else "from its start"
 
 
 def budget_overrides(

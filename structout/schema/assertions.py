@@ -174,8 +174,11 @@ class Assertions:
 
     def _passages(self) -> Term:
         source = self.subschemas.documents.root.raw.get(SOURCE)
-        if not (isinstance(source, str) and is_writable(source)):
-            raise self.place.error("a Quote needs a text to quote from; pass source= to hosts.generate", QUOTE)
+        if not isinstance(source, str):
+            reason = "a Quote works only in the output type of hosts.generate, with the text to quote from as source="
+            raise self.place.error(reason, QUOTE)
+        if not is_writable(source):
+            raise self.place.error("the source of a Quote has a lone surrogate, which no model can write", QUOTE)
         return passages(source)
 
     def _pattern(self, pattern: str, doubts: list[Unenforced], *steps: str) -> Term | None:

@@ -205,6 +205,16 @@ def test_a_last_value_ends_where_the_model_ends_it(options):
         ('{"price": 12,"city": "Rome"}', Sale, Sale(price=12, city="Rome")),
         ("1,25,000", int, 125000),
         ("1,2,3", int, 1),
+        ('{"amount": 1 250 000}', Amount, Amount(amount=1250000)),
+        ('{"amount": 1 }', Amount, Amount(amount=1)),
+        ("1\N{NO-BREAK SPACE}250", int, 1250),
+        ("1_250", int, 1250),
+        ("1'250", int, 1250),
+        ("[1 250, 3]", list[int], [1250, 3]),
+        ("1945 100 people", int, 1945),
+        ("1945,100", int, 1945),
+        ("0,125", float, 0.125),
+        ("3,14159", float, 3.14159),
         ("1945. Then", int, 1945),
         ('{"amount": 5 km}', Amount, Amount(amount=5)),
         ("[1,250]", list[int], [1, 250]),
@@ -213,6 +223,25 @@ def test_a_last_value_ends_where_the_model_ends_it(options):
 )
 def test_a_number_ends_where_the_model_ends_it(text, output_type, value):
     assert wanting(text, output_type, details=True, max_tokens=40).value == value
+
+
+def test_a_sampled_token_stands_where_the_likeliest_was_a_comma():
+    zero, comma = auto_tokenizer().encode("0,")
+    script = recite('{"price": 1,250, "city": "Rome"}')
+
+    def or_a_zero(ids, scores):
+        scores = script(ids, scores)
+        if auto_tokenizer().decode(ids[0]).endswith(": 1"):
+            scores[0, zero] = scores[0, comma] - 0.1
+        return scores
+
+    options = {"logits_processor": [or_a_zero], "do_sample": True, "details": True, "max_tokens": 25}
+    texts = [generate(tiny_llama(), auto_tokenizer(), "Hi", Sale, seed=seed, **options).text for seed in np.arange(8)]
+    assert {text[:12] for text in texts} == {'{"price": 10', '{"price": 12'}
+
+
+def test_an_integer_that_lost_its_exponent_has_no_confidence():
+    assert wanting("1e6", int, details=True).confidence[""] < 0.01
 
 
 def test_a_stream_never_shows_the_start_of_such_a_number():

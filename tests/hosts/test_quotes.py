@@ -1,5 +1,5 @@
 import json
-from typing import Annotated
+from typing import Annotated, Literal
 
 import pytest
 from pydantic import BaseModel, Field
@@ -46,6 +46,11 @@ def test_an_optional_quote_that_the_source_lacks_is_left_out(member, left):
     assert answer.value == Visit(who="said", **left, note="ab") and answer.confidence["/note"] > 0.99
 
 
+def test_a_quote_beside_a_literal():
+    kind = Quote | Literal["unknown"] | None
+    assert [wanting(f'"{text}"', kind, source=SOURCE).value for text in ("Rome", "unknown")] == [None, "unknown"]
+
+
 def test_a_required_quote_and_a_plain_string_stay():
     answer = wanting('{"who": "Ada", "note": "elephants"}', Visit, source=SOURCE)
     assert answer.value.who in SOURCE and answer.confidence["/who"] < 0.01 and answer.value.note is not None
@@ -66,6 +71,8 @@ def test_the_real_model_quotes_each_prompts_own_source():
 def test_a_source_that_is_missing_or_of_no_use():
     with pytest.raises(GrammarError, match="source="):
         structout.compile(Visit)
+    with pytest.raises(GrammarError, match="surrogate"):
+        wanting('"Zoë"', Quote, source=SOURCE + "\ud800")
     assert wanting('["Rome"]', list[str], source=SOURCE).value == ["Rome"]
     assert wanting('"Rome"', Quote | None, source="").value is None
     with pytest.raises(ValueError, match="2 prompts and 1 sources"):

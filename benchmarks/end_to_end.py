@@ -19,7 +19,7 @@ from rich.table import Table
 from xgrammar.contrib.hf import LogitsProcessor
 
 from structout import hosts
-from structout.hosts.transformers import TransformersGeneration
+from structout.hosts.transformers.generation import TransformersGeneration
 from tests.support.pretrained import auto_tokenizer, smollm_model
 
 PEOPLE = [

@@ -10,7 +10,7 @@ from structout.hosts.batches import answer_all
 from structout.hosts.generation import Generation
 from structout.hosts.prompts import Prompt, as_batch
 from structout.hosts.questions import Question
-from structout.hosts.transformers import TransformersGeneration
+from structout.hosts.transformers.generation import TransformersGeneration
 from structout.hosts.values import NOTHING_YET, partial_value
 
 logger = logging.getLogger(__name__)

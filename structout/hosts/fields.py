@@ -7,7 +7,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from structout.errors import pointer
-from structout.hosts.transcript import Step, piece_of
+from structout.hosts.loop.transcript import Step, piece_of
 from structout.inspection.document import TOKEN, unquoted
 from structout.tokenizer import Tokenizer
 

@@ -17,7 +17,9 @@ from typing import Any
 import numpy as np
 
 from structout.errors import StructoutError
-from structout.hosts.runners import CPU_TOKENS_PER_PASS, Logits, Read
+from structout.hosts.loop.runner import CPU_TOKENS_PER_PASS
+from structout.hosts.loop.runner import Logits
+from structout.hosts.loop.runner import Read
 from structout.processors.sequence import shared_length
 
 _BATCH = 512

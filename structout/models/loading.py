@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from structout.errors import StructoutError
-from structout.hosts.runners import TransformersRunner
+from structout.hosts.transformers.runner import TransformersRunner
 from structout.models.shards import Tensor, write_joined
 from structout.tokenizer.gguf_header import Header, TensorInfo
 

@@ -11,11 +11,13 @@ import numpy as np
 
 from structout.compiler import compile
 from structout.errors import StructoutError
-from structout.hosts.decoding import decode
-from structout.hosts.runners import Logits, Read, Runner
-from structout.hosts.sampling import Sampler
-from structout.hosts.transcript import check_numbers
-from structout.hosts.writer import Writer
+from structout.hosts.loop.decoding import decode
+from structout.hosts.loop.runner import Logits
+from structout.hosts.loop.runner import Read
+from structout.hosts.loop.runner import Runner
+from structout.hosts.loop.sampling import Sampler
+from structout.hosts.loop.transcript import check_numbers
+from structout.hosts.loop.writer import Writer
 from structout.lazy import lazy
 from structout.matcher import Matcher
 from structout.models.sources import GgufModel

@@ -9,7 +9,7 @@ import numpy as np
 from jinja2 import TemplateError
 
 from structout.errors import StructoutError
-from structout.hosts.runners import Logits
+from structout.hosts.loop.runner import Logits
 from structout.lazy import lazy
 from structout.models.sources import GgufModel, Model, open_model
 from structout.processors.sequence import shared_length

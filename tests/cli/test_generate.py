@@ -8,7 +8,7 @@ import pytest
 from transformers.utils import logging
 
 from structout.hosts import generate
-from structout.hosts.runners import TransformersRunner
+from structout.hosts.transformers.runner import TransformersRunner
 from structout.models.sources import open_model
 from tests.support.commands import PERSON, structout, structout_process
 from tests.support.gguf import smollm_gguf

@@ -13,10 +13,11 @@ import transformers
 import structout
 from structout import Choice, Reasoning, Regex
 from structout.hosts import IncompleteAnswerError, generate, generate_batch, stream
-from structout.hosts.decoding import decode
-from structout.hosts.runners import Read, TransformersRunner
-from structout.hosts.sampling import Sampler
-from structout.hosts.writer import Writer
+from structout.hosts.loop.decoding import decode
+from structout.hosts.loop.runner import Read
+from structout.hosts.transformers.runner import TransformersRunner
+from structout.hosts.loop.sampling import Sampler
+from structout.hosts.loop.writer import Writer
 from tests.support.pretrained import (
     auto_tokenizer,
     counting_passes,

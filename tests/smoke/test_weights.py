@@ -10,7 +10,7 @@ import pytest
 
 import structout
 from structout.errors import StructoutError
-from structout.hosts.runners import Read
+from structout.hosts.loop.runner import Read
 from structout.models.llama_cpp import LlamaCppRunner, check_loads
 from structout.models.sources import GgufModel
 from structout.smoke_test.inference import Exam, Inference

@@ -6,8 +6,10 @@ the logits for the writer's next questions too, for as long as the draft was rig
 
 from collections.abc import Generator, Sequence
 
-from structout.hosts.runners import Logits, Read, Runner
-from structout.hosts.writer import Writer
+from structout.hosts.loop.runner import Logits
+from structout.hosts.loop.runner import Read
+from structout.hosts.loop.runner import Runner
+from structout.hosts.loop.writer import Writer
 from structout.processors.sequence import shared_length
 
 _LONGEST_DRAFT = 24

@@ -6,7 +6,7 @@ import numpy as np
 
 from structout.core.masks.rows import allows
 from structout.errors import StructoutError
-from structout.hosts.numbers import loses_digits
+from structout.hosts.loop.numbers import loses_digits
 from structout.matcher import Matcher
 from structout.processors.budget import budget_overrides
 from structout.processors.sequence import Scores

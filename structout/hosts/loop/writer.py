@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from structout.core.masks.rows import tokens_in
 from structout.errors import StructoutError
-from structout.hosts.numbers import end_of_number, integer_before, may_be_separated, rest_of_number
-from structout.hosts.sampling import Sampler
-from structout.hosts.transcript import Step, Transcript, check_numbers, observe, piece_of, unmasked_step
+from structout.hosts.loop.numbers import end_of_number, integer_before, may_be_separated, rest_of_number
+from structout.hosts.loop.sampling import Sampler
+from structout.hosts.loop.transcript import Step, Transcript, check_numbers, observe, piece_of, unmasked_step
 from structout.matcher import Matcher
 from structout.processors.sequence import Scores, constrained
 from structout.tokenizer import Tokenizer

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from structout.hosts.context import has_fixed_positions
-from structout.hosts.forward import Continuations, on_device
+from structout.hosts.transformers.context import has_fixed_positions
+from structout.hosts.transformers.forward import Continuations, on_device
 from structout.hosts.prompts import ModelInput
 from structout.processors.rows import check_width
 from structout.processors.sequence import shared_length

@@ -1,0 +1,1 @@
+"""The decoding loop, for any program that runs a model: drafts, going back, and a record of each step."""

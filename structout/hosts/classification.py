@@ -7,12 +7,12 @@ from typing import Any, get_args
 import numpy as np
 
 from structout.errors import LimitError, StructoutError
-from structout.hosts.transformers.context import context_length, decoder_prompt, room_for_answer
+from structout.hosts.loop.transcript import NAN_LOGITS
 from structout.hosts.prompts import Prompt, PromptFormat, as_batch, messages_of, takes_natural_space, with_user_text
 from structout.hosts.questions import check_room
-from structout.hosts.transformers.scoring import Scorer, Tokens
-from structout.hosts.loop.transcript import NAN_LOGITS
+from structout.hosts.transformers.context import context_length, decoder_prompt, room_for_answer
 from structout.hosts.transformers.generation import check_pair, stop_tokens
+from structout.hosts.transformers.scoring import Scorer, Tokens
 from structout.specs import Choice
 from structout.tokenizer import Tokenizer, load_tokenizer
 

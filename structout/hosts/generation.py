@@ -13,6 +13,9 @@ from structout.errors import GrammarError, LimitError
 from structout.grammar import Grammar
 from structout.hosts.answers import Answer
 from structout.hosts.loop.decoding import decode
+from structout.hosts.loop.runner import Runner
+from structout.hosts.loop.sampling import Sampler
+from structout.hosts.loop.writer import Writer
 from structout.hosts.notation import instructions_for
 from structout.hosts.prompts import (
     ModelInput,
@@ -25,9 +28,6 @@ from structout.hosts.prompts import (
 )
 from structout.hosts.questions import Form, Question, marker_text
 from structout.hosts.quotes import has_quotes, with_source
-from structout.hosts.loop.runner import Runner
-from structout.hosts.loop.sampling import Sampler
-from structout.hosts.loop.writer import Writer
 from structout.intake.stand_ins import Spec
 from structout.lazy import lazy
 from structout.limits import Limits

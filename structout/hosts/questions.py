@@ -7,9 +7,9 @@ from structout.errors import GrammarError, LimitError
 from structout.grammar import Grammar
 from structout.hosts.answers import Answer, IncompleteAnswerError
 from structout.hosts.fields import Alignment, fields_of
+from structout.hosts.loop.transcript import Transcript
 from structout.hosts.prompts import Message, ModelInput
 from structout.hosts.quotes import has_quotes, without_invented_quotes
-from structout.hosts.loop.transcript import Transcript
 from structout.hosts.values import value_of
 from structout.inspection.document import Document
 from structout.intake.stand_ins import Spec

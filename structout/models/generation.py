@@ -4,12 +4,12 @@ from collections.abc import Generator, Sequence
 from typing import Any
 
 from structout.errors import StructoutError
-from structout.hosts.transformers.context import room_for_answer
 from structout.hosts.generation import Generation
-from structout.hosts.prompts import ModelInput, Prompt
-from structout.hosts.questions import Question, budgeted
 from structout.hosts.loop.runner import Runner
 from structout.hosts.loop.sampling import Sampler
+from structout.hosts.prompts import ModelInput, Prompt
+from structout.hosts.questions import Question, budgeted
+from structout.hosts.transformers.context import room_for_answer
 from structout.lazy import lazy
 from structout.models.sources import Model
 from structout.tools.spec import Tools

@@ -17,9 +17,7 @@ from typing import Any
 import numpy as np
 
 from structout.errors import StructoutError
-from structout.hosts.loop.runner import CPU_TOKENS_PER_PASS
-from structout.hosts.loop.runner import Logits
-from structout.hosts.loop.runner import Read
+from structout.hosts.loop.runner import CPU_TOKENS_PER_PASS, Logits, Read
 from structout.processors.sequence import shared_length
 
 _BATCH = 512

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from structout.errors import StructoutError, TokenizerError
-from structout.hosts.prompts import Prompt, PromptFormat, messages_of
 from structout.hosts.loop.runner import Runner
+from structout.hosts.prompts import Prompt, PromptFormat, messages_of
 from structout.lazy import lazy
 from structout.models.llama_cpp import LlamaCppRunner
 from structout.models.loading import USE_LLAMA_CPP, check_memory, load_pretrained, load_unpacked, loading

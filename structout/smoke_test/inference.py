@@ -12,9 +12,7 @@ import numpy as np
 from structout.compiler import compile
 from structout.errors import StructoutError
 from structout.hosts.loop.decoding import decode
-from structout.hosts.loop.runner import Logits
-from structout.hosts.loop.runner import Read
-from structout.hosts.loop.runner import Runner
+from structout.hosts.loop.runner import Logits, Read, Runner
 from structout.hosts.loop.sampling import Sampler
 from structout.hosts.loop.transcript import check_numbers
 from structout.hosts.loop.writer import Writer

@@ -15,9 +15,9 @@ from structout import Choice, Reasoning, Regex
 from structout.hosts import IncompleteAnswerError, generate, generate_batch, stream
 from structout.hosts.loop.decoding import decode
 from structout.hosts.loop.runner import Read
-from structout.hosts.transformers.runner import TransformersRunner
 from structout.hosts.loop.sampling import Sampler
 from structout.hosts.loop.writer import Writer
+from structout.hosts.transformers.runner import TransformersRunner
 from tests.support.pretrained import (
     auto_tokenizer,
     counting_passes,

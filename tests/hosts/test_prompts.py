@@ -12,8 +12,8 @@ from pydantic import BaseModel, Field
 
 from structout import Choice, JsonSchema, LimitError, Reasoning, Regex, Tools
 from structout.hosts import classify, generate, generate_batch, stream
-from structout.hosts.transformers.context import context_length
 from structout.hosts.notation import instructions_for
+from structout.hosts.transformers.context import context_length
 from tests.support.pretrained import auto_tokenizer, counting_passes, recite, tiny_bart, tiny_gpt2, tiny_llama
 from tests.support.tokenizers import GPT2
 

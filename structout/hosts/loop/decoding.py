@@ -6,9 +6,7 @@ the logits for the writer's next questions too, for as long as the draft was rig
 
 from collections.abc import Generator, Sequence
 
-from structout.hosts.loop.runner import Logits
-from structout.hosts.loop.runner import Read
-from structout.hosts.loop.runner import Runner
+from structout.hosts.loop.runner import Logits, Read, Runner
 from structout.hosts.loop.writer import Writer
 from structout.processors.sequence import shared_length
 

@@ -7,11 +7,11 @@ from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
 
 from structout.errors import StructoutError
+from structout.hosts.loop.numbers import end_of_number
+from structout.hosts.loop.transcript import NAN_LOGITS, Step, Transcript, observe
+from structout.hosts.questions import Question
 from structout.hosts.transformers.context import setting
 from structout.hosts.transformers.forward import on_device
-from structout.hosts.loop.numbers import end_of_number
-from structout.hosts.questions import Question
-from structout.hosts.loop.transcript import NAN_LOGITS, Step, Transcript, observe
 from structout.processors import transformers
 from structout.processors.transformers import TransformersProcessor, on_host
 

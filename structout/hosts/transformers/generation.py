@@ -5,12 +5,18 @@ from numbers import Integral
 from typing import Any
 
 from structout.errors import TokenizerError
-from structout.hosts.transformers import fallback
-from structout.hosts.transformers.context import context_length, decoder_prompt, has_fixed_positions, room_for_answer, setting
-from structout.hosts.transformers.forward import runs_outside_generate
 from structout.hosts.generation import OPTIONS, SCHEMA_OPTIONS, Generation
 from structout.hosts.prompts import ModelInput, Prompt, PromptFormat
 from structout.hosts.questions import Question
+from structout.hosts.transformers import fallback
+from structout.hosts.transformers.context import (
+    context_length,
+    decoder_prompt,
+    has_fixed_positions,
+    room_for_answer,
+    setting,
+)
+from structout.hosts.transformers.forward import runs_outside_generate
 from structout.hosts.transformers.runner import TransformersRunner
 from structout.hosts.transformers.sampling import TransformersSampler
 from structout.intake.stand_ins import Spec

@@ -4,9 +4,9 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from structout.hosts.loop.runner import ACCELERATOR_TOKENS_PER_PASS, CPU_TOKENS_PER_PASS, Logits, Read
 from structout.hosts.transformers.context import context_length, decoder_prompt
 from structout.hosts.transformers.forward import Continuations
-from structout.hosts.loop.runner import ACCELERATOR_TOKENS_PER_PASS, CPU_TOKENS_PER_PASS, Logits, Read
 from structout.processors.sequence import shared_length
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from structout.hosts.prompts import ModelInput
 from structout.hosts.transformers.context import has_fixed_positions
 from structout.hosts.transformers.forward import Continuations, on_device
-from structout.hosts.prompts import ModelInput
 from structout.processors.rows import check_width
 from structout.processors.sequence import shared_length
 from structout.tokenizer import Tokenizer

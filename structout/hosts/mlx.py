@@ -62,9 +62,8 @@ class _Processor:
         ids = np.array(tokens, np.int32)
         prompt_length, sequence = self._generation_of(ids, logits.shape[-1])
         answer = ids[prompt_length:].tolist()
-        if not self._tokenizer.stop_tokens.isdisjoint(
-            answer
-        ):  # mlx-lm runs a step ahead, and drops what follows a stop.
+        # mlx-lm runs a step ahead, and drops what follows a stop token.
+        if not self._tokenizer.stop_tokens.isdisjoint(answer):
             return logits
         has_warned = sequence.warning is not None
         masked = sequence(answer, np.array(logits.astype(mx.float32)).ravel())

@@ -20,6 +20,7 @@ import pytest
 import torch
 from transformers import AutoTokenizer
 from vllm import SamplingParams
+from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
 from vllm.exceptions import VLLMValidationError
 from vllm.reasoning import ReasoningParserManager
 from vllm.reasoning.basic_parsers import BaseThinkingReasoningParser
@@ -37,9 +38,10 @@ from vllm.v1.worker.cpu.structured_outputs import CPUStructuredOutputsWorker
 
 import structout
 from structout.hosts.serving.settings import Settings
-from structout.hosts.vllm.hooks import ENGINE_HOOKS, FRONT_END_HOOKS, VLLM
+from structout.hosts.vllm.hooks import ENGINE_HOOKS, FRONT_END_HOOKS, TOOLS_TAG, VLLM
 from structout.hosts.vllm.manager import VllmManager
 from structout.hosts.vllm.thoughts import may_skip_thought
+from structout.hosts.vllm.tools import OWN_FORMATS, adjust_request
 from structout.tools.formats.table import FORMATS
 from tests.support.call_walks import PLAIN, SERVERS_PARSERS, check_parser, tools_of
 from tests.support.server_parsers import ORDINARY, PARSERS, check_tools, formats_of
@@ -180,7 +182,8 @@ class Server:
             structured_outputs=constraint and StructuredOutputsParams(**constraint), **{"max_tokens": 400} | sampling
         )
         tokenizer = cached_tokenizer_from_config(model)
-        if constraint != {"json": SLOW}:  # That one gets past vLLM only behind our middleware.
+        # These get past vLLM only behind our middleware.
+        if constraint != {"json": SLOW} and TOOLS_TAG not in str(constraint):
             params._validate_structured_outputs(model, self.config.structured_outputs_config, tokenizer)
         params.update_from_generation_config({}, EOS)
         request = EngineCoreRequest(name, prompt, None, params, None, 0.0, None, None, None)
@@ -443,6 +446,31 @@ def test_a_model_that_may_skip_its_thought_answers_once(serve, tmp_path, parser,
     for size, answer in tight.items():
         assert re.fullmatch(r"(<issue_start>( the)*<issue_closed>)?\d{3}", answer.text)
         assert answer.reason == (FinishReason.STOP if size == 12 else FinishReason.LENGTH)
+
+
+@pytest.mark.parametrize("mode", ["sync", "async drafts"])
+def test_gemmas_named_tool_is_enforced_with_or_without_a_thought(serve, tmp_path, mode):
+    tokenizer = renamed_tokenizer(tmp_path, OPTIONAL_THINKERS["gemma4"])
+    server = serve(*RECOMMENDED, *MODES[mode], "--reasoning-parser", "gemma4", "--tokenizer", tokenizer)
+    save = {"name": "save", "parameters": {"properties": {"n": {"const": True}}, "required": ["n"]}}
+    named = {"type": "function", "function": {"name": "save"}}
+    request = ChatCompletionRequest(messages=[], tools=[{"type": "function", "function": save}], tool_choice=named)
+    adjust_request(lambda _, request: request, None, request, OWN_FORMATS["gemma4"])
+    constraint = {"structural_tag": request.structured_outputs.structural_tag}
+    thought, call = [OPEN, *smollm().encode(" the")], [CALL, *script("call:save{n:true}<tool_call|>")]
+    leads = [], thought, [*thought, CLOSE]
+    right = [server.add(constraint, lead + call) for lead in leads]
+    wrong = [server.add(constraint, [*lead, CALL, *script("call:drop{n:1,m:2}")]) for lead in leads]
+    server.run()
+    assert [answer.tokens for answer in right] == [lead + call for lead in leads]
+    for answer in wrong:
+        assert re.search(r"<jupyter_start>call:save\{\s*n:\s*true\s*}<tool_call\|>", answer.text)
+        assert answer.reason == FinishReason.STOP
+
+
+def test_a_parser_that_finds_no_end_of_a_thought_does_not_hold_the_constraint_back(serve):
+    server = serve(*RECOMMENDED, "--reasoning-parser", "granite")
+    assert server.ask({"choice": ["yes", "no"]}, script("Well, maybe")).text in ("yes", "no")
 
 
 def test_a_thought_that_the_prompt_has_opened_is_not_skipped(serve, tmp_path):

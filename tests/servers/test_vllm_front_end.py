@@ -23,6 +23,7 @@ from vllm.entrypoints.openai.responses.protocol import ResponsesRequest
 from vllm.exceptions import VLLMValidationError
 from vllm.parser import ParserManager
 from vllm.parser.cohere_command import collect_tool_schema
+from vllm.parser.harmony import HarmonyParser
 from vllm.sampling_params import BeamSearchParams, StructuredOutputsParams
 from vllm.tokenizers import get_tokenizer
 from vllm.tool_parsers.structural_tag_registry import get_model_structural_tag
@@ -32,8 +33,9 @@ from structout.hosts.serving.metrics import Metrics
 from structout.hosts.serving.service import Service
 from structout.hosts.serving.settings import Settings
 from structout.hosts.vllm.front_end import Middleware
-from structout.hosts.vllm.hooks import FRONT_END_HOOKS, REFUSAL, SCHEDULER
+from structout.hosts.vllm.hooks import FRONT_END_HOOKS, REFUSAL, SCHEDULER, TOOLS_TAG
 from structout.hosts.vllm.requests import take_over
+from structout.hosts.vllm.tools import OWN_FORMATS, adjust_request
 from structout.intake.requests import vllm_fields
 from tests.support.servers import ADA, OPEN_PERSON, PERSON, magistral_tokenizer, renamed_tokenizer
 from tests.support.tokenizers import SMOLLM, smollm
@@ -61,7 +63,7 @@ def tokenizer(tmp_path_factory):
 def adjusted(request, tokenizer, tools=None, reasoning=None):
     """The server's parser for a request, after it has built the constraint."""
     kind = ParserManager.get_parser(tools, reasoning, enable_auto_tools=bool(tools))
-    take_over(kind)
+    take_over(kind, tools)
     kind(tokenizer, request.tools).adjust_request(request)
     return kind(tokenizer, request.tools)
 
@@ -102,6 +104,40 @@ def test_a_tool_that_must_be_called_is_enforced_without_strict(tokenizer, build,
     adjusted(request := build(), tokenizer, "hermes")
     grammar = grammar_of(request, tokenizer)
     assert [grammar.matches(hermes(arguments)) for arguments in (good, "[31, 2, 1, 0, null]")] == [True, False]
+
+
+def test_a_required_tool_in_a_namespace_is_enforced(tokenizer):
+    save = {"type": "function", "name": "save", "parameters": PERSON}
+    tools = [{"type": "namespace", "name": "people", "description": "", "tools": [save]}]
+    adjusted(request := ResponsesRequest(input="Hi", tool_choice="required", tools=tools), tokenizer, "hermes")
+    calls = [hermes(arguments).replace("save", "people__save") for arguments in (ADA, "[31]")]
+    assert list(map(grammar_of(request, tokenizer).matches, calls)) == [True, False]
+
+
+@pytest.mark.parametrize("name", ["gemma4", "minimax_m3"])
+def test_required_calls_that_vllm_leaves_free_are_sent_as_tools(tokenizer, name):
+    save = {"type": "function", "name": "save", "parameters": PERSON}
+    for request, parallel in (
+        (chat(PERSON, tool_choice="required", response_format=JSON_FORMAT), True),
+        (chat(PERSON, tool_choice="required", parallel_tool_calls=False), False),
+        (chat(PERSON, tool_choice=NAMED), False),
+        (ResponsesRequest(input="Hi", tools=[save], tool_choice={"type": "function", "name": "save"}), False),
+    ):
+        adjusted(request, tokenizer, name)
+        params = request.to_sampling_params(8, {})
+        params._validate_structured_outputs(None, None, tokenizer)
+        sent = structout.Tools(**json.loads(params.structured_outputs.structural_tag.removeprefix(TOOLS_TAG)))
+        assert sent == structout.Tools([save], choice="required", parallel=parallel, format=OWN_FORMATS[name])
+    adjusted(request := chat(PERSON, tool_choice="auto"), tokenizer, name)
+    assert request.extract_structured_outputs() is None
+
+
+def test_gpt_oss_is_shown_the_tools_that_the_client_sent():
+    schema = {"properties": {"a": {"$ref": "#/$defs/count"}, "b": {}}, "$defs": {"count": {"type": "integer"}}}
+    request = chat(schema, tool_choice="required")
+    sent = request.model_dump()
+    adjust_request(lambda _, request: request, object.__new__(HarmonyParser), request)
+    assert request.model_dump() == sent
 
 
 def test_a_tool_that_may_be_called_stays_free_without_strict(tokenizer):
@@ -145,8 +181,6 @@ def test_coheres_grammar_of_tools():
 
 
 def test_gpt_oss_can_call_a_built_in_tool():
-    import vllm.parser.harmony  # noqa: F401  It registers the tag.
-
     names = ["<|channel|>", "<|message|>", "<|constrain|>", "<|start|>", "<|end|>", "<|call|>"]
     pieces = [*(bytes([byte]) for byte in range(256)), *map(str.encode, names)]
     harmony = structout.Tokenizer(pieces, special_tokens=range(256, 262), stop_tokens=[261])
@@ -206,7 +240,7 @@ def test_offline_beam_search_is_refused_only_under_our_scheduler(monkeypatch, sc
         assert LLM.beam_search(llm, [], constrained) == "theirs"
 
 
-@pytest.mark.parametrize("field", ["guided_json", "guided_regex", "guided_choice", "guided_grammar"])
+@pytest.mark.parametrize("field", ["guided_json", "guided_regex", "guided_choice", "guided_grammar", "structural_tag"])
 def test_a_field_that_vllm_would_ignore_is_refused(field):
     take_over(None)
     for request in (
@@ -214,7 +248,7 @@ def test_a_field_that_vllm_would_ignore_is_refused(field):
         CompletionRequest(prompt="a", **{field: "a"}),
         ResponsesRequest(input="a", **{field: "a"}),
     ):
-        with pytest.raises(VLLMValidationError, match=f'"structured_outputs": {{"{field[7:]}"'):
+        with pytest.raises(VLLMValidationError, match=f'"structured_outputs": {{"{field.split("guided_")[-1]}"'):
             request.to_sampling_params(8, {})
     assert chat(**{field: None}).to_sampling_params(8, {}).max_tokens == 8
 

@@ -27,7 +27,7 @@ class Host(NamedTuple):
         return f"{self.name.lower()}=={self.tested[-1]}.*"
 
     def check(self, hooks: Mapping[str, str]) -> None:
-        """`hooks` maps a module or a class to the members that it must have, apart by spaces.
+        """`hooks` maps a module or a class to the members that it must have, separated by spaces.
 
         A function comes with its first parameters, as in `accept(self,tokens)`. `new|old` is either of two names.
         """

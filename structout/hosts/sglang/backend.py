@@ -105,7 +105,7 @@ class _Executor:
 
 
 class _PassingRefusal(InvalidGrammarObject):
-    """SGLang's cache takes a false entry for none, so the next request tries again."""
+    """A refusal that load caused. SGLang's cache takes a false entry for none, so the next request tries again."""
 
     def __bool__(self) -> bool:
         return False

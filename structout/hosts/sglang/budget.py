@@ -98,7 +98,7 @@ class _BudgetGrammar(SglangGrammar):
         self._start = start
         self._budget = budget
         self._gate = gate
-        # Only the last stage of a pipeline does, and all must agree. So there any token that is ruled out counts.
+        # In a pipeline only the last stage sees logits, yet all must agree. So there any ruled-out token is a cut.
         self._sees_logits = get_parallel().pp_size == 1
         self._count = 0
         self._cut_at: int | None = None
@@ -110,7 +110,7 @@ class _BudgetGrammar(SglangGrammar):
         return self._cut_at is not None or (thought is not None and self._gate.tokens_in_think >= thought)
 
     def _begin(self, offered: int) -> None:
-        """The answer has what the thought has left. The wrapper has counted the tokens that it offers."""
+        """Give the answer the tokens that the thought has left. The wrapper's count includes the `offered` ones."""
         thought = self._gate._num_accepted - offered if self._gate else 0
         with suppress(LimitError):  # A thought that the model may skip can be opened where there is no room for one.
             self.matcher = self._start.fork()
@@ -147,7 +147,7 @@ class _BudgetGrammar(SglangGrammar):
         scores = logits.repeat(2, 1)
         apply_bitmask(scores, np.stack([allowed, ruled_out]))
         best_allowed, best_ruled_out = scores.amax(1).tolist()
-        if best_ruled_out >= best_allowed:  # They are equal if it has lent its score to a token that ends the value.
+        if best_ruled_out >= best_allowed:  # Equal if the ruled-out token lent its score to end a value.
             self._spared.discard(text)
         else:
             self._spared.add(text)

@@ -57,7 +57,7 @@ def _start(state: Any) -> None:
     VLLM.check(FRONT_END_HOOKS)
     from structout.hosts.vllm.requests import take_over
 
-    take_over(state.online_renderer.parser)
+    take_over(state.online_renderer.parser, state.args.tool_call_parser)
     for handler in logging.getLogger("vllm").handlers:
         handler.addFilter(_is_no_refusal)
     # On SIGTERM vLLM kills its engine first, and would then wait for ever for the requests that were in it.

@@ -21,7 +21,7 @@ class VllmGrammar(StructuredOutputGrammar):
         self.forced: list[int] = []
         """What is left of a marker that has been begun, or that has to come."""
         self.budget: int | None = None
-        """The tokens that the request may have in all, for as long as the model writes with no regard to that."""
+        """The most tokens that the request may have. None without a budget, and once the matcher enforces it."""
         self.thought_end: list[int] = []
         """The marker with which the budget can end a thought, if it is known."""
         self.is_cut = False

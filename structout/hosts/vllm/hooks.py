@@ -6,7 +6,9 @@ VLLM = Host("vLLM", ("0.35", "0.36"))
 SCHEDULER = "structout.hosts.vllm.scheduler"
 MIDDLEWARE = "structout.hosts.vllm.front_end.Middleware"
 REFUSAL = "Invalid structured outputs: "
-"""vLLM puts this before the reason why a grammar did not compile, and we before that of any other error of ours."""
+"""vLLM's prefix for the error of a grammar that did not compile. Our other errors are given it too."""
+TOOLS_TAG = "structout.Tools:"
+"""After this prefix, a `structural_tag` carries the arguments of `Tools` to the engine, as JSON."""
 
 _APPLY = "apply_grammar_bitmask(self,logits,input_batch,grammar_req_ids,grammar_bitmask)"
 WORKER_HOOKS = {
@@ -17,7 +19,7 @@ ENGINE_HOOKS = WORKER_HOOKS | {
     "vllm.config:VllmConfig": "num_spec_tokens_for_verification|num_speculative_tokens",
     "vllm.outputs:RequestError": "code message",
     "vllm.reasoning:ReasoningParser": """
-        reasoning_start_str reasoning_end_str set_prompt_token_ids adjust_initial_state_from_prompt
+        reasoning_start_str reasoning_end_str is_reasoning_end set_prompt_token_ids adjust_initial_state_from_prompt
         extract_reasoning(self,model_output,request) extract_reasoning_streaming""",
     "vllm.v1.core.sched.async_scheduler": "AsyncScheduler",
     "vllm.v1.core.sched.output:GrammarOutput": "structured_output_request_ids",
@@ -48,11 +50,13 @@ FRONT_END_HOOKS = {
         to_sampling_params to_beam_search_params extract_structured_outputs""",
     "vllm.entrypoints.openai.responses.protocol:ResponsesRequest": "to_sampling_params",
     "vllm.parser.abstract_parser:Parser": "adjust_request(self,request)",
+    "vllm.parser.harmony": "HarmonyParser",
     "vllm.renderers.online_renderer:OnlineRenderer": "parser",
     "vllm.sampling_params": "MAX_STRUCTURED_OUTPUT_JSON_NESTING check_json_nesting(spec,structural_tag)",
     "vllm.sampling_params:SamplingParams": (
         "_validate_structured_outputs(self,model_config,structured_outputs_config,tokenizer)"
     ),
+    "vllm.tool_parsers.utils": "get_function_tools(tools)",
     "vllm.v1.engine.core_client:AsyncMPClient": "call_utility_all_async(self,method)",
     "vllm.v1.structured_output.backend_xgrammar": "validate_xgrammar_grammar(sampling_params)",
 }

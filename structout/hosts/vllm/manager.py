@@ -2,6 +2,7 @@
 
 # mypy: allow-subclassing-any
 
+import json
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
@@ -13,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 from vllm.config import VllmConfig
 from vllm.logger import init_logger
+from vllm.reasoning import ReasoningParser
 from vllm.sampling_params import StructuredOutputsParams
 from vllm.v1.request import Request, RequestStatus
 from vllm.v1.structured_output import StructuredOutputManager
@@ -24,10 +26,12 @@ from structout.hosts.serving.metrics import Metrics
 from structout.hosts.serving.service import Service
 from structout.hosts.serving.settings import Settings
 from structout.hosts.vllm.grammar import VllmGrammar
+from structout.hosts.vllm.hooks import TOOLS_TAG
 from structout.hosts.vllm.thoughts import marker_tokens, may_skip_thought
 from structout.intake.requests import from_vllm, vllm_fields
 from structout.kernels import BatchEndings, MaskBuffer
 from structout.matcher import Matcher
+from structout.tools.spec import Tools
 
 logger = init_logger("vllm.structout")  # Only loggers under vLLM's own reach its log.
 
@@ -91,6 +95,9 @@ class VllmManager(StructuredOutputManager):
             fields.update(disable_any_whitespace=True, whitespace_pattern=None)
         if server.disable_additional_properties or self.settings.closed:
             fields.update(disable_additional_properties=True)
+        if (tag := params.structural_tag) and tag.startswith(TOOLS_TAG):
+            closed = fields.get("disable_additional_properties", False)
+            return Tools(**json.loads(tag.removeprefix(TOOLS_TAG)), closed=closed, key_order=self.settings.key_order)
         return from_vllm(fields, key_order=self.settings.key_order)
 
     def _admit(self, request: Request, grammar: Future[VllmGrammar], compiled: Future[Matcher]) -> None:
@@ -119,6 +126,10 @@ class VllmManager(StructuredOutputManager):
     def _find_markers(self, request: Request, grammar: VllmGrammar) -> None:
         structured, tokenizer = request.structured_output_request, self._service.tokenizer
         parser = self._get_reasoner(request)
+        # Granite's parser never says that a thought has ended, so vLLM would never apply the constraint.
+        if type(parser).is_reasoning_end is ReasoningParser.is_reasoning_end:
+            structured.reasoning_ended = True
+            return
         new_parser = partial(self.reasoner_cls, tokenizer=self.tokenizer, **structured.reasoning_parser_kwargs or {})
         start, end = parser.reasoning_start_str, parser.reasoning_end_str
         if start and may_skip_thought(new_parser, request.prompt_token_ids or [], start, tokenizer):

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from vllm import sampling_params
@@ -15,16 +16,23 @@ from structout.errors import GrammarError
 from structout.hosts.serving.hooks import wrap
 from structout.hosts.serving.messages import for_client
 from structout.hosts.vllm.hooks import REFUSAL
-from structout.hosts.vllm.tools import adjust_request
+from structout.hosts.vllm.tools import OWN_FORMATS, adjust_request
 from structout.specs.kinds import plain_text
 
 _NESTING = 400
 """Room for the deepest schema that structout takes, and little enough for the recursive code that carries it there."""
-_REMOVED_FIELDS = ("guided_json", "guided_regex", "guided_choice", "guided_grammar", "guided_whitespace_pattern")
+_REMOVED_FIELDS = (
+    "guided_json",
+    "guided_regex",
+    "guided_choice",
+    "guided_grammar",
+    "guided_whitespace_pattern",
+    "structural_tag",
+)
 
 
-def take_over(parser: type | None) -> None:
-    """`parser` is the server's class for tool calls and reasoning, if it has one."""
+def take_over(parser: type | None, tool_parser: str | None = None) -> None:
+    """`parser` is the server's class for tool calls and reasoning, and `tool_parser` its `--tool-call-parser`."""
     wrap(sampling_params.SamplingParams, "_validate_structured_outputs", _validate)
     sampling_params.MAX_STRUCTURED_OUTPUT_JSON_NESTING = _NESTING
     # It is also asked about each structural tag, and whether a response format can stand beside tools.
@@ -36,7 +44,7 @@ def take_over(parser: type | None) -> None:
         wrap(kind, "to_beam_search_params", _refuse_constrained_beams)
     wrap(ChatCompletionRequest, "resolve_reasoning_ended", _resolve_reasoning_ended)
     if parser is not None:
-        wrap(parser, "adjust_request", adjust_request)
+        wrap(parser, "adjust_request", partial(adjust_request, own_format=OWN_FORMATS.get(tool_parser or "")))
 
 
 def _validate(theirs: Callable[..., None], params: Any, model_config: Any, config: Any, tokenizer: Any) -> None:

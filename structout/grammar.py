@@ -41,7 +41,7 @@ class Grammar:
         self._backend = backend
         self._cache = caches.masks
         self._restore = restore
-        self._syntax = read(spec, tokenizer)
+        self._syntax = read(spec, tokenizer, for_engine=backend != "auto")
         root = with_opening_space(self._syntax.root) if tokenizer.drops_leading_space else self._syntax.root
         vocabulary, limits = caches.masks.vocabulary, caches.masks.limits
         self._engine = None if backend == "auto" else GrammarEngine(root, backend, vocabulary, limits)

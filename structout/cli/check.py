@@ -82,25 +82,27 @@ def _compare(manager: StructuredOutputManager, core: Grammar, engine: Grammar) -
     """How many masks the engine was asked for along a few walks, and the first token that it alone refused."""
     before, difference = manager.stats()["masks_from_engine"], None
     for seed in range(_WALKS):
-        difference = difference or _first_difference(core, engine, seed)
+        difference = difference or _first_difference(manager, core, engine, seed)
     return {"masks": manager.stats()["masks_from_engine"] - before, "difference": difference}
 
 
-def _first_difference(core: Grammar, engine: Grammar, seed: int) -> str | None:
+def _first_difference(manager: StructuredOutputManager, core: Grammar, engine: Grammar, seed: int) -> str | None:
     """A walk follows part of a sample, which gets into every field, and then goes on at random."""
     ours, theirs, rng, tokenizer = core.matcher(), engine.matcher(), random.Random(seed), core.tokenizer
     lead = _sample_tokens(core, seed)
     lead = lead[: len(lead) * (_WALKS - seed) // _WALKS]
+    refusals = manager.stats()["tokens_refused_by_engine"]
     for step in range(len(lead) + _RANDOM_TOKENS):
         row, narrower = ours.bitmask(), theirs.bitmask()
         # A matcher that has met a limit has no mask to compare. One whose engine refuses every token has.
         if ours.error or ours.finished or isinstance(theirs.error, LimitError):
             break
-        if (row & ~narrower).any():
+        # Without a refusal, the two differ only in the special tokens that a tag's free text lacks under an engine.
+        if (row & ~narrower).any() and manager.stats()["tokens_refused_by_engine"] > refusals:
             refused = min(set(ours.allowed_tokens()) - set(theirs.allowed_tokens()))
             text = b"".join(tokenizer.pieces[token] for token in ours.tokens)[-60:].decode(errors="replace")
             return f"it refuses {tokenizer.pieces[refused]!r} after {text!r}, which the core allows"
-        token = lead[step] if step < len(lead) and ours.validate(lead[step]) else rng.choice(ours.allowed_tokens())
+        token = lead[step] if step < len(lead) and ours.validate(lead[step]) else rng.choice(theirs.allowed_tokens())
         ours.accept(token)
         theirs.accept(token)
     return None

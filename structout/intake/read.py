@@ -30,7 +30,7 @@ class Syntax(NamedTuple):
     warnings: tuple[str, ...] = ()
 
 
-def read(spec: Spec, tokenizer: Tokenizer) -> Syntax:
+def read(spec: Spec, tokenizer: Tokenizer, for_engine: bool = False) -> Syntax:
     """Call this under a running `Meter`. The tokenizer says which markers are special, and what can be spelled."""
     allowed = current_meter().limits.spec_bytes
     if (size := spec.nbytes) > allowed:
@@ -38,7 +38,7 @@ def read(spec: Spec, tokenizer: Tokenizer) -> Syntax:
     members = writable_chars(tokenizer)
     writable = None if members == ALL_CHARS else Writable(members)
     schemas = SchemaReader(writable.value if writable else None)
-    root = _expression(spec, tokenizer, schemas)
+    root = _expression(spec, tokenizer, schemas, for_engine)
     if isinstance(root, Term) and not is_live(root):
         raise GrammarError("no text matches the spec")
     if writable:
@@ -47,7 +47,7 @@ def read(spec: Spec, tokenizer: Tokenizer) -> Syntax:
     return Syntax(root, tuple(schemas.unenforced), tuple(schemas.warnings))
 
 
-def _expression(spec: Spec, tokenizer: Tokenizer, schemas: SchemaReader) -> Expr:
+def _expression(spec: Spec, tokenizer: Tokenizer, schemas: SchemaReader, for_engine: bool) -> Expr:
     match spec:
         case JsonSchema():
             return schemas.whole(spec)
@@ -61,6 +61,6 @@ def _expression(spec: Spec, tokenizer: Tokenizer, schemas: SchemaReader) -> Expr
         case Lark():
             return read_lark(spec.text, lambda schema: schemas.read(JsonSchema(schema)), tokenizer)
         case StructuralTag():
-            return end_at_stop_tokens(read_tag(spec, tokenizer, schemas), tokenizer.stop_tokens)
+            return end_at_stop_tokens(read_tag(spec, tokenizer, schemas, for_engine=for_engine), tokenizer.stop_tokens)
         case Tools():
             return end_at_stop_tokens(read_tools(spec, tokenizer, schemas), tokenizer.stop_tokens)

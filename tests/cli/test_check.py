@@ -125,3 +125,12 @@ def test_ctrl_c_is_one_line():
         process.send_signal(signal.SIGINT)
         assert process.wait(120) == 130
         assert process.stderr.read() == b"structout: error: interrupted\n"
+
+
+def test_the_engines_take_a_tag_with_free_text(tmp_path):
+    structure = {"begin": "<f>", "schema": {"type": "boolean"}, "end": "</f>"}
+    (path := tmp_path / "tag.json").write_text(
+        json.dumps({"type": "structural_tag", "structures": [structure], "triggers": ["<f"]})
+    )
+    outcome = structout("check", path, "--tokenizer", SMOLLM, "--json")
+    assert (outcome.status, "ranges of tokens" in outcome.out) == (0, False)

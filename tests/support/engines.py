@@ -41,7 +41,7 @@ def compiled(backend, spec, tokenizer):
     """The spec's expression, and its program."""
     engine = load_backend(backend, tokenizer)
     with Meter(Limits()):
-        root = read(spec, tokenizer).root
+        root = read(spec, tokenizer, for_engine=True).root
         return root, engine.compile(for_an_engine(root, tokenizer))
 
 

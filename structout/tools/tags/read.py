@@ -37,9 +37,14 @@ from structout.tools.tags.schemas import TagSchemas
 _BOUNDS = {"optional": (0, 1), "star": (0, None), "plus": (1, None)}
 
 
-def read_tag(spec: StructuralTag, tokenizer: Tokenizer, schemas: SchemaReader, *, as_text: bool = False) -> Expr:
-    """With `as_text`, each token that it names stands for its text."""
-    return _TagReader(spec, tokenizer, schemas, as_text).read()
+def read_tag(
+    spec: StructuralTag, tokenizer: Tokenizer, schemas: SchemaReader, *, as_text: bool = False, for_engine: bool = False
+) -> Expr:
+    """With `as_text`, each token that it names stands for its text.
+
+    No engine is given ranges of tokens, so `for_engine` keeps the special tokens out of free text.
+    """
+    return _TagReader(spec, tokenizer, schemas, as_text, for_engine).read()
 
 
 class _Tag(NamedTuple):
@@ -55,9 +60,12 @@ class _TagReader:
     `ends` are the strings that close the innermost tag. They end any free text inside it.
     """
 
-    def __init__(self, spec: StructuralTag, tokenizer: Tokenizer, schemas: SchemaReader, as_text: bool) -> None:
+    def __init__(
+        self, spec: StructuralTag, tokenizer: Tokenizer, schemas: SchemaReader, as_text: bool, for_engine: bool
+    ) -> None:
         self._tokenizer = tokenizer
         self._as_text = as_text
+        self._frees_special_tokens = not (as_text or for_engine)
         self._schemas = TagSchemas(spec, None if as_text else tokenizer, schemas)
         self._root = Field(spec.tag)
         self._levels_left = current_meter().limits.depth
@@ -283,7 +291,7 @@ class _TagReader:
         """
         tokenizer, ranges = self._tokenizer, list[range]()
         spend(len(tokenizer.special_tokens) * (1 + len(excludes)) // 16)
-        for token in () if self._as_text else sorted(tokenizer.special_tokens - tokenizer.stop_tokens):
+        for token in sorted(tokenizer.special_tokens - tokenizer.stop_tokens) if self._frees_special_tokens else ():
             name = tokenizer.token_bytes(token).decode(errors="replace")
             if name and not any(name in text or text in name for text in excludes):
                 start = ranges.pop().start if ranges and ranges[-1].stop == token else token

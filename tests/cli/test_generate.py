@@ -52,7 +52,7 @@ def test_the_schema_or_the_prompt_from_standard_input(tiny):
     schema = structout(
         "generate", "--model", tiny, "--schema", "-", "--compact", "Hi", stdin="const: [é]".encode("utf-16")
     )
-    assert schema == (0, '["é"]\n', "")
+    assert (schema.status, json.loads(schema.out), schema.err) == (0, ["é"], "")
     options = ("generate", "--model", tiny, "--regex", "[a-z]{20}")
     assert structout(*options, "-", stdin=b"Hi\n") == structout(*options, "Hi") != structout(*options, "No")
 

@@ -73,7 +73,8 @@ def test_a_long_prompt_does_not_take_the_context_of_a_short_one():
 
 
 def test_a_failed_row_does_not_lose_the_others(caplog):
-    results = batch(["Hi", "Hi", "a " * 1100, "Hi", None, "Hi"], [bool, Refused, bool, {"type": "integr"}, bool, bool])
+    kinds = [bool, Refused, bool, {"type": "integr"}, bool, bool]
+    results = batch(["Hi", "Hi", "a " * 1100, "Hi", None, "Hi"], kinds, max_whitespace=0)
     assert [*map(type, results)] == [bool, pydantic.ValidationError, LimitError, GrammarError, TypeError, bool]
     assert "4 of 6 prompts failed" in caplog.text
 

@@ -112,7 +112,7 @@ def test_the_options_of_a_schema_are_keywords():
         assert "name" not in ask(spec, logits_processor=[recite(text)], key_order="schema")
         assert list(ask(spec, logits_processor=[recite(text)])) == ["city", "name"]
     assert ask(Flag, max_whitespace=0, details=True).text in ('{"on":true}', '{"on":false}')
-    assert ask({"properties": {}}, closed=True, logits_processor=[recite(text)]) == {}
+    assert ask({"type": "object", "properties": {}}, closed=True, logits_processor=[recite(text)]) == {}
     assert ask({"$ref": "urn:a"}, registry={"urn:a": {"const": 1}}) == 1
     with pytest.raises(TypeError, match="where the spec is made"):
         ask(Tools([{"name": "go"}]), key_order="any")

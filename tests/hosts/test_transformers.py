@@ -24,6 +24,9 @@ DATE = r"\d{4}-\d\d-\d\d [a-z]{3}"
 STOP = 2
 BUDGET = 24
 
+# A model with random weights never wants to stop, so the budget overrides it.
+pytestmark = pytest.mark.filterwarnings("ignore::structout.hosts.BudgetWarning")
+
 
 def answers(model, prompts, processor, tokenizer=None, **options):
     """Each row's tokens up to its stop token, which it must have."""

@@ -103,6 +103,7 @@ MISREAD = {
     "a negative number is no literal": Misread(r"[=:]\s*-\d", sglang="pythonic"),
     "an id is read as a part of the name": Misread(r"\[CALL_ID\]", vllm="mistral_v11", sglang="mistral_v11"),
     "the channel must come before the name": Misread(" to=functions\\.\\w+<\\|channel", sglang="harmony"),
+    "and it must be commentary": Misread(r"analysis to=functions", sglang="harmony"),
     # No template writes this, but xgrammar's tag does, and 0.1.0 allows it.
     "a second call may be lost, or both": Misread(r'(?s)"parameters".*"parameters"', vllm="llama", sglang="llama"),
 }

@@ -21,6 +21,7 @@ _T = TypeVar("_T")
 
 _UNLIMITED = Limits(work=1 << 60)
 """Each part of a job runs under a meter of its own. The pool's is there only to pause and stop them."""
+_BETWEEN_BOOSTS = 0.5
 
 
 class _Stopped(BaseException):
@@ -32,6 +33,7 @@ class _Job:
         self.promise = promise
         self.work = work
         self.task = task
+        self.submitted = perf_counter()
         self.earlier_seconds = 0.0
         """How long it ran before it last had to give up its thread."""
 
@@ -51,6 +53,7 @@ class Pool:
         self._waiting: list[_Job] = []
         """The most urgent first."""
         self._started: set[_Job] = set()
+        self._next_boost = 0.0
         self._lock = threading.Lock()
 
     @property
@@ -138,7 +141,18 @@ class Pool:
         else:
             job.promise.fulfil(result)
 
+    def _boost_the_oldest(self) -> None:
+        """Otherwise a large or slow job would never end while small ones keep coming."""
+        if (now := perf_counter()) > self._next_boost:
+            self._next_boost = now + _BETWEEN_BOOSTS
+            with self._lock:
+                oldest = min([*self._waiting, *self._started.copy()], key=lambda job: job.submitted)
+                if now - oldest.submitted > _BETWEEN_BOOSTS:
+                    oldest.task.boost()
+                    self._waiting.sort(key=lambda job: job.task.rank)
+
     def _check(self, job: _Job) -> None:
+        self._boost_the_oldest()
         if job.promise.done() or (in_the_way := self._job_in_the_way()) is job:
             raise _Stopped
         if in_the_way is not None:

@@ -32,6 +32,7 @@ _BLOCKED_SECONDS = 0.05
 """A task that has not paused for so long is taken to be blocked, as in an import or an engine, and is passed over."""
 _POLL_SECONDS = 0.02
 _FIRST_LEVEL_SECONDS = 0.05
+_BOOST_SECONDS = 0.1
 
 _arrivals = count()
 
@@ -45,7 +46,9 @@ class Task:
 
     def __init__(self, size: int, is_mask: bool) -> None:
         self.is_mask = is_mask
-        self.rank = (-1 if is_mask else 0, size, next(_arrivals))
+        self.arrival = next(_arrivals)
+        self.rank = self._own_rank = (-1 if is_mask else 0, size, self.arrival)
+        self._boost_ends = 0.0
         self.seconds = 0.0
         self.last_seen = 0.0
         self.turn_ends = 0.0
@@ -55,9 +58,15 @@ class Task:
 
     def charge(self, seconds: float) -> None:
         self.seconds += seconds
-        level, size, arrival = self.rank
+        level, size, arrival = self._own_rank
         if not self.is_mask and self.seconds > _FIRST_LEVEL_SECONDS * 4**level:
-            self.rank = (level + 1, size, arrival)
+            self._own_rank = (level + 1, size, arrival)
+        if self.seconds >= self._boost_ends:
+            self.rank = self._own_rank
+
+    def boost(self) -> None:
+        """Go before all other compiles for a moment."""
+        self.rank, self._boost_ends = min(self.rank, (0, -1, self.arrival)), self.seconds + _BOOST_SECONDS
 
     def sleep(self, seconds: float) -> None:
         with suppress(Empty):

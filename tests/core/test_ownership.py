@@ -9,6 +9,7 @@ import tracemalloc
 import pytest
 
 from structout import Ebnf, JsonSchema, Lark, Limits, Regex
+from structout.core import is_compiled
 from structout.core.positions.recognizer import Recognizer
 from structout.intake.read import read
 from structout.memos import Memos
@@ -93,6 +94,7 @@ def test_a_grammar_counts_its_bytes_and_takes_them_with_it(case):
     assert traced_bytes() - before < kept / 20
 
 
+@pytest.mark.skipif(not is_compiled(), reason="only compiled objects can be hidden from the collector")
 @pytest.mark.parametrize("case", ["enum", "recursive schema"], indirect=True)
 def test_the_collector_sees_only_a_few_objects_of_a_schema(case):
     gc.collect()

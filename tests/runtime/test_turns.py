@@ -147,3 +147,20 @@ def test_cancelled_work_stops_whether_it_is_running_paused_or_waiting():
     assert all(promise.cancel() for promise in promises)
     pool.close()
     assert not running
+
+
+def test_a_large_job_is_not_starved_by_a_stream_of_small_ones():
+    pool, large = Pool(2, "test"), Promise()
+
+    def small():
+        if not large.done():  # Each leaves two behind it, so a smaller job always waits.
+            for _ in range(2 if len(pool._waiting) < 8 else 0):
+                pool.submit(Promise(), small, size=1)
+            spend(1000)
+
+    pool.submit(Promise(), lambda: (small(), small(), pool.submit(large, lambda: "done", size=10**6)))
+    try:
+        assert large.result(60) == "done"
+    finally:
+        large.cancel()
+        pool.close()

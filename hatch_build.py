@@ -49,6 +49,7 @@ ASSIGNMENT = re.compile(
 
 ROOT = Path(__file__).parent
 SUFFIX = sysconfig.get_config_var("EXT_SUFFIX")
+FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 STAMP = ROOT / "build" / f"stamp{SUFFIX}.txt"
 OPT_LEVEL = os.environ.get("STRUCTOUT_OPT_LEVEL", "2")
 
@@ -169,7 +170,7 @@ def keep_the_gil(source):
 
 def mend(sources):
     """The C files, by their paths, with all patches. One that finds nothing to change may have missed a fault."""
-    patches = [mend_deallocators, mend_assignments, *([keep_the_gil] if sys.version_info >= (3, 13) else [])]
+    patches = [mend_deallocators, mend_assignments, *([keep_the_gil] if FREE_THREADED else [])]
     for patch in patches:
         mended = {path: patch(source) for path, source in sources.items()}
         if mended == sources:

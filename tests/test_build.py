@@ -106,13 +106,14 @@ def test_a_deleted_module_loses_its_binary(package):
     assert hatch_build.binaries() == [package / f"meter{hatch_build.SUFFIX}"]
 
 
-def test_a_patch_that_matches_nothing_fails_the_build():
+def test_a_patch_that_matches_nothing_fails_the_build(monkeypatch):
+    monkeypatch.setattr(hatch_build, "FREE_THREADED", True)
     assignment = "CPy_DECREF(self->_a);\n    self->_a = tmp;\n"
     deallocator = "A_dealloc(A *self)\n{\n    CPy_TRASHCAN_BEGIN(self, A_dealloc)\n    CPy_TRASHCAN_END(self)\n}\n"
     slot = "{Py_mod_gil, Py_MOD_GIL_NOT_USED}"
     mended = hatch_build.mend({"a.c": deallocator + assignment, "b.c": slot})
     assert mended["a.c"] == "A_dealloc(A *self)\n{\n}\nPy_XSETREF(self->_a, tmp);\n"
-    assert ("NOT_USED" in mended["b.c"]) == (sys.version_info < (3, 13))
+    assert mended["b.c"] == "{Py_mod_gil, Py_MOD_GIL_USED}"
     for source, patch in [(assignment, "mend_deallocators"), (deallocator, "mend_assignments")]:
         with pytest.raises(RuntimeError, match=patch):
             hatch_build.mend({"a.c": source + slot})

@@ -11,6 +11,7 @@ import pytest
 from structout import Ebnf, JsonSchema, Lark, Limits, Reasoning, Regex, StructuredOutputManager
 from structout.tokenizer import byte_tokenizer
 from tests.support.engines import tokens_of
+from tests.support.memory import clear_type_cache
 from tests.support.models import RandomModel
 
 TEXT = {"type": "string"}
@@ -21,7 +22,7 @@ def traced():
     """A function that gives the bytes that are held."""
 
     def held():
-        sys._clear_type_cache()  # It keeps the names of attributes that were looked up.
+        clear_type_cache()
         while gc.collect():  # What a finalizer lets go of is found by the next collection.
             pass
         return tracemalloc.get_traced_memory()[0]

@@ -15,6 +15,7 @@ from structout.intake.read import read
 from structout.memos import Memos
 from structout.meter import Meter
 from structout.tokenizer import byte_tokenizer
+from tests.support.memory import clear_type_cache
 
 SQL = r"""
 start: "SELECT"i columns "FROM"i table ("WHERE"i sum)?
@@ -63,7 +64,7 @@ def used(spec, text, shares=True):
 
 def traced_bytes():
     """A collection also empties Python's lists of free tuples and dicts. It must find no garbage."""
-    sys._clear_type_cache()  # It keeps the name of each attribute that a `match` statement has asked for.
+    clear_type_cache()  # It keeps the name of each attribute that a `match` statement has asked for.
     assert gc.collect() == 0
     return tracemalloc.get_traced_memory()[0]
 
@@ -102,7 +103,9 @@ def test_the_collector_sees_only_a_few_objects_of_a_schema(case):
     grammars = [used(*case(f"name{at}")) for at in range(5)]
     for _ in range(2):  # Each pass stops tracking one level of tuples.
         gc.collect()
-    assert len(gc.get_objects()) - before < 25 * len(grammars)
+    assert len(gc.get_objects()) - before < (25 if sys.version_info < (3, 14) else 40) * len(
+        grammars
+    )  # 3.14 tracks every dict
 
 
 def test_a_forgotten_grammar_is_freed_in_slices_and_still_works():

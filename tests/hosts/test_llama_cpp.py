@@ -54,16 +54,17 @@ def test_the_budget_finishes_the_answer(llm):
 
 @pytest.mark.parametrize("failure", [EngineError("out of fuel"), KeyboardInterrupt()], ids=["engine", "ctrl-c"])
 def test_a_failure_stops_the_generation_and_is_raised(llm, monkeypatch, capfd, failure):
-    bitmask = structout.Matcher.bitmask
+    accept = structout.Matcher.accept
 
-    def failing(matcher):
+    def failing(matcher, tokens):
+        is_accepted = accept(matcher, tokens)
         if len(matcher.tokens) == 3:
             if isinstance(failure, KeyboardInterrupt):
                 raise failure
             matcher._sequence.fail(failure)
-        return bitmask(matcher)
+        return is_accepted
 
-    monkeypatch.setattr(structout.Matcher, "bitmask", failing)
+    monkeypatch.setattr(structout.Matcher, "accept", failing)
     with pytest.raises(type(failure)), llama_cpp_processor(llm, DIGITS) as processor:
         text, _ = complete(llm, processor)
         json.loads(text + "}")
@@ -98,7 +99,8 @@ def test_a_draft_model_is_refused(llm, monkeypatch):
 def test_the_budget_is_lowered_to_the_room_in_the_context(llm):
     prompt = llm.tokenize(b" 1" * 125)
     assert len(prompt) == llm.n_ctx() - 6
-    with llama_cpp_processor(llm, Regex(r"\d{50}!|\d*[.]{3}"), max_tokens=100) as processor:
+    spec = Regex(r"\d{50}!|\d*[.]{3}")
+    with pytest.warns(BudgetWarning, match="6 tokens"), llama_cpp_processor(llm, spec, max_tokens=100) as processor:
         (choice,) = llm.create_completion(prompt, logits_processor=processor, max_tokens=100, temperature=0)["choices"]
     assert re.fullmatch(r"\d*[.]{3}", choice["text"])
     with pytest.raises(LimitError, match="n_ctx=256") as raised, llama_cpp_processor(llm, DIGITS, max_tokens=99) as it:

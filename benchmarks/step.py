@@ -15,7 +15,7 @@ from benchmarks.workload import SCHEMAS, WITHOUT_MAX_LENGTH, answers, bad_words
 from tests.support.tokenizers import llama3
 
 ANSWERS = 2000
-TARGETS = {"plain": 60, "max_tokens": 40, "bad_words": 10}
+TARGETS = {"plain": 60, "max_tokens": 60, "bad_words": 10}
 """How many times as long the faster engine should take, for each kind of request."""
 _TURN = 8
 
@@ -78,7 +78,7 @@ def main(
 ) -> dict[str, Figures]:
     tokenizer = llama3()
     torch.set_num_threads(1)
-    options = {"plain": {}, "max_tokens": {"max_tokens": 4096}, "bad_words": {"bad_words": bad_words()}}
+    options = {"plain": {}, "max_tokens": {"max_tokens": 6096}, "bad_words": {"bad_words": bad_words()}}
     ours = [Structout(tokenizer, f"structout, {kind}", **options[kind]) for kind in kinds]
     peers = [] if alone else engines(tokenizer)
     hosts: list[Contender] = []

@@ -32,7 +32,7 @@ def main() -> None:
     panels = {}
     if arguments.maskbench:
         panels["A schema seen for the first time (µs)"] = cold.main(arguments.maskbench)["plain"]
-        for name in "collector", "catalogue":
+        for name in "collector", "pauses", "catalogue":
             subprocess.run([sys.executable, "-m", f"benchmarks.{name}", arguments.maskbench], check=True)
     panels["Warm step (µs a row)"] = step.main()
     draw(dict(reversed(panels.items())), arguments.chart)

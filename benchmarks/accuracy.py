@@ -1,6 +1,6 @@
 """How right the answers of `hosts.generate_batch` are, on labelled extraction items.
 
-python benchmarks/accuracy.py FOLDER --model M --items 40 --answers DIR structout xgrammar
+python -m benchmarks.accuracy FOLDER --model M --items 40 --answers DIR structout xgrammar
 
 FOLDER has extraction.jsonl, a line of which has a `set`, a `prompt`, a `schema`, and in `gold` the right values of each
 field. Each run is saved as DIR/NAME.jsonl, and is made only if that file is missing.
@@ -9,7 +9,7 @@ The first is compared with the rest.
 structout   the defaults
 quotes      the same, with each free string a `Quote` of the prompt
 xgrammar    xgrammar's logits processor
-other names the defaults too. To compare with another version, run this file once with that one first on PYTHONPATH
+other names the defaults too. For another version, put it first on PYTHONPATH and run this file with `python -P`
 """
 
 import argparse

@@ -91,7 +91,9 @@ def tokenizer_json(*tokens):
 
 @pytest.fixture
 def model(tmp_path):
-    return write_gguf(tmp_path / "source.gguf", tiny_vocabulary()).read_bytes() + bytes(1 << 20)
+    """Only a vocabulary: a model's shape would be read from the real hub, which `hub` has replaced."""
+    path = write_gguf(tmp_path / "source.gguf", tiny_vocabulary(), more=lambda writer: None)
+    return path.read_bytes() + bytes(1 << 20)
 
 
 def test_revisions_folders_and_configs(hub):

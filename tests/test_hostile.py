@@ -278,8 +278,7 @@ def trip_llguidance():
     from llguidance import LLParserLimits
 
     with pytest.MonkeyPatch.context() as patch:
-        for name in "_SHARED", "_PRIVATE":
-            patch.setattr(f"structout.backends.llguidance.{name}", LLParserLimits(max_items_in_row=6))
+        patch.setattr("structout.backends.llguidance._LIMITS", LLParserLimits(max_items_in_row=6))
         limit, log = trip_a_limit("llguidance", LITTLE_TIME)
     without_engine = [line for line in log if "computed without the engine" in line]
     assert without_engine

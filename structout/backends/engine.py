@@ -68,8 +68,11 @@ class LaggingCursor:
                 self._is_too_slow = True
                 return None
             cursor.fill(row[:theirs])
-        except EngineError as error:  # The cursor is of no further use.
-            logger.warning("%s; this mask is computed without the engine", error)
+        except (EngineError, RuntimeError) as error:  # The cursor is of no further use.
+            reason = (
+                error if isinstance(error, EngineError) else "the engine failed"
+            )  # Its own words may quote the text.
+            logger.warning("%s; this mask is computed without the engine", reason)
             return None
         self._cursor, self._tokens = cursor, tokens
         return row[:ours]

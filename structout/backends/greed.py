@@ -13,9 +13,9 @@ from typing import NamedTuple
 from structout.errors import GrammarError
 from structout.memos import shared
 from structout.meter import TooLarge, at_most, spend
-from structout.pattern.automaton import derive, edges, per_term
+from structout.pattern.automaton import all_sets, derive, edges, first_sets, partition, per_term
 from structout.pattern.charset import CharSet
-from structout.pattern.terms import NOTHING, Chars, Concat, Either, Repeat, Term, Words, literal
+from structout.pattern.terms import NOTHING, Concat, Either, Repeat, Term, Words, literal
 from structout.schema.form import Array, Keyword, Object, Shape, String
 from structout.schema.numbers import Number
 from structout.syntax.expr import Alternatives, Expr, Json, Loop, Sequence, Special, children
@@ -100,11 +100,11 @@ class _Lexer:
                 spend(5 + 2 * len(state))
                 ends = frozenset(lexeme.end for lexeme, rest in state if rest.nullable)
                 following = _union(map(self._next_bytes, ends))
-                guilty = [lexeme for lexeme, rest in state if _first_bytes(rest) & following]
-                if len(state) == 1 and not guilty and self._is_harmless(*next(iter(state))):
+                swallowing = [lexeme for lexeme, rest in state if _first_bytes(rest) & following]
+                if len(state) == 1 and not swallowing and self._is_harmless(*next(iter(state))):
                     ends = frozenset(lexeme.end for lexeme, _ in state)
-                elif guilty:
-                    greedy.update(lexeme.leaf for lexeme in guilty if isinstance(lexeme.leaf, Term))
+                elif swallowing:
+                    greedy.update(lexeme.leaf for lexeme in swallowing if isinstance(lexeme.leaf, Term))
                 else:
                     pending += _successors(state)
                 matches.add(ends)
@@ -127,20 +127,13 @@ class _Lexer:
 
 
 def _successors(state: _State) -> set[_State]:
-    if len(state) == 1:
-        ((lexeme, rest),) = state
-        spend(5)
-        return {frozenset([(lexeme, target)]) for _, target in edges(rest)}
-    sets = {members for _, rest in state for members, _ in edges(rest)}
-    spend(len(sets) * sum(len(members.bounds) for members in sets) // 4)
-    bounds = {chr(bound) for members in sets for bound in members.bounds if bound <= 0x10FFFF}
-    samples = {frozenset(members for members in sets if char in members): char for char in bounds}
-    samples.pop(frozenset(), None)
-    spend(len(samples) * len(state) // 2)
-    return {
+    classes = partition(frozenset(members for _, rest in state for members in first_sets(rest)))
+    spend(5 + len(classes) * len(state) // 2)
+    successors = {
         frozenset((lexeme, target) for lexeme, rest in state if (target := derive(rest, char)) is not NOTHING)
-        for char in samples.values()
+        for char, _ in classes
     }
+    return successors - {frozenset()}
 
 
 # Sets of bytes are the bits of an integer.
@@ -170,14 +163,4 @@ def _first_chars(shape: Shape) -> str:
 @per_term
 def _any_bytes(term: Term) -> int:
     """The first bytes of all characters that the term's strings have, and perhaps more."""
-    spend(2)
-    match term:
-        case Chars(members):
-            return _lead_bytes(members)
-        case Words(texts):
-            return _union(1 << char.encode()[0] for char in set("".join(texts)))
-        case Concat(parts) | Either(parts):
-            return _union(map(_any_bytes, parts))
-        case Repeat(body):
-            return _any_bytes(body)
-    return (1 << 256) - 1
+    return _union(map(_lead_bytes, all_sets(term)))

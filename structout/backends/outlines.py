@@ -6,10 +6,9 @@ import subprocess
 import sys
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import lru_cache
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import outlines_core
@@ -24,25 +23,22 @@ from structout.syntax.expr import Expr
 from structout.tokenizer import Tokenizer
 
 _POLL_SECONDS = 0.02
-_CACHED_ROWS = 64
-_SPARE_IDS = 258  # the end token, the bytes and the prelude
 
 
 class OutlinesBackend:
     def __init__(self, tokenizer: Tokenizer) -> None:
         if not hasattr(outlines_core, "Index"):
             raise GrammarError("the outlines backend needs outlines-core 0.2 or later, and an older one is installed")
-        self._words = row_words(tokenizer)
         ids = defaultdict(list)
         for token, piece in enumerate(tokenizer.pieces):
             if is_text(tokenizer, token):
                 ids[piece].append(token)
         # The engine refuses a regex that needs a byte with no token, as some vocabularies have. Such bytes get ids past
         # the end of a row, and so does its end token.
-        end_token = 32 * self._words
+        end_token = 32 * row_words(tokenizer)
         for byte in range(256):
             ids.setdefault(bytes([byte]), [end_token + 1 + byte])
-        self._prelude = ids.setdefault(PRELUDE.encode(), [end_token + _SPARE_IDS - 1])[0]
+        self._prelude = ids.setdefault(PRELUDE.encode(), [end_token + 257])[0]
         self._vocabulary = pickle.dumps((end_token, dict(ids)))
 
     def compile(self, root: Expr) -> "_Program":
@@ -51,7 +47,7 @@ class OutlinesBackend:
         index = pickle.loads(pickled)
         start = index.get_next_state(index.get_initial_state(), self._prelude)
         # In memory the engine's hash tables take about three times what their pickle does.
-        return _Program(index, start, self._words, printer.exact, 3 * len(pickled))
+        return _Program(index, start, printer.exact, 3 * len(pickled))
 
     def _build_index(self, regex: str) -> bytes:
         packages = Path(outlines_core.__file__).parents[1]
@@ -81,47 +77,40 @@ def _wait(child: "subprocess.Popen[bytes]") -> int:
         child.wait()
 
 
-class _Program:
-    def __init__(self, index: Any, start: int, words: int, exact: bool, index_bytes: int) -> None:
-        self.index, self._start, self.exact = index, start, exact
-        self.nbytes = index_bytes + _CACHED_ROWS * 4 * words
-
-        @lru_cache(_CACHED_ROWS)
-        def row(state: int) -> Row:
-            allowed = np.zeros(32 * words + _SPARE_IDS, np.bool_)
-            allowed[index.get_allowed_tokens(state) or []] = True
-            return np.packbits(allowed[: 32 * words], bitorder="little").view("<i4")
-
-        self.row = row
+class _Program(NamedTuple):
+    automaton: Any
+    start: int
+    exact: bool
+    nbytes: int
 
     def cursor(self) -> "_Cursor":
-        return _Cursor(self, [self._start])
+        return _Cursor(self.automaton, [self.start])
 
 
 class _Cursor:
     """The engine's own guide can undo only a few tokens, and cannot fork. A list of states can do both."""
 
-    __slots__ = ("_program", "_states")
-
-    def __init__(self, program: _Program, states: list[int]) -> None:
-        self._program, self._states = program, states
+    def __init__(self, index: Any, states: list[int]) -> None:
+        self._index, self._states = index, states
 
     def advance(self, tokens: Sequence[int]) -> int:
-        step, states = self._program.index.get_next_state, self._states
         for taken, token in enumerate(tokens):
-            if (state := step(states[-1], token)) is None:
+            if (state := self._index.get_next_state(self._states[-1], token)) is None:
                 return taken
-            states.append(state)
+            self._states.append(state)
         return len(tokens)
 
     def retreat(self, count: int) -> None:
         del self._states[len(self._states) - count :]
 
     def fill(self, row: Row) -> None:
-        row[:] = self._program.row(self._states[-1])
+        tokens = np.array(self._index.get_allowed_tokens(self._states[-1]) or [], np.int64)
+        allowed = np.zeros(32 * len(row), np.bool_)
+        allowed[tokens[tokens < len(allowed)]] = True
+        row[:] = np.packbits(allowed, bitorder="little").view("<i4")
 
     def can_end(self) -> bool:
-        return bool(self._program.index.is_final_state(self._states[-1]))
+        return bool(self._index.is_final_state(self._states[-1]))
 
     def fork(self) -> "_Cursor":
-        return _Cursor(self._program, self._states.copy())
+        return _Cursor(self._index, self._states.copy())

@@ -1,24 +1,25 @@
 """An expression as grammar text, in the syntax that all three engines share: `a b`, `a|b`, `(a)`, `a?` and `a{m,n}`.
 
-JSON is lowered here, once. A subclass says how its engine writes the leaves. Text is printed directly, with no tree
-in between, because this is on the way to a new schema's first mask.
+JSON is lowered here, once. A subclass says how its engine writes the leaves.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence as Many
+from collections.abc import Callable
+from math import inf
 from typing import ClassVar, NamedTuple
 
 from structout.backends.regexes import quantifier
+from structout.backends.spelling import in_quotes
 from structout.errors import GrammarError
 from structout.meter import TooLarge, spend
 from structout.pattern.charset import CharSet
-from structout.pattern.terms import ANYTHING, Term, chars, repeat
+from structout.pattern.terms import ANYTHING, Term, both, chars, concat, literal, negate, repeat, words
 from structout.schema.form import Array, Item, Keyword, Node, Object, Shape, String
 from structout.schema.numbers import Number
 from structout.syntax.expr import Alternatives, Expr, Json, Lexed, Loop, Rule, Sequence, Special, Tokens, walk
 from structout.syntax.rules import without_lexer
 
-FREE_STRING = String()
+_BLANK = chars(CharSet.of(" \t\r\n"))
 ANY_NUMBER = repeat(chars(CharSet.of("0123456789+-.eE")), 1)
 
 
@@ -40,18 +41,15 @@ class _Run(NamedTuple):
     required: bool
 
 
-def binding_lengths(shape: String) -> tuple[int, int | None]:
-    """The bounds on a string's length, less those that its term keeps anyway."""
-    term, low, high = shape.term, shape.min_length, shape.max_length
-    return low if low > term.min_length else 0, high if high is not None and high < term.max_length else None
-
-
 class Printer(ABC):
     """Prints one grammar. Where it prints a wider language than it was given, it clears `exact`."""
 
     engine: ClassVar[str]
     max_count: ClassVar[int]
     """The most repetitions of a rule that the engine counts at a fair cost."""
+    max_whitespace: ClassVar[int]
+    """The same for the blanks in a gap."""
+    max_branches: ClassVar[float] = inf
 
     def __init__(self) -> None:
         self.exact = True
@@ -59,32 +57,21 @@ class Printer(ABC):
         self._names: dict[object, str] = {}
         self._pending: list[tuple[str, Expr | Node, Marks | None]] = []
 
-    # Each of these gives text that can stand in a sequence. Those that take a term may raise `TooLarge`.
-
-    @abstractmethod
-    def literal(self, text: str) -> str:
-        """Printable ASCII, as it is."""
+    # Each of these gives text that can stand in a sequence, or raises `TooLarge`.
 
     @abstractmethod
     def term(self, term: Term) -> str: ...
 
     @abstractmethod
+    def string(self, shape: String, is_lax: bool) -> str:
+        """A JSON string, as `in_quotes` has it."""
+
+    @abstractmethod
     def special(self, token: int) -> str: ...
 
-    @abstractmethod
-    def marks(self, max_whitespace: int) -> Marks: ...
-
-    @abstractmethod
-    def name(self, name: str) -> str:
-        """A property's name, in quotes."""
-
-    @abstractmethod
-    def string(self, shape: String) -> str:
-        """A value, in quotes."""
-
-    @abstractmethod
-    def key(self, keys: String, reserved: tuple[str, ...]) -> str:
-        """An undeclared key, in quotes."""
+    def word(self, term: Term) -> str:
+        """A term of a few short spellings: a mark, a keyword or a property's name."""
+        return self.term(term)
 
     def widened(self, root: Expr) -> Expr:
         """No engine ends a terminal where Lark does, so it gets all that each might match."""
@@ -133,13 +120,33 @@ class Printer(ABC):
         return self.refer(expr)
 
     def text(self, term: Term) -> str:
-        return self._term_or(term, ANYTHING)
+        return self._unless_too_large(lambda: self.term(term)) or self.term(ANYTHING)
+
+    def _unless_too_large(self, write: Callable[[], str]) -> str | None:
+        """After None, the caller prints something wider."""
+        try:
+            return write()
+        except TooLarge:
+            self.exact = False
+            return None
+
+    def _check_branches(self, count: int) -> None:
+        if count > self.max_branches:
+            raise GrammarError(f"{self.engine} would take too long over a choice of {count:,} ways; use llguidance")
+
+    def marks(self, max_whitespace: int) -> Marks:
+        is_counted = max_whitespace <= self.max_whitespace
+        self.exact &= is_counted
+        gap = repeat(_BLANK, 0, max_whitespace if is_counted else None)
+        layouts = ("_:_", "_,_", "{_", "_}", "[_", "_]")
+        return Marks(*(self.word(concat(*(gap if c == "_" else literal(c) for c in layout))) for layout in layouts))
 
     def compound(self, expr: Expr) -> str:
         match expr:
             case Sequence(parts):
                 return " ".join(map(self.expression, parts))
             case Alternatives(options):
+                self._check_branches(len(options))
                 return "|".join(map(self.expression, options))
             case Loop(body, low, high):
                 return self._repeated(self.expression(body), low, high)
@@ -153,29 +160,22 @@ class Printer(ABC):
         return self.refer(node, marks)
 
     def value(self, node: Node, marks: Marks) -> str:
+        self._check_branches(len(node.shapes))
         return "|".join([self._shape(shape, marks) for shape in node.shapes])
 
     def _shape(self, shape: Shape, marks: Marks) -> str:
         spend(3)
         if isinstance(shape, String):
-            try:
-                return self.string(shape)
-            except TooLarge:
-                self.exact = False
-                return self.string(FREE_STRING)
+            return self._string(lambda: self.string(shape, shape.term is ANYTHING))
         if isinstance(shape, Number):
             self.exact &= bool(shape.regular)
-            return self._term_or(shape.term, ANY_NUMBER)
+            return self._unless_too_large(lambda: self.term(shape.term)) or self.term(ANY_NUMBER)
         if isinstance(shape, Keyword):
-            return self.literal(shape.text)
+            return self.word(literal(shape.text))
         return self.array(shape, marks) if isinstance(shape, Array) else self.object(shape, marks)
 
-    def _term_or(self, term: Term, wider: Term) -> str:
-        try:
-            return self.term(term)
-        except TooLarge:
-            self.exact = False
-            return self.term(wider)
+    def _string(self, write: Callable[[], str]) -> str:
+        return self._unless_too_large(write) or self.string(String(), True)
 
     def _repeated(self, text: str, low: int, high: int | None) -> str:
         if high == 0:
@@ -193,9 +193,9 @@ class Printer(ABC):
     def _enclosed(self, opening: str, inside: str, closing: str, bracket: str, may_be_empty: bool) -> str:
         # An empty container has one gap, which the opening mark has taken.
         if not inside:
-            return f"{opening} {self.literal(bracket)}"
+            return f"{opening} {self.word(literal(bracket))}"
         if may_be_empty:
-            return f"{opening}({inside} {closing}|{self.literal(bracket)})"
+            return f"{opening}({inside} {closing}|{self.word(literal(bracket))})"
         return f"{opening} {inside} {closing}"
 
     def array(self, shape: Array, marks: Marks) -> str:
@@ -220,6 +220,7 @@ class Printer(ABC):
 
     def members(self, shape: Object, marks: Marks) -> str:
         """The inside of an object that is not empty."""
+        self._check_branches(sum(not (prop.required and shape.key_order == "schema") for prop in shape.properties))
         runs = [
             _Run(f"{self._name(prop.name)} {marks.colon} {self.node(prop.node, marks)}", prop.required)
             for prop in shape.properties
@@ -251,7 +252,7 @@ class Printer(ABC):
             runs.append(_Run(self.listed(extra, fewest, most, marks), fewest > 0))
         return self._in_order(runs, marks.comma).text if runs else ""
 
-    def _in_order(self, runs: Many[_Run], comma: str) -> _Run:
+    def _in_order(self, runs: list[_Run], comma: str) -> _Run:
         """Halving keeps the text linear in size and its nesting shallow."""
         if len(runs) == 1:
             return runs[0]
@@ -269,15 +270,8 @@ class Printer(ABC):
         return f"({left}({comma} {right})?|{right})"
 
     def _name(self, name: str) -> str:
-        try:
-            return self.name(name)
-        except TooLarge:
-            self.exact = False
-            return self.string(FREE_STRING)
+        return self._string(lambda: self.word(in_quotes(String(literal(name)))))
 
     def _key(self, keys: String, reserved: tuple[str, ...]) -> str:
-        try:
-            return self.key(keys, reserved)
-        except TooLarge:
-            self.exact = False
-            return self.string(FREE_STRING)
+        undeclared = String(both(keys.term, negate(words(reserved))), keys.min_length, keys.max_length)
+        return self._string(lambda: self.string(undeclared, False))

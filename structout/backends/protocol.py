@@ -16,7 +16,7 @@ class EngineError(StructoutError):
 
 
 class Cursor(Protocol):
-    """An engine's place in one sequence. It has one owner at a time, and is of no use after an `EngineError`."""
+    """An engine's place in one sequence. It has one owner at a time, and is of no use after an error."""
 
     def advance(self, tokens: Sequence[int]) -> int:
         """Take the tokens up to the first that the grammar forbids, and say how many. All ids are in range."""
@@ -41,7 +41,7 @@ class Program(Protocol):
 
     @property
     def exact(self) -> bool:
-        """False if the engine was given a wider language, so that the position must narrow each mask.
+        """False if the engine was given a wider language, which only the core narrows.
 
         Repeated keys and items, which no grammar can forbid, do not count.
         """

@@ -2,17 +2,16 @@
 
 The engine tries every token in every state when it compiles, and does not merge equal states. So this prints each part
 once, counts only what is cheap to count, and gives up on a value that is free, recursive or past the budget: after
-that value's opening bracket, anything goes. The position enforces what is left out.
+that value's opening bracket, anything goes. The core enforces what is left out.
 """
 
-from structout.backends.printer import ANY_NUMBER, Marks, Printer, binding_lengths
-from structout.backends.regexes import escape, quantifier, regex, spelled_regex, spelled_text
-from structout.backends.spelling import spelled
+from structout.backends.printer import ANY_NUMBER, Marks, Printer
+from structout.backends.regexes import escape, regex
+from structout.backends.spelling import binding_lengths, in_quotes
 from structout.errors import GrammarError
 from structout.meter import TooLarge, at_most
 from structout.pattern.automaton import edges, reachable
-from structout.pattern.charset import ALL_CHARS
-from structout.pattern.terms import ANYTHING, Term, repeat
+from structout.pattern.terms import Term
 from structout.schema.form import Array, Node, Object, String
 from structout.syntax.expr import Expr, Rule, walk
 
@@ -22,7 +21,6 @@ _VALUE_STATES = 100
 _JSON_STATES = 300
 _FREE_CHAR_STATES = 25
 _MAX_DEPTH = 8
-_MAX_WHITESPACE = 2
 # Once anything goes, the rest of the regex must be able to match nothing. This marks the places to say so.
 _OR_END = "\0"
 PRELUDE = "\1\1"
@@ -32,12 +30,14 @@ PRELUDE = "\1\1"
 class RegexPrinter(Printer):
     engine = "outlines"
     max_count = 1
+    max_whitespace = 2
 
     def __init__(self) -> None:
         super().__init__()
         self._open: list[Node] = []
         self._states = 0
         self._cuts = 0
+        """The places from which anything goes."""
 
     def print(self, root: Expr) -> str:
         root = self.widened(root)
@@ -77,8 +77,8 @@ class RegexPrinter(Printer):
             return None
         return text
 
-    def literal(self, text: str) -> str:
-        return self._leaf(escape(text), len(text))
+    def word(self, term: Term) -> str:
+        return self._leaf(regex(term), term.min_length)
 
     def text(self, term: Term) -> str:
         try:
@@ -87,6 +87,7 @@ class RegexPrinter(Printer):
             return self._anything()
 
     def term(self, term: Term) -> str:
+        """A number. Other terms go to `text`."""
         if term is ANY_NUMBER:
             return self._leaf(regex(term), 1)
         # Digits are counted only where that keeps the grammar exact. In an array, whose commas are optional here,
@@ -98,21 +99,10 @@ class RegexPrinter(Printer):
     def special(self, token: int) -> str:
         raise GrammarError("outlines cannot name a special token, and this grammar has one")
 
-    def marks(self, max_whitespace: int) -> Marks:
-        self.exact &= max_whitespace <= _MAX_WHITESPACE
-        gap = r"[\x20\t\r\n]" + quantifier(0, max_whitespace if max_whitespace <= _MAX_WHITESPACE else None)
-        layouts = ("_:_", "_,_", r"\{_", r"_\}", r"\[_", r"_\]")
-        return Marks(*(self._leaf(layout.replace("_", gap), 0) for layout in layouts))
-
-    def name(self, name: str) -> str:
-        return self._leaf(f'"{spelled_text(name)}"', len(name) + 5)
-
-    def string(self, shape: String) -> str:
-        return self._quoted(shape, needless=shape.term is ANYTHING)
-
-    def key(self, keys: String, reserved: tuple[str, ...]) -> str:
-        self.exact &= not reserved
-        return self._quoted(keys, needless=False)
+    def string(self, shape: String, is_lax: bool) -> str:
+        self.exact &= binding_lengths(shape) == (0, None)
+        states = _states(shape.term, _VALUE_STATES, quoted=True)
+        return self._leaf(regex(in_quotes(String(shape.term), is_lax)), states)
 
     def object(self, shape: Object, marks: Marks) -> str:
         self.exact &= not shape.extras
@@ -134,13 +124,6 @@ class RegexPrinter(Printer):
     def either_or_both(self, left: str, right: str, comma: str) -> str:
         self.exact = False
         return f"({left})? {comma}? ({right})?"
-
-    def _quoted(self, shape: String, needless: bool) -> str:
-        term = shape.term
-        self.exact &= binding_lengths(shape) == (0, None)
-        if term is ANYTHING:
-            return self._leaf(f'"{regex(repeat(spelled(ALL_CHARS, needless)))}"', _FREE_CHAR_STATES)
-        return self._leaf(f'"{spelled_regex(term)}"', _states(term, _VALUE_STATES, quoted=True))
 
     def _anything(self, opening: str = "") -> str:
         self.exact = False

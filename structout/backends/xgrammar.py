@@ -1,27 +1,23 @@
 """The xgrammar engine. It works out the mask of each place in the grammar when that is first needed."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from xgrammar import GrammarCompiler, GrammarMatcher, TokenizerInfo
 
 from structout.backends.ebnf import EbnfPrinter
-from structout.backends.protocol import EngineError
-from structout.backends.vocabulary import marked_pieces, row_words
+from structout.backends.vocabulary import marked_pieces
 from structout.core.masks.rows import Row
 from structout.errors import GrammarError
 from structout.meter import current_meter
 from structout.syntax.expr import Expr
 from structout.tokenizer import Tokenizer
 
-_FAILURE = "xgrammar failed in mid-request"
-
 
 class XgrammarBackend:
     def __init__(self, tokenizer: Tokenizer) -> None:
         pieces = marked_pieces(tokenizer)
-        self._words = row_words(tokenizer)
         vocabulary = TokenizerInfo(pieces, stop_token_ids=[len(pieces) - 1])
         self._compiler = GrammarCompiler(
             vocabulary, max_threads=1, cache_enabled=False, enable_dynamic_compilation=True
@@ -35,50 +31,37 @@ class XgrammarBackend:
         except RuntimeError:
             raise GrammarError("the grammar is too large or too deep for xgrammar") from None
         current_meter().check()
-        return _Program(compiled, self._words, printer.exact)
+        return _Program(compiled, printer.exact)
 
 
-class _Program:
-    def __init__(self, compiled: Any, words: int, exact: bool) -> None:
-        self._compiled, self._words, self.exact = compiled, words, exact
+class _Program(NamedTuple):
+    compiled: Any
+    exact: bool
 
     @property
     def nbytes(self) -> int:
-        return int(1.3 * self._compiled.memory_size_bytes)  # the engine leaves out its containers' overhead
+        return int(1.3 * self.compiled.memory_size_bytes)  # The engine leaves out its containers' overhead.
 
     def cursor(self) -> "_Cursor":
-        return _Cursor(GrammarMatcher(self._compiled), self._words)
+        return _Cursor(GrammarMatcher(self.compiled))
 
 
-class _Cursor:
-    __slots__ = ("_words", "matcher")
-
-    def __init__(self, matcher: Any, words: int) -> None:
-        self.matcher, self._words = matcher, words
+class _Cursor(NamedTuple):
+    matcher: Any
 
     def advance(self, tokens: Sequence[int]) -> int:
-        accept = self.matcher.accept_token
-        try:
-            for taken, token in enumerate(tokens):
-                if not accept(token):
-                    return taken
-        except RuntimeError:
-            raise EngineError(_FAILURE) from None
-        return len(tokens)
+        return next((taken for taken, token in enumerate(tokens) if not self.matcher.accept_token(token)), len(tokens))
 
     def retreat(self, count: int) -> None:
         self.matcher.rollback(count)
 
     def fill(self, row: Row) -> None:
-        wider = np.empty(self._words + 1, np.int32)
-        try:
-            self.matcher.fill_next_token_bitmask(wider)
-        except RuntimeError:
-            raise EngineError(_FAILURE) from None
+        wider = np.empty(len(row) + 1, np.int32)  # The engine's end token has a word of its own.
+        self.matcher.fill_next_token_bitmask(wider)
         row[:] = wider[:-1]
 
     def can_end(self) -> bool:
         return bool(self.matcher.is_completed())
 
     def fork(self) -> "_Cursor":
-        return _Cursor(self.matcher.fork(), self._words)
+        return _Cursor(self.matcher.fork())

@@ -19,8 +19,7 @@ from structout.specs import Choice, Ebnf, JsonSchema, Lark, Regex, StructuralTag
 from structout.tokenizer import Tokenizer, detokenize_batch, load_tokenizer
 from structout.tools.detection import detect_tool_format
 from structout.tools.spec import Tools
-
-__version__ = "0.3.0"
+from structout.version import __version__ as __version__
 
 __all__ = [
     "BatchMask",

@@ -1,9 +1,12 @@
 """A logits processor for mlx-lm."""
 
+import inspect
+import traceback
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -53,8 +56,8 @@ class _Processor:
         self._start = start
         self._max_tokens = max_tokens
         self._tokenizer = start.grammar.tokenizer
-        self._steps = OrderedDict[int, _Generation]()
-        """The latest steps' generations, by the hash of their tokens."""
+        self._steps = WeakKeyDictionary[object, OrderedDict[int, _Generation]]()
+        """For each sequence that is running: its latest steps' generations, by the hash of their tokens."""
 
     def __call__(self, tokens: Any, logits: Any) -> Any:
         import mlx.core as mx
@@ -72,12 +75,28 @@ class _Processor:
         return mx.array(masked).reshape(logits.shape).astype(logits.dtype)
 
     def _generation_of(self, ids: NDArray[np.int32], width: int) -> _Generation:
-        """mlx-lm does not say where a prompt ends. Tokens are a new one unless they are an earlier step's, plus one."""
-        if (generation := self._steps.get(hash(ids[:-1].tobytes()))) is None:
+        """No loop says where a prompt ends. Tokens are a new one unless they are an earlier step's, plus one."""
+        sequence = _running_sequence()
+        steps = self._steps.setdefault(self if sequence is None else sequence, OrderedDict())
+        if (generation := steps.get(hash(ids[:-1].tobytes()))) is None:
             check_width(self._tokenizer, width)
             generation = _Generation(len(ids), SequenceProcessor(self._start.fork(), self._max_tokens))
-        self._steps[step := hash(ids.tobytes())] = generation
-        self._steps.move_to_end(step)
-        if len(self._steps) > _STEPS_KEPT:
-            self._steps.popitem(last=False)
+        steps[step := hash(ids.tobytes())] = generation
+        steps.move_to_end(step)
+        if len(steps) > _STEPS_KEPT:
+            steps.popitem(last=False)
         return generation
+
+
+def _running_sequence() -> object:
+    """An object that mlx-lm's loop, above us on the stack, has for this sequence alone. None under any other loop.
+
+    The ids cannot tell: an earlier prompt plus one token looks just like that generation's next step.
+    """
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        match frame.f_globals.get("__name__"), frame.f_code.co_qualname:
+            case "mlx_lm.generate", "generate_step" | "speculative_generate_step":
+                return frame.f_locals["_step"]
+            case "mlx_lm.generate", "GenerationBatch._step":
+                return frame.f_locals["self"]._token_context[frame.f_locals["e"]]
+    return None

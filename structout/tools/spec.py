@@ -56,6 +56,7 @@ class Tools:
     """Those by which a call is told from free text. They include the tools that may not be called."""
     has_format: bool = field(repr=False, compare=False)
     """Whether the caller chose the format."""
+    is_for_server: bool = field(repr=False)
     _descriptions: tuple[str, ...] = field(repr=False)
     """Compared, so that a cached grammar's spec never shows a model an older description."""
     _definitions: tuple[ToolDefinition, ...] = field(repr=False, compare=False)
@@ -97,6 +98,7 @@ class Tools:
             warnings=tuple([f'tool "{one.name}": {one.warning}' for one in definitions if one.warning]),
             names=tuple(names if mode == "required" else catalogue.definitions),
             has_format=format is not None,
+            is_for_server=False,
             _descriptions=tuple([catalogue.definitions[name].description for name in names]),
             _definitions=definitions,
             _functions={name: catalogue.functions[name] for name in names if name in catalogue.functions},
@@ -122,6 +124,10 @@ class Tools:
         for name in self.names:
             _check_name(name, form)
         return self._with(format=format, has_format=True, parallel=self.parallel and form.parallel)
+
+    def for_server(self) -> "Tools":
+        """For an output that a server's parser will read. The grammar leaves out what that would misread."""
+        return self._with(is_for_server=True)
 
     def without_functions(self) -> "Tools":
         """For a cache. Equal specs share a grammar, which must not hand one caller the functions of another."""

@@ -57,6 +57,25 @@ def test_one_processor_serves_a_chat_whose_prompts_hold_its_earlier_answers(toke
         prompt += [step.token for step in steps] + tokenizer.encode("One more:")
 
 
+def test_an_earlier_prompt_plus_one_token_is_a_new_prompt(tokenizer):
+    model, options = random_model(0), {"logits_processors": [mlx_processor(tokenizer, Regex(CODE))]}
+    prompt = tokenizer.encode("A code:")
+    prompts = [prompt, prompt + tokenizer.encode("a"), prompt + tokenizer.encode("?")]
+    texts = [mlx_lm.generate(model, tokenizer, one, **options) for one in prompts]
+    texts += [mlx_lm.generate(model, tokenizer, one, draft_model=model, **options) for one in prompts]
+    texts += mlx_lm.batch_generate(model, tokenizer, prompts, **options).texts
+    assert [text for text in texts if not re.fullmatch(CODE, text)] == []
+
+
+def test_another_loop_may_call_it(tokenizer):
+    processor = mlx_processor(tokenizer, Regex("ab"))
+    for _ in range(2):
+        tokens = tokenizer.encode("A code:")
+        while tokens[-1] != tokenizer.eos_token_id:
+            tokens.append(processor(mx.array(tokens), mx.zeros((1, 49152))).argmax().item())
+        assert tokenizer.decode(tokens[:-1]) == "A code:ab"
+
+
 def test_a_draft_model_does_not_change_the_answer(tokenizer):
     model, options = random_model(0), {"logits_processors": [mlx_processor(tokenizer, Regex(CODE))]}
     alone = mlx_lm.generate(model, tokenizer, "A code:", **options)

@@ -15,12 +15,14 @@ import time
 from array import array
 from contextlib import ExitStack
 from types import SimpleNamespace
-from unittest.mock import Mock
+from unittest.mock import MagicMock, Mock
 
 import pytest
 import torch
+from sglang.srt import runtime_context
 from sglang.srt.constrained.grammar_manager import GrammarManager
-from sglang.srt.entrypoints.openai.protocol import Tool
+from sglang.srt.entrypoints.openai.protocol import ChatCompletionRequest, Tool
+from sglang.srt.entrypoints.openai.serving_chat import OpenAIServingChat
 from sglang.srt.function_call.function_call_parser import FunctionCallParser
 from sglang.srt.hf_transformers.tokenizer import get_tokenizer
 from sglang.srt.managers.io_struct import AbortReq
@@ -35,7 +37,10 @@ from sglang.srt.sampling.sampling_params import SamplingParams
 from sglang.srt.server_args import ServerArgs
 
 import structout
+from structout.hosts.sglang.backend import _standard
+from structout.hosts.sglang.requests import take_over
 from structout.tools.formats.table import FORMATS
+from structout.tools.formats.writing import write_calls
 from tests.support.call_walks import PLAIN, SERVERS_PARSERS, check_parser, tools_of
 from tests.support.server_parsers import ORDINARY, PARSERS, check_tools, formats_of
 from tests.support.servers import (
@@ -405,6 +410,48 @@ def test_a_missing_hook_stops_start_up(serve, monkeypatch):
     monkeypatch.delattr(GrammarManager, "_apply_request_reasoning_config")
     with pytest.raises(structout.StructoutError, match=r"SGLang 1\.0.*GrammarManager._apply_\w+ is missing"):
         serve()
+
+
+@pytest.fixture
+def chat_server(monkeypatch):
+    """SGLang's chat API with a tool parser, in a process that has published its flags as an HTTP server does."""
+    for name in "_effective_tools", "_process_messages":
+        monkeypatch.setattr(OpenAIServingChat, name, getattr(OpenAIServingChat, name))
+    before = runtime_context.snapshot_context()
+
+    def start(parser, backend="structout"):
+        take_over.cache_clear()
+        flags = ServerArgs(model_path="dummy", grammar_backend=backend, tool_call_parser=parser)
+        runtime_context.publish(flags, role="tokenizer")
+        manager = MagicMock(tokenizer=get_tokenizer(SMOLLM), config_value=lambda name: getattr(flags, name))
+        return OpenAIServingChat(manager, MagicMock())
+
+    yield start
+    runtime_context.restore_context(before)
+
+
+def tool_constraint(server, choice):
+    tools = [{"type": "function", "function": {"name": "greet", "parameters": PERSON}}]
+    request = ChatCompletionRequest(messages=[], input_ids=[1], tools=tools, tool_choice=choice)
+    constraint = server._process_messages(request, False).tool_call_constraint
+    assert [tool.function.model_dump(exclude_none=True) for tool in request.tools] == [tools[0]["function"]]
+    return constraint and structout.StructuralTag(_standard(constraint[1].model_dump_json(by_alias=True)))
+
+
+@pytest.mark.parametrize(("parser", "format"), [("qwen3_coder", "qwen_3_coder"), ("glm47", "glm_4_7")])
+def test_a_tool_that_must_be_called_is_enforced_without_strict(chat_server, parser, format):
+    server, good = chat_server(parser), json.loads(ADA)
+    calls = [write_calls(FORMATS[format], [{"name": "greet", "arguments": one}]) for one in (good, good | {"age": 121})]
+    for choice in "required", {"type": "function", "function": {"name": "greet"}}:
+        assert list(map(structout.compile(tool_constraint(server, choice)).matches, calls)) == [True, False]
+
+
+def test_a_required_call_that_nothing_would_enforce_is_refused(chat_server):
+    assert tool_constraint(chat_server("spark25", "xgrammar"), "required") is None
+    server = chat_server("spark25")
+    assert tool_constraint(server, "auto") is None
+    with pytest.raises(ValueError, match='"tool_choice" cannot be enforced'):
+        tool_constraint(server, "required")
 
 
 def test_kimi_k3_writes_a_string_argument_raw(serve):

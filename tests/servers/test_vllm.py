@@ -22,6 +22,7 @@ from transformers import AutoTokenizer
 from vllm import SamplingParams
 from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
 from vllm.exceptions import VLLMValidationError
+from vllm.parser import ParserManager
 from vllm.reasoning import ReasoningParserManager
 from vllm.reasoning.basic_parsers import BaseThinkingReasoningParser
 from vllm.sampling_params import StructuredOutputsParams
@@ -43,6 +44,7 @@ from structout.hosts.vllm.manager import VllmManager
 from structout.hosts.vllm.thoughts import may_skip_thought
 from structout.hosts.vllm.tools import OWN_FORMATS, adjust_request
 from structout.tools.formats.table import FORMATS
+from structout.tools.formats.writing import write_calls
 from tests.support.call_walks import PLAIN, SERVERS_PARSERS, check_parser, tools_of
 from tests.support.server_parsers import ORDINARY, PARSERS, check_tools, formats_of
 from tests.support.servers import (
@@ -466,6 +468,77 @@ def test_gemmas_named_tool_is_enforced_with_or_without_a_thought(serve, tmp_path
     for answer in wrong:
         assert re.search(r"<jupyter_start>call:save\{\s*n:\s*true\s*}<tool_call\|>", answer.text)
         assert answer.reason == FinishReason.STOP
+
+
+MUSE = dict(
+    zip(["<issue_start>", "<issue_closed>", "<jupyter_start>"], ["<|message|>", "<|eom|>", "<|start|>"], strict=True)
+)
+INKLING = {"<issue_start>": "<|content_thinking|>", "<issue_closed>": "<|end_message|>"}
+INKLING |= {"<jupyter_start>": "<|message_model|>", "<jupyter_text>": "<|content_text|>"}
+INKLING |= {"<jupyter_code>": "<|content_invoke_tool_json|>"}
+MUSE_THOUGHT = " to=self<|message|>hm<|eom|><|start|>assistant"
+INKLING_THOUGHT = "<|content_thinking|>hm<|end_message|><|message_model|>"
+
+
+def parsed(server, answer, request, **parsers):
+    """The reasoning, the content and the calls that vLLM gives the client."""
+    tokenizer = cached_tokenizer_from_config(server.config.model_config)
+    parser = ParserManager.get_parser(**parsers, enable_auto_tools=True)(tokenizer, request.tools)
+    return parser.parse(tokenizer.decode(answer.tokens[:-1]), request, enable_auto_tools=True)
+
+
+def script_for(server, text):
+    return [*cached_tokenizer_from_config(server.config.model_config).encode(text), EOS]
+
+
+@pytest.mark.parametrize(
+    ("parser", "names", "thought"),
+    [
+        ("muse", MUSE, f"{MUSE_THOUGHT} to=user<|message|>"),
+        ("muse_glimmer", MUSE, f"{MUSE_THOUGHT} to=user<|message|>"),
+        ("inkling", INKLING, f"{INKLING_THOUGHT}<|content_text|>"),
+        ("hunyuan_a13b", {}, "<think>\nhm\n</think>\n<answer>\n"),
+    ],
+)
+def test_an_answer_is_enforced_where_the_parser_does_not_tell_its_start(serve, tmp_path, parser, names, thought):
+    flags = "--reasoning-parser", parser, "--tokenizer", renamed_tokenizer(tmp_path, names)
+    server = serve(*RECOMMENDED, *MODES["async drafts"], *flags)
+    texts = thought + ADA, ADA, f"{thought}Not JSON", "Not JSON", thought.partition("hm")[0] + "hm"
+    answers = [server.add({"json": PERSON}, script_for(server, text), max_tokens=80) for text in texts]
+    server.run()
+    assert [answer.tokens for answer in answers[:2]] == [script_for(server, text) for text in texts[:2]]
+    for answer in answers:
+        answer.tokens += [EOS] * (answer.reason == FinishReason.LENGTH)
+        content = parsed(server, answer, ChatCompletionRequest(messages=[]), reasoning_parser_name=parser)[1]
+        assert why_invalid(PERSON, content) is None
+
+
+@pytest.mark.parametrize(
+    ("parser", "names", "thought"), [("muse", MUSE, MUSE_THOUGHT), ("inkling", INKLING, INKLING_THOUGHT)]
+)
+def test_a_required_call_is_enforced_where_the_parser_does_not_tell_its_start(serve, tmp_path, parser, names, thought):
+    server = serve(*RECOMMENDED, "--reasoning-parser", parser, "--tokenizer", renamed_tokenizer(tmp_path, names))
+    save = {"name": "save", "parameters": {"properties": {"n": {"const": True}}, "required": ["n"]}}
+    named = {"type": "function", "function": {"name": "save"}}
+    request = ChatCompletionRequest(messages=[], tools=[{"type": "function", "function": save}], tool_choice=named)
+    adjust_request(lambda _, request: request, None, request, OWN_FORMATS[parser])
+    call = write_calls(FORMATS[parser], [{"name": "save", "arguments": {"n": True}}])
+    texts = thought + call, call, f"{thought}No call", "No call"
+    constraint = {"structural_tag": request.structured_outputs.structural_tag}
+    answers = [server.add(constraint, script_for(server, text)) for text in texts]
+    server.run()
+    assert [answer.tokens for answer in answers[:2]] == [script_for(server, text) for text in texts[:2]]
+    for answer in answers:
+        calls = parsed(server, answer, request, reasoning_parser_name=parser, tool_parser_name=parser)[2]
+        assert [(call.name, json.loads(call.arguments)) for call in calls] == [("save", {"n": True})]
+
+
+@pytest.mark.parametrize("mode", ["sync", "async drafts"])
+def test_a_model_that_stops_in_its_thought_is_led_to_an_answer_without_a_budget_too(serve, mode):
+    """OLMo 3's parser would give the client such a thought as the answer."""
+    server = serve(*STRUCTOUT, *MODES[mode], "--reasoning-parser", "olmo3")
+    answer = server.ask({"choice": ["yes"]}, script(" the end"))
+    assert (answer.text.partition("</think>")[2], answer.reason) == ("yes", FinishReason.STOP)
 
 
 def test_a_parser_that_finds_no_end_of_a_thought_does_not_hold_the_constraint_back(serve):

@@ -49,14 +49,14 @@ def undo_patches(monkeypatch):
     for name, members in FRONT_END_HOOKS.items():
         owner = resolve_name(name)
         for member in (member.partition("(")[0] for member in members.split()):
-            if hasattr(owner, member):
+            if hasattr(owner, member) and member not in getattr(owner, "__private_attributes__", ()):
                 monkeypatch.setattr(owner, member, getattr(owner, member))
 
 
 @pytest.fixture(scope="module")
 def tokenizer(tmp_path_factory):
     names = {"<issue_start>": "<think>", "<issue_closed>": "</think>"}
-    names |= {"<jupyter_start>": "<tool_call>", "<jupyter_text>": "</tool_call>"}
+    names |= {"<jupyter_start>": "<tool_call>", "<jupyter_text>": "</tool_call>", "<jupyter_code>": "[TOOL_CALLS]"}
     return get_tokenizer(renamed_tokenizer(tmp_path_factory.mktemp("tokenizer"), names))
 
 
@@ -77,6 +77,12 @@ def chat(schema=None, **fields):
     return ChatCompletionRequest(messages=[{"role": "user", "content": "Hi"}], **tools, **fields)
 
 
+def responses(choice):
+    return ResponsesRequest(
+        input="Hi", tool_choice=choice, tools=[{"type": "function", "name": "save", "parameters": PERSON}]
+    )
+
+
 def grammar_of(request, tokenizer, **fields):
     return structout.compile(structout.from_vllm(vllm_fields(request.extract_structured_outputs()) | fields), tokenizer)
 
@@ -92,12 +98,7 @@ def hermes(arguments):
         (lambda: chat(PERSON, tool_choice=NAMED), ADA),
         (lambda: chat({"properties": {"a": {}}}, tool_choice="required"), '{"a": 1}'),
         (lambda: chat(None, tool_choice="required"), "{}"),
-        (
-            lambda: ResponsesRequest(
-                input="Hi", tool_choice="required", tools=[{"type": "function", "name": "save", "parameters": PERSON}]
-            ),
-            ADA,
-        ),
+        (lambda: responses("required"), ADA),
     ],
 )
 def test_a_tool_that_must_be_called_is_enforced_without_strict(tokenizer, build, good):
@@ -114,14 +115,14 @@ def test_a_required_tool_in_a_namespace_is_enforced(tokenizer):
     assert list(map(grammar_of(request, tokenizer).matches, calls)) == [True, False]
 
 
-@pytest.mark.parametrize("name", ["gemma4", "minimax_m3"])
+@pytest.mark.parametrize("name", OWN_FORMATS)
 def test_required_calls_that_vllm_leaves_free_are_sent_as_tools(tokenizer, name):
     save = {"type": "function", "name": "save", "parameters": PERSON}
     for request, parallel in (
         (chat(PERSON, tool_choice="required", response_format=JSON_FORMAT), True),
         (chat(PERSON, tool_choice="required", parallel_tool_calls=False), False),
         (chat(PERSON, tool_choice=NAMED), False),
-        (ResponsesRequest(input="Hi", tools=[save], tool_choice={"type": "function", "name": "save"}), False),
+        (responses({"type": "function", "name": "save"}), False),
     ):
         adjusted(request, tokenizer, name)
         params = request.to_sampling_params(8, {})
@@ -132,12 +133,31 @@ def test_required_calls_that_vllm_leaves_free_are_sent_as_tools(tokenizer, name)
     assert request.extract_structured_outputs() is None
 
 
+@pytest.mark.parametrize(
+    ("name", "build"),
+    [
+        ("mistral", lambda: responses("required")),
+        ("hermes", lambda: responses({"type": "allowed_tools", "mode": "required", "tools": [{"name": "save"}]})),
+        ("gemma4", lambda: responses({"type": "allowed_tools", "mode": "required", "tools": [{"name": "save"}]})),
+        ("k2_horizon", lambda: chat(PERSON, tool_choice=NAMED, chat_template_kwargs={"tool_call_format": "json"})),
+    ],
+)
+def test_a_required_call_that_nothing_would_enforce_is_refused(tokenizer, name, build):
+    with pytest.raises(VLLMValidationError, match='"tool_choice" cannot be enforced'):
+        adjusted(build(), tokenizer, name)
+
+
+def test_a_required_call_takes_the_place_of_the_clients_constraint(tokenizer):
+    adjusted(request := chat(PERSON, tool_choice="required", structured_outputs={"regex": "a"}), tokenizer, "mistral")
+    assert "pets" in str(request.extract_structured_outputs().json)
+
+
 def test_gpt_oss_is_shown_the_tools_that_the_client_sent():
     schema = {"properties": {"a": {"$ref": "#/$defs/count"}, "b": {}}, "$defs": {"count": {"type": "integer"}}}
     request = chat(schema, tool_choice="required")
-    sent = request.model_dump()
-    adjust_request(lambda _, request: request, object.__new__(HarmonyParser), request)
-    assert request.model_dump() == sent
+    sent = request.model_dump()["tools"]
+    adjust_request(lambda _, request: request, object.__new__(HarmonyParser), request, "harmony")
+    assert request.model_dump()["tools"] == sent
 
 
 def test_a_tool_that_may_be_called_stays_free_without_strict(tokenizer):

@@ -33,6 +33,7 @@ PARSERS = SERVERS_PARSERS | {
     "kimi": Parsers("kimi_k2", "kimi_k2"),
     "glm_4_5": Parsers("glm45", "glm"),
     "seed_oss": Parsers("seed_oss", ""),
+    "dots": Parsers("dots", "dots"),
     "functiongemma": Parsers("functiongemma", ""),
     "apertus": Parsers("apertus", "apertus2509"),
     "cohere_command": Parsers("", "cohere_command4"),
@@ -75,7 +76,7 @@ MISREAD = {
         vllm="qwen_3_coder seed_oss mimo glm_4_5 glm_4_7 hy_v3 k2_horizon minimax minimax_m3 gemma_4",
         sglang="qwen_3_coder mimo hy_v3 minicpm5 minimax minimax_m3",
     ),
-    "nor take a type from an enum": Misread("untyped", vllm="hy_v3", sglang="mimo hy_v3 minimax_m3"),
+    "nor take a type from an enum": Misread("untyped", vllm="hy_v3 dots", sglang="mimo hy_v3 minimax_m3 dots"),
     "nor from a union": Misread("nullable", sglang="mimo hy_v3 minimax_m3"),
     "nor from additionalProperties": Misread("mapping", vllm="gemma_4"),
     "None is read as a string": Misread(
@@ -93,10 +94,12 @@ MISREAD = {
         vllm="functiongemma",
         sglang="muse glm_4_5",
     ),
-    "or as null": Misread(r">\n?(?i:null)\n?</", sglang="qwen_3_coder mimo"),
+    "or as null": Misread(r">\s*(?i:null)\s*</", vllm="dots", sglang="qwen_3_coder mimo dots"),
     "also if it is none": Misread(r">\s*(?i:null|none|nil)\s*</", sglang="minimax"),
     "a string is stripped": Misread(
-        r'(?:(?:short|word|level)"|label)>(?:\s|[^<]*\s(?:</|\]<))', sglang="minimax minimax_m3 minicpm5"
+        r'(?:(?:short|word|level)"|label)>(?:\s|[^<]*\s(?:</|\]<))',
+        vllm="dots",
+        sglang="minimax minimax_m3 minicpm5 dots",
     ),
     "a raw string is read as Python's": Misread(r"""\\|='[^']*'[^,)]|="[^"]*"[^,)]""", vllm="lfm2", sglang="lfm2"),
     "a key is no name in Python": Misread(r"mail\(", vllm="pythonic lfm2", sglang="pythonic lfm2"),

@@ -12,8 +12,10 @@ from structout.hosts.serving.metrics import Metrics
 from structout.hosts.serving.settings import Settings
 from structout.manager import StructuredOutputManager
 from structout.matcher import Matcher
+from structout.options import Reasoning
 from structout.tokenizer import load_tokenizer
 from structout.tokenizer.core import for_host
+from structout.version import __version__
 
 
 class Service:
@@ -48,17 +50,20 @@ class Service:
 
     def start(self, device: str | None = None) -> None:
         """`device` is where structout's own kernel will apply the masks, if it does."""
-        from structout import __version__
-
         self.manager.warm_up(device=device)
         core = "" if self.manager.stats()["core_compiled"] else "; its core is not compiled, so it is slow"
         self._logger.info("structout %s enforces structured outputs (%s)%s", __version__, self.settings, core)
 
-    def compile(self, read_spec: Callable[[], object], stop_tokens: Iterable[int] | None = None) -> Future[Matcher]:
+    def compile(
+        self,
+        read_spec: Callable[[], object],
+        stop_tokens: Iterable[int] | None = None,
+        reasoning: Reasoning | None = None,
+    ) -> Future[Matcher]:
         """The future also raises what is wrong with the request's fields. Cancelling it stops the compile."""
         start = time.perf_counter()
         try:
-            matcher = self.manager.grammar_init(read_spec(), stop_tokens=stop_tokens)
+            matcher = self.manager.grammar_init(read_spec(), stop_tokens=stop_tokens, reasoning=reasoning)
         except Exception as error:
             matcher = Future()
             matcher.set_exception(error)

@@ -31,3 +31,8 @@ HOOKS = {
     "sglang.srt.runtime_context": "get_disagg get_observability get_parallel get_serving",
     "sglang.srt.utils.device": "is_pin_memory_available",
 }
+FRONT_END_HOOKS = {
+    "sglang.srt.entrypoints.openai.protocol:MessageProcessingResult": "tool_call_constraint",
+    "sglang.srt.entrypoints.openai.serving_chat:OpenAIServingChat": """
+        _process_messages(self,request) _effective_tools(self,request)""",
+}

@@ -45,10 +45,12 @@ ENGINE_HOOKS = WORKER_HOOKS | {
 }
 FRONT_END_HOOKS = {
     "vllm.entrypoints.openai.chat_completion.protocol:ChatCompletionRequest": """
-        to_sampling_params to_beam_search_params extract_structured_outputs resolve_reasoning_ended""",
+        to_sampling_params to_beam_search_params extract_structured_outputs resolve_reasoning_ended
+        _grammar_from_parser""",
     "vllm.entrypoints.openai.completion.protocol:CompletionRequest": """
         to_sampling_params to_beam_search_params extract_structured_outputs""",
-    "vllm.entrypoints.openai.responses.protocol:ResponsesRequest": "to_sampling_params",
+    "vllm.entrypoints.openai.responses.protocol:ResponsesRequest": """
+        to_sampling_params extract_structured_outputs _grammar_from_parser""",
     "vllm.parser.abstract_parser:Parser": "adjust_request(self,request)",
     "vllm.parser.harmony": "HarmonyParser",
     "vllm.renderers.online_renderer:OnlineRenderer": "parser",

@@ -27,10 +27,11 @@ from structout.hosts.serving.service import Service
 from structout.hosts.serving.settings import Settings
 from structout.hosts.vllm.grammar import VllmGrammar
 from structout.hosts.vllm.hooks import TOOLS_TAG
-from structout.hosts.vllm.thoughts import marker_tokens, may_skip_thought
+from structout.hosts.vllm.thoughts import UNTOLD, marker_tokens, may_skip_thought, own_reasoning
 from structout.intake.requests import from_vllm, vllm_fields
 from structout.kernels import BatchEndings, MaskBuffer
 from structout.matcher import Matcher
+from structout.options import Reasoning
 from structout.tools.spec import Tools
 
 logger = init_logger("vllm.structout")  # Only loggers under vLLM's own reach its log.
@@ -80,7 +81,7 @@ class VllmManager(StructuredOutputManager):
             return
         structured.grammar = grammar = Future[VllmGrammar]()
         stops = request.sampling_params.all_stop_token_ids or None
-        matcher = self._service.compile(partial(self._spec, structured.params), stops)
+        matcher = self._service.compile(partial(self._spec, structured.params), stops, self._own_reasoning(request))
         self._compiling[request.request_id] = matcher
         matcher.add_done_callback(partial(self._admit, request, grammar))
 
@@ -88,6 +89,17 @@ class VllmManager(StructuredOutputManager):
         """Stop the compile of a request whose client has left."""
         if (matcher := self._compiling.get(request.request_id)) is not None:
             matcher.cancel()
+
+    def _own_reasoning(self, request: Request) -> Reasoning | None:
+        parser, structured = (
+            self.vllm_config.structured_outputs_config.reasoning_parser,
+            request.structured_output_request,
+        )
+        if parser not in UNTOLD or not self._is_thinking(request):
+            return None
+        structured.reasoning_ended = True
+        for_calls = (structured.params.structural_tag or "").startswith(TOOLS_TAG)
+        return own_reasoning(parser, request.prompt_token_ids or [], self._service.tokenizer, for_calls=for_calls)
 
     def _spec(self, params: StructuredOutputsParams) -> object:
         server, fields = self.vllm_config.structured_outputs_config, vllm_fields(params)
@@ -97,7 +109,8 @@ class VllmManager(StructuredOutputManager):
             fields.update(disable_additional_properties=True)
         if (tag := params.structural_tag) and tag.startswith(TOOLS_TAG):
             closed = fields.get("disable_additional_properties", False)
-            return Tools(**json.loads(tag.removeprefix(TOOLS_TAG)), closed=closed, key_order=self.settings.key_order)
+            tools = Tools(**json.loads(tag.removeprefix(TOOLS_TAG)), closed=closed, key_order=self.settings.key_order)
+            return tools.for_server()
         return from_vllm(fields, key_order=self.settings.key_order)
 
     def _admit(self, request: Request, grammar: Future[VllmGrammar], compiled: Future[Matcher]) -> None:
@@ -233,7 +246,7 @@ class VllmManager(StructuredOutputManager):
         # vLLM does not ask the grammar during a thought, so a failed matcher's stop token would pass as a normal end.
         return accepted and grammar.matcher.error is None
 
-    # The budget
+    # The budget, and a model that stops in its thought
 
     def cut_overruns(self, requests: dict[str, Request], output: Any) -> Iterator[Request]:
         """The requests whose new tokens must be dropped, as no answer could follow. Their next masks see to that."""
@@ -242,9 +255,9 @@ class VllmManager(StructuredOutputManager):
             if not tokens or request is None or (structured := request.structured_output_request) is None:
                 continue
             grammar: VllmGrammar = structured._grammar
-            if grammar.budget is None:
+            if grammar.is_answering and grammar.budget is None:
                 continue
-            room = grammar.budget - len(request._output_token_ids)
+            room = (grammar.budget or request.max_tokens) - len(request._output_token_ids)
             if grammar.is_answering and can_finish(grammar.matcher, tokens, room - len(tokens)):
                 continue
             is_dropped = request.is_finished() or (request.num_stale_output_tokens and request.drop_stale_output)
@@ -258,7 +271,9 @@ class VllmManager(StructuredOutputManager):
         marker, answer_start = grammar.thought_end if is_thinking else [], len(forced)
         if is_thinking:
             answer_start += self._get_constraint_bounds(request, tokens[len(forced) :]).grammar_start
-        if answer_start <= len(tokens):
+        if grammar.budget is None:
+            fits = True
+        elif answer_start <= len(tokens):
             fits = can_finish(matcher, tokens[answer_start:], room - len(tokens))
         else:
             fits = not marker or can_finish(matcher, (), room - max(len(tokens), len(forced)) - len(marker))

@@ -2,7 +2,8 @@
 
 A scheduler sees no logits, so from a mask that the budget has narrowed it could not tell whether the model had wanted
 more. So the model samples with no budget until it picks a token after which no answer fits. That token is dropped and
-the request preempted, and from there on it is led to its end. An answer that fits is never touched.
+the request preempted, and from there on it is led to its end. An answer that fits is never touched. A stop token
+inside a thought is dropped in the same way, with or without a budget.
 """
 
 # mypy: allow-subclassing-any
@@ -55,7 +56,7 @@ class _Scheduler(Scheduler):
 
     def update_from_output(self, scheduler_output: Any, model_runner_output: Any) -> Any:
         manager = self.structured_output_manager
-        if manager.settings.budget and scheduler_output.has_structured_output_requests:
+        if scheduler_output.has_structured_output_requests:
             for request in manager.cut_overruns(self.requests, model_runner_output):
                 if request.status == RequestStatus.RUNNING:
                     self.running.remove(request)

@@ -5,17 +5,26 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from vllm.exceptions import VLLMValidationError
 from vllm.parser.harmony import HarmonyParser
 from vllm.sampling_params import StructuredOutputsParams
 from vllm.tool_parsers.utils import get_function_tools
 
 from structout.errors import StructoutError
+from structout.hosts.serving.tools import CANNOT_REQUIRE, as_arguments
 from structout.hosts.vllm.hooks import TOOLS_TAG
-from structout.specs.wrappers import NO_ARGUMENTS
 from structout.tools.formats.declared_types import ALL_KINDS, DeclaredTypes
 from structout.tools.inlining import inline_refs
 
-OWN_FORMATS = {"gemma4": "gemma_4", "minimax_m3": "minimax_m3"}
+OWN_FORMATS = {
+    "dots": "dots",
+    "gemma4": "gemma_4",
+    "inkling": "inkling",
+    "k2_horizon": "k2_horizon",
+    "minimax_m3": "minimax_m3",
+    "poolside_v1": "glm_4_7",
+    **dict.fromkeys(("muse", "muse_glimmer", "musespark"), "muse"),
+}
 """Tool parsers for which vLLM builds no constraint, even if a call is required, with structout's format for each."""
 
 
@@ -23,45 +32,40 @@ def adjust_request(theirs: Callable[..., Any], parser: Any, request: Any, own_fo
     """vLLM builds the constraint in `theirs`, and leaves out the schema of each tool that is not `strict`."""
     tools = [member for tool in request.tools or () for member in (tool.tools if tool.type == "namespace" else [tool])]
     functions = [getattr(tool, "function", tool) for tool in tools if tool.type == "function"]
-    functions = [function for function in functions if isinstance(function.parameters, dict | None)]
     given = [(function.strict, function.parameters) for function in functions]
-    if _must_call(request.tool_choice):
+    mode = getattr(request.tool_choice, "mode", request.tool_choice)  # `allowed_tools` has a mode.
+    if must_call := functions and mode not in (None, "none", "auto") and not request._grammar_from_parser:
         for function in functions:
-            function.strict = True
-            function.parameters = _of_an_object(function.parameters)
+            function.strict, function.parameters = True, as_arguments(function.parameters)
+        # As with vLLM's own tags, the calls take the place of any other constraint.
+        request.structured_outputs = None
+        setattr(request, "response_format" if hasattr(request, "response_format") else "text", None)
     if answer := getattr(getattr(request, "response_format", None), "json_schema", None):
         answer.strict = True  # Without that, Mistral's grammar takes any JSON.
     request = theirs(parser, request)
-    if own_format and functions and _must_call(request.tool_choice):
-        _require_calls(request, own_format)
+    if must_call and request.extract_structured_outputs() is None:
+        request.structured_outputs = _required_calls(request, own_format)
     for function, (strict, schema) in zip(functions, given, strict=True):
         function.strict, function.parameters = strict, schema
         # gpt-oss writes JSON, so it needs no types. And only its prompt is yet to be rendered, so it would show them.
-        if schema and not isinstance(parser, HarmonyParser):
+        if schema and isinstance(schema, dict) and not isinstance(parser, HarmonyParser):
             function.parameters = _with_types(schema)
     return request
 
 
-def _must_call(choice: Any) -> bool:
-    return getattr(choice, "mode", choice) not in (None, "none", "auto")  # `allowed_tools` has a mode.
-
-
-def _require_calls(request: Any, format: str) -> None:
-    """As with vLLM's own tags, the calls take the place of any other constraint."""
+def _required_calls(request: Any, format: str | None) -> StructuredOutputsParams:
+    choice, template_options = request.tool_choice, request.chat_template_kwargs or {}
+    # vLLM reads no calls back under `allowed_tools`. K2-Horizon has two more notations, which structout lacks.
+    if format is None or hasattr(choice, "mode") or template_options.get("tool_call_format", "xml") != "xml":
+        raise VLLMValidationError(CANNOT_REQUIRE, parameter="tool_choice")
     functions = [getattr(tool, "function", tool) for tool in get_function_tools(request.tools)]
-    choice = request.tool_choice
     arguments = {
         "tools": [{"name": function.name, "parameters": function.parameters} for function in functions],
         "choice": choice if isinstance(choice, str) else choice.model_dump(),
         "parallel": request.parallel_tool_calls is not False,
         "format": format,
     }
-    request.structured_outputs = StructuredOutputsParams(structural_tag=f"{TOOLS_TAG}{json.dumps(arguments)}")
-    setattr(request, "response_format" if hasattr(request, "response_format") else "text", None)
-
-
-def _of_an_object(schema: dict[str, Any] | None) -> dict[str, Any]:
-    return dict(NO_ARGUMENTS) if schema is None else {"type": "object"} | schema
+    return StructuredOutputsParams(structural_tag=f"{TOOLS_TAG}{json.dumps(arguments)}")
 
 
 def _with_types(schema: dict[str, Any]) -> Any:

@@ -150,6 +150,7 @@ MINIMAX = Style(
     server_nulls=r"\s*(?i:null|none|nil)\s*",
     server_strips=True,
 )
+DOTS = replace(MINIMAX, excludes="</parameter>|</invoke>|</dots_function_call>", server_nulls=r"\s*(?i:null)\s*")
 MUSE = Style(
     member='<atem:parameter name="$key">$value</atem:parameter>~',
     excludes=_any_of("<atem:", "</atem:", "<|start|>", "<|message|>", "<|eom|>", "<|eot|>"),

@@ -223,6 +223,7 @@ FORMATS = {
         style=styles.arg_tags("tool_calls", prefix="ifm|"),
     ),
     "minimax": _invokes(styles.MINIMAX, "minimax:tool_call"),
+    "dots": _invokes(styles.DOTS, "dots_function_call"),
     "deepseek_v3_2": _invokes(styles.DEEPSEEK, "｜DSML｜function_calls", "｜DSML｜invoke"),
     "deepseek_v4": _invokes(styles.DEEPSEEK, "｜DSML｜tool_calls", "｜DSML｜invoke"),
     "deepseek_v4_1": _invokes(styles.DEEPSEEK_V4_1, "｜DSML｜ calls", "｜DSML｜ invoke"),

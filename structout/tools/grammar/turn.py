@@ -37,7 +37,9 @@ class _Turn:
         self._form = form = call_format(spec.format)
         self._markers = Markers(single_tokens(form.markers, tokenizer))
         tokens = tuple(single_tokens(form.style.markers if form.style else (), tokenizer).items())
-        notation = Notation(form.style, tokens, is_object=True, any_order=form.sorts_keys)
+        notation = Notation(
+            form.style, tokens, is_object=True, any_order=form.sorts_keys, for_server=spec.is_for_server
+        )
         arguments: dict[str, Parts] = {
             form.spell(tool.name): (shared_schema(schemas, tool.arguments, notation, owner=f'tool "{tool.name}"'),)
             for tool in spec.tools

@@ -11,12 +11,15 @@ from structout.intake.read import read
 from structout.intake.stand_ins import Spec
 from structout.lazy import lazy
 from structout.matcher import Matcher
+from structout.memos import Memos
+from structout.meter import Meter
 from structout.options import Options, Reasoning
 from structout.runtime.factory import SequenceFactory, SharedCaches
 from structout.schema.form import Unenforced
 from structout.specs import JsonSchema
 from structout.syntax.opening import with_opening_space
 from structout.tokenizer import Tokenizer
+from structout.tokenizer.core import for_host
 
 if TYPE_CHECKING:
     from structout.inspection.explanation import Explanation
@@ -33,14 +36,23 @@ class Grammar:
     """
 
     def __init__(
-        self, spec: Spec, backend: BackendChoice, caches: SharedCaches, restore: Callable[..., object]
+        self,
+        spec: Spec,
+        backend: BackendChoice,
+        caches: SharedCaches,
+        restore: Callable[..., object],
+        more_stops: frozenset[int] = frozenset(),
     ) -> None:
-        """`restore` is what a pickle calls to compile it again."""
+        """`restore` is what a pickle calls to compile it again. Its texts end at `more_stops` as at the tokenizer's."""
         tokenizer = caches.masks.vocabulary.tokenizer
+        tokenizer = for_host(tokenizer, tokenizer.stop_tokens | more_stops, tokenizer.drops_leading_space)
         self._spec = spec
         self._backend = backend
         self._cache = caches.masks
+        self._caches = caches
         self._restore = restore
+        self._variants: dict[frozenset[int], Grammar] = {}
+        """For requests that stop at some of its markers, as gpt-oss does at `<|call|>`."""
         self._syntax = read(spec, tokenizer, for_engine=backend != "auto")
         root = with_opening_space(self._syntax.root) if tokenizer.drops_leading_space else self._syntax.root
         vocabulary, limits = caches.masks.vocabulary, caches.masks.limits
@@ -53,7 +65,7 @@ class Grammar:
     @property
     def nbytes(self) -> int:
         """An estimate of the memory that it holds now. It grows as requests meet new states."""
-        compiled = self._recognizer.nbytes + self._spec.nbytes
+        compiled = self._recognizer.nbytes + self._spec.nbytes + sum(one.nbytes for one in [*self._variants.values()])
         return compiled + self._factory.nbytes + (self._engine.nbytes if self._engine else 0)
 
     def _handle(self) -> Self:
@@ -120,7 +132,11 @@ class Grammar:
         )
 
     def _matcher(self, options: Options) -> Matcher:
-        return Matcher(self._factory.start(options), self)
+        markers = self._recognizer.named_tokens & (options.stop_tokens or frozenset())
+        if markers and markers not in self._variants:
+            with Meter(self._cache.limits, memos=Memos(self._recognizer.memos.shares)):
+                self._variants[markers] = Grammar(self._spec, self._backend, self._caches, self._restore, markers)
+        return Matcher(self._variants.get(markers, self)._factory.start(options), self)
 
     def matches(self, text: object) -> bool:
         """Whether the grammar allows `text` as a whole answer. A special token is written by its name.

@@ -10,6 +10,7 @@ import structout
 from structout import Choice, Ebnf, JsonSchema, Regex, StructuredOutputManager, Tokenizer, TokenizerError
 from structout.backends.protocol import EngineError
 from tests.support.awkward import awkward
+from tests.support.call_walks import tokenizer_for
 from tests.support.models import allowed, allows
 from tests.support.tokenizers import llama3, mistral, smollm
 
@@ -188,10 +189,30 @@ def test_a_recursive_grammar_forces_tokens_too():
     assert smollm().decode(grammar.matcher().forced_tokens()) == "begin of block:"
 
 
-def test_a_marker_of_the_grammar_is_refused_as_a_stop_token():
-    grammar = structout.compile(structout.Tools([{"name": "ping"}]), awkward())
-    with pytest.raises(structout.GrammarError, match="a marker that the grammar writes"):
-        grammar.matcher(stop_tokens=[awkward().special_token("</tool_call>"), *awkward().stop_tokens])
+@pytest.mark.parametrize(
+    ("format", "marker", "call"),
+    [
+        ("hermes", "</tool_call>", '<tool_call>{"name":"ping","arguments":{}}'),
+        ("harmony", "<|call|>", "<|channel|>commentary to=functions.ping<|constrain|>json<|message|>{}"),
+    ],
+)
+def test_a_marker_of_the_grammar_may_be_a_stop_token(format, marker, call):
+    tokenizer = tokenizer_for(format, "special")
+    grammar = structout.compile(structout.Tools([{"name": "ping"}], format=format, choice="required"), tokenizer)
+    stop, tokens, size = tokenizer.special_token(marker), tokenizer.encode(call), grammar.nbytes
+    stopping, plain = grammar.matcher(stop_tokens=[stop], max_tokens=len(tokens) + 1), grammar.matcher()
+    assert stopping.accept(tokens) and stopping.allowed_tokens() == [stop]
+    assert stopping.accept(stop) and stopping.finished
+    assert plain.accept([*tokens, stop]) and not plain.finished
+    assert grammar.nbytes > size
+
+
+@pytest.mark.parametrize("marker", ["<|channel|>", "<|message|>"])
+def test_a_marker_that_no_text_can_end_with_is_refused_as_a_stop_token(marker):
+    tokenizer = tokenizer_for("harmony", "special")
+    grammar = structout.compile(structout.Tools([{"name": "ping"}], format="harmony", choice="required"), tokenizer)
+    with pytest.raises(structout.GrammarError, match=r"stop[ _]tokens"):
+        grammar.matcher(stop_tokens=[tokenizer.special_token(marker)])
 
 
 @pytest.mark.parametrize(

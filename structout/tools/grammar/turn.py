@@ -36,9 +36,13 @@ class _Turn:
         self._stops = tokenizer.stop_tokens
         self._form = form = call_format(spec.format)
         self._markers = Markers(single_tokens(form.markers, tokenizer))
-        tokens = tuple(single_tokens(form.style.markers if form.style else (), tokenizer).items())
+        self._in_arguments = single_tokens(form.style.markers if form.style else (), tokenizer)
         notation = Notation(
-            form.style, tokens, is_object=True, any_order=form.sorts_keys, for_server=spec.is_for_server
+            form.style,
+            tuple(self._in_arguments.items()),
+            is_object=True,
+            any_order=form.sorts_keys,
+            for_server=spec.is_for_server,
         )
         arguments: dict[str, Parts] = {
             form.spell(tool.name): (shared_schema(schemas, tool.arguments, notation, owner=f'tool "{tool.name}"'),)
@@ -111,7 +115,8 @@ class _Turn:
         sequels = {
             key_of(name): (between(name) if usual is None else usual) + parts for name, parts in arguments.items()
         }
-        named = Framed((switch_of(sequels),), frozenset(self._markers.tokens.values()) - self._stops)
+        inside = [*self._in_arguments, *self._markers.split(middle)[1::2]]
+        named = Framed((switch_of(sequels),), frozenset(self._markers.tokens[name] for name in inside))
         return self._spellings(lead), sequence(named, alternatives(*self._spellings(tail)))
 
     def _spellings(self, template: str) -> list[Expr]:

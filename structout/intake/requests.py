@@ -9,13 +9,13 @@ from typing import Any
 
 from structout.errors import GrammarError, pointer
 from structout.intake.stand_ins import Spec
+from structout.keywords import CONSTRAINTS
 from structout.specs.files import document, is_gbnf
 from structout.specs.kinds import Choice, Ebnf, JsonSchema, KeyOrder, Lark, Regex, flag, plain_text
 from structout.specs.schemas import is_python_type
 from structout.specs.snapshot import plain_data
 from structout.specs.spacing import SpacedJsonSchema, SpacedStructuralTag
 from structout.specs.tags import StructuralTag
-from structout.specs.wrappers import CONSTRAINTS
 from structout.tools.definitions import is_omitted, listed_tools, read_choice, unwrapped
 from structout.tools.formats.table import call_format
 from structout.tools.spec import Tools

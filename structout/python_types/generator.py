@@ -8,6 +8,7 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema, JsonRef
 from pydantic_core import PydanticOmit, SchemaValidator, to_json
 
+from structout.keywords import CONSTRAINTS
 from structout.python_types import networks, numbers, strings, temporal
 from structout.python_types.aliases import AliasPath, container, paths_of
 from structout.python_types.checks import LEFT_TO_PYTHON, PythonCheck
@@ -28,9 +29,6 @@ _BLIND_HOOKS = (
 )
 _HASHABLE = {"type": ["string", "number", "boolean", "null"]}
 _DISTINCT = ("int", "bool", "literal", "enum")
-_CONSTRAINTS = {"type", "$ref", "anyOf", "oneOf", "allOf", "enum", "const", "pattern", "format", "multipleOf", "items"}
-_CONSTRAINTS |= {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "minLength", "maxLength", "minItems"}
-_CONSTRAINTS |= {"maxItems", "minProperties", "maxProperties", "properties", "required", "additionalProperties"}
 
 
 class SchemaGenerator(GenerateJsonSchema):
@@ -290,7 +288,7 @@ def _checks_in(core: Core) -> list[PythonCheck]:
         checks.append(PythonCheck("type", "the grammar follows WithJsonSchema, and pydantic follows the type"))
     config = getattr(core.get("cls"), "model_config", {})
     extra = core.get("metadata", {}).get("pydantic_js_extra") or config.get("json_schema_extra") or {}
-    if callable(extra) or not _CONSTRAINTS.isdisjoint(extra):
+    if callable(extra) or "format" in extra or not CONSTRAINTS.isdisjoint(extra):
         checks.append(PythonCheck("type", "the grammar follows json_schema_extra, and pydantic follows the type"))
     return checks
 

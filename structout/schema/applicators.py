@@ -1,14 +1,14 @@
-"""Works off the keywords of one subschema that combine other subschemas for the same value."""
+"""Applies the keywords of one subschema that combine other subschemas for the same value."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf
 
+from structout.keywords import DEPENDENCIES, REFERENCES, UNEVALUATED
 from structout.pattern.terms import ANYTHING, negate
 from structout.schema.arrays import ALL_ARRAYS, Arrays
 from structout.schema.assertions import Assertions
 from structout.schema.branch_index import BranchIndex
-from structout.schema.dialects import DEPENDENCIES, REFERENCES, UNEVALUATED
 from structout.schema.documents import MissingDocument
 from structout.schema.form import Unenforced
 from structout.schema.formulas import FALSE, TRUE, Formula, Logic
@@ -22,16 +22,19 @@ _CONJUNCTIONS = REFERENCES | {"allOf"}
 
 @dataclass(slots=True)
 class Applicators:
-    """Each keyword narrows a union that holds all that is known so far, which prunes most alternatives at birth."""
+    """Each keyword narrows a union that holds all that is known so far, which prunes most alternatives at birth.
 
-    said: Assertions
+    `peek` is `expand` for where a wider set will do. `Expander` says what `annotated` means.
+    """
+
+    schema: Assertions
     logic: Logic
     expand: Callable[[Formula], Union]
     peek: Callable[[Formula], Union]
     annotated: bool
 
     def apply(self, union: Union) -> Union:
-        written = [keyword for keyword in self.said.place.raw if keyword in self.said.keywords]
+        written = [keyword for keyword in self.schema.place.raw if keyword in self.schema.keywords]
         # Keys come in the order in which the document declares them, so what stands before `properties` goes first.
         cut = written.index("properties") if "properties" in written else 0
         for keyword in reversed(written[:cut]):
@@ -41,7 +44,7 @@ class Applicators:
             for conjunct in self._conjuncts(keyword):
                 union = intersect(union, conjunct, self.logic)
         if "not" in written:
-            union = subtract(union, self.expand(self.said.child("not")), self.logic)
+            union = subtract(union, self.expand(self.schema.child("not")), self.logic)
         for i, keyword in enumerate(written):
             if keyword in ("anyOf", "oneOf"):
                 union = self._choice(union, keyword, leads=i < cut)
@@ -50,7 +53,7 @@ class Applicators:
         for keyword in filter(DEPENDENCIES.__contains__, written):
             union = self._dependencies(union, keyword)
         for keyword in filter(UNEVALUATED.__contains__, written):
-            value = self.said.child(keyword)
+            value = self.schema.child(keyword)
             union = [met for part in union if (met := self._unevaluated(part, keyword, value))]
         return union
 
@@ -58,20 +61,21 @@ class Applicators:
         if keyword not in _CONJUNCTIONS:
             return []
         if keyword == "allOf":
-            return [self.expand(formula) for formula in self.said.children("allOf")]
+            return [self.expand(formula) for formula in self.schema.children("allOf")]
         try:
-            target = self.said.subschemas.documents.resolve(self.said.place, keyword)
+            target = self.schema.subschemas.documents.resolve(self.schema.place, keyword)
         except MissingDocument as missing:
             reason = f"the document {missing.args[0]!r} is never fetched; pass it in `registry` or copy it into $defs"
-            unenforced = Unenforced(keyword, self.said.place.pointer(keyword), reason)
+            unenforced = Unenforced(keyword, self.schema.place.pointer(keyword), reason)
             return [[Doubted(part, (unenforced,)) for part in _ALL_DESCRIBED]]
-        return [self.expand(self.said.subschemas.at(target))]
+        return [self.expand(self.schema.subschemas.at(target))]
 
     def _choice(self, union: Union, keyword: str, leads: bool) -> Union:
+        """Apply `anyOf` or `oneOf`. If it `leads`, its keys come before those of `properties`."""
         logic = self.logic
-        branches = [self.expand(formula) for formula in self.said.children(keyword)]
+        branches = [self.expand(formula) for formula in self.schema.children(keyword)]
         if not branches:
-            raise self.said.place.error(f"{keyword} must have at least one schema", keyword)
+            raise self.schema.place.error(f"{keyword} must have at least one schema", keyword)
         chosen: list[Part] = []
         rivals = BranchIndex(branches, self.peek) if keyword == "oneOf" else None
         for i, branch in enumerate(branches):
@@ -84,24 +88,22 @@ class Applicators:
         return tidy(chosen)
 
     def _conditional(self, union: Union) -> Union:
-        said, logic = self.said, self.logic
-        if not (self.annotated or "then" in said.place.raw or "else" in said.place.raw):
+        schema, logic = self.schema, self.logic
+        if not (self.annotated or "then" in schema.place.raw or "else" in schema.place.raw):
             return union
-        condition = self.expand(said.child("if"))
-        passed = intersect(intersect(union, condition, logic), self.expand(said.child("then")), logic)
-        failed = subtract(intersect(union, self.expand(said.child("else")), logic), condition, logic)
+        condition = self.expand(schema.child("if"))
+        passed = intersect(intersect(union, condition, logic), self.expand(schema.child("then")), logic)
+        failed = subtract(intersect(union, self.expand(schema.child("else")), logic), condition, logic)
         return tidy([*passed, *failed])
 
     def _dependencies(self, union: Union, keyword: str) -> Union:
-        said, logic = self.said, self.logic
-        dependencies = said.get(keyword, dict)
-        for name in said.names(dependencies, keyword):
-            wanted = dependencies[name]
+        schema, logic = self.schema, self.logic
+        for name, wanted in schema.get(keyword, dict).items():
             if isinstance(wanted, list | str):
-                names = said.names([wanted] if isinstance(wanted, str) else wanted, keyword, name)
+                names = schema.names([wanted] if isinstance(wanted, str) else wanted, keyword, name)
                 consequence: Union = [_having(*names)]
             else:
-                consequence = self.expand(said.subschemas.child(said.place, wanted, keyword, name))
+                consequence = self.expand(schema.subschemas.child(schema.place, wanted, keyword, name))
             present = intersect([_having(name)], consequence, logic)
             union = intersect(union, [*_NOT_OBJECTS, Objects({name: FALSE}), *present], logic)
         return union

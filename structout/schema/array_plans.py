@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import chain, count
+from itertools import count
 from typing import NamedTuple
 
 from structout.meter import spend
@@ -12,6 +12,8 @@ from structout.schema.formulas import FALSE, Formula, Logic, conjoin, implies, l
 
 
 class ItemPlan(NamedTuple):
+    """An `Item` that has a formula where it will have a node."""
+
     value: Formula
     counts: int
 
@@ -25,32 +27,32 @@ class ArrayPlan:
     contains: tuple[ContainsBounds, ...]
     high: int | None
 
-    def formulas(self) -> Iterator[Formula]:
-        return (filling.value for filling in chain(*self.places))
+    def formulas(self) -> list[Formula]:
+        return [filling.value for place in self.places for filling in place]
 
     def fillings(self, live: Container[Formula]) -> tuple[list[list[ItemPlan]], int | None]:
         """The ways to fill each place that an array can reach, and the most items."""
         places = [[filling for filling in place if filling.value in live] for place in self.places]
-        high = lower(self.high, next((i for i, place in enumerate(places) if not place), None))
+        high = lower(self.high, places.index([])) if [] in places else self.high
         return ([*places[:high], []] if high is not None and high < len(places) else places), high
 
     def has_value(self, live: Container[Formula]) -> bool:
         if not (self.arrays.low or self.contains):
             return True
         places, high = self.fillings(live)
+        if not within(self.arrays.low, high):
+            return False
         masks = [{filling.counts for filling in place} for place in places]
-        if not self.contains or not within(self.arrays.low, high):
-            return within(self.arrays.low, high)
-        return _reaches(masks, self.contains, self.arrays.low, high)
+        return not self.contains or _reaches(masks, self.contains, self.arrays.low, high)
 
     def shape(self, nodes: Mapping[Formula, Node], unique: bool) -> Array:
         places, high = self.fillings(nodes)
-        *prefix, rest = (tuple(Item(nodes[value], counts) for value, counts in place) for place in places)
+        *prefix, rest = [tuple([Item(nodes[value], counts) for value, counts in place]) for place in places]
         return Array(tuple(prefix), rest, self.arrays.low, high, self.contains, unique and not within(high, 1))
 
 
 def plan_arrays(arrays: Arrays, logic: Logic) -> ArrayPlan:
-    length = max([len(arrays.prefix), *(count.start for count in arrays.counts)])
+    length = max([len(arrays.prefix), *[counted.start for counted in arrays.counts]])
     spend(10 + length)
     places = [[ItemPlan(arrays.item(i), 0)] for i in range(length + 1)]
     contains: list[ContainsBounds] = []

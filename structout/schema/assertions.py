@@ -1,13 +1,14 @@
 """Reads the keywords of one subschema that speak of a value's type, its size and its members."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from fractions import Fraction
 from math import inf, isfinite
 from typing import Any, TypeVar
 
 from structout.errors import GrammarError
+from structout.keywords import ARRAY_KEYWORDS, NUMBER_KEYWORDS, OBJECT_KEYWORDS, STRING_KEYWORDS
 from structout.meter import spend
 from structout.pattern.automaton import is_live, matches
 from structout.pattern.parse import parse_search
@@ -15,16 +16,15 @@ from structout.pattern.substrings import passages
 from structout.pattern.terms import ANYTHING, NOTHING, Term, both, either, negate, words
 from structout.python_types.checks import AS_WRITTEN, QUOTE, SOURCE
 from structout.schema.arrays import Arrays, Contains
-from structout.schema.dialects import ARRAY_KEYWORDS, NUMBER_KEYWORDS, OBJECT_KEYWORDS, STRING_KEYWORDS
-from structout.schema.documents import Location
+from structout.schema.documents import Location, describe
 from structout.schema.form import FALSE_VALUE, NULL, TRUE_VALUE, Unenforced
 from structout.schema.formats import format_shape
 from structout.schema.formulas import FALSE, TRUE, Formula, conjoin, within
 from structout.schema.numbers import Number, exact
 from structout.schema.objects import KeyRule, Objects
 from structout.schema.scalars import Strings, as_term, has_values
-from structout.schema.subschemas import Subschemas, describe
-from structout.schema.type_names import advice_on, first_unknown
+from structout.schema.subschemas import Subschemas
+from structout.schema.type_names import type_error, types_of
 from structout.schema.unions import (
     DISPUTED,
     EVERYTHING,
@@ -40,11 +40,17 @@ from structout.schema.unions import (
 _T = TypeVar("_T")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _NEVER_REACHED = 1 << 62
+_STRING_KEYWORDS = STRING_KEYWORDS | {QUOTE}
 _KINDS = {dict: "an object", list: "a list", str: "a string", bool: "true or false"}
 
 
 def is_writable(text: str) -> bool:
+    """Whether it has no half of a surrogate pair, which JSON can spell and UTF-8 cannot."""
     return text.isascii() or not _SURROGATE.search(text)
+
+
+def writable(texts: Collection[str]) -> Collection[str]:
+    return texts if is_writable("".join(texts)) else list(filter(is_writable, texts))
 
 
 class Assertions:
@@ -62,7 +68,7 @@ class Assertions:
         parts: list[Part] = []
         types = self._types() if "type" in keywords else EVERYTHING
         for part in types:
-            if isinstance(part, Strings) and not keywords.isdisjoint(STRING_KEYWORDS):
+            if isinstance(part, Strings) and not keywords.isdisjoint(_STRING_KEYWORDS):
                 parts += self._strings()
             elif isinstance(part, Objects) and not keywords.isdisjoint(OBJECT_KEYWORDS):
                 parts += self._objects(expand)
@@ -80,7 +86,7 @@ class Assertions:
         spend(3 * len(values))
         texts = [value for value in values if isinstance(value, str)]
         parts: list[Part] = []
-        if (term := words(filter(is_writable, texts))) is not NOTHING:
+        if (term := words(writable(texts))) is not NOTHING:
             parts.append(Strings(term))
         if len(texts) == len(values):
             return parts
@@ -99,7 +105,7 @@ class Assertions:
             raise self.place.error(f"{keyword} must be {_KINDS[kind]}, not {describe(value)}", keyword)
         return value
 
-    def names(self, names: Iterable[Any], *steps: str) -> tuple[str, ...]:
+    def names(self, names: list[Any], *steps: str) -> tuple[str, ...]:
         for name in names:
             if not isinstance(name, str):
                 raise self.place.error(f"the names in {steps[0]} must be strings, not {describe(name)}", *steps)
@@ -115,15 +121,12 @@ class Assertions:
         return [child(place, raw, keyword, i) for i, raw in enumerate(self.get(keyword, list))]
 
     def _types(self) -> tuple[Sure, ...]:
-        said = self._raw["type"]
-        names = said if isinstance(said, list) else [said]
+        names = types_of(self._raw)
+        if not names and self._raw["type"] != []:
+            raise type_error(self.place)
         parts: tuple[Sure, ...] = ()
-        for name in names:
-            if not isinstance(name, str) or name not in TYPES:
-                i, name = first_unknown(names)
-                steps = ("type", i) if names is said else ("type",)
-                raise self.place.error(f"{describe(name)} is not a type; {advice_on(name)}", *steps)
-            if not (name == "integer" and "number" in names) and TYPES[name][0] not in parts:
+        for name in dict.fromkeys(names):
+            if name != "integer" or "number" not in names:
                 parts += TYPES[name]
         return (*parts, NULL) if self._raw.get("nullable") is True and "null" not in names else parts
 
@@ -214,36 +217,33 @@ class Assertions:
         properties = self.get("properties", dict)
         spend(10 + 3 * len(properties))
         objects = Objects({name: child(place, part, "properties", name) for name, part in properties.items()})
-        objects.declared = self.names(properties, "properties") if "properties" in raw else None
+        objects.declared = tuple(properties) if "properties" in raw else None
         objects.low, objects.high = self._size("minProperties") or 0, self._size("maxProperties")
         doubts: list[Unenforced] = []
         self._add_rules(objects, doubts)
         objects.asked = self._required(properties)
         objects.required = frozenset(objects.asked)
         for name in objects.asked:
-            if name not in objects.values:
+            if name not in properties:
                 objects.values[name] = objects.value_of(name)
-        parts = (
-            self._with_names(objects, expand(self.child("propertyNames")))
-            if "propertyNames" in self.keywords
-            else [objects]
-        )
+        parts: Union = [objects]
+        if "propertyNames" in self.keywords:
+            parts = self._with_names(objects, expand(self.child("propertyNames")))
         return [doubt(part, tuple(doubts)) for part in parts] if doubts else parts
 
     def _required(self, properties: dict[str, Any]) -> tuple[str, ...]:
         # In the manner of draft 3, a property may say in its own schema that it is required.
-        names = [name for name, part in properties.items() if isinstance(part, dict) and part.get("required") is True]
+        names = [name for name, part in properties.items() if type(part) is dict and part.get("required") is True]
         if not isinstance(self._raw.get("required", False), bool):
             names += self.get("required", list)
         return self.names(names, "required")
 
     def _add_rules(self, objects: Objects, doubts: list[Unenforced]) -> None:
         if "patternProperties" in self._raw:
-            patterns = self.get("patternProperties", dict)
-            for pattern in self.names(patterns, "patternProperties"):
+            for pattern, part in self.get("patternProperties", dict).items():
                 keys = self._pattern(pattern, doubts, "patternProperties", pattern)
                 objects.described = either(objects.described, keys or ANYTHING)
-                value = self.subschemas.child(self.place, patterns[pattern], "patternProperties", pattern)
+                value = self.subschemas.child(self.place, part, "patternProperties", pattern)
                 if keys:
                     _add_rule(objects, KeyRule(keys, value))
         if "additionalProperties" in self._raw:
@@ -275,11 +275,8 @@ class Assertions:
         if isinstance(value, list):
             return [Arrays(tuple(member(part, i) for i, part in enumerate(value)), TRUE, len(value), len(value))]
         if isinstance(value, dict):
-            names = self.names(value, str(steps[0]))
-            values = {name: member(value[name], name) for name in names}
-            return [Objects(values, frozenset(names), (KeyRule(ANYTHING, FALSE),), asked=names)]
-        if not isinstance(value, int | float):
-            raise self.place.error(f"{steps[0]} can only hold JSON values, not {describe(value)}", *steps)
+            values = {name: member(part, name) for name, part in value.items()}
+            return [Objects(values, frozenset(value), (KeyRule(ANYTHING, FALSE),), asked=tuple(value))]
         number = self._number(value, *steps)
         return [Number(number, number)]
 

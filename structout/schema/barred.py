@@ -7,14 +7,16 @@ from typing import Any
 from structout.lazy import lazy
 from structout.meter import spend
 from structout.schema.array_plans import ArrayPlan
-from structout.schema.documents import Location
+from structout.schema.documents import Location, describe
 from structout.schema.form import NULL
 from structout.schema.formulas import FALSE, Formula
 from structout.schema.object_plans import ObjectPlan
-from structout.schema.subschemas import Subschemas, describe, keywords_of
+from structout.schema.subschemas import Subschemas, keywords_of
+from structout.schema.type_names import types_of
 from structout.schema.unions import Union, bound_of
 
 NARROWING = ("enum", "const", "$ref", "allOf")
+"""The keywords that can bar a value which `type` offers."""
 _TYPE_NAMES = {
     type(None): ("null",),
     bool: ("boolean",),
@@ -35,8 +37,10 @@ def check_values(place: Location, keywords: set[str], union: Union, subschemas: 
     if not union:
         return
     barring = next(keyword for keyword in NARROWING if keyword in keywords)
-    types = _types(raw) if "type" in keywords else set()
+    types = set(types_of(raw) if "type" in keywords else ())
     is_listed = barring in ("enum", "const")
+    if raw.get("nullable") is True and types:
+        types.add("null")
     if ("null" in types or (is_listed and _has_null_branch(raw))) and NULL not in map(bound_of, union):
         advice = "add null to the enum" if barring == "enum" else 'write an anyOf with {"type": "null"}'
         subschemas.warn(f"null is offered, but {barring!r} bars it; to allow it, {advice}", place, barring)
@@ -47,15 +51,8 @@ def check_values(place: Location, keywords: set[str], union: Union, subschemas: 
             subschemas.warn(f"the enum lists {value}, but 'type' bars it", place, "enum")
 
 
-def _types(raw: dict[str, Any]) -> set[str]:
-    said = raw["type"]
-    types = {said} if isinstance(said, str) else set(said)
-    return types | {"null"} if types and raw.get("nullable") is True else types
-
-
 def _has_null_branch(raw: dict[str, Any]) -> bool:
-    branches = raw.get("anyOf") or raw.get("oneOf") or ()
-    return raw.get("nullable") is True or {"type": "null"} in branches
+    return raw.get("nullable") is True or {"type": "null"} in (raw.get("anyOf") or raw.get("oneOf") or ())
 
 
 class BarredMembers:
@@ -65,11 +62,14 @@ class BarredMembers:
     """
 
     def __init__(
-        self, plans: Mapping[Formula, Sequence[ObjectPlan | ArrayPlan]], live: Container[Formula], said: Subschemas
+        self,
+        plans: Mapping[Formula, Sequence[ObjectPlan | ArrayPlan]],
+        live: Container[Formula],
+        subschemas: Subschemas,
     ) -> None:
         self._plans = plans
         self._live = live
-        self._subschemas = said
+        self._subschemas = subschemas
 
     def check(self, formula: Formula) -> None:
         for plan in self._plans[formula]:

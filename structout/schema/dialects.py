@@ -4,40 +4,21 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any
 
+from structout.keywords import APPLICATORS, TYPED_KEYWORDS, UNEVALUATED
 from structout.python_types.checks import QUOTE
 
-NUMBER_KEYWORDS = frozenset({"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"})
-STRING_KEYWORDS = frozenset({"minLength", "maxLength", "pattern", "format", QUOTE})
-ARRAY_KEYWORDS = frozenset({"items", "prefixItems", "minItems", "maxItems", "uniqueItems", "contains"})
-OBJECT_KEYWORDS = frozenset(
-    {"properties", "patternProperties", "additionalProperties", "propertyNames", "required"}
-    | {"minProperties", "maxProperties"}
-)
-REFERENCES = frozenset({"$ref", "$dynamicRef", "$recursiveRef"})
-DEPENDENCIES = frozenset({"dependencies", "dependentRequired", "dependentSchemas"})
-UNEVALUATED = frozenset({"unevaluatedProperties", "unevaluatedItems"})
-APPLICATORS = frozenset({"allOf", "anyOf", "oneOf", "not", "if"}) | REFERENCES | DEPENDENCIES | UNEVALUATED
-"""The keywords that combine schemas for one and the same value."""
-
-ALL_KEYWORDS = frozenset({"type", "enum", "const", "nullable", "minContains", "maxContains"}).union(
-    NUMBER_KEYWORDS, STRING_KEYWORDS, ARRAY_KEYWORDS, OBJECT_KEYWORDS, APPLICATORS
-)
+ALL_KEYWORDS = TYPED_KEYWORDS | APPLICATORS | {"type", "enum", "const", "nullable", QUOTE}
 
 _SINCE_2020 = frozenset({"prefixItems", "$dynamicRef"})
 _SINCE_2019 = UNEVALUATED | {"dependentRequired", "dependentSchemas", "minContains", "maxContains", "$recursiveRef"}
 _SINCE_7 = frozenset({"if"})
 _SINCE_6 = frozenset({"const", "contains", "propertyNames"})
 
-HARMLESS = frozenset(
-    {"$anchor", "$comment", "$defs", "$dynamicAnchor", "$id", "$recursiveAnchor", "$schema", "$vocabulary"}
-    | {"additionalItems", "then", "else", "definitions", "id", "contentEncoding", "contentMediaType", "contentSchema"}
-    | {"default", "deprecated", "description", "discriminator", "example", "examples", "readOnly", "title", "writeOnly"}
-)
-"""Known words that say nothing about a value, or nothing without another keyword."""
-
 
 @dataclass(frozen=True, slots=True)
 class Dialect:
+    """`id_keywords` give a subschema its URI. If `ref_stands_alone`, all that stands beside `$ref` is ignored."""
+
     name: str
     keywords: frozenset[str]
     id_keywords: tuple[str, ...] = ("$id",)

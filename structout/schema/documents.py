@@ -74,6 +74,17 @@ class Resource:
         return _join(self.outer.uri if self.outer else self.registered_as, self.identifier)
 
 
+def describe(value: Any) -> str:
+    """A value in a few words, for an error."""
+    if isinstance(value, dict | list):
+        return "an object" if isinstance(value, dict) else "a list"
+    if value is None or isinstance(value, bool):
+        return {None: "null", True: "true", False: "false"}[value]
+    if isinstance(value, str):
+        return repr(value[:40])
+    return repr(value) if isinstance(value, int | float) and abs(value) < 1e40 else f"this {type(value).__name__}"
+
+
 Warn: TypeAlias = Callable[[str, Location, str], None]
 """Takes a message, and the place and keyword that it is about."""
 

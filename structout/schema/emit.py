@@ -16,6 +16,7 @@ from structout.schema.numbers import Number
 from structout.schema.object_plans import ObjectPlan, plan_objects
 from structout.schema.objects import Objects
 from structout.schema.scalars import Strings
+from structout.schema.slips import misspelt_names
 from structout.schema.subschemas import PLAIN_TYPES, Subschemas, keywords_of
 from structout.schema.unions import CROWDED, Doubted, Sure, bound_of
 from structout.specs.kinds import KeyOrder
@@ -80,10 +81,7 @@ class Emitter:
         plans = self._plans[formula] = []
         for part in self._expander.expand(formula):
             spend(3)
-            if isinstance(part, Number):
-                if not part.is_empty:
-                    plans.append(part)
-            elif not isinstance(part, Doubted):
+            if not isinstance(part, Doubted):
                 plans += self._lay_out(part)
             elif CROWDED in part.doubts:
                 self._crowded[formula] = None
@@ -114,35 +112,38 @@ class Emitter:
         while waiting:
             for formula in waiting:
                 spend(2 * len(self._plans[formula]))
-                if any(self._has_value(plan) for plan in self._plans[formula]):
-                    live[formula] = Node()
+                for plan in self._plans[formula]:
+                    if not isinstance(plan, _CONTAINERS) or plan.has_value(live):
+                        live[formula] = Node()
+                        break
             earlier, waiting = waiting, [formula for formula in waiting if formula not in live]
             if len(waiting) == len(earlier):
                 break
 
-    def _has_value(self, plan: Plan) -> bool:
-        return not isinstance(plan, _CONTAINERS) or plan.has_value(self._nodes)
-
     def _build(self, root: Formula) -> None:
-        formulas = [root]
+        """Fill the nodes that the root leads to."""
+        nodes, formulas = self._nodes, [root]
         containers: defaultdict[Formula, list[ObjectPlan | ArrayPlan]] = defaultdict(list)
         incomplete: dict[Formula, None] = {}
         for formula in formulas:
-            node = self._nodes.get(formula)
+            node = nodes.get(formula)
             if node is None or node.shapes:
                 continue
             shapes: list[Shape] = []
-            for i, plan in enumerate(self._plans[formula]):
-                if isinstance(plan, _CONTAINERS) and not plan.has_value(self._nodes):
+            plans = self._plans[formula]
+            for i, plan in enumerate(plans):
+                if len(plans) > 1 and isinstance(plan, _CONTAINERS) and not plan.has_value(nodes):
                     continue
                 if self._doubts:
                     self.unenforced |= dict.fromkeys(self._doubts.get((formula, i), ()))
                 if isinstance(plan, ObjectPlan):
-                    shapes.append(shape := plan.shape(self._nodes))
+                    shapes.append(shape := plan.shape(nodes))
                     is_complete = len(shape.properties) == len(plan.properties)
+                    if plan.objects.declared and len(plan.properties) > len(plan.objects.declared):
+                        self._check_required(formula, plan.objects)
                 elif isinstance(plan, ArrayPlan):
-                    shapes.append(plan.shape(self._nodes, self._keeps_unique(plan)))
-                    is_complete = plan.arrays.rest in self._nodes
+                    shapes.append(plan.shape(nodes, self._keeps_unique(plan)))
+                    is_complete = plan.arrays.rest in nodes
                 else:
                     shapes.append(plan)
                     continue
@@ -151,9 +152,16 @@ class Emitter:
                 if not is_complete:
                     incomplete[formula] = None
             node.fill(tuple(shapes))
-        barred = BarredMembers(containers, self._nodes, self._subschemas)
-        for formula in incomplete:
-            barred.check(formula)
+        if incomplete:
+            barred = BarredMembers(containers, nodes, self._subschemas)
+            for formula in incomplete:
+                barred.check(formula)
+
+    def _check_required(self, formula: Formula, objects: Objects) -> None:
+        for name, meant in misspelt_names(objects).items():
+            place = self._subschemas.place_requiring(name) or self._subschemas.place_of(formula)
+            message = f"{name!r} is required, but is not a property; did you mean {meant!r}?"
+            self._subschemas.warn(message, place, *({"required"} & place.raw.keys()))
 
     def _keeps_unique(self, plan: ArrayPlan) -> bool:
         place = plan.arrays.unique
@@ -170,29 +178,33 @@ class Emitter:
                 return self._subschemas.place_of(crowded).error(f"no value was found, as {CROWDED.reason}")
         trail = {formula}
         while len(plans := self._plans.get(formula, [])) == 1 and (missing := self._missing_member(plans[0])):
-            member, name = missing
+            member, name, advice = missing
             if member is FALSE or member in trail:
-                why = "but is not allowed" if member is FALSE else "at every level of a recursion; make it optional"
+                why = "at every level of a recursion; make it optional"
+                if member is FALSE:
+                    why = f"but is not allowed{advice}"
                 return self._subschemas.place_of(formula).error(f"{_UNSATISFIABLE}: {name} is required {why}")
             trail.add(formula := member)
         place = self._subschemas.place_of(formula)
         keywords = ", ".join(sorted(keywords_of(place))) if isinstance(place.raw, dict) else "false"
         return place.error(f"{_UNSATISFIABLE}: all are ruled out by {keywords}")
 
-    def _missing_member(self, plan: Plan) -> tuple[Formula, str] | None:
-        members: list[tuple[Formula, str]] = []
+    def _missing_member(self, plan: Plan) -> tuple[Formula, str, str] | None:
+        """A required member that has no value, its name in words, and what may have been meant."""
         if isinstance(plan, ObjectPlan):
-            members = [
-                (value, f"the property {name!r}")
-                for name, value in plan.properties.items()
-                if name in plan.objects.required
-            ]
+            for name, value in plan.properties.items():
+                if name in plan.objects.required and value not in self._nodes:
+                    meant = misspelt_names(plan.objects).get(name)
+                    return value, f"the property {name!r}", f"; did you mean {meant!r}?" if meant else ""
         elif isinstance(plan, ArrayPlan) and not plan.arrays.counts:
-            members = [(plan.arrays.item(i), f"item {i}") for i in range(min(plan.arrays.low, len(plan.places)))]
-        return next((member for member in members if member[0] not in self._nodes), None)
+            for i in range(min(plan.arrays.low, len(plan.places))):
+                if plan.arrays.item(i) not in self._nodes:
+                    return plan.arrays.item(i), f"item {i}", ""
+        return None
 
 
 def _written(part: Keyword | Number | Strings) -> list[Scalar]:
+    """The shape of a set of scalars, unless we can write none of them."""
     if isinstance(part, Strings):
         return [shape] if (shape := part.shape()) else []
     return [] if isinstance(part, Number) and part.is_empty else [part]

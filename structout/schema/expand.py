@@ -2,10 +2,10 @@
 
 from functools import partial
 
+from structout.keywords import APPLICATORS, UNEVALUATED
 from structout.schema.applicators import Applicators
 from structout.schema.assertions import Assertions
 from structout.schema.barred import NARROWING, check_values
-from structout.schema.dialects import APPLICATORS, UNEVALUATED
 from structout.schema.documents import Location
 from structout.schema.formulas import FALSE, TRUE, Formula
 from structout.schema.subschemas import PLAIN_TYPES, Subschemas, endless_reference, keywords_of
@@ -31,6 +31,7 @@ class Expander:
     def __init__(self, subschemas: Subschemas) -> None:
         self._subschemas = subschemas
         self._unions = (dict(_KNOWN), dict(_KNOWN))
+        """The finished expansions: the plain ones, and the annotated."""
         self._open: list[tuple[Formula, bool]] = []
 
     def negate(self, formula: Formula) -> Formula:
@@ -80,22 +81,22 @@ class Expander:
         for number in sorted(number for number in formula if number > 0):
             union = union and intersect(union, self._expand(frozenset({number})), self)
         unwanted = [frozenset({-number}) for number in sorted(formula) if number < 0 and union]
-        return (
-            subtract(union, [part for other in unwanted for part in self._expand(other)], self) if unwanted else union
-        )
+        if not unwanted:
+            return union
+        return subtract(union, [part for other in unwanted for part in self._expand(other)], self)
 
     def _read(self, place: Location, annotated: bool) -> Union:
         keywords = keywords_of(place)
-        said = Assertions(place, keywords, self._subschemas)
-        union = said.typed(self._expand)
+        schema = Assertions(place, keywords, self._subschemas)
+        union = schema.typed(self._expand)
         if "enum" in keywords:
-            union = intersect(said.listed("enum"), union, self)
+            union = intersect(schema.listed("enum"), union, self)
         if "const" in keywords:
-            union = intersect(said.listed("const"), union, self)
+            union = intersect(schema.listed("const"), union, self)
         if not keywords.isdisjoint(APPLICATORS):
             annotated = annotated or not keywords.isdisjoint(UNEVALUATED)
             expand = partial(self._expand, annotated=annotated)
-            union = Applicators(said, self, expand, self._peek, annotated).apply(union)
+            union = Applicators(schema, self, expand, self._peek, annotated).apply(union)
         if not keywords.isdisjoint(NARROWING):
             check_values(place, keywords, union, self._subschemas)
         return union

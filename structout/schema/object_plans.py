@@ -11,7 +11,7 @@ from typing import NamedTuple
 from structout.meter import spend
 from structout.pattern.automaton import is_live, matches, never_runs_out, strings
 from structout.pattern.terms import ANY_CHAR, ANYTHING, Both, Repeat, Term, Words, both, negate, words
-from structout.schema.assertions import is_writable
+from structout.schema.assertions import is_writable, writable
 from structout.schema.form import ANY_MEMBERS, Extra, Node, Object, Property, String
 from structout.schema.formulas import FALSE, TRUE, Formula, Logic, conjoin, implies, within
 from structout.schema.objects import KeyRule, Objects, RequiredExtra
@@ -22,9 +22,14 @@ _KEYS_TO_SPARE = 32
 
 
 class ExtraPlan(NamedTuple):
+    """An `Extra` that has a formula where it will have a node."""
+
     keys: Term
     value: Formula
     meets: int = 0
+
+
+_ANY_MEMBERS = [ExtraPlan(ANYTHING, TRUE)]
 
 
 @dataclass(eq=False, slots=True)
@@ -42,14 +47,14 @@ class ObjectPlan:
 
     def has_value(self, live: Container[Formula]) -> bool:
         objects = self.objects
-        if not all(self.properties[name] in live for name in objects.required):
-            return False
+        for name in objects.required:
+            if self.properties[name] not in live:
+                return False
         if not (objects.low or objects.required_extras or objects.high is not None):
             return True
         extras = [extra for extra in self.extras if extra.value in live]
-        needed = len(objects.required) + _fewest_to_meet(
-            {extra.meets for extra in extras}, len(objects.required_extras)
-        )
+        meeting = _fewest_to_meet({extra.meets for extra in extras}, len(objects.required_extras))
+        needed = len(objects.required) + meeting
         if needed == inf or not within(max(int(needed), objects.low), objects.high):
             return False
         missing = objects.low - sum(value in live for value in self.properties.values())
@@ -69,15 +74,17 @@ class ObjectPlan:
         properties = [
             Property(name, nodes[value], name in required) for name, value in self.properties.items() if value in nodes
         ]
-        extras = [Extra(_key_shape(keys), nodes[value], meets) for keys, value, meets in self.extras if value in nodes]
+        live = [extra for extra in self.extras if extra.value in nodes]
+        extras: tuple[Extra, ...] = ANY_MEMBERS
+        if live != _ANY_MEMBERS:
+            extras = tuple([Extra(_key_shape(keys), nodes[value], meets) for keys, value, meets in live])
         if objects.high == len(required):
-            properties, extras = [member for member in properties if member.required], []
-        reserved = tuple(sorted(self.reserved))
-        is_fixed = self.key_order == "auto" and all(member.required for member in properties)
+            properties, extras = [member for member in properties if member.required], ()
+        is_fixed = self.key_order == "auto" and len(properties) == len(required)
         return Object(
             tuple(properties),
-            ANY_MEMBERS if tuple(extras) == ANY_MEMBERS else tuple(extras),
-            reserved,
+            extras,
+            tuple(sorted(self.reserved)),
             objects.low,
             objects.high,
             len(objects.required_extras),
@@ -93,17 +100,21 @@ def plan_objects(objects: Objects, logic: Logic, *, key_order: KeyOrder, closed:
         objects = met
     cells = _cells(objects.rules)
     variants = _settle_required_extras(objects, cells, logic) if objects.required_extras else [objects]
-    return [_plan(variant, cells, key_order) for variant in variants if all(map(is_writable, variant.required))]
+    return [_plan(variant, cells, key_order) for variant in variants if is_writable("".join(variant.required))]
 
 
 def _cells(rules: tuple[KeyRule, ...]) -> list[ExtraPlan]:
     """Disjoint sets of keys, each with all that the rules say of it."""
-    everywhere = reduce(conjoin, [value for keys, value in rules if keys is ANYTHING], TRUE)
+    everywhere, partial = TRUE, []
+    for rule in rules:
+        if rule.keys is ANYTHING:
+            everywhere = conjoin(everywhere, rule.value)
+        else:
+            partial.append(rule)
     cells = [] if everywhere is FALSE else [ExtraPlan(ANYTHING, everywhere)]
     # The rules that forbid come last, so that the others are compared without the lengths that these may carry.
-    for rule in sorted(rules, key=lambda rule: rule.value is FALSE):
-        if rule.keys is not ANYTHING:
-            cells = [piece for cell in cells for piece in _split(cell, rule) if piece.value is not FALSE]
+    for rule in sorted(partial, key=lambda rule: rule.value is FALSE):
+        cells = [piece for cell in cells for piece in _split(cell, rule) if piece.value is not FALSE]
     return cells
 
 
@@ -154,12 +165,9 @@ def _ways_to_meet(objects: Objects, needed: RequiredExtra, eligible: list[str], 
     ]
     # The excepted keys are all named by now, so they are not among the others anyway.
     remaining = needed._replace(excepted=frozenset())
-    return [
-        *ways,
-        objects
-        if remaining in objects.required_extras
-        else replace(objects, required_extras=(*objects.required_extras, remaining)),
-    ]
+    if remaining not in objects.required_extras:
+        objects = replace(objects, required_extras=(*objects.required_extras, remaining))
+    return [*ways, objects]
 
 
 def _meeting(cells: list[ExtraPlan], required_extras: tuple[RequiredExtra, ...]) -> list[ExtraPlan]:
@@ -178,7 +186,7 @@ def _meeting(cells: list[ExtraPlan], required_extras: tuple[RequiredExtra, ...])
 def _plan(objects: Objects, cells: list[ExtraPlan], key_order: KeyOrder) -> ObjectPlan:
     values = objects.values
     spend(10 + len(values))
-    reserved = set(filter(is_writable, values))
+    reserved = set(writable(values))
     properties = {name: values[name] for name in (objects.declared or ()) + objects.asked if name in reserved}
     extras = _meeting(cells, objects.required_extras)
     # A key that only a negation names has no place in the order, so it stays an extra unless it is required.
@@ -194,7 +202,7 @@ def _plan(objects: Objects, cells: list[ExtraPlan], key_order: KeyOrder) -> Obje
         extras = [extra._replace(keys=intersect(extra.keys, negate(words(names)))) for extra in extras]
         extras += (ExtraPlan(words(group), value) for value, group in loose.items())
         reserved.difference_update(names)
-    extras = [extra for extra in extras if count_keys(extra.keys, reserved, 1)]
+    extras = [extra for extra in extras if extra.keys is ANYTHING or count_keys(extra.keys, reserved, 1)]
     return ObjectPlan(objects, properties, extras, reserved, key_order)
 
 

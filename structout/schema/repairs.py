@@ -9,8 +9,7 @@ from typing import Any
 
 from structout.schema.dialects import ALL_KEYWORDS
 from structout.schema.documents import Location, Warn
-from structout.schema.type_names import schema_of_type
-from structout.schema.unions import TYPES
+from structout.schema.type_names import schema_of_type, types_of
 
 _NEVER_NULL = (ALL_KEYWORDS | {"then", "else", "additionalItems"}) - {"const", "type"}
 _MAPS = frozenset({"properties", "patternProperties", "dependencies", "dependentRequired", "dependentSchemas"})
@@ -20,25 +19,17 @@ _COUNTS = frozenset(f"{end}{noun}" for end in ("min", "max") for noun in ("Items
 def repaired(place: Location, warn: Warn) -> Location:
     """The place with a standard subschema in it. The caller's own is not changed."""
     raw = place.raw
-    if not all(raw.values()):
+    if None in (values := raw.values()) or [] in values or {} in values:
         raw = _with_standard_empties(place, warn)
-    if "type" in raw and not _is_standard(raw["type"]):
+    if "type" in raw and raw["type"] != [] and not types_of(raw):
         raw = _with_standard_type(raw, place, warn)
     return place if raw is place.raw else replace(place, raw=raw)
-
-
-def _is_standard(said: Any) -> bool:
-    if isinstance(said, list):
-        return all(isinstance(name, str) and name in TYPES for name in said)
-    return isinstance(said, str) and said in TYPES
 
 
 def _with_standard_empties(place: Location, warn: Warn) -> dict[str, Any]:
     """Go writes what is unset as null, PHP writes an empty map as [], and Lua an empty list as {}."""
     raw: dict[str, Any] = place.raw
     for keyword, value in place.raw.items():
-        if value:
-            continue
         if value is None and (keyword in _NEVER_NULL or (keyword == "const" and _const_is_unset(place.raw))):
             warn(f"{keyword!r} is null, and is read as absent", place, keyword)
             raw = _without(raw, keyword)
@@ -66,20 +57,20 @@ def _items_is_one_schema(raw: dict[str, Any]) -> bool:
 
 
 def _with_standard_type(raw: dict[str, Any], place: Location, warn: Warn) -> dict[str, Any]:
-    said = raw["type"]
-    if said is None:
+    written = raw["type"]
+    if written is None:
         # Go means "unset" by it, and YAML without quotes means "null". Where nothing tells which, it is refused.
         if _has_unset_keywords(place.raw) or not _NEVER_NULL.isdisjoint(raw) or raw.get("const") is not None:
             warn("'type' is null, and is read as absent", place, "type")
             return _without(raw, "type")
         if place.steps[:1] not in (("anyOf",), ("oneOf",)):
             return raw
-    if (meant := schema_of_type(said if isinstance(said, list) else [said])) is None:
+    if (meant := schema_of_type(written if isinstance(written, list) else [written])) is None:
         return raw
-    warn(f"the type {json.dumps(said)[:80]} is read as {json.dumps(meant)}", place, "type")
+    warn(f"the type {json.dumps(written)[:80]} is read as {json.dumps(meant)}", place, "type")
     if not {"items", "prefixItems"}.isdisjoint(raw):  # The author's own say more than a name can.
         meant = _without(meant, "items", "additionalItems")
-    if isinstance(said, str) and said.isupper():  # Google's SDKs write each 64-bit integer as a string.
+    if isinstance(written, str) and written.isupper():  # Google's SDKs write each 64-bit integer as a string.
         raw = raw | {keyword: int(raw[keyword]) for keyword in raw.keys() & _COUNTS if _is_count(raw[keyword])}
     return meant | _without(raw, "type")
 

@@ -4,39 +4,43 @@ The standard allows all of it, so it only gets a warning.
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from difflib import get_close_matches
-from itertools import islice
 from operator import ne
 from typing import Any, NamedTuple
 
-from structout.memos import shared
-from structout.meter import spend
-from structout.schema.dialects import (
-    ALL_KEYWORDS,
+from structout.keywords import (
     ARRAY_KEYWORDS,
     HARMLESS,
     NUMBER_KEYWORDS,
     OBJECT_KEYWORDS,
     STRING_KEYWORDS,
+    TYPED_KEYWORDS,
 )
+from structout.memos import shared
+from structout.meter import spend
+from structout.schema.dialects import ALL_KEYWORDS
 from structout.schema.documents import Location
 from structout.schema.formats import FORMATS
+from structout.schema.objects import Objects
+from structout.schema.type_names import types_of
 from structout.schema.unions import TYPES
 from structout.specs.wrappers import FIELDS_ADVICE
 
 _LONGEST_WORD = 30
 _MOST_NAMES = 5
-"""How many undeclared names of one `required` are looked up. Each is compared with every property."""
+"""How many undeclared names of one object are looked up. Each is compared with every property."""
 
 _KEYWORDS_OF = {
     "number": NUMBER_KEYWORDS,
     "integer": NUMBER_KEYWORDS,
     "string": STRING_KEYWORDS,
-    "array": ARRAY_KEYWORDS | {"minContains", "maxContains"},
+    "array": ARRAY_KEYWORDS,
     "object": OBJECT_KEYWORDS,
 }
-_TYPED_KEYWORDS = frozenset[str]().union(*_KEYWORDS_OF.values())
+_NOT_FOR = {name: TYPED_KEYWORDS.difference(_KEYWORDS_OF.get(name, ())) for name in TYPES}
+_LIKELY_FIELDS = ("title", "description", "id")
+"""Annotations whose names a field may have too."""
 _BOUND_ENDINGS = {"number": "imum", "integer": "imum", "string": "Length", "array": "Items", "object": "Properties"}
 _BOUND = re.compile("(min|max)(imum)?(val|value|len|length|size|count|items|chars|properties)?")
 
@@ -49,6 +53,8 @@ _SYNONYMS: dict[str, tuple[str, tuple[type, ...]]] = {
         ("le lte", "maximum", (int, float)),
         ("gt", "exclusiveMinimum", (int, float)),
         ("lt", "exclusiveMaximum", (int, float)),
+        ("range", "minimum", (list,)),
+        ("length", "maxLength", (int,)),
         ("regex regexp", "pattern", (str,)),
         ("choices options values allowed allowedvalues", "enum", (list,)),
         ("unique", "uniqueItems", (bool,)),
@@ -81,41 +87,53 @@ class Slip(NamedTuple):
 def slips(place: Location, keywords: set[str]) -> Iterator[Slip]:
     """`keywords` are those that are in force."""
     raw = place.raw
-    types = _types(raw) if "type" in keywords else []
-    if unread := raw.keys() - keywords - HARMLESS:
+    types = types_of(raw) if "type" in keywords else []
+    unread = raw.keys() - keywords - HARMLESS
+    if "properties" not in raw and (not types or "object" in types):
+        unread.update(word for word in _LIKELY_FIELDS if type(raw.get(word)) is dict)
+    if unread:
         yield from _unread_words(place, unread, types, is_empty=not keywords)
-    if types and (typed := keywords & _TYPED_KEYWORDS):
-        yield from _wrong_for_type(raw, typed, types)
+    if types and (misfits := keywords.intersection(*map(_NOT_FOR.__getitem__, types))):
+        yield from _wrong_for_type(raw, misfits, types)
     if "format" in keywords and (not types or "string" in types) and keywords.isdisjoint(("pattern", "enum", "const")):
         yield from _unknown_format(raw["format"])
-    if "required" in keywords and isinstance(raw["required"], list):
-        yield from _misspelt_names(place)
-    if raw.get("nullable") is True and "nullable" in keywords and _hides_its_type(keywords):
+    if "nullable" in keywords and raw["nullable"] is True and _hides_its_type(keywords):
         yield _no_effect("nullable", 'it needs a "type" beside it; write an anyOf with {"type": "null"}')
+
+
+def misspelt_names(objects: Objects) -> dict[str, str]:
+    """Each required name that is not a property but is nearly an optional one, with that one.
+
+    The model would have to write the misspelt key, with any value, and could leave out the one that was meant.
+    """
+    declared = objects.declared or ()
+    found = {}
+    for name in sorted(set(objects.asked).difference(declared))[:_MOST_NAMES]:
+        spend(len(declared))
+        optional = (key for key in declared if key not in objects.required)
+        # `line2` is no slip for `line1`.
+        known = {_letters(key): key for key in optional if _digits(key) == _digits(name)}
+        if len(name) <= 2 * _LONGEST_WORD and (near := _nearest(_letters(name), known)):
+            found[name] = known[near]
+    return found
 
 
 def _no_effect(word: str, why: str) -> Slip:
     return Slip(word, f"{word!r} has no effect: {why}")
 
 
-def _types(raw: dict[str, Any]) -> list[str]:
-    """Empty if `type` is absent or malformed."""
-    names: list[Any] = raw["type"] if isinstance(raw.get("type"), list) else [raw.get("type")]
-    return names if all(isinstance(name, str) and name in TYPES for name in names) else []
-
-
 def _hides_its_type(keywords: set[str]) -> bool:
     return "type" not in keywords and not keywords.isdisjoint(("$ref", "allOf", "anyOf", "oneOf"))
 
 
-def _unread_words(place: Location, unread: set[Any], types: list[str], is_empty: bool) -> Iterator[Slip]:
+def _unread_words(place: Location, unread: set[str], types: list[str], is_empty: bool) -> Iterator[Slip]:
     raw, dialect = place.raw, place.resource.dialect
     spend(5 * len(unread))
     fields = []
-    for word in sorted(unread, key=str):
+    for word in sorted(unread):
         if word in dialect.refused:
             raise place.error(f"{word} is only in draft {dialect.name}; rewrite the schema in a later draft", word)
-        if not isinstance(word, str) or len(word) > _LONGEST_WORD or word.startswith(("_", "x-")):
+        if len(word) > _LONGEST_WORD or word.startswith(("_", "x-")):
             continue  # switched off, or an extension
         spend(10)
         if word in dialect.keywords:
@@ -126,22 +144,31 @@ def _unread_words(place: Location, unread: set[Any], types: list[str], is_empty:
             yield _no_effect(word, f"draft {dialect.name} does not have it; change or remove $schema")
         elif (meant := _intended_keyword(word, raw[word], types)) and meant not in raw:
             yield _no_effect(word, f"it is not a keyword; did you mean {meant!r}?")
-        elif isinstance(raw[word], dict) and (_types(raw[word]) or "$ref" in raw[word]):
+        elif _is_schema(raw[word]) or ("properties" not in raw and _is_type_name(word, raw[word])):
             fields.append(word)
     # A root with no keyword at all has a warning of its own.
     if fields and (not types or "object" in types) and (place.parent or not is_empty):
         yield _no_effect(fields[0], f"it is not a keyword; {FIELDS_ADVICE}")
 
 
+def _is_schema(value: Any) -> bool:
+    return isinstance(value, dict) and bool(types_of(value) or value.keys() & {"$ref", "enum", "anyOf", "oneOf"})
+
+
+def _is_type_name(word: str, value: Any) -> bool:
+    """As in `"name": "string"`, but not in `"javaType": "string"`."""
+    return isinstance(value, str) and value in TYPES and "type" not in word.lower()
+
+
 def _intended_keyword(word: str, value: Any, types: list[str]) -> str | None:
     letters = _letters(word)
-    if _BOUND.fullmatch(letters) and type(value) in (int, float):
+    if _BOUND.fullmatch(letters) and type(value) in (int, float, str):
         return _bound_for(letters, types) or _KEYWORDS.get(letters) or f"{letters[:3]}imum"
     if letters in _SYNONYMS:
         keyword, kinds = _SYNONYMS[letters]
         fits = keyword == "enum" or not types or any(keyword in _KEYWORDS_OF.get(name, ()) for name in types)
         return keyword if fits and value is not False and type(value) in kinds else None
-    return _nearest_keyword(letters)
+    return _KEYWORDS.get(letters) or _nearest_keyword(letters)
 
 
 def _bound_for(word: str, types: list[str]) -> str | None:
@@ -150,7 +177,7 @@ def _bound_for(word: str, types: list[str]) -> str | None:
 
 
 def _wrong_for_type(raw: dict[str, Any], keywords: set[str], types: list[str]) -> Iterator[Slip]:
-    for keyword in sorted(keywords.difference(*(_KEYWORDS_OF.get(name, ()) for name in types))):
+    for keyword in sorted(keywords):
         if _asks_nothing(keyword, raw[keyword]):
             continue
         owner = next(name for name, own in _KEYWORDS_OF.items() if keyword in own)
@@ -175,31 +202,6 @@ def _unknown_format(name: Any) -> Iterator[Slip]:
         yield Slip("format", f"the format {name!r} is unknown, and has no effect; did you mean {meant!r}?")
 
 
-def _misspelt_names(place: Location) -> Iterator[Slip]:
-    """The model would have to write the misspelt key, with any value, and could leave out the one that was meant."""
-    required, declared = place.raw["required"], _declared(place)
-    names = (name for name in required if isinstance(name, str) and name not in declared)
-    for name in islice(names, _MOST_NAMES):
-        spend(len(declared) + len(required))
-        optional = declared.difference(name for name in required if isinstance(name, str))
-        # `line2` is no slip for `line1`.
-        known = {_letters(key): key for key in sorted(optional) if _digits(key) == _digits(name)}
-        if len(name) <= 2 * _LONGEST_WORD and (near := _nearest(_letters(name), known)):
-            yield Slip("required", f"{name!r} is required, but is not a property; did you mean {known[near]!r}?")
-
-
-def _declared(place: Location) -> set[str]:
-    """The properties of a subschema, and of those that it is a branch of."""
-    names: set[str] = set()
-    while True:
-        if isinstance(place.raw, dict) and isinstance(properties := place.raw.get("properties"), dict):
-            spend(len(properties) // 8)
-            names.update(name for name in properties if isinstance(name, str))
-        if not (place.parent and place.steps and place.steps[0] in ("allOf", "anyOf", "oneOf", "if", "then", "else")):
-            return names
-        place = place.parent
-
-
 def _letters(word: str) -> str:
     return re.sub(r"[-_$\s]", "", word.lower())
 
@@ -210,24 +212,22 @@ def _digits(word: str) -> list[str]:
 
 @shared
 def _nearest_keyword(letters: str) -> str | None:
-    near = _nearest(re.sub("ys?$", "ies", letters), _KEYWORDS)  # "property" and "propertys"
-    return _KEYWORDS[near] if near else None
+    # `note` is no slip for `not`, nor `times` for `items`.
+    known = [word for word in _KEYWORDS if word[0] == letters[:1] and len(word) > 3]
+    return _KEYWORDS.get(_nearest(re.sub("ys?$", "ies", letters), known))  # "property" and "propertys"
 
 
 @shared
 def _nearest_format(letters: str) -> str | None:
-    near = _nearest(letters, _FORMATS)
-    return _FORMATS[near] if near else None
+    return _FORMATS.get(_nearest(letters, [word for word in _FORMATS if word[0] == letters[:1]]))
 
 
-def _nearest(word: str, known: Iterable[str]) -> str | None:
-    """The known word that a few wrong, swapped or missing letters turn into `word`."""
-    near = [other for other in known if other[:1] == word[:1] and abs(len(other) - len(word)) <= 2]
-    if word in near:
+def _nearest(word: str, known: Collection[str]) -> str:
+    """The known word that a few wrong, swapped or missing letters turn into `word`, or "" if there is none."""
+    if word in known:
         return word
-    near = [other for other in near if len(set(other) ^ set(word)) <= 3]
+    near = [other for other in known if abs(len(other) - len(word)) <= 2 and len(set(other) ^ set(word)) <= 3]
     spend(10 * len(near))
     shuffled = [other for other in near if sorted(other) == sorted(word)]
-    mistyped = [other for other in near if len(other) == len(word) > 4 and sum(map(ne, other, word)) == 1]
-    longer = [other for other in near if len(other) > 3]  # `note` is no slip for `not`.
-    return next(iter(shuffled or mistyped or get_close_matches(word, longer, n=1, cutoff=0.85)), None)
+    mistyped = [other for other in near if len(other) == len(word) > 3 and sum(map(ne, other, word)) == 1]
+    return next(iter(shuffled or mistyped or get_close_matches(word, near, n=1, cutoff=0.85)), "")

@@ -1,21 +1,25 @@
 """Gives each subschema its number as it is met. What nothing refers to is never read."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
 from structout.errors import GrammarError
+from structout.keywords import HARMLESS
 from structout.meter import Meter
-from structout.schema.dialects import EVERY_DRAFT, HARMLESS
-from structout.schema.documents import Documents, Location, MissingDocument, Resource
+from structout.schema.dialects import EVERY_DRAFT
+from structout.schema.documents import Documents, Location, MissingDocument, Resource, describe
 from structout.schema.formulas import FALSE, TRUE, Formula
 from structout.schema.repairs import repaired
 from structout.schema.slips import slips
+from structout.schema.type_names import schema_of_type, types_of
 from structout.schema.unions import TYPES
 
 PLAIN_TYPES = {name: frozenset({number}) for number, name in enumerate(TYPES, 1)}
 """The formulas of the schemas that say no more than one type."""
 
 MOST_WARNINGS = 20
+_ONLY_A_TYPE = HARMLESS | {"type"}
 _CONSTANTS = Resource("", None, EVERY_DRAFT)
 
 
@@ -33,9 +37,9 @@ class Subschemas:
 
     def child(self, parent: Location, raw: Any, *steps: str | int) -> Formula:
         # Most subschemas are leaves like {"type": "string", "description": "..."}, which need no place.
-        if type(raw) is dict and len(said := raw.keys() - HARMLESS) == 1 and "type" in said:
-            kind = raw["type"]
-            if type(kind) is str and kind in PLAIN_TYPES:
+        if type(raw) is dict and _ONLY_A_TYPE.issuperset(raw):
+            kind = raw.get("type")
+            if type(kind) is str and kind in PLAIN_TYPES and kind != "object":  # An object's "title" may be a slip.
                 return PLAIN_TYPES[kind]
         return self.at(self.documents.child(parent, raw, steps))
 
@@ -62,13 +66,16 @@ class Subschemas:
                     continue
                 except MissingDocument:
                     pass  # That only matters if a value gets this far.
-            formula = self._number(place) if keywords else TRUE
+            if keywords == {"type"} and len(types := types_of(place.raw)) == 1:
+                formula = PLAIN_TYPES[types[0]]
+            else:
+                formula = self._number(place) if keywords else TRUE
             break
         else:
             if place.raw == []:  # as PHP writes an empty map
                 self.warn_once("the schema [] is read as {}, which allows any value", place)
             elif not isinstance(place.raw, bool):
-                raise place.error(f"a schema must be an object, true or false, not {describe(place.raw)}")
+                raise _not_a_schema(place)
             formula = FALSE if place.raw is False else TRUE
         for step in trail:
             self._formulas[step] = formula
@@ -101,6 +108,20 @@ class Subschemas:
         meanings = (self.meanings.get(abs(number)) for number in sorted(formula, key=lambda n: (n < 0, abs(n))))
         return next((meaning for meaning in meanings if isinstance(meaning, Location)), self.documents.root)
 
+    def place_requiring(self, name: str) -> Location | None:
+        """The first subschema that lists `name` in `required`, and not in its own `properties`."""
+        self._meter.spend(len(self.meanings))
+        for place in self.meanings.values():
+            if isinstance(place, Location):
+                required, properties = place.raw.get("required"), place.raw.get("properties")
+                if (
+                    isinstance(required, list)
+                    and name in required
+                    and not (isinstance(properties, dict) and name in properties)
+                ):
+                    return place
+        return None
+
     def warn(self, message: str, place: Location, *steps: str) -> None:
         if len(self.warnings) < MOST_WARNINGS:
             self.warnings[f"{message} (at {place.pointer(*steps) or 'the root'})"] = None
@@ -131,12 +152,10 @@ def endless_reference(place: Location) -> GrammarError:
     return place.error(reason, *({"$ref"} & place.raw.keys()))
 
 
-def describe(value: Any) -> str:
-    """A value in a few words, for an error."""
-    if isinstance(value, dict | list):
-        return "an object" if isinstance(value, dict) else "a list"
-    if value is None or isinstance(value, bool):
-        return {None: "null", True: "true", False: "false"}[value]
-    if isinstance(value, str):
-        return repr(value[:40])
-    return repr(value) if isinstance(value, int | float) and abs(value) < 1e40 else f"this {type(value).__name__}"
+def _not_a_schema(place: Location) -> GrammarError:
+    reason = f"a schema must be an object, true or false, not {describe(place.raw)}"
+    if place.steps == ("properties", "required"):
+        reason += '; "required" goes beside "properties"'
+    elif isinstance(place.raw, str) and (meant := schema_of_type([place.raw])):
+        reason += f"; did you mean {json.dumps(meant)}?"
+    return place.error(reason)

@@ -4,10 +4,13 @@ import re
 from difflib import get_close_matches
 from typing import Any
 
+from structout.errors import GrammarError
 from structout.meter import spend
+from structout.schema.documents import Location, describe
 from structout.schema.unions import TYPES
 from structout.specs.wrappers import FIELDS_ADVICE
 
+# The spellings of each type, the standard one first, and the keywords that they add to it.
 _NAMES: list[tuple[str, dict[str, Any]]] = [
     ("object|dict|dictionary|(hash|tree|ordered|default)?(map|dict)|mapping|hash|hashtable|record|struct", {}),
     ("array|arr|(array|linked)?list|sequence|slice|vec|vector|tuple|(hash|frozen)?set", {}),
@@ -29,6 +32,14 @@ _LONGEST = 80
 _STEPS_PER_NAME = 20
 
 
+def types_of(schema: dict[str, Any]) -> list[str]:
+    """The names in `type`. Empty if it is absent, or has one that is not standard."""
+    names = schema.get("type")
+    if isinstance(names, str):
+        return [names] if names in TYPES else []
+    return names if isinstance(names, list) and all(isinstance(name, str) and name in TYPES for name in names) else []
+
+
 def schema_of_type(names: list[Any]) -> dict[str, Any] | None:
     """The schema of a value of any of the named types, or None if a name is unknown."""
     schemas: list[dict[str, Any]] = []
@@ -42,28 +53,26 @@ def schema_of_type(names: list[Any]) -> dict[str, Any] | None:
             schemas.append(schema)
     if {} in schemas or len(schemas) == 1:
         return {} if {} in schemas else schemas[0]
-    kinds = [kind for schema in schemas for kind in _kinds(schema)]
+    kinds = [kind for schema in schemas for kind in types_of(schema)]
     # A keyword speaks of one type, so those of several can stand side by side unless they would bind each other.
     families = {"number" if kind == "integer" else kind for kind in kinds}
     details = {key: value for schema in schemas for key, value in schema.items()} if len(families) == len(kinds) else {}
     return details | {"type": list(dict.fromkeys(kinds))}
 
 
-def first_unknown(names: list[Any]) -> tuple[int, Any]:
-    return next(((i, name) for i, name in enumerate(names) if schema_of_type([name]) is None), (0, names[0]))
-
-
-def advice_on(name: Any) -> str:
-    """What to write in place of an unknown type."""
-    if isinstance(name, dict):
-        return f"if it is a field's schema, {FIELDS_ADVICE}"
+def type_error(place: Location) -> GrammarError:
+    """For a `type` that has an unknown name, with what to write in its place."""
+    written = place.raw["type"]
+    names = written if isinstance(written, list) else [written]
+    i, name = next(((i, name) for i, name in enumerate(names) if schema_of_type([name]) is None), (0, names[0]))
     word = "null" if name is None else name.lower()[:40] if isinstance(name, str) else ""
-    near = get_close_matches(word, TYPES, n=1)
-    return f'did you mean "{near[0]}"?' if near else f"use one of {', '.join(TYPES)}, or leave it out to allow all"
-
-
-def _kinds(schema: dict[str, Any]) -> list[str]:
-    return schema["type"] if isinstance(schema["type"], list) else [schema["type"]]
+    if isinstance(name, dict):
+        advice = f"if it is a field's schema, {FIELDS_ADVICE}"
+    elif near := get_close_matches(word, TYPES, n=1):
+        advice = f'did you mean "{near[0]}"?'
+    else:
+        advice = f"use one of {', '.join(TYPES)}, or leave it out to allow all"
+    return place.error(f"{describe(name)} is not a type; {advice}", "type", *([i] if names is written else []))
 
 
 def _read(name: str) -> dict[str, Any] | None:

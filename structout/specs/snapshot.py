@@ -1,7 +1,7 @@
 """A caller's JSON value as compact text, which is how a spec keeps it: text cannot change, and compares exactly."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from math import isfinite
 from typing import Any
 
@@ -13,6 +13,7 @@ from structout.meter import spend
 # A spec is made before anyone knows which `Limits` will judge it. These are only the bounds on making one.
 MAX_BYTES = 64 << 20
 MAX_NESTING = 512
+_SMALL = frozenset({bool, int, type(None)})
 
 
 def as_builtin(value: Any) -> Any:
@@ -21,13 +22,9 @@ def as_builtin(value: Any) -> Any:
         return dict(value)
     if isinstance(value, np.floating):
         return float(str(value))  # As it prints: the float32 0.1 is 0.10000000149 as a double.
-    if _is_numpy(value):
+    if hasattr(type(value), "tolist") and hasattr(type(value), "__array__"):
         return list(value) if value.ndim else value.item()
     raise TypeError(f"a value of type {type(value).__name__} is not JSON")
-
-
-def _is_numpy(value: object) -> bool:
-    return hasattr(type(value), "tolist") and hasattr(type(value), "__array__")
 
 
 _encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False, default=as_builtin).encode
@@ -58,43 +55,53 @@ def size_of(text: str) -> int:
     return len(text) if text.isascii() else len(text.encode(errors="surrogatepass"))
 
 
-def _measure(value: object, path: list[object], sizes: dict[int, tuple[object, int | None]]) -> int:
+def _measure(value: Any, path: list[object], sizes: dict[int, tuple[object, int]]) -> int:
     """Check that `value` is JSON, and return a lower bound on its size as text.
 
     A part that occurs twice is measured once: forty lists that each hold the next one twice are terabytes as text.
+    `sizes` has those parts by their ids, with 0 for one that is being measured.
     """
-    if isinstance(value, str):
-        return len(value) + 2
-    if value is None or isinstance(value, int) or (isinstance(value, float) and isfinite(value)):
-        return 1
     if not isinstance(value, (dict, list, tuple, Mapping)):
-        if _is_numpy(value) and not isinstance(value, float):
-            return _measure(as_builtin(value), path, sizes)
-        what = repr(value) if isinstance(value, float) else f"a value of type {type(value).__name__}"
-        raise GrammarError(f"{what} is not JSON", pointer(*path))
-    if id(value) in sizes:
-        if (known := sizes[id(value)][1]) is None:
+        return _measure_other(value, path, sizes)
+    if known := sizes.get(identity := id(value)):
+        if not known[1]:
             raise GrammarError("the value contains itself; write a recursive schema with $ref", pointer(*path))
-        return known
+        return known[1]
     if len(path) >= MAX_NESTING:
         raise too_deep()
 
-    sizes[id(value)] = value, None  # holding the value keeps its id from being used again
+    sizes[identity] = value, 0  # Holding the value keeps its id from being used again.
+    spend(1)
     size = 1 + len(value)
-    if not isinstance(value, (list, tuple)):
+    members: Iterable[tuple[object, object]]
+    if isinstance(value, (list, tuple)):
+        members = enumerate(value)
+    else:
+        members = value.items()
         for key in value:
             if not isinstance(key, str):
                 raise GrammarError(f"a key must be a string, not {type(key).__name__}", pointer(*path))
-            size += len(key) + 3
-    spend(1)
-    for step, member in enumerate(value) if isinstance(value, (list, tuple)) else value.items():
+            size += len(key)
+    for step, member in members:
         if type(member) is str:  # Most are, and this spares a call.
             size += len(member) + 2
-        else:
+        elif type(member) not in _SMALL:
             path.append(step)
             size += _measure(member, path, sizes)
             path.pop()
-        if size > MAX_BYTES:
-            raise too_large()
-    sizes[id(value)] = value, size
+    if size > MAX_BYTES:
+        raise too_large()
+    sizes[identity] = value, size
     return size
+
+
+def _measure_other(value: Any, path: list[object], sizes: dict[int, tuple[object, int]]) -> int:
+    if isinstance(value, float) and not isfinite(value):
+        raise GrammarError(f"{float(value)} is not JSON", pointer(*path))
+    if value is None or isinstance(value, (str, int, float)):
+        return len(value) if isinstance(value, str) else 1
+    try:
+        builtin = as_builtin(value)
+    except TypeError as error:
+        raise GrammarError(str(error), pointer(*path)) from None
+    return _measure(builtin, path, sizes)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from structout.errors import GrammarError, pointer, too_deep
+from structout.keywords import CONSTRAINTS
 from structout.specs.files import document
 from structout.specs.snapshot import MAX_NESTING
 
@@ -17,14 +18,6 @@ _OUTER_KEYS = ("text", "format", "output_format", "output_config", "structured_o
 _WRAPPER_TYPES = ("json_schema", "json_object", "function", "custom")
 _OTHER_SPEC_KEYS = ("regex", "choice", "grammar", "structural_tag", "guided_regex", "guided_choice", "guided_grammar")
 _NOTES = ("title", "description", "default", "examples", "deprecated", "definitions", "id", "format")
-CONSTRAINTS = frozenset(
-    """
-    $dynamicRef $recursiveRef $ref additionalItems additionalProperties allOf anyOf const contains dependencies
-    dependentRequired dependentSchemas enum exclusiveMaximum exclusiveMinimum if items maxItems maxLength maxProperties
-    maximum minItems minLength minProperties minimum multipleOf not oneOf pattern patternProperties prefixItems
-    properties propertyNames required type unevaluatedItems unevaluatedProperties uniqueItems
-    """.split()  # noqa: SIM905
-)
 
 
 def unwrap(value: Any) -> Any:

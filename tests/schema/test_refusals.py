@@ -24,6 +24,9 @@ BACKREFERENCE = r"^(a+)\1$"
         ({"type": None}, "/type", 'did you mean "null"'),
         ({"type": "Address"}, "/type", "leave it out"),
         ({"items": {"$ref": "#/$defs/a"}, "$defs": {"a": {"minLength": "3"}}}, "/$defs/a/minLength", "whole number"),
+        ({"properties": {"age": "int"}}, "/properties/age", 'did you mean {"type": "integer"}'),
+        ({"properties": {"required": ["a"]}}, "/properties/required", 'beside "properties"'),
+        (OBJECT | {"properties": {"city": {}}, "required": ["ctiy"], "additionalProperties": False}, "", "mean 'city'"),
         ({"maxItems": -1}, "/maxItems", "0 or more"),
         ({"minimum": True}, "/minimum", "number"),
         ({"multipleOf": 0}, "/multipleOf", "more than 0"),
@@ -170,7 +173,7 @@ JUNK = [
     [[]],
     [None],
     {},
-    {1: 2},
+    {"1": 2},
 ]
 SELDOM_WRITTEN = ["$id", "id", "$ref", "$dynamicRef", "$recursiveRef", "$anchor", "$schema", "dependencies", "nullable"]
 

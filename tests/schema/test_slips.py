@@ -33,6 +33,15 @@ PERSON = {"type": "object", "properties": {"name": STRING, "age": STRING, "first
         (PERSON | {"required": ["aeg"]}, "did you mean 'age'", "required"),
         (PERSON | {"required": ["firstName"]}, "did you mean 'first_name'", "required"),
         (PERSON | {"anyOf": [{"required": ["Age"]}, {"required": ["name"]}]}, "'age'", "anyOf/0/required"),
+        (PERSON | {"required": ["agee"]}, "did you mean 'age'", "required"),
+        (PERSON | {"required": ["mame"]}, "did you mean 'name'", "required"),
+        ({"allOf": [PERSON], "required": ["nmae"]}, "did you mean 'name'", "required"),
+        ({"type": "integer", "max": "5"}, "'maximum'", "max"),
+        ({"type": "string", "length": 3}, "'maxLength'", "length"),
+        ({"type": "number", "range": [0, 1]}, "'minimum'", "range"),
+        ({"type": "object", "title": STRING}, 'under "properties"', "title"),
+        ({"type": "object", "mood": {"enum": ["glad"]}}, 'under "properties"', "mood"),
+        ({"city": "string"}, 'under "properties"', "city"),
         ({"type": "object", "city": STRING, "zip": STRING}, 'under "properties"', "city"),
         ({"city": STRING}, 'under "properties"', "city"),
     ],
@@ -52,6 +61,7 @@ def test_a_slip_gets_one_warning_with_advice(schema, advice, keyword):
         STRING | {"format": "url", "pattern": "^https://"},
         PERSON | {"required": ["email", "line2"]},
         PERSON | {"required": ["name", "names"]},
+        {"type": "object", "javaType": "object", "title": "string"},
     ],
 )
 def test_what_may_be_meant_gets_none(schema):

@@ -69,11 +69,11 @@ def _expected_text(language: Language, text: str, place: Place) -> str:
         return _END
     if isinstance(language.spec, Choice):
         options = language.spec.options
-        return one_of(quoted(option) for option in options if len(options) <= LISTED or option.startswith(text))
+        return one_of(option for option in options if len(options) <= LISTED or option.startswith(text))
     if stem := _last_word(text):
         words = _words(language.reach(text[: -len(stem)])[1], _LETTERS)
         if any(word.startswith(stem) and word != stem for word in words):
-            return one_of(map(quoted, words))
+            return one_of(words)
     words = [word for word in _words(place, ~(_BLANKS | _DIGITS)) if word[1:] or word[0] not in _LETTERS]
     if not any(word[1:] for word in words):
         return listed([*char_phrases(chars), *ending])

@@ -15,7 +15,6 @@ from structout.memos import Memos
 from structout.meter import Meter
 from structout.pattern.terms import ANY_CHAR, Term, repeat, words
 from structout.specs import JsonSchema, StructuralTag
-from structout.specs.snapshot import as_builtin
 from structout.syntax.context_free import typical
 from structout.syntax.expr import Expr, Special, Tokens
 from structout.syntax.schemas import SchemaReader
@@ -67,19 +66,15 @@ class Language:
             return self, answer
         if isinstance(answer, bytes | bytearray) or not isinstance(self.spec, JsonSchema):
             raise TypeError(f"text must be a str, not {type(answer).__name__}")
-        from pydantic_core import PydanticSerializationError, to_json
+        from structout.inspection.instances import json_text
 
-        try:
-            return self._unordered, to_json(answer, by_alias=True, round_trip=True, fallback=as_builtin).decode()
-        except PydanticSerializationError as error:
-            raise TypeError(str(error)) from None
+        return self._unordered, json_text(answer)
 
     @lazy
     def _unordered(self) -> "Language":
         """The same schema with keys in any order, since dicts that differ only in their order are equal."""
-        old = self.spec
-        assert isinstance(old, JsonSchema)
-        spec = JsonSchema(old.text, key_order="any", strict=old.strict, closed=old.closed, registry=old.registry)
+        assert isinstance(self.spec, JsonSchema)
+        spec = self.spec._with(key_order="any")
         with self.meter():
             root = read(spec, byte_tokenizer()).root
         return Language(spec, root, self._tokenizer, self.limits, self._memos)

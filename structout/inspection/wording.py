@@ -1,11 +1,12 @@
 """Shapes and sets of characters, in a user's words."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from decimal import Decimal
 from fractions import Fraction
 from random import Random
 from string import ascii_letters, ascii_lowercase, ascii_uppercase, digits, hexdigits
+from typing import TypeAlias, TypeVar
 
 from structout.inspection.glossary import Glossary
 from structout.inspection.strings import StringSampler
@@ -14,7 +15,11 @@ from structout.pattern.terms import ANYTHING, Words
 from structout.schema.form import Array, Keyword, Node, Object, Shape, String
 from structout.schema.numbers import Number
 
+Constant: TypeAlias = str | Fraction
+_T = TypeVar("_T")
+
 LISTED = 9
+"""The most things that a phrase lists."""
 _LONGEST_QUOTE = 60
 _ANY_VALUE = {"null", "true", "false", "a number", "a string", "an array", "an object"}
 _FORMATS = {
@@ -59,48 +64,60 @@ def listed(phrases: Iterable[str], conjunction: str = "or") -> str:
     return f"{', '.join(others)} {conjunction} {last}" if others else last
 
 
-def one_of(literals: Iterable[str]) -> str:
-    shown = _cut(literals)
+def one_of(values: Iterable[Constant]) -> str:
+    shown = _cut(values, _spelling)
     if shown[-1].endswith(" more"):
         return f"one of {listed(shown, 'and')}"
     return f"one of {', '.join(shown)}" if shown[1:] else shown[0]
 
 
-def _cut(phrases: Iterable[str]) -> list[str]:
-    distinct = list(dict.fromkeys(phrases))
-    others = distinct[LISTED - 1 :]
-    return [*distinct[: LISTED - 1], f"{len(others):,} more"] if others[1:] else distinct
+def _cut(values: Iterable[_T], spell: Callable[[_T], str] = str) -> list[str]:
+    """The first few, and a count of the others. An enum may have thousands, so only those few are spelled."""
+    distinct = list(dict.fromkeys(values))
+    if len(distinct) <= LISTED:
+        return list(map(spell, distinct))
+    return [*map(spell, distinct[: LISTED - 1]), f"{len(distinct) - LISTED + 1:,} more"]
+
+
+def _spelling(value: Constant) -> str:
+    return quoted(value) if isinstance(value, str) else _numeral(value)
 
 
 def values_phrase(nodes: Sequence[Node], glossary: Glossary) -> str:
     """Several nodes are rival readings of a text, which come in no fixed order."""
     shapes = [shape for node in nodes for shape in node.shapes]
-    literals = [literal for shape in shapes for literal in _literals(shape, glossary)]
-    kinds = [shape_phrase(shape, glossary) for shape in shapes if not _literals(shape, glossary)]
-    if _ANY_VALUE.issubset(literals + kinds):
+    found = {shape.text for shape in shapes if isinstance(shape, Keyword)}
+    keywords = [keyword for keyword in ("true", "false", "null") if keyword in found]
+    constants: list[Constant] = []
+    kinds: list[str] = []
+    for shape in shapes:
+        if own := _constants(shape, glossary):
+            constants += own
+        elif not isinstance(shape, Keyword):
+            kinds.append(shape_phrase(shape, glossary))
+    if _ANY_VALUE.issubset(kinds + keywords):
         return "any JSON value"
     if nodes[1:]:
-        literals, kinds = sorted(literals), sorted(kinds)
-    keywords = [keyword for keyword in ("true", "false", "null") if keyword in literals]
-    others = [literal for literal in literals if literal not in keywords]
-    return listed([*kinds, *([one_of(others)] if others else []), *keywords])
+        constants.sort(key=lambda value: (not isinstance(value, str), value))
+        kinds.sort()
+    return listed([*kinds, *([one_of(constants)] if constants else []), *keywords])
 
 
-def _literals(shape: Shape, glossary: Glossary) -> list[str]:
+def _constants(shape: Shape, glossary: Glossary) -> Sequence[Constant]:
     match shape:
-        case Keyword(text):
-            return [text]
         case String(Words() as term):
-            return list(map(quoted, glossary.in_order(term)))
+            return glossary.in_order(term)
         case Number(low, high) if low is not None and low == high:
-            return [_numeral(low)]
+            return [low]
     return []
 
 
 def shape_phrase(shape: Shape, glossary: Glossary) -> str:
-    if literals := _literals(shape, glossary):
-        return one_of(literals)
+    if constants := _constants(shape, glossary):
+        return one_of(constants)
     match shape:
+        case Keyword(text):
+            return text
         case String():
             return _string_phrase(shape, glossary)
         case Number():

@@ -14,7 +14,6 @@ from structout.specs.files import document, is_gbnf
 from structout.specs.kinds import Choice, Ebnf, JsonSchema, KeyOrder, Lark, Regex, flag, plain_text
 from structout.specs.schemas import is_python_type
 from structout.specs.snapshot import plain_data
-from structout.specs.spacing import SpacedJsonSchema, SpacedStructuralTag
 from structout.specs.tags import StructuralTag
 from structout.tools.definitions import is_omitted, listed_tools, read_choice, unwrapped
 from structout.tools.formats.table import call_format
@@ -171,25 +170,25 @@ def from_vllm(structured_outputs: object, *, strict: bool = True, key_order: Key
     value = fields.get(kind)
     if kind in ("json", "json_object", "structural_tag") or (kind == "grammar" and "%json" in str(value)):
         options |= _whitespace(fields)
-    schema, tag = (SpacedJsonSchema, SpacedStructuralTag) if "blanks" in options else (JsonSchema, StructuralTag)
+    blanks = options.pop("blanks", "")
 
     match kind:
         case "json":
-            return schema(value, **options)
+            return JsonSchema(value, **options)._with(blanks=blanks)
         case "json_object" if flag(kind, value):
-            return schema(_ANY_OBJECT, **options)
+            return JsonSchema(_ANY_OBJECT, **options)._with(blanks=blanks)
         case "structural_tag":
-            return tag(value, **options)
+            return StructuralTag(value, **options)._with(blanks=blanks)
         case "regex":
             return Regex(fields[kind])
         case "choice":
             return Choice(fields[kind])
         case "grammar":
-            return grammar_spec(value, **options)
+            return grammar_spec(value, blanks=blanks, **options)
     return None
 
 
-def grammar_spec(grammar: object, **options: Any) -> Spec:
+def grammar_spec(grammar: object, *, blanks: str = "", **options: Any) -> Spec:
     """A server's grammar, which is GBNF or Lark. The options are those of `JsonSchema`, for any `%json` in it."""
     text = plain_text("a grammar", grammar, "/grammar").lstrip("\ufeff")
     if is_gbnf(text):
@@ -198,7 +197,7 @@ def grammar_spec(grammar: object, **options: Any) -> Spec:
         return Lark(text)
     # `Lark` takes no options, but a tag does.
     tag = {"type": "grammar", "syntax": "lark", "grammar": text}
-    spec = (SpacedStructuralTag if "blanks" in options else StructuralTag)(tag, **options)
+    spec = StructuralTag(tag, **options)._with(blanks=blanks)
     return Lark(text) if spec == StructuralTag(tag) else spec
 
 

@@ -20,7 +20,7 @@ _CLOCK_CHECK = '"now_op"'
 
 
 def as_spec(source: object) -> Spec:
-    """A spec as it is today; a compiled regex as a `Regex`; a file or a tag as what it is; else a `JsonSchema`."""
+    """The spec that `source` stands for. All but a spec, a compiled regex, a file or a tag is taken for a schema."""
     if isinstance(source, Spec):
         return _up_to_date(source)
     if isinstance(source, re.Pattern):
@@ -50,9 +50,7 @@ def _up_to_date(spec: Spec) -> Spec:
 def _read_again(spec: JsonSchema, function: object = None) -> JsonSchema:
     if (function is None and spec.python_type is None) or _CLOCK_CHECK not in spec.text:
         return spec
-    fresh = object.__new__(JsonSchema)
-    vars(fresh).update(vars(spec), text=schema_text(arguments_schema(function) if function else spec.python_type))
-    return fresh
+    return spec._with(text=schema_text(arguments_schema(function) if function else spec.python_type))
 
 
 def load_spec(data: bytes, name: str = "") -> Spec:

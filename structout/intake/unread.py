@@ -15,8 +15,8 @@ from structout.specs.snapshot import MAX_BYTES
 
 _QUICK_BYTES = 16 << 10
 """So much JSON is read in about a millisecond."""
-_WORST_INFLATION = 3
-"""No pickle, and no JSON text without its blanks, is so many times as long as the compact text of its value."""
+_MOST_OVERHEAD = 3
+"""A pickle, or JSON text without its blanks, is less than so many times as long as the compact text of its value."""
 _USUAL_BYTES = Limits().spec_bytes
 
 
@@ -73,7 +73,7 @@ def capture(source: object, spec_bytes: int) -> Spec | Unread:
 
 def _most(spec_bytes: int) -> int:
     """What is refused unread. Under a low limit there is still room for a request that is wrapped around the spec."""
-    return _WORST_INFLATION * min(max(spec_bytes, _USUAL_BYTES), MAX_BYTES)
+    return _MOST_OVERHEAD * min(max(spec_bytes, _USUAL_BYTES), MAX_BYTES)
 
 
 def _too_large(spec_bytes: int) -> LimitError:

@@ -8,9 +8,8 @@ from structout.python_types.keywords import Schema
 AliasPath: TypeAlias = tuple[str | int, ...]
 
 
-def paths_of(name: str, field: Mapping[str, Any], config: Mapping[str, Any]) -> list[AliasPath]:
-    """The places that pydantic tries, with plain keys first."""
-    alias = field.get("validation_alias")
+def paths_of(name: str, alias: Any, config: Mapping[str, Any]) -> list[AliasPath]:
+    """The places that pydantic tries, with plain keys first. `alias` is a key, a path, or a list of paths."""
     if alias is None or config.get("validate_by_alias") is False:
         return [(name,)]
     paths = [[alias]] if isinstance(alias, str) else alias if isinstance(alias[0], list) else [alias]
@@ -30,9 +29,8 @@ def container(members: list[tuple[AliasPath, Schema, bool]], *, is_closed: bool 
     length = max([0, *(index + 1 for index in indexes)]) - min([0, *indexes])
     inside: dict[str | int, list[tuple[AliasPath, Schema, bool]]] = {}
     for (step, *rest), schema, is_required in members:
-        inside.setdefault(step % length if isinstance(step, int) else step, []).append(
-            (tuple(rest), schema, is_required)
-        )
+        key = step % length if isinstance(step, int) else step
+        inside.setdefault(key, []).append((tuple(rest), schema, is_required))
     if indexes:  # With a fixed length, an index from the end is also one from the start.
         items = [container(inside[i], is_closed=True) if i in inside else {} for i in range(length)]
         return {"type": "array", "prefixItems": items, "minItems": length, "maxItems": length}

@@ -5,6 +5,7 @@ from contextlib import suppress
 from enum import Enum, Flag
 from typing import Any
 
+import numpy as np
 from pydantic.json_schema import GenerateJsonSchema, JsonRef
 from pydantic_core import PydanticOmit, SchemaValidator, to_json
 
@@ -12,10 +13,11 @@ from structout.keywords import CONSTRAINTS
 from structout.python_types import networks, numbers, strings, temporal
 from structout.python_types.aliases import AliasPath, container, paths_of
 from structout.python_types.checks import LEFT_TO_PYTHON, PythonCheck
-from structout.python_types.constraints import Core, Narrower, constraints_checked_by
+from structout.python_types.constraints import constrained, constraints_checked_by
+from structout.python_types.cores import Core, Definitions, function_of, name_of
 from structout.python_types.hashing import as_item, as_key
 from structout.python_types.keywords import Schema, also, noted
-from structout.python_types.validators import TEXTUAL, check_made_by, function_of, known_validator, name_of
+from structout.python_types.validators import TEXTUAL, check_made_by, known_validator
 
 # What pydantic puts into the JSON Schema for a constraint that a function checks, whether or not it fits the type.
 _MISPLACED = {"gt", "ge", "lt", "le", "multiple_of", "max_digits", "decimal_places"}
@@ -39,8 +41,7 @@ class SchemaGenerator(GenerateJsonSchema):
     def __init__(self, config: Mapping[str, Any]) -> None:
         super().__init__()
         self._settings = config
-        self._cores: dict[str, Core] = {}
-        self._narrower = Narrower(self._cores)
+        self._cores = Definitions()
 
     def definitions_schema(self, schema: Any) -> Schema:
         self._cores.update((definition["ref"], definition) for definition in schema["definitions"])
@@ -55,10 +56,9 @@ class SchemaGenerator(GenerateJsonSchema):
         finally:
             self._settings = outer
         if checks := _checks_in(schema):
-            if "ref" in schema and (definition := self._resolved(generated)):
-                definition[LEFT_TO_PYTHON] = (*definition.get(LEFT_TO_PYTHON, ()), *checks)
-            else:
-                return generated | {LEFT_TO_PYTHON: (*generated.get(LEFT_TO_PYTHON, ()), *checks)}
+            if not ("ref" in schema and (holder := self._resolved(generated))):
+                holder = generated = dict(generated)
+            holder[LEFT_TO_PYTHON] = (*holder.get(LEFT_TO_PYTHON, ()), *checks)
         return generated
 
     def _resolved(self, schema: Schema) -> Schema:
@@ -78,7 +78,9 @@ class SchemaGenerator(GenerateJsonSchema):
             return None
         schema = known.schema(core)
         if core.get("schema", {}).get("type") == "str":  # The config may bound every string.
-            schema = also(schema, {key: said for key, said in self.str_schema(core["schema"]).items() if key != "type"})
+            schema = also(
+                schema, {key: value for key, value in self.str_schema(core["schema"]).items() if key != "type"}
+            )
         return strings.constrained(schema, core, self._settings) if known.takes == TEXTUAL else schema
 
     def chain_schema(self, schema: Any) -> Schema:
@@ -95,7 +97,7 @@ class SchemaGenerator(GenerateJsonSchema):
     def _constrained(self, core: Core, *constraints: Mapping[str, Any]) -> Schema:
         left = []
         for name, value in (item for group in constraints for item in group.items()):
-            if narrowed := self._narrower.narrowed(core, name, value):
+            if narrowed := constrained(core, self._cores, name, value):
                 core = narrowed
             else:
                 left.append(name)
@@ -155,16 +157,16 @@ class SchemaGenerator(GenerateJsonSchema):
     def enum_schema(self, schema: Any) -> Schema:
         if issubclass(schema["cls"], Flag):
             named = {key: value for key, value in super().enum_schema(schema).items() if key != "enum"}
-            return named | numbers.flag_schema(schema["cls"])
+            bounds = {key: value for key, value in numbers.number_schema(schema).items() if key != "type"}
+            return also(named | numbers.flag_schema(schema["cls"]), bounds)
         return _listed(schema, "members", super().enum_schema)
 
     def set_schema(self, schema: Any) -> Schema:
         items = as_item(schema.get("items_schema", {"type": "any"}), self._cores)
-        generated = super().set_schema(schema if items is None else schema | {"items_schema": items})
-        generated = self._counted(generated, schema, "items_schema", "minItems")
         if items is None:
-            return noted(generated, "type", "pydantic refuses the items of this set that have no hash", warns=True)
-        return generated
+            reason = "such items have no hash, so only the empty set is valid; use a tuple or a frozen class"
+            return noted(super().set_schema(schema) | {"maxItems": 0}, "type", reason, warns=True)
+        return self._counted(super().set_schema(schema | {"items_schema": items}), schema, "items_schema", "minItems")
 
     frozenset_schema = set_schema
 
@@ -201,16 +203,16 @@ class SchemaGenerator(GenerateJsonSchema):
 
     def _as_keys(self, schema: Schema) -> Schema:
         """The texts that pydantic takes as keys for the values of a schema."""
-        said = self._resolved(schema)
-        kind, notes = said.get("type"), {key: schema[key] for key in schema.keys() & {LEFT_TO_PYTHON}}
-        if values := said.get("enum") or ([said["const"]] if "const" in said else []):
+        target = self._resolved(schema)
+        kind, notes = target.get("type"), {key: schema[key] for key in schema.keys() & {LEFT_TO_PYTHON}}
+        if values := target.get("enum") or ([target["const"]] if "const" in target else []):
             return {"enum": [value for value in values if isinstance(value, str)]} | notes
         if kind in ("integer", "number"):
-            return also(numbers.numeral_schema(said), notes)
+            return also(numbers.numeral_schema(target), notes)
         if kind == "boolean":
             return {"enum": ["true", "false"]} | notes
-        if kind is None and "anyOf" in said:
-            return {"anyOf": list(map(self._as_keys, said["anyOf"]))} | notes
+        if kind is None and "anyOf" in target:
+            return {"anyOf": list(map(self._as_keys, target["anyOf"]))} | notes
         return schema
 
     def model_fields_schema(self, schema: Any) -> Schema:
@@ -231,7 +233,7 @@ class SchemaGenerator(GenerateJsonSchema):
         members: list[tuple[AliasPath, Schema, bool]] = []
         skipped, other_keys = [], set[str | int]()
         for name, field in fields.items():
-            path, *others = paths_of(name, field, self._settings)
+            path, *others = paths_of(name, field.get("validation_alias"), self._settings)
             other_keys.update(other[0] for other in others)
             is_required = self.field_is_required(field, core.get("total", True))
             try:
@@ -302,6 +304,8 @@ def _url_within_lengths(schema: Schema, core: Core) -> Schema:
 
 def _listed(core: Core, key: str, generate: Callable[[Any], Schema]) -> Schema:
     """Some values cannot be given in JSON, such as bytes, or a member of a plain Enum in a Literal."""
+    if key == "expected":
+        core = {**core, key: [value.item() if isinstance(value, np.generic) else value for value in core[key]]}
     if all(type(value.value if key == "members" else value) in (str, int) for value in core[key]):
         return generate(core)
     validator, readable = SchemaValidator(core), []

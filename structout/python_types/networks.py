@@ -1,10 +1,9 @@
 """URLs, e-mail addresses and IP networks as pydantic reads them."""
 
 import re
-from collections.abc import Mapping
-from typing import Any
 
 from structout.pattern.spellings import HEX, IPV4, IPV6, OCTET
+from structout.python_types.cores import Core
 from structout.python_types.keywords import Schema, matching, whole
 from structout.python_types.ranges import any_of, integers
 from structout.python_types.regexes import translated
@@ -13,7 +12,7 @@ _ALNUM = "[a-zA-Z0-9]"
 _NEEDS_A_HOST = ("host_required", "default_host", "default_port", "default_path")
 
 
-def url_schema(core: Mapping[str, Any]) -> Schema:
+def url_schema(core: Core) -> Schema:
     """Any URI of the format is a URL to pydantic, so only the scheme and the host need a pattern."""
     schema: Schema = {"type": "string", "format": "uri"}
     if not any(core.get(key) for key in _NEEDS_A_HOST):
@@ -23,7 +22,7 @@ def url_schema(core: Mapping[str, Any]) -> Schema:
     return matching(schema, f"^{_scheme(core)}://{host}")
 
 
-def multi_host_url_schema(core: Mapping[str, Any]) -> Schema:
+def multi_host_url_schema(core: Core) -> Schema:
     def text(punctuation: str) -> str:
         return f"([a-zA-Z0-9_.~!$&'()*+;={punctuation}-]|%{HEX}{{2}})*"
 
@@ -35,7 +34,7 @@ def multi_host_url_schema(core: Mapping[str, Any]) -> Schema:
     return whole(f"(?![fF][iI][lL][eE]:){_scheme(core)}://{host}(,{host})*{rest}", "multi-host-uri")
 
 
-def _scheme(core: Mapping[str, Any]) -> str:
+def _scheme(core: Core) -> str:
     schemes = core.get("allowed_schemes")
     return f"(?ai:{'|'.join(map(re.escape, schemes))})" if schemes else "[a-zA-Z][a-zA-Z0-9+.-]*"
 

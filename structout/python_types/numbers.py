@@ -1,12 +1,12 @@
 """The types of numbers, within their bounds."""
 
-from collections.abc import Mapping
 from enum import Flag
 from fractions import Fraction
 from math import ceil, floor, isinf
 from typing import Any
 
 from structout.python_types.checks import DECIMAL
+from structout.python_types.cores import Core
 from structout.python_types.keywords import Schema, also, noted, whole
 from structout.python_types.ranges import integers
 
@@ -23,7 +23,7 @@ _MOST_FLAGS = 4096
 _UNSIGNED = r"(0|[1-9][0-9]{0,20})(\.[0-9]{1,22})?"
 
 
-def number_schema(core: Mapping[str, Any], kind: str = "number") -> Schema:
+def number_schema(core: Core, kind: str = "number") -> Schema:
     given = {keyword: core[name] for name, keyword in _KEYWORDS.items() if core.get(name) is not None}
     numbers = {keyword: _json_number(value) for keyword, value in given.items()}
     return {"type": kind} | {key: value for key, value in numbers.items() if isinstance(value, int) or not isinf(value)}
@@ -37,7 +37,7 @@ def _json_number(value: Any) -> int | float:
     return exact.numerator if exact.denominator == 1 else float(exact)
 
 
-def float_schema(core: Mapping[str, Any]) -> Schema:
+def float_schema(core: Core) -> Schema:
     """Pydantic divides in floating point, and allows for rounding only if the step is the float's own constraint."""
     schema = number_schema(core)
     step = schema.get("multipleOf", 1)
@@ -48,7 +48,7 @@ def float_schema(core: Mapping[str, Any]) -> Schema:
     return schema
 
 
-def fraction_schema(core: Mapping[str, Any]) -> Schema:
+def fraction_schema(core: Core) -> Schema:
     number = number_schema(core)
     if len(number) == 1:
         return {"anyOf": [number, whole(f"-?({_UNSIGNED}|(0|[1-9][0-9]{{0,20}})/[1-9][0-9]{{0,20}})")]}
@@ -80,7 +80,7 @@ def complex_schema() -> Schema:
     return whole(f"-?{_UNSIGNED}(j|[+-]{_UNSIGNED}j)?")
 
 
-def decimal_schema(core: Mapping[str, Any]) -> Schema:
+def decimal_schema(core: Core) -> Schema:
     number = number_schema(core)
     is_bounded = len(number) > 1
     digits, places = core.get("max_digits"), core.get("decimal_places")

@@ -5,11 +5,9 @@ Unicode changes that. So the engine itself is asked for the characters of each s
 """
 
 import re
-from array import array
-from collections.abc import Iterator
 from functools import cache, lru_cache
-from itertools import chain
 
+import numpy as np
 from pydantic_core import SchemaValidator, core_schema
 
 _FLAGS = {"i": re.I, "m": re.M, "s": re.S, "x": re.X, "a": re.A}
@@ -26,7 +24,7 @@ _POSIX = re.compile(r"\[:\^?[a-z]+:\]")
 # These mean the same in every dialect.
 _PLAIN_CHAR = re.compile(r"[^.]|\\[ -/:-@\[-`{-~nrt]")
 _PLAIN_CLASS = re.compile(r"\[\^?+(?:(?!&&|--|~~)[^\\\[\]]|\\[!-/:-@\[-`{-~nrt])+\]")
-_SURROGATES = range(0xD800, 0xE000)
+_BLOCK = 1 << 12
 
 
 def translated(pattern: str | re.Pattern[str], engine: str | None = None) -> str:
@@ -149,28 +147,25 @@ def _runs_in_rust(atom: str, text: str) -> list[tuple[int, int]]:
         SchemaValidator(core_schema.str_schema(pattern=pattern)).isinstance_python for pattern in (atom, f"^{atom}*$")
     )
 
-    def parts(start: int, end: int) -> Iterator[tuple[int, int]]:
-        if has_only(part := text[start:end]):
-            yield start, end
-        elif has_some(part):
-            middle = (start + end) // 2
-            yield from chain(parts(start, middle), parts(middle, end))
-
     runs: list[tuple[int, int]] = []
-    for block in range(0, len(text), 1 << 14):
-        for start, end in parts(block, min(block + (1 << 14), len(text))):
+
+    def search(start: int, end: int) -> None:
+        if has_only(part := text[start:end]):
             runs.append((runs.pop()[0] if runs and runs[-1][1] == start else start, end))
+        elif end - start > 1 and has_some(part):
+            search(start, middle := (start + end) // 2)
+            search(middle, end)
+
+    for block in range(0, len(text), _BLOCK):
+        search(block, min(block + _BLOCK, len(text)))
     return runs
 
 
 @cache
 def _every_character() -> str:
-    # The byte order mark tells the codec how this machine lays out the array.
-    return (
-        array("I", chain([0xFEFF], range(_SURROGATES.start), range(_SURROGATES.stop, 0x110000)))
-        .tobytes()
-        .decode("utf-32")
-    )
+    """All but the surrogates, which Rust refuses."""
+    points = np.concatenate([np.arange(0xD800), np.arange(0xE000, 0x110000)])
+    return str(points.astype("<u4").tobytes(), "utf-32-le")
 
 
 def _member(char: str) -> str:

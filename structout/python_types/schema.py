@@ -3,14 +3,16 @@
 from collections.abc import Iterator
 from typing import Any
 
-from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
+from pydantic import PydanticUserError, TypeAdapter
 from pydantic_core import PydanticSerializationError, SchemaError
 
 from structout.errors import GrammarError, pointer, too_deep
 from structout.python_types.checks import LEFT_TO_PYTHON, PythonCheck
 from structout.python_types.generator import SchemaGenerator
 
+_NO_SCHEMA = (PydanticUserError, PydanticSerializationError, SchemaError, NameError, TypeError)
 _switched_on: list[object] = []
+"""An entry for each thread that needs pydantic to take `typing.TypedDict`."""
 
 
 def schema_of(annotation: Any) -> dict[str, Any]:
@@ -18,14 +20,7 @@ def schema_of(annotation: Any) -> dict[str, Any]:
         adapter = adapter_for(annotation)
         adapter.rebuild()  # It may have been deferred.
         schema = SchemaGenerator(adapter._config or {}).generate(adapter.core_schema)
-    except (
-        PydanticUserError,
-        PydanticUndefinedAnnotation,
-        SchemaError,
-        PydanticSerializationError,
-        NameError,
-        TypeError,
-    ) as error:
+    except _NO_SCHEMA as error:
         name = getattr(annotation, "__name__", "the type")
         raise GrammarError(f"{name} has no JSON Schema: {str(error).splitlines()[0]}") from error
     except RecursionError:

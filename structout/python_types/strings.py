@@ -6,6 +6,7 @@ from typing import Any
 
 from structout.pattern.spellings import HEX
 from structout.python_types.checks import AS_WRITTEN
+from structout.python_types.cores import Core
 from structout.python_types.encodings import STANDARD, URL_SAFE, base64_schema
 from structout.python_types.keywords import Schema, also, matching, whole
 from structout.python_types.regexes import translated
@@ -15,13 +16,13 @@ _STRIPPED = {"pattern": rf"^({_UNSTRIPPED}([\s\S]*{_UNSTRIPPED})?)?$", AS_WRITTE
 _ASCII = r"^[\x00-\x7f]*$"
 
 
-def string_schema(core: Mapping[str, Any], config: Mapping[str, Any]) -> Schema:
+def string_schema(core: Core, config: Mapping[str, Any]) -> Schema:
     inherited = ("min_length", "max_length", "strip_whitespace")
     settings = {name: config.get(f"str_{name}") for name in inherited} | dict(core)
     return constrained({"type": "string"}, settings, config)
 
 
-def constrained(schema: Schema, core: Mapping[str, Any], config: Mapping[str, Any]) -> Schema:
+def constrained(schema: Schema, core: Core, config: Mapping[str, Any]) -> Schema:
     """Add the lengths and patterns of `core` to a schema of strings."""
     schema = also(schema, lengths(core))
     patterns = [pattern for pattern in (core.get("pattern"), *core.get("patterns", ())) if pattern is not None]
@@ -39,11 +40,11 @@ def constrained(schema: Schema, core: Mapping[str, Any], config: Mapping[str, An
     return schema
 
 
-def lengths(core: Mapping[str, Any], noun: str = "Length") -> Schema:
+def lengths(core: Core, noun: str = "Length") -> Schema:
     return {f"{end}{noun}": core[f"{end}_length"] for end in ("min", "max") if core.get(f"{end}_length") is not None}
 
 
-def bytes_schema(core: Mapping[str, Any], config: Mapping[str, Any]) -> Schema:
+def bytes_schema(core: Core, config: Mapping[str, Any]) -> Schema:
     low, high = core.get("min_length") or 0, core.get("max_length")
     encoding = config.get("val_json_bytes")
     if encoding == "base64":
@@ -58,7 +59,7 @@ def bytes_schema(core: Mapping[str, Any], config: Mapping[str, Any]) -> Schema:
     return schema | {"anyOf": [{"pattern": _ASCII}, {"maxLength": high // 4}]}
 
 
-def uuid_schema(core: Mapping[str, Any]) -> Schema:
+def uuid_schema(core: Core) -> Schema:
     schema = {"type": "string", "format": "uuid"}
     if version := core.get("version"):  # Pydantic then names a format of its own, which is an annotation.
         return matching(schema, f"^{HEX}{{8}}-{HEX}{{4}}-{version}{HEX}{{3}}-[89abAB]{HEX}{{3}}-{HEX}{{12}}$")

@@ -1,13 +1,13 @@
 """Dates, times and durations as pydantic reads them, within their bounds."""
 
-from collections.abc import Mapping
 from datetime import date, datetime, time, timedelta, timezone
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from pydantic import TypeAdapter
 
 from structout.pattern.spellings import DATE, MINUTE
+from structout.python_types.cores import Core
 from structout.python_types.keywords import Schema, matching, noted, whole
 from structout.python_types.ranges import Box, any_of, boxes, decimals, digit, digit_boxes, naturals
 
@@ -17,10 +17,10 @@ _TICK, _DAY = timedelta(microseconds=1), timedelta(days=1)
 _CLOCK = rf"{MINUTE}:[0-5]\d(\.\d{{1,6}})?"
 _OFFSET = f"[+-]{MINUTE}"
 _SOME_DAY = date(2000, 1, 2)
-_MOVING = "what is in the future changes; the grammar holds it to the time at which its spec was made"
+_FUTURE_MOVES = "what is in the future changes; the grammar holds it to the time at which its spec was made"
 
 
-def date_schema(core: Mapping[str, Any]) -> Schema:
+def date_schema(core: Core) -> Schema:
     bounds = _bounds(core, date)
     if when := core.get("now_op"):
         bounds.append(("lt" if when == "past" else "gt", date.today()))
@@ -29,24 +29,24 @@ def date_schema(core: Mapping[str, Any]) -> Schema:
         first, last = _ends([(name, day - date.min) for name, day in bounds], date.max - date.min, _DAY)
         texts = [(date.min + end).isoformat() for end in (first, last)] if first <= last else []
         schema = matching(schema, f"^{_between(*texts) if texts else any_of([])}$")
-    return noted(schema, "now_op", _MOVING) if when == "future" else schema
+    return noted(schema, "now_op", _FUTURE_MOVES) if when == "future" else schema
 
 
-def datetime_schema(core: Mapping[str, Any]) -> Schema:
+def datetime_schema(core: Core) -> Schema:
     bounds = _bounds(core, datetime)
     if when := core.get("now_op"):  # To the hour, for which the schema of a type is kept.
         hour = datetime.now().astimezone().replace(minute=0, second=0, microsecond=0)
         bounds.append(("lt" if when == "past" else "gt", hour))
     schema = _with_offsets(core, bounds, datetime.min, datetime.max)
-    return noted(schema, "now_op", _MOVING) if when == "future" else schema
+    return noted(schema, "now_op", _FUTURE_MOVES) if when == "future" else schema
 
 
-def time_schema(core: Mapping[str, Any]) -> Schema:
+def time_schema(core: Core) -> Schema:
     bounds = [(name, datetime.combine(_SOME_DAY, bound)) for name, bound in _bounds(core, time)]
     return _with_offsets(core, bounds, datetime.combine(_SOME_DAY, time.min), datetime.combine(_SOME_DAY, time.max))
 
 
-def _bounds(core: Mapping[str, Any], kind: type[_T]) -> list[tuple[str, _T]]:
+def _bounds(core: Core, kind: type[_T]) -> list[tuple[str, _T]]:
     """Pydantic takes a bound in any form that it takes a value in."""
     named = [(name, core[name]) for name in ("gt", "ge", "lt", "le") if core.get(name) is not None]
     return [(name, TypeAdapter(kind).validate_python(bound)) for name, bound in named]
@@ -60,9 +60,7 @@ def _ends(bounds: list[tuple[str, timedelta]], most: timedelta, step: timedelta)
     return max([timedelta(), *lows]), -step if is_beyond else min([most, *highs])
 
 
-def _with_offsets(
-    core: Mapping[str, Any], bounds: list[tuple[str, datetime]], start: datetime, end: datetime
-) -> Schema:
+def _with_offsets(core: Core, bounds: list[tuple[str, datetime]], start: datetime, end: datetime) -> Schema:
     """A value has an offset unless its type forbids one. Under bounds that have none, it may go without."""
     is_time, zone = core["type"] == "time", core.get("tz_constraint")
     own = [offset for _, bound in bounds if (offset := bound.utcoffset()) is not None]
@@ -82,16 +80,16 @@ def _with_offsets(
         return schema
     options = []
     for ending, offset in endings.items():
-        walls = [(name, _on_the_wall(name, bound, offset, zone == "naive", start)) for name, bound in bounds]
-        first, last = _ends(walls, end - start, _TICK)
+        local = [(name, _in_local_time(name, bound, offset, zone == "naive", start)) for name, bound in bounds]
+        first, last = _ends(local, end - start, _TICK)
         if first <= last:
             low, high = ((start + at).isoformat(timespec="microseconds")[11 * is_time :] for at in (first, last))
             options.append(_between(low, high) + ending)
     return matching(schema, f"^{any_of(options)}$")
 
 
-def _on_the_wall(name: str, bound: datetime, offset: timedelta | None, is_naive: bool, start: datetime) -> timedelta:
-    """A bound on what a clock with this offset shows, from `start`. An unknown offset may be up to a day."""
+def _in_local_time(name: str, bound: datetime, offset: timedelta | None, is_naive: bool, start: datetime) -> timedelta:
+    """A bound as a clock with this offset shows it, counted from `start`. An unknown offset may be up to a day."""
     shown, own = bound.replace(tzinfo=None) - start, bound.utcoffset()
     if own is None or is_naive:  # Pydantic then compares what the clocks show.
         return shown
@@ -134,7 +132,7 @@ _SECONDS = {"Y": 365 * 86400, "W": 7 * 86400, "D": 86400, "H": 3600, "M": 60, "S
 _LONGEST = timedelta(days=365 * 10**6 - 1)
 
 
-def timedelta_schema(core: Mapping[str, Any], *, as_seconds: bool) -> Schema:
+def timedelta_schema(core: Core, *, as_seconds: bool) -> Schema:
     """With `as_seconds`, a number is a duration too."""
     bounds = [(name, max(min(bound, _LONGEST), -_LONGEST)) for name, bound in _bounds(core, timedelta)]
     schema: Schema = {"type": "string", "anyOf": [{"format": "duration"}, whole(f"{_ISO_DURATION}|{_PYTHON_DURATION}")]}

@@ -1,9 +1,9 @@
 """The validators that pydantic has written in Python: what each one accepts, where a schema can say it."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from zoneinfo import available_timezones
 
 from pydantic import ByteSize, Secret, SecretBytes, SecretStr
@@ -11,6 +11,7 @@ from pydantic.types import Base64Encoder, Base64UrlEncoder
 
 from structout.pattern.spellings import HEX
 from structout.python_types.checks import PythonCheck
+from structout.python_types.cores import Core, function_of, name_of
 from structout.python_types.encodings import STANDARD, URL_SAFE, base64_schema
 from structout.python_types.keywords import Schema, noted, whole
 from structout.python_types.networks import email_schema, ip_schema, name_email_schema
@@ -26,22 +27,11 @@ TEXTUAL = LENGTHS | {"pattern", "ascii_only", "strip_whitespace"}
 class KnownValidator(NamedTuple):
     """`schema` gives the values that it accepts, and `takes` names the constraints that can be added to them."""
 
-    schema: Callable[[Mapping[str, Any]], Schema]
+    schema: Callable[[Core], Schema]
     takes: frozenset[str] = frozenset()
 
 
-def function_of(core: Mapping[str, Any]) -> Any:
-    return core["function"]["function"] if core["type"].startswith("function-") else None
-
-
-def name_of(function: Any) -> str:
-    """The dotted name of a function. A method goes by the class that defines it."""
-    function = function.func if isinstance(function, partial) else function
-    named = function if hasattr(function, "__qualname__") else type(function)
-    return f"{getattr(named, '__module__', '')}.{named.__qualname__}"
-
-
-def known_validator(core: Mapping[str, Any]) -> KnownValidator | None:
+def known_validator(core: Core) -> KnownValidator | None:
     if (function := function_of(core)) is None:
         return None
     encoder = getattr(getattr(function, "__self__", None), "encoder", None)
@@ -51,7 +41,7 @@ def known_validator(core: Mapping[str, Any]) -> KnownValidator | None:
     return _KNOWN.get(name_of(function))
 
 
-def check_made_by(core: Mapping[str, Any]) -> PythonCheck | None:
+def check_made_by(core: Core) -> PythonCheck | None:
     """What a function that is not known may refuse. None if it only converts what its inner schema has checked."""
     function = function_of(core)
     name = name_of(function)
@@ -63,7 +53,7 @@ def check_made_by(core: Mapping[str, Any]) -> PythonCheck | None:
     return PythonCheck("validator", f"{label} runs only in Python")
 
 
-def _base64(alphabet: str, is_text: bool, core: Mapping[str, Any]) -> Schema:
+def _base64(alphabet: str, is_text: bool, core: Core) -> Schema:
     low, high = core.get("min_length") or 0, core.get("max_length")
     schema = base64_schema(alphabet, is_text=is_text, low=low, high=high)
     if is_text and low > 1:
@@ -71,7 +61,7 @@ def _base64(alphabet: str, is_text: bool, core: Mapping[str, Any]) -> Schema:
     return schema
 
 
-def _byte_size(core: Mapping[str, Any]) -> Schema:
+def _byte_size(core: Core) -> Schema:
     number = number_schema(core, "integer")
     if len(number) > 1:
         return number | {"minimum": max(number.get("minimum", 0), 0)}

@@ -295,7 +295,7 @@ def _decimals(bounds: list[Fraction]) -> int:
 
 @shared
 def _just_under(exponent: int, decimals: int) -> Fraction:
-    """Below `10**exponent`, but not below any numeral that is."""
+    """A closed bound that stands for "less than `10**exponent`": no numeral is fine enough to fall between them."""
     return Fraction(10) ** exponent * (1 - Fraction(1, 10 ** (_WIDTH + decimals)))
 
 

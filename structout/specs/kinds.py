@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from numbers import Integral
 from pathlib import Path
-from typing import Any, Literal, TypeAlias, get_args, get_origin
+from typing import Any, Literal, Self, TypeAlias, get_args, get_origin
 
 from structout.errors import GrammarError
 from structout.specs.files import decode, read_bytes
@@ -15,10 +15,41 @@ from structout.specs.schemas import is_python_type, schema_text
 from structout.specs.snapshot import size_of, snapshot
 
 KeyOrder: TypeAlias = Literal["auto", "schema", "any"]
+_KEY_ORDERS = get_args(KeyOrder)
 
 
 @dataclass(frozen=True, init=False)
-class JsonSchema:
+class JsonSpec:
+    """A spec that is kept as JSON text, with the options for the schemas in it."""
+
+    text: str
+    key_order: KeyOrder
+    strict: bool
+    closed: bool
+    max_whitespace: int
+    blanks: str = field(default="", repr=False)
+    """The only characters that whitespace may have, as a server's `whitespace_pattern` can ask; "" for all."""
+
+    def _set_options(self, key_order: KeyOrder, strict: bool, closed: bool, max_whitespace: int) -> None:
+        if key_order not in _KEY_ORDERS:
+            raise GrammarError(f'key_order must be "auto", "schema" or "any", not {key_order!r}')
+        if isinstance(max_whitespace, bool) or not isinstance(max_whitespace, (int, Integral)) or max_whitespace < 0:
+            raise GrammarError(f"max_whitespace must be a whole number, 0 or more, not {max_whitespace!r}")
+        vars(self).update(
+            key_order=key_order,
+            strict=flag("strict", strict),
+            closed=flag("closed", closed),
+            max_whitespace=int(max_whitespace),
+        )
+
+    def _with(self, **fields: object) -> Self:
+        changed = object.__new__(type(self))
+        vars(changed).update(vars(self), **fields)
+        return changed
+
+
+@dataclass(frozen=True, init=False)
+class JsonSchema(JsonSpec):
     """A JSON value that `schema` accepts: a dict, a bool, JSON text, a JSON or YAML file, or a Python type.
 
     `key_order` says which keys keep the schema's order: the required ones ("auto"), all ("schema") or none ("any").
@@ -27,12 +58,7 @@ class JsonSchema:
     `registry` maps the URIs that `$ref` may name to their schemas; nothing is ever fetched.
     """
 
-    text: str
-    key_order: KeyOrder
-    strict: bool
-    closed: bool
-    max_whitespace: int
-    _registry: str
+    _registry: str = ""
     python_type: Any = field(default=None, compare=False, repr=False)
     """The type that it was made from, if any. A pickle leaves it out, since another process may not have it."""
 
@@ -46,12 +72,9 @@ class JsonSchema:
         max_whitespace: int = 64,
         registry: Mapping[str, Any] | None = None,
     ) -> None:
+        self._set_options(key_order, strict, closed, max_whitespace)
         vars(self).update(
             text=schema_text(schema),
-            key_order=checked_key_order(key_order),
-            strict=flag("strict", strict),
-            closed=flag("closed", closed),
-            max_whitespace=whitespace_bound(max_whitespace),
             _registry="" if registry is None else _registry_text(registry),
             python_type=schema if is_python_type(schema) else None,
         )
@@ -151,18 +174,6 @@ def flag(name: str, value: object) -> bool:
     if value is not True and value is not False:
         raise GrammarError(f"{name} must be true or false, not a value of type {type(value).__name__}")
     return value
-
-
-def checked_key_order(value: KeyOrder) -> KeyOrder:
-    if value not in get_args(KeyOrder):
-        raise GrammarError(f'key_order must be "auto", "schema" or "any", not {value!r}')
-    return value
-
-
-def whitespace_bound(value: object) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 0:
-        raise GrammarError(f"max_whitespace must be a whole number, 0 or more, not {value!r}")
-    return int(value)
 
 
 def plain_text(what: str, value: object, pointer: str | None = None) -> str:

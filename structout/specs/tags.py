@@ -7,23 +7,17 @@ from typing import Any
 
 from structout.errors import GrammarError
 from structout.specs.files import document
-from structout.specs.kinds import KeyOrder, checked_key_order, flag, whitespace_bound
+from structout.specs.kinds import JsonSpec, KeyOrder
 from structout.specs.recent import remembered
 from structout.specs.snapshot import plain_data, size_of, snapshot
 
 
 @dataclass(frozen=True, init=False)
-class StructuralTag:
+class StructuralTag(JsonSpec):
     """Text, tags and JSON values, laid out by `tag`: a dict, JSON text, a file, or xgrammar's own object.
 
     The options are those of `JsonSchema`, for the schemas inside.
     """
-
-    text: str
-    key_order: KeyOrder
-    strict: bool
-    closed: bool
-    max_whitespace: int
 
     def __init__(
         self,
@@ -34,13 +28,8 @@ class StructuralTag:
         closed: bool = False,
         max_whitespace: int = 64,
     ) -> None:
-        vars(self).update(
-            text=_tag_text(tag),
-            key_order=checked_key_order(key_order),
-            strict=flag("strict", strict),
-            closed=flag("closed", closed),
-            max_whitespace=whitespace_bound(max_whitespace),
-        )
+        self._set_options(key_order, strict, closed, max_whitespace)
+        vars(self).update(text=_tag_text(tag))
 
     @property
     def tag(self) -> dict[str, Any]:

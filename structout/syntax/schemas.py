@@ -8,7 +8,6 @@ from structout.schema.compile import NormalSchema, normalize
 from structout.schema.form import Unenforced
 from structout.specs import JsonSchema
 from structout.specs.kinds import KeyOrder
-from structout.specs.spacing import SpacedJsonSchema
 from structout.specs.wrappers import FIELDS_ADVICE, is_mistaken_for_a_schema
 from structout.syntax.expr import Expr, Framed, Json
 from structout.syntax.parts import Spaced
@@ -40,7 +39,7 @@ class SchemaReader:
     def whole(self, spec: JsonSchema) -> Expr:
         """For a schema that is the whole spec."""
         value = self.read(spec)
-        return Framed((Spaced(value, spec.blanks),), frozenset()) if isinstance(spec, SpacedJsonSchema) else value
+        return Framed((Spaced(value, spec.blanks),), frozenset()) if spec.blanks else value
 
     def loosened(self, error: GrammarError, owner: str, at: str) -> None:
         reason = f"{owner}: any arguments are allowed, because {error.reason}"

@@ -3,7 +3,8 @@
 import dataclasses
 import datetime
 import traceback
-from typing import Annotated
+from decimal import Decimal
+from typing import Annotated, Literal
 
 import numpy as np
 import pydantic
@@ -29,6 +30,30 @@ def test_a_value_is_judged_whatever_the_order_of_its_keys():
     assert (explanation.pointer, explanation.expected) == ("/age", "an integer of at most 150")
     with pytest.raises(TypeError, match="type object is not JSON"):
         grammar.matches({"Name": object()})
+
+
+class Payment(pydantic.BaseModel):
+    amount: Decimal = pydantic.Field(le=5)
+    pin: pydantic.SecretStr = pydantic.Field(max_length=4)
+    count: int = pydantic.Field(validation_alias="n", serialization_alias="total")
+    receipt: pydantic.Base64Str
+
+
+def test_an_instance_is_judged_as_the_input_that_makes_it():
+    grammar = structout.compile(dict[str, list[Payment]])
+    payment = Payment(amount="1.50", pin="1234", n=2, receipt="aGk=")
+    assert grammar.explain({"a": [payment]}).text == '{"a":[{"amount":1.5,"pin":"1234","n":2,"receipt":"aGk="}]}'
+    assert grammar.matches({"a": [payment]})
+    assert grammar.explain({"a": [payment.model_copy(update={"amount": Decimal(6)})]}).pointer == "/a/0/amount"
+
+
+def test_a_whole_float_is_an_integer():
+    grammar = structout.compile(list[int])  # A column of integers that has a gap is one of floats.
+    assert grammar.matches(np.array([1.0, 2.0])) and not grammar.matches([1.5])
+
+
+def test_a_literal_may_list_numpys_numbers():
+    assert JsonSchema(Literal[tuple(np.arange(2))]).schema["enum"] == [0, 1]
 
 
 def test_a_pattern_is_shown_as_its_author_wrote_it():

@@ -55,6 +55,7 @@ def test_a_key_is_one_that_pydantic_reads(key, allowed):
     ("flag", "values"),
     [
         (Access, [0, 1, 2, 3]),
+        (Annotated[Access, pydantic.Field(gt=0, le=2)], [1, 2]),
         (enum.Flag("Gap", {"A": 1, "C": 4}), [0, 1, 4, 5]),
         (enum.Flag("Wide", {"A": 1, "ALL": 7, "D": 8}), [0, 1, 7, 8, 9, 15]),
         (enum.Flag("Many", [f"F{bit}" for bit in range(40)]), list(range(20))),
@@ -85,6 +86,12 @@ class Box:
     value: Any
 
 
+@dataclasses.dataclass(frozen=True)
+class Noted:
+    name: Any
+    notes: list[int] = dataclasses.field(compare=False)
+
+
 class Row(NamedTuple):
     cells: list[int]
 
@@ -102,16 +109,31 @@ class Row(NamedTuple):
         (Point | dict[str, str], {"x": 1, "next": {"x": 2}}, {"a": "b"}),
         (ByIdentity, {"tags": []}, 1),
         (frozenset[int], [1], [[1]]),
+        (Box, {"value": 1}, {"value": [1]}),
+        (Noted, {"name": "a", "notes": [1]}, {"name": [], "notes": []}),
+        (Annotated[list[int], pydantic.AfterValidator(tuple)], [1], 1),
     ],
 )
 def test_a_set_has_only_items_with_a_hash(item, good, bad):
     grammar = structout.compile(set[item])
     for value, verdict in (good, True), (bad, False):
         assert grammar.matches(text := json.dumps([value])) == validates(set[item], text) == verdict
-    assert not grammar.unenforced
+    assert {entry.keyword for entry in grammar.unenforced} <= {"validator"}
 
 
-@pytest.mark.parametrize("item", [Tagged, Box, Row, tuple[list[int], int], collections.deque[int], Sequence[int]])
-def test_items_that_cannot_be_narrowed_to_those_with_a_hash_are_reported(item):
+@pytest.mark.parametrize(
+    ("item", "value"),
+    [
+        (Tagged, {"tags": []}),
+        (pydantic.create_model("Mutable", a=int), {"a": 1}),
+        (Row, [[1]]),
+        (tuple[list[int], int], [[], 1]),
+        (collections.deque[int], [1]),
+        (Sequence[int], [1]),
+    ],
+)
+def test_a_set_of_items_that_never_have_a_hash_is_empty(item, value):
     with pytest.warns(UserWarning, match="no hash"):
-        assert [entry.keyword for entry in structout.compile(set[item]).unenforced] == ["type"]
+        grammar = structout.compile(set[item])
+    for text, verdict in ("[]", True), (json.dumps([value]), False):
+        assert grammar.matches(text) == validates(set[item], text) == verdict

@@ -11,7 +11,6 @@ from structout.meter import current_meter, spend
 from structout.pattern.terms import NOTHING, either, words
 from structout.schema.form import Node, Object, Unenforced
 from structout.specs import JsonSchema
-from structout.specs.spacing import SpacedJsonSchema
 from structout.syntax.expr import Json
 from structout.syntax.parts import Parts, Shared, Spaced
 from structout.syntax.schemas import SchemaReader, blamed, normal_form
@@ -105,7 +104,7 @@ def _compile(spec: JsonSchema, notation: Notation) -> _Compiled:
             raise GrammarError(f"uniqueItems cannot be enforced: {_NOT_UNIQUE}. With strict=False it is left out", "")
         unenforced += (Unenforced("uniqueItems", "", _NOT_UNIQUE),)
     value = Json(root, spec.max_whitespace)
-    parts: Parts = (Spaced(value, spec.blanks) if isinstance(spec, SpacedJsonSchema) else value,)
+    parts: Parts = (Spaced(value, spec.blanks) if spec.blanks else value,)
     if style:
         writer = ArgumentWriter(
             values, Markers(dict(notation.tokens)), spec.max_whitespace, for_server=notation.for_server

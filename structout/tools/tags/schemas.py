@@ -3,13 +3,11 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from structout.errors import GrammarError
 from structout.pattern.terms import Term
 from structout.schema.form import String
 from structout.specs import JsonSchema, StructuralTag
-from structout.specs.spacing import SpacedJsonSchema, SpacedStructuralTag
 from structout.syntax.expr import Framed, Json
 from structout.syntax.parts import Counted, OneOf
 from structout.syntax.schemas import SchemaReader, blamed
@@ -109,12 +107,7 @@ class TagSchemas:
     def _schema(self, source: object, whitespace: int | None) -> JsonSchema:
         spec = self._spec
         whitespace = spec.max_whitespace if whitespace is None else whitespace
-        options: dict[str, Any] = {
-            "key_order": spec.key_order,
-            "strict": spec.strict,
-            "closed": spec.closed,
-            "max_whitespace": whitespace,
-        }
-        if isinstance(spec, SpacedStructuralTag):
-            return SpacedJsonSchema(source, blanks=spec.blanks, **options)
-        return JsonSchema(source, **options)
+        schema = JsonSchema(
+            source, key_order=spec.key_order, strict=spec.strict, closed=spec.closed, max_whitespace=whitespace
+        )
+        return schema._with(blanks=spec.blanks)

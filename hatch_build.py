@@ -19,7 +19,7 @@ from pathlib import Path
 COMPILED = [
     "structout/memos.py",
     "structout/meter.py",
-    *(f"structout/pattern/{name}.py" for name in ("automaton", "charset", "terms")),
+    *(f"structout/pattern/{name}.py" for name in ("automaton", "charset", "leaves", "search", "terms")),
     "structout/schema/form.py",
     "structout/core/**/*.py",
 ]

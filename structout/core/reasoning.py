@@ -12,7 +12,7 @@ from mypy_extensions import i64, mypyc_attr
 from structout.core.masks.vocabulary import Vocabulary
 from structout.core.positions.alphabet import Alphabet
 from structout.core.positions.encoding import ALL_BYTES, BYTES, WHITESPACE
-from structout.core.positions.lexemes import FINISHED, NO_LIMIT, Gap, Lexeme, NamedToken, as_count
+from structout.core.positions.lexemes import FINISHED, NO_LIMIT, Gap, Lexeme, as_count
 from structout.core.positions.position import (
     BEFORE_ANSWER,
     END,
@@ -28,6 +28,7 @@ from structout.core.positions.position import (
     symbols_of,
     token_text,
 )
+from structout.core.positions.tokens import named_token
 from structout.core.positions.watch import Watch
 from structout.errors import GrammarError
 from structout.pattern.charset import CharSet
@@ -207,7 +208,7 @@ def count_down(position: Position) -> Position:
     if left > 0:
         return Stack(thought, rest)
     for token in reversed(thought.markers.rest_of_end(thought.matched) or []):
-        rest = Stack(NamedToken(token), rest)
+        rest = Stack(named_token(token), rest)
     return rest
 
 

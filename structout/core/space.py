@@ -1,7 +1,6 @@
 """The states of one grammar: its positions at the ends of tokens, with what is known of each. Requests share them."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Final, final
 
 import numpy as np
@@ -11,16 +10,14 @@ from structout.core.endings import Endings
 from structout.core.engine import Engine
 from structout.core.habits import Habits, Place
 from structout.core.masks.cache import MaskCache, Masks
-from structout.core.masks.readings import PositionAutomaton
+from structout.core.masks.readings import Walker
 from structout.core.masks.rows import Row, RowBuilder, new_id
 from structout.core.masks.table import Int32s
 from structout.core.masks.vetoes import Outline, VetoSearch
 from structout.core.masks.walk import TOKENS_ONLY, WITH_BOUND, WITH_TARGETS, Walk
-from structout.core.positions.lexemes import Lexeme
 from structout.core.positions.objects import DeclaredKey
 from structout.core.positions.position import (
     BEFORE_ANSWER,
-    CONTEXT_FREE,
     COUNTS_TOKENS,
     END,
     NAMES_TOKENS,
@@ -28,7 +25,6 @@ from structout.core.positions.position import (
     TOKEN,
     UNBOUNDED,
     Position,
-    Stack,
     branches_of,
 )
 from structout.core.positions.tokens import count_token
@@ -37,14 +33,11 @@ from structout.core.states import NO_MASK, UNKNOWN_NEED, State, StateTable
 from structout.core.token_costs import TokenCosts
 from structout.errors import GrammarError
 from structout.memos import Memos
-from structout.meter import Meter, TooLarge, at_most
+from structout.meter import Meter
 
 _STATE_BYTES: Final = 600
 _BRANCH_BYTES: Final = 300
 _ENTRY_BYTES: Final = 100
-_PATIENCE: Final = 20_000
-"""After so many steps of one walk through splits, a `PositionAutomaton` is likely to be faster."""
-_FEW_NODES: Final = 20_000
 
 
 @final
@@ -82,9 +75,7 @@ class StateSpace:
         """By the serial of a list of bad words: the ways round them; see `bans.filter`."""
         self._habits = Habits()
         self._endings: Endings | None = None
-        self._automata: list[PositionAutomaton] = []
-        self._prefers_automaton = False
-        self._has_too_many_states = False
+        self._walker = Walker(cache.splits, cache.limits.work)
 
     def __del__(self) -> None:
         self.cache.retire(self._states)
@@ -101,7 +92,8 @@ class StateSpace:
 
     def forget(self) -> None:
         states, self._states = self._states, StateTable()
-        self._narrowed, self.word_findings, self._automata, self._nbytes = {}, {}, [], 0
+        self._narrowed, self.word_findings, self._nbytes = {}, {}, 0
+        self._walker.forget()
         self.costs.forget()
         self.cache.retire(states)
 
@@ -271,24 +263,10 @@ class StateSpace:
         return walk
 
     def walk(self, position: Position, mode: i64) -> Walk:
-        """Through splits, unless the grammar has so many readings that an automaton over them is faster."""
-        if position.flags & CONTEXT_FREE == 0 or self._has_too_many_states:
-            return Walk(self.cache.splits, position, mode)
-        if not self._prefers_automaton:
-            with suppress(TooLarge), at_most(min(self.cache.limits.work, _PATIENCE)):
-                return Walk(self.cache.splits, position, mode)
-            # Within a value, the work went into the states of its patterns. An automaton would only have more.
-            if not any(_is_terminal(front) for front in position.fronts()):
-                return Walk(self.cache.splits, position, mode)
-        automata = self._automata  # Two threads never share one.
-        automaton = automata.pop() if automata else PositionAutomaton(self.vocabulary)
-        before = automaton.nbytes()
-        found = automaton.walk(position, mode != TOKENS_ONLY)
-        self._has_too_many_states, self._prefers_automaton = found is None, automaton.visits < _FEW_NODES
-        if found is not None:
-            automata.append(automaton)
-            self.charge(max(automaton.nbytes() - before, 0))
-        return Walk(self.cache.splits, position, mode, None, found)
+        before = self._walker.nbytes()
+        walk = self._walker.walk(position, mode)
+        self.charge(max(self._walker.nbytes() - before, 0))
+        return walk
 
     def with_stops(self, builder: RowBuilder, can_stop: bool) -> Row:
         """A stop token is no text, and is allowed just when the text is complete."""
@@ -344,7 +322,3 @@ class StateSpace:
                     self._narrowed[key] = mask
         self.charge(2 * _ENTRY_BYTES if state.is_shared else 0)
         return mask
-
-
-def _is_terminal(front: Stack) -> bool:
-    return isinstance(front.top, Lexeme) and isinstance(front.below, Stack) and front.below.top.is_group

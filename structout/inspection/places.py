@@ -10,8 +10,9 @@ from structout.core.positions.lexemes import Literals, Text
 from structout.core.positions.parts import Delegating, InKey
 from structout.core.positions.position import END, Frame, Position, Stack
 from structout.core.positions.values import Value
-from structout.pattern.automaton import edges, is_live
+from structout.pattern.automaton import edges
 from structout.pattern.charset import CharSet
+from structout.pattern.search import is_live
 from structout.schema.form import Node
 
 

@@ -13,8 +13,9 @@ from structout.inspection import phrasebook
 from structout.inspection.glossary import Glossary
 from structout.memos import shared
 from structout.meter import spend
-from structout.pattern.automaton import edges, is_live, matches, per_term, shortest
+from structout.pattern.automaton import edges, matches, per_term
 from structout.pattern.charset import CharSet
+from structout.pattern.search import is_live, shortest
 from structout.pattern.terms import ANYTHING, Both, Chars, Concat, Either, Not, Repeat, Term, Words
 from structout.schema.form import String
 

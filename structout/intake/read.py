@@ -6,10 +6,10 @@ from structout.errors import GrammarError, LimitError
 from structout.intake.stand_ins import Spec
 from structout.intake.writable import Writable, writable_chars
 from structout.meter import current_meter, spend
-from structout.pattern.automaton import is_live
 from structout.pattern.charset import ALL_CHARS
 from structout.pattern.dialects import parse_python
 from structout.pattern.parse import parse_whole
+from structout.pattern.search import is_live
 from structout.pattern.terms import Term, words
 from structout.schema.form import Unenforced
 from structout.specs import Choice, Ebnf, JsonSchema, Lark, Regex, StructuralTag

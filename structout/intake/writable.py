@@ -12,8 +12,9 @@ from weakref import WeakKeyDictionary
 from structout.errors import GrammarError
 from structout.meter import spend
 from structout.pattern import terms
-from structout.pattern.automaton import all_sets, is_live, partition
+from structout.pattern.automaton import all_sets, partition
 from structout.pattern.charset import ALL_CHARS, CharSet
+from structout.pattern.search import is_live
 from structout.pattern.terms import NOTHING, Chars, Concat, Either, Repeat, Term, Words
 from structout.schema.form import Array, Keyword, Node, Object, Shape, String
 from structout.syntax.expr import Expr, Json, Lexed, Rule, Terminal, walk

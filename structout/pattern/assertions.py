@@ -10,9 +10,10 @@ from typing import NamedTuple, TypeAlias
 
 from structout.errors import GrammarError
 from structout.meter import spend
-from structout.pattern.automaton import edges, flattened, partition
+from structout.pattern.automaton import edges, partition
 from structout.pattern.charset import CharSet
 from structout.pattern.plain import TooIntricate, bounded_by, constrain, merged, solve
+from structout.pattern.search import flattened
 from structout.pattern.terms import (
     ANYTHING,
     EMPTY,

@@ -12,11 +12,12 @@ from typing import NamedTuple, TypeAlias
 
 from structout.meter import spend
 from structout.pattern.assertions import Resolver
-from structout.pattern.automaton import derive, first_sets, is_live, partition, starting_with
+from structout.pattern.automaton import derive, first_sets, partition, starting_with
 from structout.pattern.charset import CharSet
 from structout.pattern.dfa import Automaton
 from structout.pattern.dialects import unordered, without_assertions
 from structout.pattern.lexing import Reading, canonical, greedy
+from structout.pattern.search import is_live
 from structout.pattern.terms import ANYTHING, NOTHING, Chars, Term, Words, both, concat, either, negate, words
 from structout.pattern.tree import Alternation, Chain, Look, Neighbour, Times, Tree, chain
 

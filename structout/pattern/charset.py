@@ -24,6 +24,7 @@ class CharSet:
     def __init__(self, bounds: tuple[int, ...] = ()) -> None:
         self.bounds: Final = bounds
         self._hash: Final = hash(bounds)
+        self._plainest = ""
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, CharSet) and self.bounds == other.bounds
@@ -82,17 +83,13 @@ class CharSet:
     def __iter__(self) -> Iterator[str]:
         """The members, the plainest first."""
         for first, last in _PREFERRED:
-            if self.overlaps(first, last):
-                for low, high in self.ranges():
-                    yield from map(chr, range(max(low, first), min(high, last) + 1))
+            for at in range(bisect_right(self.bounds, first) & ~1, bisect_right(self.bounds, last), 2):
+                yield from map(chr, range(max(self.bounds[at], first), min(self.bounds[at + 1], last + 1)))
 
     def plainest(self) -> str:
-        """The first member that it offers."""
-        for first, last in _PREFERRED:
-            index = bisect_right(self.bounds, first)
-            if index % 2 == 1 or (index < len(self.bounds) and self.bounds[index] <= last):
-                return chr(first if index % 2 else self.bounds[index])
-        raise ValueError("the set is empty")
+        """The first member that it offers. Searches ask this of each edge."""
+        self._plainest = self._plainest or next(iter(self))
+        return self._plainest
 
     def __len__(self) -> int:
         return sum(self.bounds[1::2]) - sum(self.bounds[::2])

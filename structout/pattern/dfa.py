@@ -8,7 +8,8 @@ from typing import Generic, NamedTuple, TypeAlias, TypeVar
 from structout.meter import spend
 from structout.pattern.automaton import all_sets
 from structout.pattern.charset import CharSet
-from structout.pattern.terms import Dfa, Term, dfa_state
+from structout.pattern.leaves import Dfa, dfa_state
+from structout.pattern.terms import Term
 
 _MOST_STATES_TO_MINIMIZE = 200
 

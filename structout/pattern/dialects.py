@@ -9,10 +9,10 @@ from structout.memos import SHARED, shared
 from structout.meter import Meter, current_meter, spend
 from structout.pattern import classes
 from structout.pattern.assertions import resolve
-from structout.pattern.automaton import flattened
 from structout.pattern.charset import ALL_CHARS, CharSet
 from structout.pattern.lexing import is_prefix_free
 from structout.pattern.parse import FLAGS, Meanings, RegexParser, check_size
+from structout.pattern.search import flattened
 from structout.pattern.terms import EMPTY, Term, chars, concat, either, literal, optional, repeat
 from structout.pattern.tree import (
     END,

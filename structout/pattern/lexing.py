@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 from structout.memos import memoized
 from structout.meter import spend
-from structout.pattern.automaton import derive, edges, first_sets, follow, is_live, partition, per_term
+from structout.pattern.automaton import derive, edges, first_sets, follow, partition, per_term
 from structout.pattern.charset import ALL_CHARS, CharSet
 from structout.pattern.dfa import Automaton, Tail
 from structout.pattern.plain import bounded_by
+from structout.pattern.search import is_live
 from structout.pattern.terms import (
     ANY_CHAR,
     ANYTHING,

@@ -7,6 +7,7 @@ from typing import TypeVar
 from structout.meter import spend
 from structout.pattern.automaton import edges, per_term
 from structout.pattern.charset import CharSet
+from structout.pattern.leaves import Flattened
 from structout.pattern.terms import (
     ANYTHING,
     EMPTY,
@@ -14,7 +15,6 @@ from structout.pattern.terms import (
     Chars,
     Concat,
     Either,
-    Flattened,
     Repeat,
     Term,
     Words,

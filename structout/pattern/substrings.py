@@ -1,6 +1,7 @@
 """The parts of a text, as terms: the way to make a model quote."""
 
-from structout.pattern.terms import Source, Term, quoted
+from structout.pattern.leaves import Source, quoted
+from structout.pattern.terms import Term
 
 
 def passages(text: str) -> Term:

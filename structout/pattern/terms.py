@@ -12,11 +12,10 @@ from sys import maxsize
 from typing import Any, Final, final
 
 from librt.strings import BytesWriter, write_i64_le
-from librt.vecs import vec
 from mypy_extensions import i64, mypyc_attr
 
 from structout.errors import LimitError
-from structout.memos import charge, owner
+from structout.memos import owner
 from structout.meter import spend
 from structout.pattern.charset import ALL_CHARS, CharSet
 
@@ -33,7 +32,7 @@ class Term:
     """A set of strings.
 
     `min_length` and `max_length` (`inf` if there is none) bound its strings. They are exact if the term is `plain`,
-    which means free of `Both`, `Not`, `DfaState` and `Quoted`. No plain term but `NOTHING` is empty.
+    which means free of `Both`, `Not` and the automata of `leaves`. No plain term but `NOTHING` is empty.
     """
 
     def __init__(self, nullable: bool, plain: bool, min_length: int, max_length: float, depth: i64 = 1) -> None:
@@ -159,92 +158,10 @@ class Not(Term):
         self.body = body
 
 
-@final
-@mypyc_attr(acyclic=True)
-class Dfa:
-    """A deterministic automaton, each of whose states has a string. An edge leads to a state's number, or to a term."""
-
-    def __init__(
-        self,
-        edges: tuple[tuple[tuple[CharSet, int | Term], ...], ...],
-        distances: tuple[int, ...],
-        sets: tuple[CharSet, ...],
-    ) -> None:
-        self.edges = edges
-        self.distances = distances
-        """From each state to the end of a string, at least. It is 0 just for those that accept."""
-        self.sets = sets
-        """Those of its edges and of the terms that they lead to. With these, nothing recurses into such a term."""
-        key = BytesWriter()
-        for number, row in enumerate(edges):
-            _write_all(key, (distances[number], len(row)))
-            for members, target in row:
-                _write_all(key, members.bounds)
-                _write_all(key, (-1, target.digest) if isinstance(target, Term) else (-2, target))
-        self.digest: i64 = hash(key.getvalue())
-        self.nbytes = sum([60 + 70 * len(row) for row in edges])
-
-
-@final
-@mypyc_attr(acyclic=True)
-class DfaState(Term):
-    """The strings that an automaton accepts from one state. Written as a regex, they may take exponential room."""
-
-    def __init__(self, dfa: Dfa, number: int) -> None:
-        super().__init__(dfa.distances[number] == 0, False, dfa.distances[number], inf)
-        self.dfa = dfa
-        self.number = number
-
-
-@final
-@mypyc_attr(acyclic=True)
-class Flattened(Term):
-    """The strings of a deep `term`, as a leaf: it has ready all that a function would recurse into that term for."""
-
-    def __init__(
-        self, term: Term, edges: tuple[tuple[CharSet, Term], ...], sets: tuple[CharSet, ...], shortest: str | None
-    ) -> None:
-        super().__init__(term.nullable, term.plain, term.min_length, term.max_length)
-        self.edges = edges
-        self.sets = sets
-        self.shortest = shortest
-        """None unless it is plain, and has a string of a modest length."""
-
-
-@final
-@mypyc_attr(acyclic=True)
-class Source:
-    """A text to quote from. `distances` go from each place to the next where a quote may end; by default, all are 0."""
-
-    def __init__(self, text: str, distances: tuple[int, ...] | None = None) -> None:
-        self.text = text
-        self.distances = distances
-        self.sets = tuple([CharSet.of(char) for char in set(text)])
-        key = _key("s")
-        _write_all(key, (hash(text), len(text), *(distances or ())))
-        self.digest: i64 = hash(key.getvalue())
-        spend(len(text) // 16 + len(self.sets))
-        charge(len(text) + 8 * len(distances or ()) + 150 * len(self.sets))
-
-
-@final
-@mypyc_attr(acyclic=True)
-class Quoted(Term):
-    """The ways to go on quoting `source` from any of some places. Its automaton is built only as far as it is run."""
-
-    def __init__(self, source: Source, places: list[int], min_length: int) -> None:
-        super().__init__(min_length == 0, False, min_length, float(len(source.text) - places[0]))
-        text = source.text
-        self.source = source
-        self.places = vec[i64](sorted([place for place in places if place < len(text)], key=text.__getitem__))
-        self.next_chars = "".join([text[place] for place in self.places])
-        """The character at each of `places`, by which those are sorted."""
-
-
 _CONSTANTS: Final[dict[int, Term]] = {}
 
 
-def _key(kind: str, parts: Iterable[Term] = ()) -> BytesWriter:
+def new_key(kind: str, parts: Iterable[Term] = ()) -> BytesWriter:
     """The start of the bytes from which a term's digest is made."""
     key = BytesWriter()
     key.append(ord(kind))
@@ -253,12 +170,12 @@ def _key(kind: str, parts: Iterable[Term] = ()) -> BytesWriter:
     return key
 
 
-def _write_all(key: BytesWriter, numbers: tuple[int, ...]) -> None:
+def write_all(key: BytesWriter, numbers: tuple[int, ...]) -> None:
     for number in numbers:
         write_i64_le(key, number if -maxsize <= number <= maxsize else hash(hex(number)))
 
 
-def _made(key: BytesWriter, nbytes: i64, kind: Any, *fields: Any) -> Term:
+def make(key: BytesWriter, nbytes: i64, kind: Any, *fields: Any) -> Term:
     """A grammar makes each term once. `nbytes` is the size of what it holds, beyond a word for each in `key`."""
     spend(2)
     memos, digest = owner(), i64(hash(key.getvalue()))
@@ -276,30 +193,30 @@ def _serial(term: Term) -> int:
 
 
 def _in_any_order(kind: Any, letter: str, parts: set[Term]) -> Term:
-    key = _key(letter)
-    _write_all(key, tuple(sorted([int(part.digest) for part in parts])))
-    return _made(key, 0, kind, tuple(sorted(parts, key=_serial)))
+    key = new_key(letter)
+    write_all(key, tuple(sorted([int(part.digest) for part in parts])))
+    return make(key, 0, kind, tuple(sorted(parts, key=_serial)))
 
 
 def _words(texts: tuple[str, ...]) -> Term:
-    key, nbytes = _key("w"), 0
+    key, nbytes = new_key("w"), 0
     for text in texts:
         write_i64_le(key, hash(text))
         write_i64_le(key, len(text))  # "ab" and "\u6261" have the same bytes, and so one hash.
         nbytes += _TEXT_BYTES + len(text)
-    return _made(key, nbytes, Words, texts)
+    return make(key, nbytes, Words, texts)
 
 
 def _repeat(body: Term, low: int, high: int | None) -> Term:
-    key = _key("r", (body,))
-    _write_all(key, (low, -1 if high is None else high))
-    return _made(key, 0, Repeat, body, low, high)
+    key = new_key("r", (body,))
+    write_all(key, (low, -1 if high is None else high))
+    return make(key, 0, Repeat, body, low, high)
 
 
 def chars(members: CharSet) -> Term:
-    key = _key("c")
-    _write_all(key, members.bounds)
-    return _made(key, members.nbytes, Chars, members) if members.bounds else NOTHING
+    key = new_key("c")
+    write_all(key, members.bounds)
+    return make(key, members.nbytes, Chars, members) if members.bounds else NOTHING
 
 
 NOTHING: Final = _words(())
@@ -318,29 +235,6 @@ def literal(text: str) -> Term:
 
 def words(texts: Iterable[str]) -> Term:
     return _words(tuple(sorted(dict.fromkeys(texts))))
-
-
-def dfa_state(dfa: Dfa, number: int) -> Term:
-    key = _key("d")
-    _write_all(key, (dfa.digest, number))
-    return _made(key, 0 if number else dfa.nbytes, DfaState, dfa, number) if dfa.edges[number] else EMPTY
-
-
-def leaf_for(
-    term: Term, edges: tuple[tuple[CharSet, Term], ...], sets: tuple[CharSet, ...], shortest: str | None
-) -> Term:
-    return _made(_key("f", (term,)), 70 * len(edges) + len(shortest or ""), Flattened, term, edges, sets, shortest)
-
-
-def quoted(source: Source, places: list[int], least: int = 0) -> Term:
-    """`places` ascend. The quote goes on for at `least` so many characters, which is 0 or 1."""
-    spend(len(places) // 8)
-    if not places or places[0] == len(source.text):
-        return EMPTY if places and not least else NOTHING
-    distances, key = source.distances, _key("q")
-    shortest = max(least, 0 if distances is None else min([distances[place] for place in places]))
-    _write_all(key, (source.digest, shortest, *places))
-    return _made(key, 100 + len(places), Quoted, source, places, shortest)
 
 
 def parts_of(term: Term) -> tuple[Term, ...]:
@@ -367,7 +261,7 @@ def concat(*parts: Term) -> Term:
     spend(len(flat) // 4)
     if any(part is ANYTHING for part in flat):
         flat = _absorb_into_anything(flat)
-    return _made(_key(".", flat), 0, Concat, tuple(flat)) if len(flat) > 1 else flat[0]
+    return make(new_key(".", flat), 0, Concat, tuple(flat)) if len(flat) > 1 else flat[0]
 
 
 def _absorb_into_anything(parts: list[Term]) -> list[Term]:
@@ -456,4 +350,4 @@ def exceeds(length: int, max_length: float) -> bool:
 def negate(body: Term) -> Term:
     if body is NOTHING or body is ANYTHING:
         return ANYTHING if body is NOTHING else NOTHING
-    return body.body if isinstance(body, Not) else _made(_key("~", (body,)), 0, Not, body)
+    return body.body if isinstance(body, Not) else make(new_key("~", (body,)), 0, Not, body)

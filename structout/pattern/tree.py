@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from structout.meter import spend
-from structout.pattern.automaton import edges, flattened
+from structout.pattern.automaton import edges
 from structout.pattern.charset import CharSet
+from structout.pattern.search import flattened
 from structout.pattern.terms import ANYTHING, EMPTY, Chars, Term, Words, both, concat, either, negate, repeat
 
 

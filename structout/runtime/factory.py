@@ -6,6 +6,7 @@ from structout.core.bans.lists import BadWordLists
 from structout.core.engine import Engine
 from structout.core.masks.cache import MaskCache
 from structout.core.masks.vocabulary import Vocabulary
+from structout.core.positions.encoding import ALL_BYTES
 from structout.core.positions.position import END, Stack
 from structout.core.positions.recognizer import Recognizer
 from structout.core.reasoning import AnyText, ReasoningScript, Thought, ThoughtMarkers
@@ -35,7 +36,7 @@ class SharedCaches:
             markers = _keep(self._markers, key, ThoughtMarkers(reasoning.start, reasoning.end, self.masks.vocabulary))
             # A long marker has many kinds of byte to tell apart, which is too slow for a step.
             splits = self.masks.splits
-            splits.split(splits.suffixes.root, Thought(markers, 0), True)
+            splits.split(splits.suffixes.root, Thought(markers, 0), ALL_BYTES)
         return markers
 
     def clear(self) -> None:

@@ -10,8 +10,9 @@ from typing import Any, TypeVar
 from structout.errors import GrammarError
 from structout.keywords import ARRAY_KEYWORDS, NUMBER_KEYWORDS, OBJECT_KEYWORDS, STRING_KEYWORDS
 from structout.meter import spend
-from structout.pattern.automaton import is_live, matches
+from structout.pattern.automaton import matches
 from structout.pattern.parse import parse_search
+from structout.pattern.search import is_live
 from structout.pattern.substrings import passages
 from structout.pattern.terms import ANYTHING, NOTHING, Term, both, either, negate, words
 from structout.python_types.checks import AS_WRITTEN, QUOTE, SOURCE

@@ -7,7 +7,7 @@ from math import ceil, floor, inf, prod
 from typing import TypeAlias
 
 from structout.meter import spend
-from structout.pattern.automaton import strings
+from structout.pattern.search import strings
 from structout.pattern.terms import ANYTHING, Words
 from structout.schema.array_plans import ArrayPlan, ItemPlan
 from structout.schema.form import Keyword, String

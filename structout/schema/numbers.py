@@ -10,7 +10,8 @@ from typing import Any
 from structout.lazy import lazy
 from structout.memos import shared
 from structout.meter import spend
-from structout.pattern.automaton import follow, shortest
+from structout.pattern.automaton import follow
+from structout.pattern.search import shortest
 from structout.pattern.terms import EMPTY, NOTHING, Term, concat, either, literal, optional, repeat
 from structout.schema.multiples import Multiples
 from structout.schema.numerals import PRECISION, Grid, Span, decade, span_term

@@ -9,7 +9,8 @@ from operator import or_
 from typing import NamedTuple
 
 from structout.meter import spend
-from structout.pattern.automaton import is_live, matches, never_runs_out, strings
+from structout.pattern.automaton import matches
+from structout.pattern.search import is_live, never_runs_out, strings
 from structout.pattern.terms import ANY_CHAR, ANYTHING, Both, Repeat, Term, Words, both, negate, words
 from structout.schema.assertions import is_writable, writable
 from structout.schema.form import ANY_MEMBERS, Extra, Node, Object, Property, String

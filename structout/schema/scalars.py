@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from structout.meter import spend
-from structout.pattern.automaton import is_live, matches
+from structout.pattern.automaton import matches
+from structout.pattern.search import is_live
 from structout.pattern.terms import ANY_CHAR, ANYTHING, NOTHING, Term, Words, both, negate, repeat, words
 from structout.schema import formats
 from structout.schema.form import String

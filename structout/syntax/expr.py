@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 
 from structout.memos import owner
 from structout.pattern import terms
-from structout.pattern.automaton import flattened
 from structout.pattern.lexing import Reading
+from structout.pattern.search import flattened
 from structout.pattern.terms import EMPTY, Term
 from structout.schema.form import Node
 

@@ -1,7 +1,8 @@
 """The space with which a SentencePiece model opens its text, and which decoding drops."""
 
 from structout.pattern import terms
-from structout.pattern.automaton import derive, is_live
+from structout.pattern.automaton import derive
+from structout.pattern.search import is_live
 from structout.pattern.terms import ANYTHING, Term
 from structout.syntax.expr import Alternatives, Expr, Loop, Rule, Sequence, children, loop, sequence, walk
 

@@ -153,4 +153,4 @@ def test_a_real_vocabularys_mask_has_just_the_tokens_that_can_be_stepped_through
         position, pieces = matcher._sequence.state.position, enumerate(tokenizer.pieces)
         expected = {token for token, piece in pieces if position.feed(piece)} - tokenizer.special_tokens
         assert set(matcher.allowed_tokens()) - tokenizer.stop_tokens == expected
-    assert bool(matcher._sequence.space._automata) == (text is CHAINS)
+    assert bool(matcher._sequence.space._walker.nbytes()) == (text is CHAINS)

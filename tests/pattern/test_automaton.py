@@ -10,10 +10,11 @@ import pytest
 from structout.errors import LimitError
 from structout.limits import Limits
 from structout.meter import Meter
-from structout.pattern.automaton import derive, follow, is_live, matches, never_runs_out, reachable, shortest, strings
+from structout.pattern.automaton import derive, follow, matches, reachable
 from structout.pattern.charset import CharSet
 from structout.pattern.parse import parse_search, parse_whole
 from structout.pattern.plain import TooIntricate, as_plain
+from structout.pattern.search import is_live, never_runs_out, shortest, strings
 from structout.pattern.terms import ANYTHING, both, chars, concat, either, literal, negate, repeat, words
 
 LONGEST = 5

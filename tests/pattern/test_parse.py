@@ -6,9 +6,10 @@ import pytest
 from structout.errors import GrammarError, LimitError
 from structout.limits import Limits
 from structout.meter import Meter
-from structout.pattern.automaton import edges, is_live, matches, shortest
+from structout.pattern.automaton import edges, matches
 from structout.pattern.dialects import parse_python
 from structout.pattern.parse import parse_search, parse_whole
+from structout.pattern.search import is_live, shortest
 from structout.pattern.terms import ANYTHING, NOTHING, literal, words
 from tests.support.grammars import mutants, read_or_refuse
 

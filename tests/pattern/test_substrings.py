@@ -2,7 +2,8 @@ from itertools import product
 
 import pytest
 
-from structout.pattern.automaton import matches, shortest, strings
+from structout.pattern.automaton import matches
+from structout.pattern.search import shortest, strings
 from structout.pattern.substrings import passages, substrings
 from structout.pattern.terms import NOTHING
 

@@ -11,7 +11,8 @@ from itertools import product
 import jsonschema_rs
 import pytest
 
-from structout.pattern.automaton import edges, follow, matches, reachable, shortest
+from structout.pattern.automaton import edges, follow, matches, reachable
+from structout.pattern.search import shortest
 from structout.pattern.terms import NOTHING, concat, literal
 from structout.schema.numbers import Number, exact
 

@@ -3,7 +3,8 @@
 import json
 from itertools import islice
 
-from structout.pattern.automaton import is_live, matches, strings
+from structout.pattern.automaton import matches
+from structout.pattern.search import is_live, strings
 from structout.schema.form import Array, Keyword, Object, String
 from structout.schema.numbers import Number
 

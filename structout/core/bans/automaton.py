@@ -10,16 +10,16 @@ import threading
 from codecs import utf_8_decode
 from typing import Final, NamedTuple, final
 
-from librt.vecs import extend, vec
-from mypy_extensions import i32, i64, mypyc_attr
+from mypy_extensions import i64, mypyc_attr
 
 from structout.core.bans.words import WordList, WordProgress, finish_as_letter
+from structout.core.masks.automaton import DEAD, START, LazyAutomaton
 from structout.core.positions.encoding import SINGLE_BYTES
 from structout.meter import spend
 
 # The automaton's states are called contexts, to tell them from a grammar's: what matters of the text so far.
-BANNED: Final = 0
-AT_BOUNDARY: Final = 1
+BANNED: Final = DEAD
+AT_BOUNDARY: Final = START
 IN_WORD: Final = 2
 """Inside a word that is on its way to no bad one."""
 AFTER_WORD: Final = 3
@@ -30,8 +30,6 @@ BREAK: Final = 0xFF
 """What stands for a special token and for the end of the text: a boundary that is part of no word."""
 
 _BLOCK: Final = 1024
-_UNKNOWN: Final = -1
-_UNKNOWN_ROW: Final = vec[i32]([_UNKNOWN] * 256)
 _CONTEXT_BYTES: Final = 1024 + 700
 _HIGH = r"\\u[dD][89abAB][0-9a-fA-F]{2}"
 _ESCAPE = re.compile(rf'{_HIGH}\\u[dD][c-fC-F][0-9a-fA-F]{{2}}|\\u[0-9a-fA-F]{{4}}|\\["\\/bfnrt]')
@@ -58,25 +56,22 @@ class _Fallback:
 
 
 @final
-class WordAutomaton:
+class WordAutomaton(LazyAutomaton):
     """Threads share it."""
 
     def __init__(self, words: WordList) -> None:
+        super().__init__()
         self.words = words
-        self._meanings = [_Meaning(WordProgress(), WordProgress())]  # A filler for `BANNED`, whose row is known.
-        self._contexts: dict[_Meaning, int] = {}
+        plain = [_Meaning(one, one) for one in (WordProgress(), WordProgress(True), WordProgress(True, True))]
+        self._meanings = [plain[0], plain[0]]  # The first is a filler for `BANNED`.
+        self._contexts = {plain[0]: AT_BOUNDARY}
         self._fallbacks: dict[int, _Fallback] = {}
-        self._table = vec[i32]([BANNED] * 256)
         self._lock = threading.Lock()
-        for progress in (WordProgress(), WordProgress(True), WordProgress(True, True)):  # as in `PLAIN_CONTEXTS`
-            self._context_of(_Meaning(progress, progress))
+        for meaning in plain:  # They get the numbers of `PLAIN_CONTEXTS`.
+            self._context_of(meaning)
 
     def nbytes(self) -> int:
-        return _CONTEXT_BYTES * len(self._meanings) + self.words.nbytes
-
-    def step(self, context: i64, byte: i64) -> i64:
-        after = i64(self._table[context << 8 | byte])
-        return self._fill(context, byte) if after == _UNKNOWN else after
+        return _CONTEXT_BYTES * int(self.size) + self.words.nbytes
 
     def feed(self, context: i64, data: bytes) -> i64:
         for at in range(len(data)):
@@ -131,20 +126,19 @@ class WordAutomaton:
         text = data.decode(errors="replace")
         return self.words.within(text + " " + _ESCAPE.sub(lambda escape: _decode(escape[0]), text))
 
-    def _fill(self, context: i64, byte: i64) -> i64:
+    def find_target(self, state: i64, label: i64) -> i64:
         """Most bytes continue no word, and lead where they would if none were begun."""
-        fallback = self._fallbacks.get(context) or self._fallbacks.setdefault(context, self._fallback_of(context))
-        if fallback.context != context and byte not in fallback.except_for:
-            after = self.step(fallback.context, byte)
-        else:
-            spend(4)
-            meaning = self._after(self._meanings[context], byte)
-            after = BANNED if meaning is None else self._context_of(meaning)
-        self._table[context << 8 | byte] = i32(after)
-        return after
+        fallback = self._fallbacks.get(state) or self._fallbacks.setdefault(state, self._fallback_of(state))
+        if fallback.context != state and label not in fallback.except_for:
+            return self.step(fallback.context, label)
+        spend(4)
+        meaning = self._after(self._meanings[state], label)
+        return BANNED if meaning is None else self._context_of(meaning)
 
     def _fallback_of(self, context: i64) -> _Fallback:
         written, decoded, escape, pending = self._meanings[context]
+        if not (written.begun or decoded.begun):
+            return _Fallback(context, b"")
         unbegun = _Meaning(WordProgress(*written[:2]), WordProgress(*decoded[:2]), escape, pending)
         continuing = self.words.next_bytes(written, pending)
         continuing += self.words.next_bytes(decoded, escape.lower().encode() + pending)
@@ -154,8 +148,7 @@ class WordAutomaton:
         with self._lock:
             context = self._contexts.get(meaning)
             if context is None:
-                self._table = extend(self._table, _UNKNOWN_ROW)
-                context = self._contexts[meaning] = len(self._meanings)
+                context = self._contexts[meaning] = self.new_state()
                 self._meanings.append(meaning)
         return context
 

@@ -14,11 +14,11 @@ from mypy_extensions import i32, i64, mypyc_attr
 from structout.core.bans.automaton import BANNED, BREAK, PLAIN_CONTEXTS, WordAutomaton
 from structout.core.bans.words import WordList
 from structout.core.masks.cache import MaskCache
-from structout.core.masks.rows import TokenSet, new_id, set_of
+from structout.core.masks.rows import RowBuilder, TokenSet, new_id, set_of, tokens_in
+from structout.core.masks.scan import NODES_PER_STEP, Scan
 from structout.core.masks.vocabulary import filled
 from structout.meter import spend
 
-_NODES_PER_STEP: Final = 64
 _MOST_LISTS: Final = 256
 
 
@@ -71,20 +71,13 @@ class BadWords:
         return found
 
     def _banned_after(self, context: i64) -> TokenSet:
-        vocabulary, automaton = self._vocabulary, self.automaton
-        trie, contexts = vocabulary.trie, filled(vocabulary.longest + 1, context)
-        tokens = vec[i64]() if automaton.may_end(context) else vec[i64](vocabulary.specials)
-        spend(len(trie.byte) // _NODES_PER_STEP)
-        node: i64 = 1
-        while node < len(trie.byte):
-            depth = trie.depth[node]
-            after = automaton.step(contexts[depth - 1], trie.byte[node])
-            contexts[depth] = after
-            if after == BANNED:
-                for rank in range(trie.first[node], trie.first[trie.end[node]]):
-                    tokens = append(tokens, trie.tokens[rank])
-            node = trie.end[node] if after == BANNED else node + 1
-        return set_of(tokens, vocabulary.words)
+        vocabulary, banned = self._vocabulary, RowBuilder(self._vocabulary.words)
+        scan = Scan(vocabulary.trie, filled(1, 0), self.automaton, context)
+        banned.row[:] = vocabulary.trie.all
+        banned.discard_all(scan.tokens_of(scan.reached()))
+        for token in () if self.automaton.may_end(context) else vocabulary.specials:
+            banned.add(token)
+        return set_of(vec[i64](tokens_in(banned.row)), vocabulary.words)
 
     def _compare(self, context: i64, plain: i64) -> Differences:
         """Walk the trie from both contexts at once, and skip each branch in which they have met."""
@@ -101,7 +94,7 @@ class BadWords:
                     found.tokens = append(found.tokens, i32(trie.tokens[rank]))
                     found.bans_others = found.bans_others or end == BANNED or plain_end == BANNED
             node = trie.end[node] if end == plain_end else node + 1
-        spend(visits // _NODES_PER_STEP)
+        spend(visits // NODES_PER_STEP)
         return found
 
 

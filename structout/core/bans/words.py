@@ -35,6 +35,9 @@ class WordProgress(NamedTuple):
     """Its endings that are the start of a bad word."""
 
 
+_IN_WORD: Final = WordProgress(True)
+
+
 class WordList:
     def __init__(self, words: Sequence[str], limits: Limits) -> None:
         if len(words) > limits.bad_words:
@@ -51,6 +54,8 @@ class WordList:
     def read(self, progress: WordProgress, char: str) -> WordProgress | None:
         """None if the text holds a bad word with `char`."""
         char, letter = _classify(char)
+        if letter and progress.in_word and not progress.begun:
+            return _IN_WORD
         texts = [text if char == " " == text[-1] else text + char for text in progress.begun]
         if not (letter and progress.in_word):
             texts.append(char)

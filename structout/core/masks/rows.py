@@ -4,7 +4,7 @@ from itertools import count
 from typing import Final, TypeAlias, final
 
 import numpy as np
-from librt.vecs import vec
+from librt.vecs import extend, vec
 from mypy_extensions import i64, mypyc_attr, u8
 from numpy.typing import NDArray
 
@@ -64,14 +64,6 @@ class TokenSet:
     def members(self) -> vec[i64]:
         return self.few if self.row is None else vec[i64](tokens_in(self.row))
 
-    def among(self, others: RowBuilder) -> "TokenSet | None":
-        """None if it has none of them."""
-        if self.row is not None:
-            row = self.row & others.row
-            return TokenSet(new_id(), vec[i64](), row) if row.any() else None
-        few = vec[i64]([token for token in self.few if others.has(token)])
-        return self if len(few) == len(self.few) else TokenSet(new_id(), few) if len(few) else None
-
     def nbytes(self) -> i64:
         return 120 + 8 * len(self.few) + (0 if self.row is None else int(self.row.nbytes))
 
@@ -87,7 +79,24 @@ def set_of(tokens: vec[i64], words: i64) -> TokenSet:
     octets = vec[u8](bytes(4 * words))
     for token in tokens:
         octets[token >> 3] |= u8(1 << (token & 7))
-    return TokenSet(new_id(), vec[i64](), row_of_bits(octets))
+    return set_of_row(row_of_bits(octets))
+
+
+def set_of_row(row: Row) -> TokenSet:
+    return TokenSet(new_id(), vec[i64](), row)
+
+
+def union_of(sets: list[TokenSet], words: i64) -> TokenSet:
+    """For sets that have no token in common."""
+    if all(tokens.row is None for tokens in sets):
+        few = vec[i64]()
+        for tokens in sets:
+            few = extend(few, tokens.few)
+        return set_of(few, words)
+    builder = RowBuilder(words)
+    for tokens in sets:
+        builder.add_all(tokens)
+    return set_of_row(builder.row)
 
 
 def row_of_bits(octets: vec[u8]) -> Row:

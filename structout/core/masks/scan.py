@@ -1,75 +1,149 @@
-"""A lexeme's automaton, run over a trie of classes."""
+"""One pass of an automaton through the vocabulary's trie, which sorts the tokens by the state that they lead to."""
 
 from typing import Final, final
 
 from librt.vecs import append, vec
 from mypy_extensions import i64, mypyc_attr
 
-from structout.core.masks.automaton import CLOSED, DEAD, LexemeAutomaton
-from structout.core.masks.classes import ClassTrie
+from structout.core.masks.automaton import CLOSED, DEAD, INSIDE_A_CHAR, LazyAutomaton
 from structout.core.masks.rows import TokenSet
-from structout.core.masks.vocabulary import filled
-from structout.core.positions.lexemes import Lexeme
+from structout.core.masks.vocabulary import WITH_SUBTREE, TokenTrie, filled, kinds_of
 from structout.meter import spend
 
-_INSIDE_A_CHAR: Final = -3
+NODES_PER_STEP: Final = 64
+_NODES_PER_CHARGE: Final = 8192
+_FEW_STATES: Final = 4096
 
 
 @final
 @mypyc_attr(acyclic=True)
 class Scan:
-    """`states` has the outcome at each node of the trie."""
+    """What an automaton in the state `first` makes of all that lies under the nodes `roots` of a trie.
 
-    def __init__(self, trie: ClassTrie, automaton: LexemeAutomaton) -> None:
-        self.trie = trie
-        self.lexemes = automaton.lexemes
-        parent, labels = trie.parent, trie.label
-        states = filled(len(parent), DEAD)
-        states[0] = 0
-        for node in range(i64(1), len(parent)):
-            before, label = states[parent[node]], labels[node]
-            if before >= 0 and label <= trie.quote:
-                states[node] = automaton.after(before, label)
-            elif before >= 0:
-                for number in trie.pending_classes[label - trie.quote - 1]:
-                    if automaton.after(before, number) != DEAD:
-                        states[node] = _INSIDE_A_CHAR
-                        break
-        self.states = states
-        spend(2 + len(parent) // 256)
+    An *exit* is a node under which tokens may go on past a lexeme. A closing quote is always one. `ends` has the bytes
+    that may follow a lexeme of another kind:
 
-    def inside(self) -> vec[i64]:
-        """The nodes at which tokens end that the lexeme takes whole."""
-        nodes, states, tokens = vec[i64](), self.states, self.trie.tokens
-        for node in range(i64(1), len(states)):
-            if states[node] != DEAD and tokens.has_any(node):
-                nodes = append(nodes, node)
-        return nodes
+    - With all bytes, a node is an exit if the automaton refuses some token under it. The others are allowed already,
+      which spares `[a-z]+` an exit after each letter of each word.
+    - With a few, a node is an exit if one of them comes next. Such a scan is for its exits alone, and skips the tokens
+      that have none of those bytes.
+    """
 
-    def exits(self) -> vec[i64]:
-        """The nodes of the vocabulary's trie at which the lexeme may end, after at least one byte."""
-        nodes, states, exits = vec[i64](), self.states, self.trie.exits
-        for node in range(i64(1), len(states)):
-            state = states[node]
-            if state == CLOSED or (state >= 0 and exits.has_any(node) and self.lexemes[state].nullable):
-                nodes = append(nodes, node)
-        return exits.gather(nodes)
+    def __init__(
+        self, trie: TokenTrie, roots: vec[i64], automaton: LazyAutomaton, first: i64, ends: bytes = b""
+    ) -> None:
+        self.tokens = Buckets()
+        """For each state, the nodes whose tokens lead to it."""
+        self.exits = Buckets()
+        """For each state, the exits at which the lexeme would end in it."""
+        self.visits: i64 = 0
+        self._trie = trie
+        self._sets: dict[bytes, TokenSet] = {}
+        self._run(roots, automaton, first, ends)
+        self.size = automaton.size
+        """The number of states that it knows."""
+        self.tokens.sort(self.size)
+        self.exits.sort(self.size)
+        self.nbytes: i64 = 1500 + 8 * (len(self.tokens.values) + len(self.exits.values) + 2 * self.size)
+        self.charged: i64 = 0
+        """How many bytes a table that keeps it has counted."""
 
-    def groups(self) -> list[tuple[Lexeme, TokenSet]]:
-        """The tokens that stay inside, by the lexeme that they leave."""
-        trie = self.trie
-        outcomes: dict[int, list[int]] = {}
-        for node in self.inside():
-            state = self.states[node]
-            cell = self.states[trie.parent[node]] << 24 | trie.label[node]
-            outcomes.setdefault(state if state >= 0 else -1 - cell, []).append(node)
-        groups: list[tuple[Lexeme, TokenSet]] = []
-        for outcome, nodes in outcomes.items():
-            before, label = divmod(-1 - outcome, 1 << 24)
-            if outcome >= 0:
-                lexeme: Lexeme | None = self.lexemes[outcome]
-            else:
-                lexeme = self.lexemes[before].with_pending(trie.pendings[label - trie.quote - 1])
-            if lexeme is not None:
-                groups.append((lexeme, trie.set_at(vec[i64](nodes))))
-        return groups
+    def _run(self, roots: vec[i64], automaton: LazyAutomaton, first: i64, ends: bytes) -> None:
+        trie, ends_anywhere = self._trie, len(ends) == 256
+        labels, depths, stops, firsts, kinds_below = trie.byte, trie.depth, trie.end, trie.first, trie.kinds_below
+        # By the depth under a root: the nodes on the way to the one at hand, and the state at each.
+        path, states = filled(trie.height + 1, 0), filled(trie.height + 1, first)
+        few_ends = b"" if ends_anywhere else ends
+        end_kinds, is_end = kinds_of(few_ends), filled(256, 0)
+        for end in few_ends:
+            is_end[end] = 1
+        visits: i64 = 0
+        for root in roots:
+            node, stop, base = root + 1, stops[root], depths[root]
+            listed: i64 = 0  # Down to this depth, the nodes of `path` are among the exits.
+            while node < stop:
+                visits += 1
+                if visits % _NODES_PER_CHARGE == 0:
+                    spend(_NODES_PER_CHARGE // NODES_PER_STEP)
+                depth, byte, past = depths[node] - base, labels[node], stops[node]
+                if end_kinds and not (kinds_below[node] & end_kinds or is_end[byte]):
+                    node = past
+                    continue
+                before, has_tokens = states[depth - 1], firsts[node] < firsts[node + 1]
+                state = automaton.read(before, byte)
+                path[depth], states[depth] = node, state
+                if state == CLOSED:
+                    self.exits.add(before, node)
+                elif ends_anywhere:
+                    listed = min(listed, depth - 1)
+                    if state == DEAD or (state >= INSIDE_A_CHAR and has_tokens):
+                        for above in range(listed + 1, depth):
+                            if states[above] < INSIDE_A_CHAR:
+                                self.exits.add(states[above], path[above])
+                        listed = depth - 1
+                elif is_end[byte] and depth > 1 and before < INSIDE_A_CHAR:
+                    self.exits.add(before, path[depth - 1])
+                if state <= DEAD:
+                    node = past
+                elif end_kinds:
+                    node += 1
+                elif past > node + 1 and state < INSIDE_A_CHAR and automaton.loops_on(state, kinds_below[node]):
+                    self.tokens.add(state, node + WITH_SUBTREE)
+                    node = past
+                else:
+                    if has_tokens:
+                        self.tokens.add(state if state < INSIDE_A_CHAR else automaton.settle(state), node)
+                    node += 1
+        spend(2 + visits % _NODES_PER_CHARGE // NODES_PER_STEP)
+        self.visits = visits
+
+    def reached(self) -> vec[i64]:
+        """The states to which some token leads, but for `DEAD`."""
+        return vec[i64]([state for state in range(i64(1), self.size) if self.tokens.has_any(state)])
+
+    def tokens_of(self, states: vec[i64]) -> TokenSet:
+        """Those that lead to some states. Lexemes that share a scan often take the same, and then get one object."""
+        if len(states) > _FEW_STATES:
+            return self._trie.tokens_at(self.tokens.gather(states))
+        key = bytes(memoryview(states))
+        tokens = self._sets.get(key)
+        if tokens is None:
+            tokens = self._sets[key] = self._trie.tokens_at(self.tokens.gather(states))
+            self.nbytes += len(key) + tokens.nbytes()
+        return tokens
+
+
+@final
+@mypyc_attr(acyclic=True)
+class Buckets:
+    """Numbers, each in a numbered bucket. Add them all, and then `sort`."""
+
+    def __init__(self) -> None:
+        self.values = vec[i64]()
+        self._starts = vec[i64]()
+        """Where each bucket begins among `values`."""
+
+    def add(self, bucket: i64, value: i64) -> None:
+        self.values = append(self.values, bucket << 32 | value)
+
+    def sort(self, count: i64) -> None:
+        starts, ordered = filled(count + 2, 0), filled(len(self.values), 0)
+        for entry in self.values:
+            starts[(entry >> 32) + 2] += 1
+        for bucket in range(count):
+            starts[bucket + 2] += starts[bucket + 1]
+        for entry in self.values:
+            slot = (entry >> 32) + 1
+            ordered[starts[slot]] = entry & 0xFFFFFFFF
+            starts[slot] += 1
+        self._starts, self.values = starts, ordered
+
+    def has_any(self, bucket: i64) -> bool:
+        return self._starts[bucket] < self._starts[bucket + 1]
+
+    def gather(self, buckets: vec[i64]) -> vec[i64]:
+        starts, values, found = self._starts, self.values, vec[i64]()
+        for bucket in buckets:
+            for index in range(starts[bucket], starts[bucket + 1]):
+                found = append(found, values[index])
+        return found

@@ -114,7 +114,7 @@ class SuffixTable:
         """All of its tokens, at any depth."""
         if suffixes.subtree is None:
             nodes = vec[i64]([node + WITH_SUBTREE for node in suffixes.nodes])
-            suffixes.subtree = self.vocabulary.trie.tokens_at(nodes, self.vocabulary.words)
+            suffixes.subtree = self.vocabulary.trie.tokens_at(nodes)
             self.nbytes += suffixes.subtree.nbytes() if suffixes.number >= self._oldest else 0
         return suffixes.subtree
 

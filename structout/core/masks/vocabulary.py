@@ -11,7 +11,7 @@ from librt.vecs import append, vec
 from mypy_extensions import i64, u8
 
 from structout.core import warn_if_uncompiled
-from structout.core.masks.rows import FEW_TOKENS, Row, TokenSet, new_id, row_of_bits, set_of
+from structout.core.masks.rows import FEW_TOKENS, Row, TokenSet, row_of_bits, set_of, set_of_row
 from structout.core.positions.alphabet import KINDS, LETTERS
 from structout.core.positions.encoding import QUOTE
 from structout.core.positions.position import is_common
@@ -68,12 +68,14 @@ class TokenTrie:
         for node in path:
             end[node] = len(byte)
         self.tokens = vec[i64](order)
-        self._all = self._row_of(filled(1, len(order)), (len(texts) + 31) // 32)
+        self.height: i64 = max([len(text) for text in texts])
+        self._words: i64 = (len(texts) + 31) // 32
+        self.all = _row_of(self.tokens, filled(1, len(order)), self._words)
         self.byte = byte
         self.depth = depth
         self.end = end
         self.first = append(first, len(order))
-        self.kinds_below = self._kinds_below(texts)
+        self.kinds_below = _kinds_below(byte, end, self.first, [texts[token] for token in order])
         """For a node between two characters: at least the `KINDS` that are under it, as bits."""
         # The first two levels have many children each, so those are looked up.
         self._shallow = filled(257 * 256, 0)
@@ -85,48 +87,32 @@ class TokenTrie:
             elif depth[node] == 2:
                 self._shallow[(top + 1) * 256 + byte[node]] = node
 
-    def _kinds_below(self, texts: list[bytes]) -> vec[i64]:
-        kinds, byte, first = filled(len(self.byte), 0), self.byte, self.first
-        for node in range(len(byte) - 1, -1, -1):
-            child = node + 1
-            while child < self.end[node]:
-                kind: i64 = _KIND_OF_BYTE[byte[child]]
-                kinds[node] |= kinds[child] | kind
-                if first[child] < first[child + 1]:
-                    kinds[node] |= _kinds_beyond_letters(texts[self.tokens[first[child]]])
-                child = self.end[child]
-        return kinds
-
     def has_quote(self, node: i64) -> bool:
         """Whether the byte of a node, or of one under it, is a quote."""
         return self.byte[node] == QUOTE or self.kinds_below[node] & _QUOTE_KIND != 0
 
-    def tokens_at(self, nodes: vec[i64], words: i64) -> TokenSet:
+    def tokens_at(self, nodes: vec[i64]) -> TokenSet:
         """The tokens that end at some nodes or, where `WITH_SUBTREE` is added to one, under it too."""
-        first, spans = self.first, filled(len(nodes), 0)
+        first, spans = self.first, vec[i64]()
         size: i64 = 0
-        for at in range(len(nodes)):
-            start, stop = first[nodes[at] & ~WITH_SUBTREE], first[self._past(nodes[at])]
-            spans[at], size = start << 32 | stop, size + stop - start
+        for node in nodes:
+            start = first[node & ~WITH_SUBTREE]
+            stop = first[self.end[node - WITH_SUBTREE] if node & WITH_SUBTREE else node + 1]
+            size += stop - start
+            if len(spans) and spans[-1] & _STOP == start:
+                spans[-1] += stop - start
+            else:
+                spans = append(spans, start << 32 | stop)
         spend(size // 256)
         if size <= FEW_TOKENS:
             few = vec[i64]()
             for span in spans:
                 for rank in range(span >> 32, span & _STOP):
                     few = append(few, self.tokens[rank])
-            return set_of(few, words)
+            return set_of(few, self._words)
         if 3 * size < 2 * len(self.tokens):
-            return TokenSet(new_id(), vec[i64](), self._row_of(spans, words))
-        return TokenSet(new_id(), vec[i64](), self._all & ~self._row_of(self._gaps_between(spans), words))
-
-    def _row_of(self, spans: vec[i64], words: i64) -> Row:
-        """A span is a range of `tokens`, as `start << 32 | stop`."""
-        octets, tokens = vec[u8](bytes(4 * words)), self.tokens
-        for span in spans:
-            for rank in range(span >> 32, span & _STOP):
-                token = tokens[rank]
-                octets[token >> 3] |= u8(1 << (token & 7))
-        return row_of_bits(octets)
+            return set_of_row(_row_of(self.tokens, spans, self._words))
+        return set_of_row(self.all & ~_row_of(self.tokens, self._gaps_between(spans), self._words))
 
     def _gaps_between(self, spans: vec[i64]) -> vec[i64]:
         gaps = vec[i64]()
@@ -136,9 +122,6 @@ class TokenTrie:
                 gaps = append(gaps, reached << 32 | span >> 32)
             reached = max(reached, span & _STOP)
         return append(gaps, reached << 32 | len(self.tokens))
-
-    def _past(self, node: i64) -> i64:
-        return self.end[node - WITH_SUBTREE] if node & WITH_SUBTREE else node + 1
 
     def child(self, node: i64, byte: i64) -> i64:
         """0 if there is none."""
@@ -150,6 +133,29 @@ class TokenTrie:
         if child < stop and self.byte[child] == byte:
             return child
         return 0
+
+
+def _row_of(tokens: vec[i64], spans: vec[i64], words: i64) -> Row:
+    """A span is a range of `tokens`, as `start << 32 | stop`."""
+    octets = vec[u8](bytes(4 * words))
+    for span in spans:
+        for rank in range(span >> 32, span & _STOP):
+            token = tokens[rank]
+            octets[token >> 3] |= u8(1 << (token & 7))
+    return row_of_bits(octets)
+
+
+def _kinds_below(byte: vec[i64], end: vec[i64], first: vec[i64], sorted_texts: list[bytes]) -> vec[i64]:
+    kinds = filled(len(byte), 0)
+    for node in range(len(byte) - 1, -1, -1):
+        child = node + 1
+        while child < end[node]:
+            kind: i64 = _KIND_OF_BYTE[byte[child]]
+            kinds[node] |= kinds[child] | kind
+            if first[child] < first[child + 1]:
+                kinds[node] |= _kinds_beyond_letters(sorted_texts[first[child]])
+            child = end[child]
+    return kinds
 
 
 @final
@@ -172,7 +178,7 @@ class Vocabulary:
         self.trie = TokenTrie(self.texts)
         self.shapes = TokenTrie([_shape_of(text) for text in self.texts])
         """The same tokens, with one letter in the place of all that most patterns treat alike. It is far smaller."""
-        self.longest: i64 = max([len(text) for text in self.texts])
+        self.longest = self.trie.height
         self._has_common_bytes = all(self.with_text(bytes([byte])) for byte in range(256) if is_common(byte))
 
     def with_text(self, text: bytes) -> list[int]:
@@ -200,19 +206,18 @@ class Vocabulary:
 
     def spell(self, text: bytes, avoid: frozenset[int]) -> list[int] | None:
         """The fewest tokens that make up a text, which may name tokens; None if there are none."""
-        plain, *named = text.split(b"\xff")
-        tokens = self._fewest(plain, avoid)
-        for part in named:
-            number, _, plain = part.partition(b";")
-            more = self._fewest(plain, avoid)
-            if tokens is None or more is None or int(number) in avoid or int(number) >= self.size:
+        tokens: list[int] = []
+        ordinary = avoid - self.specials  # As a rule there are none, and nothing has to be looked up.
+        for named, plain in _parts_of(text):
+            more = self._fewest(plain, ordinary)
+            if more is None or any(token in avoid or token >= self.size for token in named):
                 return None
-            tokens += [int(number), *more]
+            tokens += named + more
         return tokens
 
     def _fewest(self, data: bytes, avoid: frozenset[int]) -> list[int] | None:
         """Dynamic programming from the end: `counts[at]` tokens spell `data[at:]`, and `chosen[at]` is their first."""
-        trie, size = self.trie, len(data)
+        trie, size = self.trie, i64(len(data))
         spend(size // 8)
         counts, chosen = filled(size + 1, -1), filled(size, 0)
         counts[size] = 0
@@ -221,7 +226,7 @@ class Vocabulary:
             while node:
                 if counts[stop] >= 0 and (counts[start] < 0 or counts[stop] < counts[start]):
                     for rank in range(trie.first[node], trie.first[node + 1]):
-                        if trie.tokens[rank] not in avoid:
+                        if not avoid or trie.tokens[rank] not in avoid:
                             counts[start], chosen[start] = counts[stop] + 1, trie.tokens[rank]
                             break
                 node, stop = trie.child(node, data[stop]) if stop < size else 0, stop + 1
@@ -237,10 +242,8 @@ class Vocabulary:
     def cut(self, text: bytes) -> list[int]:
         """A text as the model's own tokenizer would cut it, where it can; a part that cannot be spelled ends it."""
         tokens: list[int] = []
-        for index, part in enumerate(text.split(b"\xff")):
-            if index:
-                number, _, part = part.partition(b";")
-                tokens.append(int(number))
+        for named, part in _parts_of(text):
+            tokens += named
             try:
                 tokens += self.tokenizer.encode_fragment(part.decode()) if part else []
             except (UnicodeDecodeError, TokenizerError):
@@ -254,6 +257,12 @@ class Vocabulary:
 @lru_cache(4)
 def vocabulary_of(tokenizer: Tokenizer, size: int) -> Vocabulary:
     return Vocabulary(tokenizer, size)
+
+
+def _parts_of(text: bytes) -> list[tuple[list[int], bytes]]:
+    """The runs of bytes in a text, each with the token that is named before it, if any; see `token_text`."""
+    first, *others = text.split(b"\xff")
+    return [([], first), *[([int(part[: part.index(b";")])], part[part.index(b";") + 1 :]) for part in others]]
 
 
 def _shape_of(text: bytes) -> bytes:

@@ -15,11 +15,11 @@ from librt.strings import BytesWriter, write_i64_le
 from librt.vecs import extend, vec
 from mypy_extensions import i64
 
-from structout.core.masks.rows import RowBuilder, TokenSet, set_of, set_of_one, set_of_range, tokens_in
+from structout.core.masks.rows import RowBuilder, TokenSet, set_of, set_of_one, set_of_range, set_of_row, tokens_in
 from structout.core.masks.splits import Split, SplitTable
 from structout.core.masks.suffixes import TokenSuffixes
 from structout.core.masks.vetoes import NO_OPENINGS, Openings
-from structout.core.positions.encoding import QUOTED, UTF8
+from structout.core.positions.encoding import ALL_BYTES, QUOTED, UTF8
 from structout.core.positions.lexemes import FINISHED, NO_LIMIT, Gap, Lexeme, Text
 from structout.core.positions.position import (
     ANY_SYMBOL,
@@ -142,7 +142,7 @@ class Walk:
 
     def members(self, index: int) -> TokenSet:
         """One of the sets, less its exceptions."""
-        return TokenSet(0, vec[i64](), self.row([index]).row) if self._exceptions[index] else self.sets[index]
+        return set_of_row(self.row([index]).row) if self._exceptions[index] else self.sets[index]
 
     def _named_tokens(self) -> Exceptions:
         """Allow the tokens that are taken by their id. They are not also read as bytes."""
@@ -235,9 +235,7 @@ class Walk:
                 self._go_on(node, stand_in, self._follow_watch(node, top, below, within))
                 return
         elif isinstance(top, Lexeme) and top.may_be_wide:
-            needs_leftovers = top.encoding >= QUOTED or below is _PAST_THE_FRAME or not isinstance(below, End)
-            ends = _ends_of(top, below)
-            split = self._splits.split(node, top, needs_leftovers and ends != b"", ends or None)
+            split = self._splits.split(node, top, _ends_of(top, below), self._mode == WITH_TARGETS)
             if split is not None:
                 self._take_split(split, below, within)
                 return
@@ -290,7 +288,7 @@ class Walk:
         split = self._splits.of_frame(node, top)
         if split is None:
             walk = Walk(self._splits, Stack(top, _PAST_THE_FRAME), WITH_BOUND, node)
-            split = Split(node, FINISHED, True, None)
+            split = Split(node, FINISHED, ALL_BYTES)
             split.is_usable, split.known_bound = walk._is_context_free, walk.bound
             if walk.sets:
                 split.inside = set_of(vec[i64](tokens_in(walk.row().row)), self._splits.vocabulary.words)
@@ -352,9 +350,16 @@ class Walk:
                     self.openings.doubles.append(token)
 
 
-def _ends_of(lexeme: Lexeme, below: Position) -> bytes | None:
-    """The few signs that can follow a raw string with a length. Otherwise it would end after each letter of a token."""
+def _ends_of(lexeme: Lexeme, below: Position) -> bytes:
+    """At least the bytes at which a token may leave a lexeme. Most say all, so that they share their splits.
+
+    A raw string with a length could then end after each letter of each token, so it names the signs that can follow.
+    """
+    if lexeme.encoding >= QUOTED:
+        return b'"'
+    if isinstance(below, End) and below is not _PAST_THE_FRAME:
+        return b""
     if not isinstance(lexeme, Text) or lexeme.encoding != UTF8 or lexeme.high == NO_LIMIT or below.can_end:
-        return None
+        return ALL_BYTES
     ends = below.next_bytes()
-    return ends if ends.isascii() and not any(chr(byte).isalpha() for byte in ends) else None
+    return ends if ends.isascii() and not any(chr(byte).isalpha() for byte in ends) else ALL_BYTES

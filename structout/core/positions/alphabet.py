@@ -43,7 +43,7 @@ class Alphabet:
         """Equal for equal alphabets."""
         self._of_kinds: dict[int, tuple[int, ...]] = {}
         self._of_sets: dict[CharSet, int] = {}
-        counts = [len(self.classes_of_kind(kind)) for kind in range(len(LETTERS))]
+        counts = [len(self.classes_of(kind)) for kind in range(len(LETTERS))]
         self.ignores_letters = max(counts) == 1
         """Whether it treats alike all members of each of `LETTERS`."""
         self.is_coarse = counts[0] <= _FEW_CLASSES_OF_LETTER and len(classes) <= _FEW_CLASSES
@@ -66,7 +66,7 @@ class Alphabet:
     def classes_among(self, chars: CharSet) -> list[int]:
         return sorted(self._met_among(chars) - {-1})
 
-    def classes_of_kind(self, kind: int) -> tuple[int, ...]:
+    def classes_of(self, kind: int) -> tuple[int, ...]:
         """Those among one of the `KINDS`, with -1 if it has characters of no class."""
         if kind not in self._of_kinds:
             self._of_kinds[kind] = tuple(sorted(self._met_among(KINDS[kind])))

@@ -23,7 +23,7 @@ from structout.core.positions.position import (
 from structout.core.positions.seen import NO_BYTES, Seen, Transcript
 from structout.core.positions.trie import Trie
 from structout.core.positions.watch import Watch, watch_both
-from structout.pattern.automaton import strings
+from structout.pattern.search import strings
 from structout.pattern.terms import literal
 from structout.syntax.parts import FreshText, KeyAgain
 

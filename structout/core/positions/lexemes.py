@@ -25,18 +25,19 @@ from structout.core.positions.encoding import (
 )
 from structout.core.positions.position import (
     LONGEST_CLOSING,
-    NAMES_TOKENS,
     TOKEN,
     Frame,
     Position,
     Stack,
+    bound_of,
     mix,
     shorter,
-    token_text,
 )
 from structout.core.positions.trie import Trie, trie_of
-from structout.pattern.automaton import all_sets, derive, edges, first_sets, is_live, least_length, per_term, shortest
+from structout.meter import spend
+from structout.pattern.automaton import all_sets, derive, edges, first_sets, per_term
 from structout.pattern.charset import CharSet
+from structout.pattern.search import is_live, least_length, shortest
 from structout.pattern.terms import ANYTHING, EMPTY, NOTHING, Chars, Repeat, Term, Words, both, chars, concat, repeat
 from structout.schema.form import String
 from structout.schema.numbers import Number
@@ -149,6 +150,9 @@ class Text(Lexeme):
         has_room = self.high == NO_LIMIT or self.high > (1 if self.pending else 0)
         return PLENTY if has_room and self.term is ANYTHING else 1
 
+    def with_room(self, high: i64) -> "Text":
+        return Text(self.term, self.encoding, self.low, high, self.pending)
+
     def without_counts(self) -> "Text":
         """The same text, with the counts of a term like `[a-z]{1,64}` as its lengths, so that splits are shared."""
         term = self.term
@@ -255,6 +259,14 @@ class Literals(Lexeme):
             return None
         return best + b'"' if self.encoding >= QUOTED else best
 
+    def greatest_bound(self) -> i64:
+        """At least the `bound` of what any characters leave of it."""
+        node = self.node
+        spend(node.count // 8)
+        return 1 + max(
+            [bound_of(spell(text[node.depth :], self.encoding)) for text in node.texts[node.low : node.high]]
+        )
+
     def choices(self) -> Iterable[bytes]:
         return choices_under(self.node, self.encoding, self.pending)
 
@@ -315,30 +327,6 @@ class Gap(Lexeme):
 
     def alphabet(self) -> Alphabet | None:
         return alphabet_of(frozenset([CharSet.of(self.blanks.decode())]))
-
-
-@mypyc_attr(acyclic=True)
-class NamedToken(Frame):
-    """One token, by its id."""
-
-    def __init__(self, token: i64) -> None:
-        super().__init__(mix(11, token), False, NAMES_TOKENS)
-        self.token = token
-
-    def equals(self, other: Frame) -> bool:
-        return isinstance(other, NamedToken) and self.token == other.token
-
-    def step(self, symbol: i64, below: Position) -> Position | None:
-        return below if symbol == TOKEN + self.token else None
-
-    def next_tokens(self) -> list[int]:
-        return [self.token]
-
-    def choices(self) -> Iterable[bytes]:
-        return [token_text(self.token)]
-
-    def find_closing(self) -> bytes | None:
-        return token_text(self.token)
 
 
 def plain_text(term: Term) -> Lexeme:

@@ -9,10 +9,11 @@ from structout.core.positions.position import Frame, mix
 from structout.core.positions.symbols import Leaf
 from structout.memos import charge
 from structout.meter import spend
-from structout.pattern.automaton import derive, is_live, partition
+from structout.pattern.automaton import derive, partition
 from structout.pattern.charset import ALL_CHARS
 from structout.pattern.lexing import canonical, matches_before
 from structout.pattern.plain import bounded_by
+from structout.pattern.search import is_live
 from structout.pattern.terms import ANYTHING, NOTHING, Term, both
 
 _AT_THE_START: Final = ""

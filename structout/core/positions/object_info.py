@@ -14,7 +14,7 @@ from structout.core.positions.position import UNBOUNDED, bound_of, joined, new_s
 from structout.core.positions.seen import NONE_SEEN, Seen
 from structout.core.positions.trie import Trie, trie_of
 from structout.meter import spend
-from structout.pattern.automaton import never_runs_out, strings
+from structout.pattern.search import never_runs_out, strings
 from structout.pattern.terms import ANYTHING
 from structout.schema.form import Extra, Node, Object, String
 

@@ -4,9 +4,10 @@ from typing import final
 
 from structout.core.positions.containers import opened_items, opened_members
 from structout.core.positions.encoding import UTF8, WHITESPACE
-from structout.core.positions.lexemes import NamedToken, Text, as_count, plain_text
+from structout.core.positions.lexemes import Text, as_count, plain_text
 from structout.core.positions.parts import BeforeKey, FrameMaker, InOneOf
 from structout.core.positions.position import Frame
+from structout.core.positions.tokens import named_token
 from structout.core.positions.values import JsonLayout
 from structout.pattern.terms import Term
 from structout.syntax.expr import Json, Special
@@ -46,7 +47,7 @@ class PartFrames(FrameMaker):
         if isinstance(part, Term):
             return plain_text(part)
         if isinstance(part, Special):
-            return NamedToken(part.token)
+            return named_token(part.token)
         if isinstance(part, Counted):
             return Text(part.term, UTF8, as_count(part.low), as_count(part.high))
         if isinstance(part, Json):

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import Final, final
 
-from structout.core.positions.lexemes import NamedToken, plain_text
+from structout.core.positions.lexemes import plain_text
 from structout.core.positions.lexer import Lexer
 from structout.core.positions.parser import Parser
 from structout.core.positions.part_frames import PartFrames
 from structout.core.positions.position import CONTEXT_FREE, NAMES_TOKENS, End, Frame, Position, Stack
 from structout.core.positions.symbols import Leaf, Option, Symbol, find_nullable
-from structout.core.positions.tokens import TokenRanges
+from structout.core.positions.tokens import TokenRanges, named_token
 from structout.core.positions.values import JsonLayout
 from structout.errors import GrammarError
 from structout.memos import SHARED, Memos, owner, work_for
@@ -82,7 +82,7 @@ class Recognizer:
             return plain_text(self._written(expr))
         if isinstance(expr, Special):
             self._named.add(expr.token)
-            return NamedToken(expr.token)
+            return named_token(expr.token)
         if isinstance(expr, Tokens):
             return TokenRanges(expr.ranges)
         if isinstance(expr, Framed):

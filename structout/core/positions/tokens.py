@@ -30,6 +30,9 @@ class TokenRanges(Frame):
         super().__init__(mix(13, hash(ranges)), False, NAMES_TOKENS)
         self.ranges = ranges
 
+    def equals(self, other: Frame) -> bool:
+        return isinstance(other, TokenRanges) and self.ranges == other.ranges
+
     def step(self, symbol: i64, below: Position) -> Position | None:
         token = int(symbol - TOKEN)
         return below if any(token in span for span in self.ranges) else None
@@ -42,6 +45,10 @@ class TokenRanges(Frame):
 
     def find_closing(self) -> bytes | None:
         return token_text(self.ranges[0].start)
+
+
+def named_token(token: int) -> TokenRanges:
+    return TokenRanges((range(token, token + 1),))
 
 
 @final

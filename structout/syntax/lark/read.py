@@ -7,10 +7,10 @@ from typing import Any
 
 from structout.errors import GrammarError
 from structout.meter import current_meter, spend
-from structout.pattern.automaton import is_live
 from structout.pattern.charset import ALL_CHARS
 from structout.pattern.lexing import Reading, greedy
 from structout.pattern.plain import bounded_by
+from structout.pattern.search import is_live
 from structout.pattern.terms import ANYTHING, EMPTY, NOTHING, Term, Words, concat, either
 from structout.pattern.tree import Neighbour
 from structout.syntax.expr import Alternatives, Expr, Json, Lexed, Rule, Sequence, Terminal, loop

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from structout.memos import memoized
 from structout.meter import spend
-from structout.pattern.automaton import is_live
 from structout.pattern.charset import CharSet
 from structout.pattern.lexing import Reading, cut_short, first_chars, greedy
+from structout.pattern.search import is_live
 from structout.pattern.terms import ANYTHING, EMPTY, NOTHING, Term, Words, both, chars, concat, either
 from structout.syntax.expr import Expr, Json, Terminal
 from structout.syntax.follow import FollowGraph

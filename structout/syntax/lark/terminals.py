@@ -9,13 +9,13 @@ from structout.errors import GrammarError
 from structout.memos import memoized
 from structout.meter import spend
 from structout.pattern.assertions import resolve
-from structout.pattern.automaton import flattened
 from structout.pattern.backtracking import first_matches
 from structout.pattern.charset import CharSet
 from structout.pattern.classes import in_any_case
 from structout.pattern.dialects import PythonParser, RustParser, without_assertions
 from structout.pattern.lexing import Reading
 from structout.pattern.parse import FLAGS, check_size
+from structout.pattern.search import flattened
 from structout.pattern.terms import ANYTHING, EMPTY, Term, both, chars, concat, either, literal, negate, repeat
 from structout.pattern.tree import Tree
 from structout.syntax.lark.tree import Count, Definition, Extension, Group, Literal, Name, Node, Range, is_terminal

@@ -5,9 +5,10 @@ from dataclasses import replace
 from structout.errors import GrammarError
 from structout.memos import memoized, shared
 from structout.meter import spend
-from structout.pattern.automaton import all_sets, first_sets, is_live, matches
+from structout.pattern.automaton import all_sets, first_sets, matches
 from structout.pattern.charset import CharSet
 from structout.pattern.parse import parse_whole
+from structout.pattern.search import is_live
 from structout.pattern.terms import (
     ANY_CHAR,
     ANYTHING,

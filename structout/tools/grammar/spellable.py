@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from structout.errors import LimitError
 from structout.meter import current_meter, spend
-from structout.pattern.automaton import never_runs_out, strings
 from structout.pattern.charset import CharSet
+from structout.pattern.search import never_runs_out, strings
 from structout.pattern.terms import ANYTHING, Term, Words, both, chars, either, words
 from structout.schema.form import Array, Extra, Item, Keyword, Node, Object, Property, Shape, String
 from structout.schema.numbers import Number

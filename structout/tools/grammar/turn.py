@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from structout.errors import GrammarError
-from structout.pattern.automaton import matches, never_runs_out
+from structout.pattern.automaton import matches
+from structout.pattern.search import never_runs_out
 from structout.pattern.terms import EMPTY, literal
 from structout.schema.form import Array, Node, Object, Shape, Unenforced
 from structout.syntax.expr import Expr, Framed, Json, Special, alternatives, loop, sequence, walk

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from structout.errors import GrammarError, LimitError
 from structout.meter import current_meter, spend
-from structout.pattern.automaton import is_live
 from structout.pattern.lexing import Reading
 from structout.pattern.parse import parse_whole
+from structout.pattern.search import is_live
 from structout.pattern.terms import (
     ANY_CHAR,
     ANYTHING,

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Self
 from structout.backends.protocol import BackendChoice
 from structout.compiler import Compiler, check_backend, key_for
 from structout.core import is_compiled
-from structout.core.batch import BatchStepper, accept_each, checked_batch, is_known
+from structout.core.batch import BatchStepper, accept_each, is_known, sequences_of
 from structout.errors import LimitError, StructoutError, TokenizerError
 from structout.grammar import Grammar
 from structout.intake.stand_ins import Spec
@@ -181,7 +181,7 @@ class StructuredOutputManager:
         self, matchers: Sequence[Matcher | None], limit: int, prompts: Sequence[Sequence[int] | None] | None = None
     ) -> list[list[int]]:
         """`Matcher.draft` for each matcher, with its own prompt. A None matcher gets no guess."""
-        checked_batch(matchers)
+        sequences_of(matchers)
         if prompts is not None and len(prompts) != len(matchers):
             raise ValueError(f"there are {len(matchers)} matchers and {len(prompts)} prompts")
         pairs = zip(matchers, [None] * len(matchers) if prompts is None else prompts, strict=True)

@@ -6,12 +6,13 @@ from operator import index
 from time import perf_counter
 from typing import Any, Final, TypeAlias, final
 
+import numpy as np
 from librt.vecs import append, vec
 from mypy_extensions import i32, i64
 
 from structout.core.endings import NO_ENDINGS
 from structout.core.masks.cache import MaskCache
-from structout.core.masks.table import UNCONSTRAINED, Int32s
+from structout.core.masks.table import UNCONSTRAINED, Int32s, MaskTable
 from structout.core.sequence import SequenceHolder, TokenSequence
 from structout.core.space import StateSpace
 from structout.core.states import State
@@ -20,41 +21,52 @@ from structout.errors import LimitError
 Trees: TypeAlias = list[tuple[list[int], list[int]]]
 """For each matcher, the tokens of its draft and the index of the token before each."""
 
-_OUTSIDE: Final = -1
+_NO_TOKEN: Final = -1
+_INT32: Final = np.dtype(np.int32)
 
 
 @final
 class Step:
-    """The masks of one step. A row's number is one in `masks.current` or, if it is negative, `~` one in the scratch."""
+    """The masks of one step. A row's number is one in `table` or, if it is negative, `~` one in `scratch`."""
 
-    def __init__(self, cache: MaskCache) -> None:
-        self.masks = cache.trim()
-        self.numbers = vec[i32]()
-        self.failed: list[int] = []
-        """The indices of the matchers that have failed."""
-        self.has_scratch = False
+    def __init__(self, cache: MaskCache, sequences: list[TokenSequence | None], drafts: Trees | None) -> None:
+        self._masks = cache.trim()
+        self._numbers = vec[i32]()
+        self.table = self._masks.current.table
+        self.scratch: MaskTable | None = None
         self.misses: i64 = 0
         """The rows that took more than a look-up."""
         self._cache = cache
         self._states: list[State | None] = []
         self._spaces: list[StateSpace | None] = []
+        failed: list[int] = []
+        for at, sequence in enumerate(sequences):
+            if drafts is None:
+                self._add(sequence)
+            else:
+                self._add_draft(sequence, drafts[at][0], drafts[at][1])
+            if sequence is not None and not sequence.is_plain and sequence.error is not None:
+                failed.append(at)
+        self.failed = tuple(failed)
+        """The indices of the matchers that have failed."""
+        self.numbers: Int32s = np.frombuffer(memoryview(self._numbers), _INT32)
 
-    def add(self, sequence: TokenSequence | None) -> None:
+    def _add(self, sequence: TokenSequence | None) -> None:
         """One row, which is computed if need be."""
-        current = self.masks.current
+        current = self._masks.current
         if sequence is None:
             self._append(UNCONSTRAINED, None, None)
         else:
             mask = sequence.known_mask()
-            if not current.has(mask) or mask == self.masks.empty:
+            if not current.has(mask) or mask == self._masks.empty:
                 mask = self._mask_of(sequence, mask)
             number = mask - current.base
             if not current.has(mask):
-                number, self.has_scratch = ~(mask - self.masks.scratch.base), True
+                number, self.scratch = ~(mask - self._masks.scratch.base), self._masks.scratch.table
             self._append(i32(number), sequence.state, sequence.space)
 
     def _append(self, number: i32, state: State | None, space: StateSpace | None) -> None:
-        self.numbers = append(self.numbers, number)
+        self._numbers = append(self._numbers, number)
         self._states.append(state)
         self._spaces.append(space)
 
@@ -62,20 +74,20 @@ class Step:
         ours, theirs = self._cache, sequence.space.cache
         if theirs.vocabulary is not ours.vocabulary and theirs.vocabulary.tokenizer != ours.vocabulary.tokenizer:
             raise ValueError("a matcher in this batch was made for another tokenizer")
-        masks = self.masks if theirs is ours else theirs.trim()
+        masks = self._masks if theirs is ours else theirs.trim()
         self.misses += 1 if masks.live(known) < 0 else 0
         mask = sequence.mask(masks)
         if theirs is ours:
             return mask
-        return (self.masks.current if masks.current.has(mask) else self.masks.scratch).copy(mask, masks.holder(mask))
+        return (self._masks.current if masks.current.has(mask) else self._masks.scratch).copy(mask, masks.holder(mask))
 
-    def add_draft(self, sequence: TokenSequence | None, tokens: list[int], parents: list[int]) -> None:
+    def _add_draft(self, sequence: TokenSequence | None, tokens: list[int], parents: list[int]) -> None:
         """The row before a draft, and the row after each of its tokens. `parents[i]` is the index before `tokens[i]`.
 
         A token that is not allowed, such as -1 for padding, repeats the row before it, as does all that hangs from it.
         """
-        first = len(self.numbers)
-        self.add(sequence)
+        first = len(self._numbers)
+        self._add(sequence)
         paths: dict[int, list[int]] = {-1: []}
         here = paths[-1]
         for node, token in enumerate(tokens):
@@ -86,50 +98,32 @@ class Step:
                     here = path[: sequence.take(path)]
                 if len(here) == len(path) and sequence.take([token]):
                     here = paths[node] = [*path, token]
-                    self.add(sequence)
+                    self._add(sequence)
                     continue
             before = first + parents[node] + 1
-            self._append(self.numbers[before], self._states[before], self._spaces[before])
+            self._append(self._numbers[before], self._states[before], self._spaces[before])
         if sequence is not None:
             sequence.undo(len(here))
         if sequence is not None and sequence.error is not None:
-            self.numbers = self.numbers[:first]
+            self._numbers = self._numbers[:first]
             del self._states[first:], self._spaces[first:]
             for _ in range(len(tokens) + 1):
-                self.add(sequence)
+                self._add(sequence)
 
     def endings(self) -> list[Int32s]:
         """The tokens that end a value, for each row. Few hosts want them, so they are found only now."""
         found: list[Int32s] = []
         for at, state in enumerate(self._states):
-            space, number = self._spaces[at], i64(self.numbers[at])
+            space, number = self._spaces[at], i64(self._numbers[at])
             endings = NO_ENDINGS
             if state is not None and space is not None and state is not space.finished:
-                mask = self.masks.current.base + number if number >= 0 else self.masks.scratch.base + ~number
+                mask = self._masks.current.base + number if number >= 0 else self._masks.scratch.base + ~number
                 try:
-                    endings = space.endings(state, mask, self.masks)
+                    endings = space.endings(state, mask, self._masks)
                 except LimitError:  # The mask alone keeps the answer valid.
                     endings = NO_ENDINGS
             found.append(endings)
         return found
-
-
-def _fill(cache: MaskCache | None, batch: list[SequenceHolder | None], drafts: Trees | None) -> Step | None:
-    if cache is None:
-        caches = [matcher._sequence.space.cache for matcher in batch if matcher is not None]
-        if not caches:
-            return None
-        cache = caches[0]
-    step = Step(cache)
-    for at, matcher in enumerate(batch):
-        sequence = None if matcher is None else matcher._sequence
-        if drafts is None:
-            step.add(sequence)
-        else:
-            step.add_draft(sequence, drafts[at][0], drafts[at][1])
-        if sequence is not None and not sequence.is_plain and sequence.error is not None:
-            step.failed.append(at)
-    return step
 
 
 @final
@@ -144,59 +138,59 @@ class BatchStepper:
 
     def fill(self, cache: MaskCache | None, matchers: Sequence[Any], drafts: Trees | None) -> Step | None:
         """The step of a batch. Without a `cache`, that of a matcher is used; there is no step if there is neither."""
-        started = perf_counter()
-        step = _fill(cache, checked_batch(matchers), drafts)
-        rows = row_count(matchers, drafts) if step is None else len(step.numbers)
+        started, sequences = perf_counter(), sequences_of(matchers)
+        cache = cache or next((sequence.space.cache for sequence in sequences if sequence is not None), None)
+        step = None if cache is None else Step(cache, sequences, drafts)
         self.seconds += perf_counter() - started
         self.steps += 1
-        self.row_count += rows
+        self.row_count += row_count(matchers, drafts)
         self.misses += 0 if step is None else int(step.misses)
         return step
 
 
 def row_count(matchers: Sequence[Any], drafts: Trees | None) -> int:
-    return len(matchers) + sum([len(tokens) for tokens, _ in drafts or []])
+    return len(matchers) + (sum([len(tokens) for tokens, _ in drafts]) if drafts else 0)
 
 
-def checked_batch(matchers: Sequence[Any]) -> list[SequenceHolder | None]:
+def sequences_of(matchers: Sequence[Any]) -> list[TokenSequence | None]:
     """A wrong type anywhere is an error before any matcher is touched."""
-    batch = matchers if isinstance(matchers, list) else list(matchers)
-    for matcher in batch:
-        if not isinstance(matcher, SequenceHolder) and matcher is not None:
-            if isinstance(matcher, Future):
-                raise TypeError("a batch holds matchers, not their futures; take the result() of each")
-            raise TypeError(f"a batch holds matchers and None, not {type(matcher).__name__}")
-    return batch
+    given: list[object] = matchers if isinstance(matchers, list) else list(matchers)
+    return [_sequence_of(matcher) for matcher in given]
+
+
+def _sequence_of(matcher: object) -> TokenSequence | None:
+    if isinstance(matcher, SequenceHolder):
+        return matcher._sequence
+    if matcher is None:
+        return None
+    if isinstance(matcher, Future):
+        raise TypeError("a batch holds matchers, not their futures; take the result() of each")
+    raise TypeError(f"a batch holds matchers and None, not {type(matcher).__name__}")
 
 
 def is_known(matchers: Sequence[Any], has_drafts: bool) -> bool:
     """Whether a step would only look its rows up."""
-    sequences = [matcher._sequence for matcher in checked_batch(matchers) if matcher is not None]
+    sequences = [sequence for sequence in sequences_of(matchers) if sequence is not None]
     return all(not has_drafts and one.space.cache.masks.current.has(one.known_mask()) for one in sequences)
 
 
 def accept_each(matchers: Sequence[Any], tokens: Any) -> list[bool]:
     """Give each matcher its one token. A wrong type anywhere is an error before any of them moves."""
-    batch = checked_batch(matchers)
-    given: list[object] = tokens if isinstance(tokens, list) else _listed(tokens)
-    if len(given) != len(batch):
-        raise ValueError(f"there are {len(batch)} matchers and {len(given)} tokens")
-    if not all(isinstance(token, int) for token in given):
-        given = [_OUTSIDE if one is None and batch[at] is None else _plain(one) for at, one in enumerate(given)]
-    accepted: list[bool] = []
-    for at, matcher in enumerate(batch):
-        token = given[at]
-        assert isinstance(token, int)
-        accepted.append(matcher is None or (0 <= token < 1 << 31 and matcher._sequence.accept(token)))
-    return accepted
+    sequences = sequences_of(matchers)
+    given: list[object] = (
+        tokens if isinstance(tokens, list) else list(tokens.tolist() if hasattr(tokens, "tolist") else tokens)
+    )
+    if len(given) != len(sequences):
+        raise ValueError(f"there are {len(sequences)} matchers and {len(given)} tokens")
+    ids = vec[i64](
+        [_NO_TOKEN if one is None and sequences[at] is None else _token_id(one) for at, one in enumerate(given)]
+    )
+    return [sequence is None or sequence.accept(ids[at]) for at, sequence in enumerate(sequences)]
 
 
-def _listed(tokens: Any) -> list[object]:
-    return list(tokens.tolist() if hasattr(tokens, "tolist") else tokens)
-
-
-def _plain(token: Any) -> int:
+def _token_id(token: Any) -> i64:
     try:
-        return index(token)
+        number: int = token if isinstance(token, int) else index(token)
     except TypeError:
         raise TypeError(f"a token id must be an integer, not {type(token).__name__}") from None
+    return number if 0 <= number < 1 << 31 else _NO_TOKEN

@@ -15,8 +15,8 @@ from structout.core.positions.objects import Colon, DeclaredKey, InObject
 from structout.core.positions.position import PRIVATE, Frame, Position, Stack, branches_of, mix
 from structout.core.positions.values import Value
 
-PUNCTUATION: Final = b' \t\r\n{}[],:"'
 UNASKED: Final = -2
+_IS_PUNCTUATION: Final = bytes([byte in b" \t\r\n{}[],:" for byte in range(256)])
 _HABIT_BYTES: Final = 140
 _MOST_HABITS: Final = 4096
 
@@ -58,18 +58,23 @@ class Place:
         return True
 
     def _is_structure(self, text: bytes) -> bool:
-        start = 0
-        if self.key is not None:
-            start = text.find(b'"') + 1 or len(text)
-            if self.key.feed(text[:start]) is None:
+        """Warm steps run this, so it makes no call into Python unless the key may be an undeclared one."""
+        in_key, in_string = self.key is not None, self.in_string
+        if self.key is not None and self.key is not self.position:
+            name, quote, _ = text.partition(b'"')
+            if self.key.feed(name + quote) is None:
                 return False
-        in_string = self.in_string
-        for at in range(start, len(text)):
-            if text[at] == QUOTE:
+        for at in range(i64(len(text))):
+            byte: i64 = text[at]
+            if byte == QUOTE and at and text[at - 1] == QUOTE:  # An empty string is a value too.
+                return False
+            if in_key:
+                in_key = byte != QUOTE
+            elif byte == QUOTE:
                 in_string = not in_string
-            elif in_string or text[at] not in PUNCTUATION:
+            elif in_string or not _IS_PUNCTUATION[byte]:
                 return False
-        return len(text) > 0 and b'""' not in text  # An empty string is a value too.
+        return len(text) > 0
 
 
 @final

@@ -35,6 +35,7 @@ from structout.pattern.charset import CharSet
 
 _LONGEST_PAUSE: Final = 8
 """The whitespace that may stand between the end marker and the answer."""
+_SHORT_MARKER: Final = 32
 _EVERY_BYTE: Final = CharSet.of_ranges([(0, 255)])
 _ONE_CLASS: Final = Alphabet(frozenset([_EVERY_BYTE]))
 
@@ -67,6 +68,8 @@ class ThoughtMarkers:
         self._closings: dict[int, bytes | None] = {}
         if not vocabulary.spell(self.naming_tokens(self.end), frozenset()):
             raise GrammarError("the vocabulary cannot spell the marker that ends reasoning")
+        for matched in range(len(self.end) - _SHORT_MARKER):  # To cut all ends of a long one is too slow for a step.
+            self.closing(matched)
 
     def matched_after(self, matched: i64, byte: i64) -> i64:
         """How much of the end marker a text ends with, if it ended with `matched` bytes of it before `byte`."""

@@ -136,14 +136,12 @@ class StateSpace:
             position = self._take(state.position, token)
             if position is None:
                 return None
-            if position.equals(state.position):
-                state.loops = state.loops or self._is_plain_text(state, token)
-                if self._is_plain_text(state, token) or not state.is_shared:
-                    return state
+            if not state.is_shared and position.equals(state.position):
+                return state
             if position.flags & PRIVATE:
                 return self._private_state(position)
         if state.is_shared:
-            self.charge(_ENTRY_BYTES)
+            self.charge(_ENTRY_BYTES)  # This may empty the table, so it comes before the look-up.
         after = self.state_at(position)
         if state.is_shared and after.is_shared:
             state.link(self._label(state, token), after)
@@ -200,7 +198,8 @@ class StateSpace:
         """Note that a model has written a token in a state."""
         if not self._is_plain_text(state, token):
             place = self.place_of(state)
-            # All values share the habit of how to end one. If a value's state skipped it, that would tell the value.
+            # All values share the habit of how to end one, so it is learned each time. Were it learned only once in
+            # each state, a draft would tell whether some other request had written that value before.
             if not (place.learn(token, self.vocabulary.texts[token]) and place.in_value):
                 state.taught = token
 

@@ -7,8 +7,8 @@ from mypy_extensions import i64, mypyc_attr
 
 from structout.core.habits import Place
 from structout.core.masks.vetoes import Openings, Outline
-from structout.core.positions.lexemes import Text
-from structout.core.positions.position import PRIVATE, Position, Stack
+from structout.core.positions.lexemes import NO_LIMIT, Text
+from structout.core.positions.position import COUNTS_TOKENS, PRIVATE, Position, Stack
 from structout.pattern.terms import ANYTHING
 
 NO_MASK: Final = -1
@@ -31,9 +31,10 @@ class State:
         self.taught: i64 = -1
         """A token from which the grammar's habits have nothing more to learn here."""
         top = position.top if isinstance(position, Stack) else None
-        self.counts_chars = isinstance(top, Text) and top.term is ANYTHING and not (top.pending or top.nullable)
+        text = top if isinstance(top, Text) and top.term is ANYTHING and not (top.pending or top.nullable) else None
+        self.counts_chars = text is not None
         """Whether all tokens of plain characters and one length lead to one state."""
-        self.loops = False
+        self.loops = text is not None and not (text.low or text.high != NO_LIMIT or position.flags & COUNTS_TOKENS)
         """Whether they all lead back to this one, as in a string with no length. That spares most tokens a look-up."""
         self.is_shared = False
         self._other_successors: dict[int, State] | None = None

@@ -65,10 +65,9 @@ class BatchMask:
         if step is None:
             everything = np.full((1, -(-(vocab_size or 0) // 32)), -1, np.int32)
             return BatchMask(LooseRows(everything, True), [UNCONSTRAINED] * count)
-        mask = BatchMask(
-            step.masks.current.table, np.frombuffer(memoryview(step.numbers), np.int32), tuple(step.failed)
-        )
-        mask._step, mask._scratch = step, step.masks.scratch.table if step.has_scratch else None
+        mask = object.__new__(BatchMask)  # `__init__` would take a tenth of a warm step of one row.
+        mask._table, mask._scratch, mask._numbers = step.table, step.scratch, step.numbers
+        mask._failed, mask._endings, mask._step = step.failed, None, step
         return mask
 
     @property

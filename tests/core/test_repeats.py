@@ -209,7 +209,16 @@ def assert_ends_well(matcher, schema, words, max_tokens, rng):
 OPTIONAL = {"type": "object", "properties": dict.fromkeys(["a", "ab", "ac", *"bcdefgé"], INTEGER)}
 CLOSED = OPTIONAL | {"additionalProperties": False}
 TWICE = '{"ab":1,"a":0,"ab":1,"x":1,"ac":1,"b":1,"x":0,"é":0,"c":1,"d":1,"e":1,"a":1,"f":1,"g":1,"g":1}'
-VETOED = {name: case for name, case in ENDLESS.items() if name not in ("nested", "anything")} | {
+VETOED = {name: case for name, case in ENDLESS.items() if name != "nested"} | {
+    "scalars": (
+        unique({"type": ["string", "integer", "boolean", "null"]}),
+        '[true,1,"1",true,null,1,"1",null,false,0]',
+    ),
+    "scalars, then containers": (
+        unique(True, minItems=2),
+        '["a",null,1,"a",null,1.0,"",0,[1,null],{"a":1},[1,null],1]',
+    ),
+    "keywords or a list": ({"anyOf": [unique(True), {"type": "array", "maxItems": 3}]}, "[true,null,true,null,1,true]"),
     "optional keys": (CLOSED, TWICE),
     "optional and other keys": (OPTIONAL | {"required": ["b", "f"]}, TWICE),
     "counted optional keys": (CLOSED | {"minProperties": 4, "maxProperties": 9}, TWICE),
@@ -265,8 +274,9 @@ def test_a_vetoed_mask_is_exact_and_its_budget_is_enough(name):
         ({"additionalProperties": TEXT}, lambda words: dict.fromkeys(words, "some text")),
         (unique(TEXT), list),
         (unique(INTEGER), lambda words: [int(word, 36) for word in words]),
+        (unique(True), lambda words: [None, *words, *[int(word, 36) for word in words], True]),
     ],
-    ids=["map", "set of strings", "set of integers"],
+    ids=["map", "set of strings", "set of integers", "set of anything"],
 )
 @pytest.mark.parametrize("max_tokens", [None, 4096])
 def test_maps_and_sets_are_warm_for_new_words(schema, value, max_tokens):

@@ -127,8 +127,7 @@ class Masks:
 
     def allows(self, mask: i64, token: i64) -> bool:
         generation = self.holder(mask)
-        word: i64 = generation.table.rows.item(mask - generation.base, token >> 5)
-        return word >> (token & 31) & 1 != 0
+        return generation.table.allows(mask - generation.base, token)
 
     def nbytes(self) -> i64:
         return self.current.nbytes + self.scratch.nbytes + (0 if self.older is None else self.older.nbytes)

@@ -5,7 +5,7 @@ import threading
 from typing import Final, TypeAlias, final
 
 import numpy as np
-from mypy_extensions import mypyc_attr
+from mypy_extensions import i64, mypyc_attr
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
@@ -28,9 +28,11 @@ class MaskTable:
             raise ValueError(f"vocab_size must be 1 or more, not {vocab_size}")
         self.has_unconstrained = True
         self.vocab_size = vocab_size
-        self.words = -(-vocab_size // 32)
+        self.words: i64 = -(-vocab_size // 32)
         self._padding = -1 << vocab_size % 32 if vocab_size % 32 else 0
         self._store = _pages(max(capacity, 1), self.words)
+        self._octets = self._store.data.cast("B")
+        """The same memory, which is quicker to read a bit of."""
         self._numbers: dict[int, int] = {}
         self._lock = threading.Lock()
         self._rows = self._store[:0]
@@ -55,6 +57,10 @@ class MaskTable:
     def nbytes(self) -> int:
         return self.rows.nbytes
 
+    def allows(self, number: i64, token: i64) -> bool:
+        octet: i64 = self._octets[4 * number * self.words + (token >> 3)]
+        return octet >> (token & 7) & 1 != 0
+
     def add(self, row: Int32s) -> int:
         """The number of the row equal to `row`, which is copied in if it is new. Padding bits count as 0."""
         if row.shape != (self.words,) or row.dtype != np.int32:
@@ -78,7 +84,7 @@ class MaskTable:
             # A kernel may be reading the old store, which lives on for as long as it does.
             store = _pages(2 * number, self.words)
             store[:number] = self._store
-            self._store = store
+            self._store, self._octets = store, store.data.cast("B")
         self._store[number] = row
         self._count = number + 1
         return number

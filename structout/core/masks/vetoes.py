@@ -15,8 +15,8 @@ from structout.core.masks.suffixes import SuffixTable, TokenSuffixes
 from structout.core.positions.arrays import InArray, UniqueItem
 from structout.core.positions.encoding import ALL_BYTES, SINGLE_BYTES
 from structout.core.positions.position import END, PRIVATE, UNBOUNDED, Fork, Frame, Position, Stack, fork
-from structout.core.positions.seen import NO_TEXTS, Remembering, plus_lexemes_of
-from structout.core.positions.trie import Trie
+from structout.core.positions.seen import KEYWORD_INITIALS, Remembering
+from structout.core.positions.trie import Trie, trie_of
 from structout.core.positions.watch import Watch
 from structout.meter import spend
 
@@ -76,13 +76,19 @@ class Openings:
 
     def __init__(self, is_complete: bool = True) -> None:
         self.is_complete = is_complete
-        self.entries: list[tuple[TokenSuffixes, Stack]] = []
-        """What is left of some tokens, and the container that they have got to."""
-        self.doubles: list[i64] = []
+        self.entries: tuple[tuple[TokenSuffixes, Stack], ...] = ()
+        """What is left of some tokens, and the container that they have got to. The collector would visit a list."""
+        self.doubles = vec[i64]()
         """The tokens that end one key or item and go on into the text of the next."""
 
+    def add(self, suffixes: TokenSuffixes, container: Stack) -> None:
+        self.entries += ((suffixes, container),)
+
+    def add_double(self, token: i64) -> None:
+        self.doubles = append(self.doubles, token)
+
     def nbytes(self) -> i64:
-        return 300 * len(self.entries) + 40 * len(self.doubles)
+        return 300 * len(self.entries) + 8 * len(self.doubles)
 
 
 NO_OPENINGS: Final = Openings()
@@ -111,7 +117,7 @@ class VetoSearch:
             if isinstance(frame, Remembering):
                 if frame.seen.is_private:
                     found += self._repeats(frame)
-                if openings.doubles:
+                if len(openings.doubles):
                     found += self._refused([token for token in openings.doubles if frame.may_clash(texts[token])])
             elif any(stack.top.container() == frame.container() for _, stack in openings.entries):
                 return None
@@ -134,7 +140,7 @@ class VetoSearch:
         found: list[TokenSet] | None = known.get(key)
         if found is None:
             earlier: list[TokenSet] | None = None if seen.earlier_vetoes is None else seen.earlier_vetoes.get(key)
-            lexemes = seen.lexemes if earlier is None else plus_lexemes_of(NO_TEXTS, seen.latest)
+            lexemes = seen.lexemes if earlier is None else trie_of(seen.latest)
             found = self._along(lexemes, frame, text)
             if earlier:
                 found = list({tokens.id: tokens for tokens in earlier + found}.values()) if found else earlier
@@ -176,7 +182,7 @@ class VetoSearch:
             for at in range(len(wanted)):
                 place = node.place_of(wanted[at])
                 longer = None if place < 0 else watch.step(wanted[at])
-                if longer is None or not (watch.goes_on() or longer.goes_on()):
+                if longer is None or not (watch.goes_on() or longer.goes_on() or wanted[at] in KEYWORD_INITIALS):
                     continue
                 child, text = table.child(node, place), path + SINGLE_BYTES[wanted[at]]
                 if is_endless and longer.goes_on():  # Nothing is refused before the closing quote.

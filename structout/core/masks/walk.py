@@ -247,7 +247,7 @@ class Walk:
         elif top.has_forgotten:
             if self.openings is NO_OPENINGS:
                 self.openings = Openings()
-            self.openings.entries.append((node, Stack(top, below)))
+            self.openings.add(node, Stack(top, below))
         if top.has_delegates:
             for stack in top.delegates(below):
                 self._enter(node, stack.top, stack.below, within)
@@ -347,7 +347,7 @@ class Walk:
                 self._allow(set_of_one(token), after, _NONE)
                 # One that only opens the next string can be no repeat yet.
                 if self.openings.entries and not (token in node.few and texts[token].endswith(b'"')):
-                    self.openings.doubles.append(token)
+                    self.openings.add_double(token)
 
 
 def _ends_of(lexeme: Lexeme, below: Position) -> bytes:

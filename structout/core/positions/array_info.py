@@ -16,10 +16,12 @@ from structout.core.positions.variety import variety_of
 from structout.memos import charge
 from structout.meter import spend
 from structout.pattern.terms import ANYTHING, Words
-from structout.schema.form import Array, Item, Keyword, Node, Shape, String
+from structout.schema.form import ANY_VALUE, Array, Item, Keyword, Node, Object, Shape, String
 from structout.schema.numbers import Number
 
 _FEW: Final = 32
+_FREE_CONTAINER_SLACK: Final = 256
+"""A container of any values is made new by a few bytes that lead into a string, and those that close it again."""
 
 Counts: TypeAlias = tuple[int, ...]
 """How many items have counted towards each `contains`."""
@@ -47,16 +49,14 @@ class ArrayInfo:
         """For strings that have no pattern: how long they may be."""
         if isinstance(only, String) and only.term is ANYTHING:
             self.free_length = UNBOUNDED if only.max_length is None else as_count(only.max_length)
-        longest = max([_longest_text(kind) for kind in kinds] or [0])
-        self.slack: i64 = FREE_STRING_SLACK if self.free_length != NO_LIMIT else min(2 * longest, UNBOUNDED)
+        is_uniform = not (shape.prefix or shape.contains)
+        self.slack: i64 = max([0, *[_slack_of(kind) for kind in kinds]]) if is_uniform else UNBOUNDED
         """What it can add to a closing that the item at hand, and one that it makes up, have to be new ones."""
-        self.is_uniform = not (shape.prefix or shape.contains)
-        if not self.is_uniform:
-            self.slack = UNBOUNDED
-        self.has_plain_bounds = self.is_uniform and self.slack != UNBOUNDED
+        self.has_plain_bounds = self.slack != UNBOUNDED
         """Whether a bound on its closings can be had by counting items, without writing them out."""
-        self.has_scalars = self.is_uniform and {type(kind) for kind in kinds} in ({String}, {Number})
-        """Whether its items are unique, and are all strings or all numbers."""
+        strings = [kind for kind in kinds if isinstance(kind, String)]
+        self.can_forget = is_uniform and (len(strings) == len(kinds) or all(is_endless(kind) for kind in strings))
+        """Whether vetoes can stand for its seen items. Not if its strings may run out while other values are left."""
         self._varieties: dict[Node, int] = {}
         self._fillers: dict[str, bytes] | None = None
         self._longest_filler: i64 = -1
@@ -133,6 +133,14 @@ class ArrayInfo:
             if self.counted(counts, item) == counts:
                 return item
         return None
+
+
+def _slack_of(shape: Shape) -> int:
+    if isinstance(shape, String) and shape.term is ANYTHING:
+        return FREE_STRING_SLACK
+    if any(shape is free for free in ANY_VALUE.shapes if isinstance(free, (Object, Array))):
+        return _FREE_CONTAINER_SLACK
+    return min(2 * _longest_text(shape), UNBOUNDED)
 
 
 def _longest_text(shape: Shape) -> int:

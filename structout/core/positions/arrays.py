@@ -164,8 +164,10 @@ class InArray(Remembering):
         return None if forgetful is None else Stack(forgetful, below)
 
     def forgetful(self) -> "InArray | None":
-        """The array as if it had had no items. None if those are about to run out, or are containers themselves."""
-        if self._forgetful is None and self.info.has_scalars and self._has_items_to_spare(self.info.shape.rest[0].node):
+        """The array as if it had had no items. None if those are about to run out, or if one was a container."""
+        info = self.info
+        can_forget = info.can_forget and not self.seen.has_containers
+        if self._forgetful is None and can_forget and self._has_items_to_spare(info.shape.rest[0].node):
             self._forgetful = self.changed(self.phase, FORGOTTEN)
         return self._forgetful
 

@@ -87,6 +87,7 @@ class InObject(Remembering):
         self._candidates = -1
         self._bound_with_any: i64 = -1
         self._afters: dict[int, InObject | None] | None = None
+        self._after_comma: InObject | None = None
         self._forgetful: InObject | None = None
 
     def equals(self, other: Frame) -> bool:
@@ -107,12 +108,17 @@ class InObject(Remembering):
             return self._keys(below) if symbol == QUOTE else None
         if symbol != ord(","):
             return None
+        expecting = self._after_comma or self._expecting_a_key()
+        return None if expecting is None else self.info.layout.after_gap(expecting, below)
+
+    def _expecting_a_key(self) -> "InObject | None":
         expecting = self.in_phase(AFTER_COMMA)
         if not (expecting.candidates() or any(key.is_live() for key in expecting._undeclared_keys())):
             return None
         if self.seen.has_unknown and not (expecting.candidates() or self._has_keys_to_spare()):
             expecting.flags |= UNCERTAIN
-        return self.info.layout.after_gap(expecting, below)
+        self._after_comma = expecting
+        return expecting
 
     def next_bytes(self) -> bytes:
         return b"}," if self.phase == AFTER_VALUE else b'}"'

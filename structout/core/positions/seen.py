@@ -23,7 +23,11 @@ from structout.core.positions.position import Frame, mix
 from structout.core.positions.trie import Trie, trie_of
 from structout.core.positions.watch import Watch
 
-_NOT_A_STRING: Final = chr(0xD800)  # No string that we let through holds a lone surrogate.
+KEYWORD_INITIALS: Final = b"tfn"
+_OPENERS: Final = KEYWORD_INITIALS + b"[{"
+"""The first bytes of all values but strings and numbers. Among lexemes, such a byte stands for its kind of value."""
+_SURROGATE: Final = 0xD800
+_NOT_A_STRING: Final = chr(_SURROGATE)  # No string that we let through holds a lone surrogate.
 _DIGITS: Final = 15
 """Numbers that differ within so many significant digits are different doubles, or are neighbours."""
 _TINY: Final = 1e-300
@@ -72,7 +76,7 @@ NO_BYTES: Final = Transcript(None, b"", b"", 0)
 @final
 @mypyc_attr(acyclic=True)
 class Seen:
-    """An immutable set of values, by their `identity`. `lexemes` has the strings and numbers that they are made of."""
+    """An immutable set of values, by their `identity`. `lexemes` has the parts that they are made of."""
 
     def __init__(self, values: Trie, lexemes: Trie, count: i64, longest: i64, hash: i64, is_forgotten: bool) -> None:
         self.values = values
@@ -85,7 +89,9 @@ class Seen:
         self.has_unknown = False
         """Whether the token at hand has ended a value, and a walk cannot tell which values are taken after it."""
         self.is_private = values.count > 0
-        self.latest = ""
+        self.has_containers = False
+        self.latest: tuple[str, ...] = ()
+        """The lexemes of the value that was added last, sorted."""
         self.vetoes: dict[object, Any] | None = None
         """The tokens that its values rule out, by place. `masks.vetoes` keeps them here."""
         self.earlier_vetoes: dict[object, Any] | None = None
@@ -95,18 +101,23 @@ class Seen:
         return self.is_private and self.values.has(value)
 
     def plus(self, value: str) -> "Seen":
-        values = self.values.plus(value)
-        is_all_strings = self.lexemes is self.values and not value.startswith(_NOT_A_STRING)
-        lexemes = values if is_all_strings else plus_lexemes_of(self.lexemes, value)
+        values, lexemes, is_string = self.values.plus(value), self.lexemes, not value.startswith(_NOT_A_STRING)
+        latest = (value,) if is_string else _lexemes_of(_decoded(value[1:]))
+        if is_string and lexemes is self.values:
+            lexemes = values
+        else:
+            for lexeme in latest:
+                lexemes = lexemes.plus(lexeme)
         longest = max(self.longest, len(value))
         more = Seen(values, lexemes, self.count + 1, longest, mix(self.hash, hash(value)), self.is_forgotten)
         more.has_unknown = self.has_unknown or self.is_forgotten
-        more.latest, more.earlier_vetoes = value, self.vetoes
+        more.has_containers = self.has_containers or (not is_string and value[1] in "[{")
+        more.latest, more.earlier_vetoes = latest, self.vetoes
         return more
 
     def plus_unknown(self) -> "Seen":
         more = Seen(self.values, self.lexemes, self.count + 1, self.longest, self.hash + 1, self.is_forgotten)
-        more.has_unknown = True
+        more.has_unknown, more.has_containers = True, self.has_containers
         return more
 
     def may_start_with(self, text: Transcript) -> bool:
@@ -184,6 +195,11 @@ def identity(text: bytes) -> str:
     return _NOT_A_STRING + _ENCODER.encode(_DECODER.decode(text.decode()))
 
 
+def _decoded(text: str) -> object:
+    """Numbers come first, since they are common, and since JSON has no name for one that is infinite."""
+    return float(text) if text[0] <= "9" or text == "inf" else _DECODER.decode(text)
+
+
 def _double(text: str) -> float:
     value = float(text)
     return value if value else 0.0  # -0.0 is 0.0 too.
@@ -193,30 +209,29 @@ _DECODER: Final = json.JSONDecoder(parse_int=_double, parse_float=_double)
 _ENCODER: Final = json.JSONEncoder(sort_keys=True, check_circular=False)
 
 
-def plus_lexemes_of(lexemes: Trie, value: str) -> Trie:
-    """`value` is an `identity`."""
-    if not value.startswith(_NOT_A_STRING):
-        return lexemes.plus(value)
-    return _with_lexemes(lexemes, float(value[1:]) if value[1] <= "9" else _DECODER.decode(value[1:]))
-
-
-def _with_lexemes(lexemes: Trie, value: object) -> Trie:
-    """`lexemes` and the keys, strings and numbers of a value. A number stands as the digits that may round to it."""
+def _lexemes_of(value: object) -> tuple[str, ...]:
+    """Its keys, strings and other parts, sorted. A number stands as the digits that may round to it."""
+    strings: set[str] = set()
+    others: set[str] = set()
     pending = [value]
     while pending:
         part = pending.pop()
         if isinstance(part, str):
-            lexemes = lexemes.plus(part)
+            strings.add(part)
         elif isinstance(part, dict):
+            others.add("{")
             pending += [*part, *part.values()]
         elif isinstance(part, list):
+            others.add("[")
             pending += part
-        elif isinstance(part, float) and 0 < abs(part) < _TINY:  # It has few digits, so any may round to it.
-            lexemes = lexemes.plus(_NOT_A_STRING)
-        elif isinstance(part, float):
+        elif not isinstance(part, float):
+            others.add(json.dumps(part)[0])
+        elif 0 < abs(part) < _TINY:  # It has few digits, so any may round to it.
+            others.add("")
+        else:
             for neighbour in (nextafter(abs(part), 0), nextafter(abs(part), inf)) if part else (0.0,):
-                lexemes = lexemes.plus(_NOT_A_STRING + format(neighbour, ".25e").replace(".", "")[:_DIGITS])
-    return lexemes
+                others.add(format(neighbour, ".25e").replace(".", "")[:_DIGITS])
+    return tuple(sorted([*strings, *[_NOT_A_STRING + other for other in others]]))
 
 
 # Where a `RepeatWatch` is.
@@ -234,7 +249,7 @@ _ESCAPES: Final = b'u/"\\bfnrt'
 @final
 @mypyc_attr(acyclic=True)
 class RepeatWatch(Watch):
-    """Follows JSON text until it has a string or a number that is not in `lexemes`, and so must be a new value."""
+    """Follows JSON text until it has a part that is not in `lexemes`, and so must be a new value."""
 
     def __init__(self, lexemes: Trie, node: Trie, place: i64, pending: i64 = 0) -> None:
         self._lexemes = lexemes
@@ -252,7 +267,8 @@ class RepeatWatch(Watch):
         if ord("0") <= byte <= ord("9") or byte == ord("-") or byte == ord("."):
             return self._step_in_number(byte)
         if byte != QUOTE and self._place == BETWEEN:
-            return self
+            is_new = byte >= ord("[") and byte in _OPENERS and not self._lexemes.has(_NOT_A_STRING + chr(byte))
+            return None if is_new else self
         return RepeatWatch(self._lexemes, self._lexemes, _IN_STRING if byte == QUOTE else BETWEEN)
 
     def _step_in_string(self, byte: i64) -> Watch | None:
@@ -267,7 +283,7 @@ class RepeatWatch(Watch):
         return None if child is None else RepeatWatch(self._lexemes, child, self._place)
 
     def _step_in_number(self, byte: i64) -> Watch | None:
-        node: Trie | None = self._lexemes.child(0xD800) if self._place == BETWEEN else self.node
+        node: Trie | None = self._lexemes.child(_SURROGATE) if self._place == BETWEEN else self.node
         if node is None:
             return None
         if self._place == _PAST_DIGITS or node.is_end:
@@ -299,12 +315,15 @@ def watch_after(lexemes: Trie, place: i64, text: bytes) -> Watch | None:
 
 
 def lexemes_in(closings: list[bytes | None]) -> Trie:
-    """The strings and numbers in pieces of JSON, none of which starts inside one."""
-    lexemes = NO_TEXTS
+    """Those of some pieces of JSON, none of which starts inside a lexeme."""
+    found: set[str] = set()
     for closing in closings:
         for text in _LEXEME.findall(closing or b""):
-            lexemes = _with_lexemes(lexemes, unspell(text[1:-1]) if text[0] == QUOTE else float(text))
-    return lexemes
+            if text in _OPENERS:
+                found.add(_NOT_A_STRING + text.decode())
+            else:
+                found.update(_lexemes_of(unspell(text[1:-1]) if text[0] == QUOTE else float(text)))
+    return trie_of(tuple(sorted(found)))
 
 
-_LEXEME: Final = re.compile(rb'"(?:[^"\\]|\\.)*"|-?\d[-+.\deE]*')
+_LEXEME: Final = re.compile(rb'"(?:[^"\\]|\\.)*"|-?\d[-+.\deE]*|[tfn\[{]')

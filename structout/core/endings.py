@@ -13,11 +13,13 @@ from mypy_extensions import i64
 from structout.core.masks.rows import Row
 from structout.core.masks.table import Int32s
 from structout.core.masks.vocabulary import Vocabulary
-from structout.core.positions.arrays import InArray, UniqueItem
+from structout.core.positions.arrays import InArray
 from structout.core.positions.encoding import QUOTED_LAX
+from structout.core.positions.layout import AFTER_VALUE
 from structout.core.positions.lexemes import Text
-from structout.core.positions.objects import AFTER_VALUE, InObject
+from structout.core.positions.objects import InObject
 from structout.core.positions.position import Position, Stack, mix
+from structout.core.positions.unique_items import UniqueItem
 from structout.pattern.terms import ANYTHING
 
 # The columns of a row's endings, which are sorted by group.
@@ -31,8 +33,8 @@ MOST_ENDINGS: Final = 4096
 
 _AFTER_A_VALUE: Final = re.compile(rb'(?:^|(?<=["\]}\del]))(?=[ \t\r\n]*[,\]}])')
 """Where in a token a value may have ended. `e` and `l` are the last letters of `true`, `false` and `null`."""
-_MOST_KEPT: Final = 1024
-_ENTRY_BYTES: Final = 150
+_MOST_KEPT: Final = 4096
+_ENTRY_BYTES: Final = 130
 _LONGEST_ENDING: Final = 16
 """Hardly any token has more characters of a string before the quote that closes it."""
 
@@ -67,40 +69,36 @@ def ending_groups(vocabulary: Vocabulary) -> list[EndingGroup]:
 
 
 @final
-class Endings:
-    """The ending tokens of one grammar, by position. They only move scores, so a hash is a safe enough key."""
+class ValueEnds:
+    """Which groups end a value, by position in one grammar. They only move scores, so a hash is a safe enough key."""
 
-    def __init__(self, groups: list[EndingGroup], stops: frozenset[int], is_json: bool) -> None:
+    def __init__(self, is_json: bool) -> None:
         """`is_json` says that the whole text is one JSON value."""
-        self._groups = groups
-        self._stops = sorted(stops)
         self._is_json = is_json
-        self._by_position: dict[int, bytes] = {}
-        self._by_mask: dict[tuple[bytes, int], Int32s] = {}
-        self._distinct: dict[bytes, bytes] = {}
-        self.nbytes: i64 = 0
+        self._by_position: dict[int, int] = {}
 
-    def at(self, position: Position, mask: i64, row: Row) -> Int32s:
-        """The refused tokens that lend a score, and the allowed ones that may take it. `mask` is the id of `row`."""
-        if len(self._by_position) + len(self._by_mask) > _MOST_KEPT:
-            self._by_position, self._by_mask, self._distinct, self.nbytes = {}, {}, {}, 0
-        key = _key_of(position)
-        ends = self._by_position.get(key)
-        if ends is None:
-            ends = bytes([self._ends_value(position.feed(group.text)) for group in self._groups])
-            self.nbytes += _ENTRY_BYTES + (0 if ends in self._distinct else len(ends))
-            ends = self._by_position[key] = self._distinct.setdefault(ends, ends)
-        if 1 not in ends:
-            return NO_ENDINGS
-        endings = self._by_mask.get((ends, mask))
-        if endings is None:
-            endings = self._by_mask[ends, mask] = self._under_mask(ends, row.tobytes())
-            self.nbytes += 2 * _ENTRY_BYTES + endings.nbytes
-        return endings
+    def nbytes(self) -> i64:
+        return _ENTRY_BYTES * len(self._by_position)
 
-    def _ends_value(self, position: Position | None) -> bool:
+    def known(self, position: Position) -> int | None:
+        return self._by_position.get(_key_of(position))
+
+    def find(self, position: Position, groups: list[EndingGroup]) -> int:
+        """A bit for each of the groups."""
+        ends = 0
+        last: Position | None = None  # Most of the texts that close a string lead to the very same position.
+        for index, group in enumerate(groups):
+            after = position.feed(group.text)
+            if after is not None and (after is last or self._ends_value(after)):
+                ends, last = ends | 1 << index, after
+        if len(self._by_position) >= _MOST_KEPT:
+            self._by_position = {}
+        self._by_position[_key_of(position)] = ends
+        return ends
+
+    def _ends_value(self, position: Position) -> bool:
         """Whether a value is complete at a position. A number may be so and still go on."""
-        pending = [] if position is None else [position]
+        pending = [position]
         for inner in pending:
             if inner.can_end and (self._is_json or inner is not position):
                 return True
@@ -112,21 +110,23 @@ class Endings:
                     return True
         return False
 
-    def _under_mask(self, ends: bytes, row: bytes) -> Int32s:
-        entries: list[int] = []
-        taken: set[int] = set()  # `"],` may end a string and an array. It lends to those that end both.
-        number = 0
-        for index, group in enumerate(self._groups):
-            if ends[index]:
-                tokens = group.lenders if group.text else group.lenders + self._stops
-                lenders = [token for token in tokens if not _allows(row, token) and token not in taken]
-                takers = [token for token in tokens + group.others if _allows(row, token)] if lenders else []
-                if takers:
-                    for token in lenders + sorted(takers):
-                        entries += [number, token, 0 if _allows(row, token) else 1]
-                    taken.update(lenders)
-                    number += 1
-        return np.array(entries[: 3 * MOST_ENDINGS], np.int32).reshape(-1, 3)
+
+def endings_under(mask: Row, groups: list[EndingGroup], stops: frozenset[int]) -> Int32s:
+    """The tokens of some groups that a mask refuses and that lend a score, and the allowed ones that may take it."""
+    row = mask.tobytes()
+    entries: list[int] = []
+    taken: set[int] = set()  # `"],` may end a string and an array. It lends to those that end both.
+    number = 0
+    for group in groups:
+        tokens = group.lenders if group.text else group.lenders + sorted(stops)
+        lenders = [token for token in tokens if not _allows(row, token) and token not in taken]
+        takers = [token for token in tokens + group.others if _allows(row, token)] if lenders else []
+        if takers:
+            for token in lenders + sorted(takers):
+                entries += [number, token, 0 if _allows(row, token) else 1]
+            taken.update(lenders)
+            number += 1
+    return np.array(entries[: 3 * MOST_ENDINGS], np.int32).reshape(-1, 3)
 
 
 def _key_of(position: Position) -> i64:

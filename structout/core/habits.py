@@ -10,8 +10,9 @@ from mypy_extensions import i64, mypyc_attr
 
 from structout.core.positions.arrays import InArray
 from structout.core.positions.encoding import QUOTE, QUOTED
+from structout.core.positions.keys import Colon, DeclaredKey
 from structout.core.positions.lexemes import Gap, Lexeme
-from structout.core.positions.objects import Colon, DeclaredKey, InObject
+from structout.core.positions.objects import InObject
 from structout.core.positions.position import PRIVATE, Frame, Position, Stack, branches_of, mix
 from structout.core.positions.values import Value
 

@@ -6,7 +6,7 @@ from typing import Final, final
 import numpy as np
 from mypy_extensions import i64
 
-from structout.core.endings import Endings
+from structout.core.endings import NO_ENDINGS, ValueEnds, endings_under
 from structout.core.engine import Engine
 from structout.core.habits import Habits, Place
 from structout.core.masks.cache import MaskCache, Masks
@@ -15,7 +15,8 @@ from structout.core.masks.rows import Row, RowBuilder, new_id
 from structout.core.masks.table import Int32s
 from structout.core.masks.vetoes import Outline, VetoSearch
 from structout.core.masks.walk import TOKENS_ONLY, WITH_BOUND, WITH_TARGETS, Walk
-from structout.core.positions.objects import DeclaredKey
+from structout.core.positions.keys import DeclaredKey
+from structout.core.positions.object_info import places_in
 from structout.core.positions.position import (
     BEFORE_ANSWER,
     COUNTS_TOKENS,
@@ -66,7 +67,6 @@ class StateSpace:
         # A stop token that is plain characters too must not be taken for others of its length.
         self._lengths = bytes(len(lengths)) if any(lengths[token] for token in stops) else lengths
         self._memos = memos
-        self._is_json = is_json
         self._room: i64 = min(cache.limits.grammar_cache_bytes, 1 << 50) // 8
         self._nbytes: i64 = 0
         self._states = StateTable()
@@ -74,15 +74,14 @@ class StateSpace:
         self.word_findings: dict[int, object] = {}
         """By the serial of a list of bad words: the ways round them; see `bans.filter`."""
         self._habits = Habits()
-        self._endings: Endings | None = None
+        self._value_ends = ValueEnds(is_json)
         self._walker = Walker(cache.splits, cache.limits.work)
 
     def __del__(self) -> None:
         self.cache.retire(self._states)
 
     def nbytes(self) -> i64:
-        endings: i64 = 0 if self._endings is None else self._endings.nbytes
-        return self._nbytes + self.costs.nbytes + self._habits.nbytes() + endings
+        return self._nbytes + self.costs.nbytes + self._habits.nbytes() + self._value_ends.nbytes()
 
     def charge(self, nbytes: i64) -> None:
         """Count what has been added. No result depends on what is kept, so all of it may go."""
@@ -278,10 +277,19 @@ class StateSpace:
 
     def endings(self, state: State, mask: i64, masks: Masks) -> Int32s:
         """The tokens between which `constrain_logits` moves scores, in a state that has this mask."""
-        if self._endings is None:
-            self._endings = Endings(self.cache.ending_groups(), self.stops, self._is_json)
-        with self.meter():
-            return self._endings.at((state.twin or state).position, mask, masks.read(mask))
+        position, groups = (state.twin or state).position, self.cache.ending_groups()
+        ends = self._value_ends.known(position)
+        if ends is None:
+            with self.meter():
+                ends = self._value_ends.find(position, groups)
+        if not ends:
+            return NO_ENDINGS
+        table, key = masks.holder(mask), (int(mask), ends, int(self.key))
+        endings = table.endings.get(key)
+        if endings is None:
+            endings = endings_under(table.read(mask), [groups[index] for index in places_in(ends)], self.stops)
+            table.keep_endings(key, endings)
+        return endings
 
     # Budgets
 

@@ -8,13 +8,16 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple, TypeVar
 
-from structout.core.positions.arrays import InArray, UniqueItem
+from structout.core.positions.arrays import InArray
 from structout.core.positions.encoding import INVALID, QUOTED, QUOTED_LAX, read, spell
+from structout.core.positions.keys import Colon, DeclaredKey, UndeclaredKey
+from structout.core.positions.layout import AFTER_COMMA, AFTER_VALUE
 from structout.core.positions.lexemes import NO_LIMIT, Lexeme, Text
 from structout.core.positions.object_info import places_in
-from structout.core.positions.objects import AFTER_COMMA, AFTER_VALUE, Colon, DeclaredKey, InObject, UndeclaredKey
+from structout.core.positions.objects import InObject
 from structout.core.positions.position import END, Frame, Stack
 from structout.core.positions.seen import identity
+from structout.core.positions.unique_items import UniqueItem
 from structout.inspection.document import STRING, TOKEN, Document, unquoted
 from structout.inspection.language import Language
 from structout.inspection.places import Place

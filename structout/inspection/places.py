@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from structout.core.positions.arrays import UniqueItem
 from structout.core.positions.encoding import UTF8
 from structout.core.positions.fresh import Fresh
 from structout.core.positions.lexemes import Literals, Text
 from structout.core.positions.parts import Delegating, InKey
 from structout.core.positions.position import END, Frame, Position, Stack
+from structout.core.positions.unique_items import UniqueItem
 from structout.core.positions.values import Value
 from structout.pattern.automaton import edges
 from structout.pattern.charset import CharSet

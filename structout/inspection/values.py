@@ -10,9 +10,12 @@ from math import ceil, floor
 from random import Random
 
 from structout.core.positions.array_info import ArrayInfo
-from structout.core.positions.arrays import InArray, opened_array
+from structout.core.positions.array_state import ArrayState
+from structout.core.positions.arrays import opened_array
+from structout.core.positions.layout import AFTER_VALUE
 from structout.core.positions.object_info import ObjectInfo, places_in
-from structout.core.positions.objects import AFTER_VALUE, InObject, opened_object
+from structout.core.positions.object_state import ObjectState
+from structout.core.positions.objects import opened_object
 from structout.core.positions.seen import identity
 from structout.core.positions.values import JsonLayout
 from structout.inspection import phrasebook
@@ -75,7 +78,7 @@ class ValueSampler:
         closing = self._layout.example(Node((shape,)))
         return float("inf") if closing is None else len(closing)
 
-    def _array(self, items: InArray, key: str, depth: int) -> str:
+    def _array(self, items: ArrayState, key: str, depth: int) -> str:
         wanted = max(self._rng.randint(1, 3 if depth < 2 else 2), len(items.info.shape.prefix))
         written: list[str] = []
         while (len(written) < wanted and self._has_room(depth)) or not items.may_close():
@@ -85,7 +88,7 @@ class ValueSampler:
             written.append(text)
         return "[" + f",{self._space}".join(written) + self._spaced(items.closing())
 
-    def _item(self, items: InArray, key: str, depth: int) -> tuple[str, InArray] | None:
+    def _item(self, items: ArrayState, key: str, depth: int) -> tuple[str, ArrayState] | None:
         # The way that leaves the least to do, or a `contains` might be put off for ever.
         ways = sorted(items.next_items(), key=lambda way: -sum(way[1].counts))
         for node, after in ways:
@@ -96,10 +99,10 @@ class ValueSampler:
                     return text, after.changed(AFTER_VALUE, after.seen.plus(value))
         return None
 
-    def _object(self, members: InObject, key: str, depth: int) -> str:
+    def _object(self, members: ObjectState, key: str, depth: int) -> str:
         info, rng, written = members.info, self._rng, []
 
-        def write(name: str, node: Node, after: InObject) -> None:
+        def write(name: str, node: Node, after: ObjectState) -> None:
             nonlocal members
             value = self.value(node, f"{key} name" if name == "name" else name, depth + 1)
             written.append(f"{json.dumps(name, ensure_ascii=False)}:{self._space}{value}")
@@ -126,13 +129,13 @@ class ValueSampler:
         example = self._layout.example(node)
         return example is not None and len(example) < _MOST_VALUES
 
-    def _declared(self, members: InObject) -> Iterator[tuple[str, Node, InObject]]:
+    def _declared(self, members: ObjectState) -> Iterator[tuple[str, Node, ObjectState]]:
         for place in places_in(members.candidates()):
             if after := members.after_property(place):
                 prop = members.info.shape.properties[place]
                 yield prop.name, prop.node, after
 
-    def _undeclared(self, members: InObject) -> Iterator[tuple[str, Node, InObject]]:
+    def _undeclared(self, members: ObjectState) -> Iterator[tuple[str, Node, ObjectState]]:
         # The required ones come first, then those that the schema has a pattern for.
         for extra in sorted(
             members.extras(), key=lambda e: (not e.meets & members.required_extras, is_untyped(e.node))

@@ -14,7 +14,7 @@ from mypy_extensions import i64
 from structout.core.endings import EndingGroup, ending_groups
 from structout.core.masks.rows import Row, new_id
 from structout.core.masks.splits import SplitTable
-from structout.core.masks.table import MaskTable
+from structout.core.masks.table import Int32s, MaskTable
 from structout.core.masks.vocabulary import Vocabulary
 from structout.core.states import NO_MASK, StateTable
 from structout.limits import Limits
@@ -36,6 +36,8 @@ class Generation:
         self.table = MaskTable(vocabulary.size, capacity=min(room, 1 << 30) // (4 * vocabulary.words) + 64)
         self.by_key: dict[bytes, int] = {}
         """Mask ids, by the key of a walk or of a bad-word filter."""
+        self.endings: dict[object, Int32s] = {}
+        """Those of its masks that `constrain_logits` has met. Like the masks, they are shared by all grammars."""
         self.nbytes: i64 = 0
         self._room: i64 = room
         self._copies: dict[int, int] = {}
@@ -58,6 +60,10 @@ class Generation:
         self.by_key[key] = mask
         self.nbytes += _KEY_BYTES + len(key)
         return mask
+
+    def keep_endings(self, key: object, endings: Int32s) -> None:
+        self.endings[key] = endings
+        self.nbytes += 3 * _KEY_BYTES + int(endings.nbytes)
 
     def copy(self, mask: i64, source: "Generation") -> i64:
         """The id here of another table's mask. That of another cache may have another width."""

@@ -3,7 +3,9 @@
 position   a stack of frames, or a fork of stacks where the text has several readings
 encoding   from bytes to characters: UTF-8, and the escapes of JSON strings
 lexemes    the frames that hold no other: strings, numbers, literals and whitespace
-objects, arrays, values, layout    the frames of JSON
+values, layout, objects, keys, arrays, unique_items    the frames of JSON
+object_info, array_info      what those need to know of a shape
+object_state, array_state    which keys and items may still come, in any notation
 seen       the keys and items that must not be repeated
 variety    how many different values a schema has
 symbols, parser    sequences, alternatives, loops and rules: a context-free grammar over the other frames

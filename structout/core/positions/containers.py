@@ -5,11 +5,13 @@ from typing import Final, final
 from mypy_extensions import i64
 
 from structout.core.positions.array_info import ArrayInfo
-from structout.core.positions.arrays import InArray, opened_array
+from structout.core.positions.array_state import ArrayState
+from structout.core.positions.arrays import opened_array
 from structout.core.positions.fresh import FreshSource
-from structout.core.positions.layout import Layout
+from structout.core.positions.layout import AFTER_VALUE, OPENED, Layout
 from structout.core.positions.object_info import ExtraInfo, ObjectInfo, places_in
-from structout.core.positions.objects import AFTER_VALUE, OPENED, InObject, opened_object
+from structout.core.positions.object_state import ObjectState
+from structout.core.positions.objects import opened_object
 from structout.core.positions.parts import (
     Delegating,
     FrameMaker,
@@ -73,7 +75,7 @@ class MembersInfo:
 class InMembers(Keyed):
     """An object between its members or, `at_key`, after the lead of one."""
 
-    def __init__(self, info: MembersInfo, state: InObject, at_key: bool = False) -> None:
+    def __init__(self, info: MembersInfo, state: ObjectState, at_key: bool = False) -> None:
         nullable = not at_key and info.closes_unwritten and state.may_close()
         super().__init__(mix(state.hash, 3 if at_key else 5), nullable, state.flags | info.maker.flags)
         self.info = info
@@ -199,7 +201,7 @@ class _KeySource(FreshSource):
 
     def container_after(self, seen: Seen) -> Frame:
         state = self._members.state.after_extra(self._extra, seen)
-        assert state is not None  # `InObject.extras` has tried it.
+        assert state is not None  # `ObjectState.extras` has tried it.
         return InMembers(self._members.info, state)
 
 
@@ -211,7 +213,7 @@ def opened_members(maker: FrameMaker, part: Members) -> Frame:
 class InItems(Delegating):
     """An array between its items."""
 
-    def __init__(self, maker: FrameMaker, part: Items, state: InArray) -> None:
+    def __init__(self, maker: FrameMaker, part: Items, state: ArrayState) -> None:
         nullable = state.may_close() and all(frame.nullable for frame in maker.frames(part.close))
         super().__init__(mix(state.hash, 5), nullable, state.flags | maker.flags)
         self.maker = maker
@@ -263,7 +265,7 @@ class InItems(Delegating):
 
 @final
 class _ItemSource(FreshSource):
-    def __init__(self, owner: InItems, after: InArray, part: FreshText) -> None:
+    def __init__(self, owner: InItems, after: ArrayState, part: FreshText) -> None:
         super().__init__(owner.maker, owner, part, NO_TEXTS, owner.state.seen)
         self._items = owner.part
         self._after = after

@@ -1,9 +1,16 @@
 """What the frames of one JSON document share."""
 
+from typing import Final
+
 from structout.core.positions.encoding import WHITESPACE
 from structout.core.positions.lexemes import Gap, as_count
 from structout.core.positions.position import Frame, Position, Stack
 from structout.schema.form import Node
+
+# Where a container is between its members or items.
+OPENED: Final = 0
+AFTER_VALUE: Final = 1
+AFTER_COMMA: Final = 2
 
 
 class Layout:

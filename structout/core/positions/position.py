@@ -392,6 +392,9 @@ class Stack(Position):
             position = position.below
         return result if isinstance(position, End) else either(result, Position.step(position, symbol))
 
+    def fronts(self, wanted: int = ANY_SYMBOL) -> list["Stack"]:
+        return Position.fronts(self, wanted) if self.top.nullable or self.top.is_group else [self]
+
     def next_bytes(self) -> bytes:
         return Position.next_bytes(self) if self.top.nullable or self.top.is_group else self.top.next_bytes()
 

@@ -5,14 +5,7 @@ from typing import Final, final
 
 from mypy_extensions import i64, mypyc_attr
 
-from structout.core.positions.encoding import (
-    BACKSLASH,
-    QUOTE,
-    QUOTED,
-    SINGLE_BYTES,
-    first_bytes,
-    pending_chars,
-)
+from structout.core.positions.encoding import BACKSLASH, QUOTE, QUOTED, SINGLE_BYTES, first_bytes, pending_chars
 from structout.core.positions.position import new_serial
 from structout.meter import spend
 from structout.pattern.charset import plainness

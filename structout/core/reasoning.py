@@ -11,23 +11,10 @@ from mypy_extensions import i64, mypyc_attr
 
 from structout.core.masks.vocabulary import Vocabulary
 from structout.core.positions.alphabet import Alphabet
-from structout.core.positions.encoding import ALL_BYTES, BYTES, WHITESPACE
+from structout.core.positions.closings import UNBOUNDED, joined
+from structout.core.positions.encoding import ALL_BYTES, BYTES, TOKEN, WHITESPACE, symbols_of, token_text
 from structout.core.positions.lexemes import FINISHED, NO_LIMIT, Gap, Lexeme, as_count
-from structout.core.positions.position import (
-    BEFORE_ANSWER,
-    END,
-    NAMES_TOKENS,
-    TOKEN,
-    UNBOUNDED,
-    Frame,
-    Position,
-    Stack,
-    joined,
-    mix,
-    new_serial,
-    symbols_of,
-    token_text,
-)
+from structout.core.positions.position import BEFORE_ANSWER, END, NAMES_TOKENS, Frame, Position, Stack, mix, new_serial
 from structout.core.positions.tokens import named_token
 from structout.core.positions.watch import Watch
 from structout.errors import GrammarError

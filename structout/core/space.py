@@ -15,6 +15,8 @@ from structout.core.masks.rows import Row, RowBuilder, new_id
 from structout.core.masks.table import Int32s
 from structout.core.masks.vetoes import Outline, VetoSearch
 from structout.core.masks.walk import TOKENS_ONLY, WITH_BOUND, WITH_TARGETS, Walk
+from structout.core.positions.closings import UNBOUNDED
+from structout.core.positions.encoding import TOKEN
 from structout.core.positions.keys import DeclaredKey
 from structout.core.positions.object_info import places_in
 from structout.core.positions.position import (
@@ -23,8 +25,6 @@ from structout.core.positions.position import (
     END,
     NAMES_TOKENS,
     PRIVATE,
-    TOKEN,
-    UNBOUNDED,
     Position,
     branches_of,
 )

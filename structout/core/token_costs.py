@@ -6,7 +6,8 @@ from typing import Final, final
 from mypy_extensions import i64
 
 from structout.core.masks.vocabulary import Vocabulary
-from structout.core.positions.position import UNBOUNDED, Position
+from structout.core.positions.closings import UNBOUNDED
+from structout.core.positions.position import Position
 from structout.meter import spend
 
 _BLOCK: Final = 512

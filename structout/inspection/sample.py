@@ -5,7 +5,8 @@ from math import inf
 from operator import index
 from random import Random
 
-from structout.core.positions.position import LONGEST_CLOSING, Position
+from structout.core.positions.closings import LONGEST_CLOSING
+from structout.core.positions.position import Position
 from structout.inspection.language import Language
 from structout.inspection.strings import StringSampler, too_long
 from structout.inspection.values import ValueSampler

@@ -7,7 +7,7 @@ from string import ascii_lowercase, ascii_uppercase, digits
 
 import xxhash
 
-from structout.core.positions.position import LONGEST_CLOSING
+from structout.core.positions.closings import LONGEST_CLOSING
 from structout.errors import LimitError
 from structout.inspection import phrasebook
 from structout.inspection.glossary import Glossary

@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 
 from structout.backends import load_backend
-from structout.core.positions.position import TOKEN
+from structout.core.positions.encoding import TOKEN
 from structout.core.positions.recognizer import Recognizer
 from structout.core.positions.values import parents_within
 from structout.intake.read import read

@@ -3,7 +3,7 @@
 import re
 from functools import cache
 
-from structout.core.positions.position import TOKEN
+from structout.core.positions.encoding import TOKEN
 from structout.core.positions.recognizer import Recognizer
 from structout.intake.read import read
 from structout.intake.stand_ins import as_spec

@@ -18,8 +18,9 @@ from structout.core.bans.words import WordList
 from structout.core.masks.cache import Masks
 from structout.core.masks.rows import RowBuilder
 from structout.core.masks.walk import WITH_TARGETS
+from structout.core.positions.closings import UNBOUNDED
 from structout.core.positions.encoding import SINGLE_BYTES
-from structout.core.positions.position import UNBOUNDED, Position
+from structout.core.positions.position import Position
 from structout.core.reasoning import count_down
 from structout.core.space import StateSpace
 from structout.core.states import NO_MASK, State

@@ -13,21 +13,10 @@ from typing import Final, final
 from mypy_extensions import i64, mypyc_attr
 
 from structout.core.bans.automaton import BANNED, BREAK, IN_WORD, WordAutomaton
-from structout.core.positions.encoding import BYTES, PENDING, SINGLE_BYTES
+from structout.core.positions.closings import UNBOUNDED, joined
+from structout.core.positions.encoding import BYTES, PENDING, SINGLE_BYTES, TOKEN, symbols_of
 from structout.core.positions.lexemes import Lexeme
-from structout.core.positions.position import (
-    BEFORE_ANSWER,
-    PRIVATE,
-    TOKEN,
-    UNBOUNDED,
-    Fork,
-    Frame,
-    Position,
-    Stack,
-    joined,
-    mix,
-    symbols_of,
-)
+from structout.core.positions.position import BEFORE_ANSWER, PRIVATE, Fork, Frame, Position, Stack, mix
 from structout.core.reasoning import count_down
 from structout.core.space import StateSpace
 from structout.meter import spend

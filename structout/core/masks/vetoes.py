@@ -13,8 +13,9 @@ from mypy_extensions import i64, mypyc_attr
 from structout.core.masks.rows import TokenSet, set_of_one
 from structout.core.masks.suffixes import SuffixTable, TokenSuffixes
 from structout.core.positions.arrays import InArray
+from structout.core.positions.closings import UNBOUNDED
 from structout.core.positions.encoding import ALL_BYTES, SINGLE_BYTES
-from structout.core.positions.position import END, PRIVATE, UNBOUNDED, Fork, Frame, Position, Stack, fork
+from structout.core.positions.position import END, PRIVATE, Fork, Frame, Position, Stack, fork
 from structout.core.positions.seen import KEYWORD_INITIALS, Remembering
 from structout.core.positions.trie import Trie, trie_of
 from structout.core.positions.unique_items import UniqueItem

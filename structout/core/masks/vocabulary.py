@@ -13,8 +13,8 @@ from mypy_extensions import i64, u8
 from structout.core import warn_if_uncompiled
 from structout.core.masks.rows import FEW_TOKENS, Row, TokenSet, row_of_bits, set_of, set_of_row
 from structout.core.positions.alphabet import KINDS, LETTERS
+from structout.core.positions.closings import is_common
 from structout.core.positions.encoding import QUOTE
-from structout.core.positions.position import is_common
 from structout.errors import TokenizerError
 from structout.meter import spend
 from structout.tokenizer import Tokenizer

@@ -19,14 +19,13 @@ from structout.core.masks.rows import RowBuilder, TokenSet, set_of, set_of_one, 
 from structout.core.masks.splits import Split, SplitTable
 from structout.core.masks.suffixes import TokenSuffixes
 from structout.core.masks.vetoes import NO_OPENINGS, Openings
-from structout.core.positions.encoding import ALL_BYTES, QUOTED, UTF8
+from structout.core.positions.closings import UNBOUNDED
+from structout.core.positions.encoding import ALL_BYTES, QUOTED, TOKEN, UTF8
 from structout.core.positions.lexemes import FINISHED, NO_LIMIT, Gap, Lexeme, Text
 from structout.core.positions.position import (
     ANY_SYMBOL,
     END,
     NAMES_TOKENS,
-    TOKEN,
-    UNBOUNDED,
     UNCERTAIN,
     End,
     Fork,

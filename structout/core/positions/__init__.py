@@ -1,6 +1,7 @@
 """The recogniser: where a text stands within a grammar, and what may come next.
 
 position   a stack of frames, or a fork of stacks where the text has several readings
+closings   the short texts that finish a frame
 encoding   from bytes to characters: UTF-8, and the escapes of JSON strings
 lexemes    the frames that hold no other: strings, numbers, literals and whitespace
 values, layout, objects, keys, arrays, unique_items    the frames of JSON

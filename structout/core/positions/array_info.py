@@ -5,11 +5,12 @@ from typing import Final, TypeAlias, final
 
 from mypy_extensions import i64, mypyc_attr
 
+from structout.core.positions.closings import UNBOUNDED, bound_of
 from structout.core.positions.encoding import LONGEST_CHAR, QUOTED, spell
 from structout.core.positions.layout import Layout
 from structout.core.positions.lexemes import NO_LIMIT, as_count
 from structout.core.positions.object_info import is_endless
-from structout.core.positions.position import END, UNBOUNDED, Stack, bound_of, new_serial
+from structout.core.positions.position import END, Stack, new_serial
 from structout.core.positions.search import closings
 from structout.core.positions.seen import FREE_STRING_SLACK, identity
 from structout.core.positions.variety import variety_of

@@ -3,18 +3,9 @@
 from mypy_extensions import i64, mypyc_attr
 
 from structout.core.positions.array_info import ArrayInfo, Counts
+from structout.core.positions.closings import LONGEST_CLOSING, UNBOUNDED
 from structout.core.positions.layout import AFTER_COMMA, AFTER_VALUE
-from structout.core.positions.position import (
-    END,
-    LONGEST_CLOSING,
-    PRIVATE,
-    UNBOUNDED,
-    UNCERTAIN,
-    Frame,
-    Position,
-    Stack,
-    mix,
-)
+from structout.core.positions.position import END, PRIVATE, UNCERTAIN, Frame, Position, Stack, mix
 from structout.core.positions.search import closings
 from structout.core.positions.seen import BETWEEN, FORGOTTEN, Remembering, Seen, identity, lexemes_in, watch_after
 from structout.core.positions.trie import Trie

@@ -7,20 +7,11 @@ from mypy_extensions import i64, mypyc_attr
 
 from structout.core.positions.array_info import ArrayInfo, Counts
 from structout.core.positions.array_state import ArrayState
+from structout.core.positions.closings import LONGEST_CLOSING, UNBOUNDED, joined, repeated, shorter
+from structout.core.positions.encoding import TOKEN
 from structout.core.positions.layout import AFTER_COMMA, AFTER_VALUE, OPENED
 from structout.core.positions.lexemes import as_count
-from structout.core.positions.position import (
-    END,
-    LONGEST_CLOSING,
-    TOKEN,
-    UNBOUNDED,
-    Position,
-    Stack,
-    either,
-    joined,
-    repeated,
-    shorter,
-)
+from structout.core.positions.position import END, Position, Stack, either
 from structout.core.positions.search import closings, seeking
 from structout.core.positions.seen import BETWEEN, NO_BYTES, NONE_SEEN, RepeatWatch, Seen, identity
 from structout.core.positions.unique_items import UniqueItem

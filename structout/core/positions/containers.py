@@ -7,6 +7,7 @@ from mypy_extensions import i64
 from structout.core.positions.array_info import ArrayInfo
 from structout.core.positions.array_state import ArrayState
 from structout.core.positions.arrays import opened_array
+from structout.core.positions.closings import LONGEST_CLOSING, UNBOUNDED, joined, repeated, shorter
 from structout.core.positions.fresh import FreshSource
 from structout.core.positions.layout import AFTER_VALUE, OPENED, Layout
 from structout.core.positions.object_info import ExtraInfo, ObjectInfo, places_in
@@ -23,17 +24,7 @@ from structout.core.positions.parts import (
     starts,
     text_of,
 )
-from structout.core.positions.position import (
-    LONGEST_CLOSING,
-    UNBOUNDED,
-    Frame,
-    Position,
-    Stack,
-    joined,
-    mix,
-    repeated,
-    shorter,
-)
+from structout.core.positions.position import Frame, Position, Stack, mix
 from structout.core.positions.seen import NO_TEXTS, Seen
 from structout.core.positions.trie import Trie, trie_of
 from structout.meter import spend

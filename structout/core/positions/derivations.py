@@ -4,7 +4,8 @@ from typing import Final, final
 
 from mypy_extensions import i64, mypyc_attr
 
-from structout.core.positions.position import LONGEST_CLOSING, UNBOUNDED, Frame
+from structout.core.positions.closings import LONGEST_CLOSING, UNBOUNDED
+from structout.core.positions.position import Frame
 from structout.meter import spend
 
 _TOO_LONG: Final = LONGEST_CLOSING + 1

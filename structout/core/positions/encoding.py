@@ -27,6 +27,8 @@ CLOSING_QUOTE: Final = -2
 PENDING: Final = 1 << 32
 """Every pending character is at least this."""
 
+TOKEN: Final = 256
+"""A symbol is a byte, or this plus the id of a token that the grammar names."""
 LONGEST_CHAR: Final = 12
 """The bytes of a surrogate pair, escaped."""
 QUOTE: Final = 0x22
@@ -167,6 +169,21 @@ def unspell(data: bytes) -> str:
 def is_verbatim(text: str) -> bool:
     """Whether the text has one spelling in a JSON string, which is itself."""
     return text.isascii() and text.isprintable() and '"' not in text and "\\" not in text
+
+
+def token_text(token: int) -> bytes:
+    """How a text names a token. It is not UTF-8, so no other text spells it."""
+    return b"\xff%d;" % token
+
+
+def symbols_of(text: bytes) -> list[int]:
+    plain, *named = text.split(b"\xff")
+    symbols = list(plain)
+    for part in named:
+        number, _, plain = part.partition(b";")
+        symbols.append(TOKEN + int(number))
+        symbols += plain
+    return symbols
 
 
 def first_bytes(ranges: list[tuple[int, int]], encoding: i64) -> bytes:

@@ -5,21 +5,11 @@ from typing import Final, final
 
 from mypy_extensions import i64
 
-from structout.core.positions.encoding import UTF8, spell
+from structout.core.positions.closings import joined
+from structout.core.positions.encoding import TOKEN, UTF8, spell
 from structout.core.positions.lexemes import Text, as_count, limit_or_none
 from structout.core.positions.parts import Delegating, FrameMaker, pushed
-from structout.core.positions.position import (
-    END,
-    PRIVATE,
-    TOKEN,
-    UNCERTAIN,
-    Frame,
-    Position,
-    Stack,
-    either,
-    joined,
-    mix,
-)
+from structout.core.positions.position import END, PRIVATE, UNCERTAIN, Frame, Position, Stack, either, mix
 from structout.core.positions.seen import NO_BYTES, Seen, Transcript
 from structout.core.positions.trie import Trie
 from structout.core.positions.watch import Watch, watch_both

@@ -5,6 +5,7 @@ from typing import final
 
 from mypy_extensions import i64, mypyc_attr
 
+from structout.core.positions.closings import UNBOUNDED, bound_of, joined, shorter
 from structout.core.positions.encoding import (
     ALL_BYTES,
     CLOSING_QUOTE,
@@ -12,6 +13,7 @@ from structout.core.positions.encoding import (
     LONGEST_CHAR,
     PENDING,
     QUOTED,
+    TOKEN,
     bytes_read,
     read,
     spell,
@@ -21,20 +23,7 @@ from structout.core.positions.layout import AFTER_COMMA, Layout
 from structout.core.positions.lexemes import Text, choices_under
 from structout.core.positions.object_info import ExtraInfo, places_in
 from structout.core.positions.object_state import ObjectState
-from structout.core.positions.position import (
-    END,
-    PRIVATE,
-    TOKEN,
-    UNBOUNDED,
-    UNCERTAIN,
-    Frame,
-    Position,
-    Stack,
-    bound_of,
-    joined,
-    mix,
-    shorter,
-)
+from structout.core.positions.position import END, PRIVATE, UNCERTAIN, Frame, Position, Stack, mix
 from structout.core.positions.seen import FREE_STRING_SLACK, IN_KEY, Remembering, Transcript, lexemes_in, watch_after
 from structout.core.positions.trie import Trie
 from structout.core.positions.watch import Watch, watch_both

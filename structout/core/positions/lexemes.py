@@ -6,6 +6,7 @@ from typing import Final, final
 from mypy_extensions import i64, mypyc_attr
 
 from structout.core.positions.alphabet import Alphabet, alphabet_of
+from structout.core.positions.closings import LONGEST_CLOSING, bound_of, shorter
 from structout.core.positions.encoding import (
     ALL_BYTES,
     BYTES,
@@ -15,6 +16,7 @@ from structout.core.positions.encoding import (
     PENDING,
     QUOTED,
     QUOTED_LAX,
+    TOKEN,
     UTF8,
     WHITESPACE,
     first_bytes,
@@ -23,16 +25,7 @@ from structout.core.positions.encoding import (
     representative,
     spell,
 )
-from structout.core.positions.position import (
-    LONGEST_CLOSING,
-    TOKEN,
-    Frame,
-    Position,
-    Stack,
-    bound_of,
-    mix,
-    shorter,
-)
+from structout.core.positions.position import Frame, Position, Stack, mix
 from structout.core.positions.trie import Trie, trie_of
 from structout.meter import spend
 from structout.pattern.automaton import all_sets, derive, edges, first_sets, per_term

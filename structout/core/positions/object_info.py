@@ -7,10 +7,11 @@ from typing import Final, final
 from librt.vecs import vec
 from mypy_extensions import i64, mypyc_attr
 
+from structout.core.positions.closings import UNBOUNDED, bound_of, joined
 from structout.core.positions.encoding import QUOTED, spell
 from structout.core.positions.layout import Layout
 from structout.core.positions.lexemes import NO_LIMIT, Text, as_count, limit_or_none, string_of
-from structout.core.positions.position import UNBOUNDED, bound_of, joined, new_serial
+from structout.core.positions.position import new_serial
 from structout.core.positions.seen import NONE_SEEN, Seen
 from structout.core.positions.trie import Trie, trie_of
 from structout.meter import spend

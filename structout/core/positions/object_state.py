@@ -4,10 +4,11 @@ from itertools import islice
 
 from mypy_extensions import i64, mypyc_attr
 
+from structout.core.positions.closings import UNBOUNDED
 from structout.core.positions.layout import AFTER_COMMA, AFTER_VALUE
 from structout.core.positions.lexemes import NO_LIMIT
 from structout.core.positions.object_info import ExtraInfo, ObjectInfo, places_in
-from structout.core.positions.position import PRIVATE, UNBOUNDED, Frame, Position, Stack, mix
+from structout.core.positions.position import PRIVATE, Frame, Position, Stack, mix
 from structout.core.positions.seen import FORGOTTEN, Remembering, Seen
 
 

@@ -4,12 +4,13 @@ from typing import final
 
 from mypy_extensions import i64, mypyc_attr
 
+from structout.core.positions.closings import LONGEST_CLOSING, joined, shorter
 from structout.core.positions.encoding import QUOTE
 from structout.core.positions.keys import DeclaredKey, UndeclaredKey
 from structout.core.positions.layout import AFTER_COMMA, AFTER_VALUE, OPENED
 from structout.core.positions.object_info import ExtraInfo, ObjectInfo, places_in
 from structout.core.positions.object_state import ObjectState
-from structout.core.positions.position import LONGEST_CLOSING, UNCERTAIN, Position, Stack, either, joined, shorter
+from structout.core.positions.position import UNCERTAIN, Position, Stack, either
 from structout.core.positions.seen import IN_KEY, NO_BYTES, NONE_SEEN, Remembering, RepeatWatch, Seen
 from structout.meter import spend
 

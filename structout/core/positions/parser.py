@@ -10,10 +10,11 @@ from typing import Final, final
 
 from mypy_extensions import i64, mypyc_attr
 
+from structout.core.positions.closings import UNBOUNDED
 from structout.core.positions.completions import LexedSearch, shortest_text
 from structout.core.positions.derivations import NO_TEXT, Derivation
 from structout.core.positions.lexer import Lexer, LexerState
-from structout.core.positions.position import ANY_SYMBOL, UNBOUNDED, Frame, Position, Stack, mix
+from structout.core.positions.position import ANY_SYMBOL, Frame, Position, Stack, mix
 from structout.core.positions.symbols import Goal, Leaf, Symbol
 from structout.core.positions.tokens import TokenLimit
 from structout.meter import spend

@@ -5,22 +5,9 @@ from typing import final
 
 from mypy_extensions import i64
 
-from structout.core.positions.position import (
-    END,
-    NAMES_TOKENS,
-    TOKEN,
-    UNBOUNDED,
-    Frame,
-    Position,
-    Stack,
-    either,
-    joined,
-    mix,
-    new_serial,
-    shorter,
-    token_text,
-    union,
-)
+from structout.core.positions.closings import UNBOUNDED, joined, shorter
+from structout.core.positions.encoding import TOKEN, token_text
+from structout.core.positions.position import END, NAMES_TOKENS, Frame, Position, Stack, either, mix, new_serial, union
 from structout.core.positions.trie import Trie, trie_of
 from structout.meter import spend
 from structout.syntax.parts import OneOf, Parts, Switch

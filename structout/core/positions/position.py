@@ -1,7 +1,6 @@
 """Positions, and what they ask of the frames that they are made of.
 
-A position steps by one *symbol*: a byte, or `TOKEN` plus the id of a token that the grammar names. Where text holds
-such a token, as a closing may, it is written as `token_text(id)`.
+A position steps by one *symbol*: a byte, or `TOKEN` plus the id of a token that the grammar names.
 
 Positions and frames are values that form no cycle, so they are hidden from the garbage collector. A text may nest
 deeper than the C stack allows, so nothing here recurses down a stack.
@@ -13,15 +12,13 @@ from typing import Final, final
 
 from mypy_extensions import i64, mypyc_attr
 
+from structout.core.positions.closings import LONGEST_CLOSING, UNBOUNDED, UNKNOWN, Closable
+from structout.core.positions.encoding import TOKEN, symbols_of
 from structout.core.positions.watch import Watch
 from structout.meter import spend
 
-TOKEN: Final = 256
 ANY_SYMBOL: Final = -1
 """A set of symbols is an integer, with a bit for each byte and the bit `TOKEN` for all tokens. This has them all."""
-LONGEST_CLOSING: Final = 1 << 20
-"""No closing is longer: `minItems` may be a billion."""
-UNBOUNDED: Final = 1 << 50
 
 # The flags of a frame. A position has those of all its frames.
 PRIVATE: Final = 1
@@ -42,8 +39,6 @@ _COMPARISONS: Final = 4096
 _MERGED_LEVELS: Final = 32
 _FRESH_FRAMES: Final = 8
 _SHORT_TEXT: Final = 16
-_UNKNOWN: Final = -1
-_KEPT_CLOSING: Final = 1024
 _serials: Final = count(1)
 
 
@@ -59,10 +54,11 @@ def mix(seed: i64, value: i64) -> i64:
 
 
 @mypyc_attr(acyclic=True)
-class Frame:
+class Frame(Closable):
     """One unfinished thing: a string, an object, a gap. A `nullable` one may end where it is."""
 
     def __init__(self, hash: i64, nullable: bool = False, flags: i64 = 0) -> None:
+        super().__init__()
         self.hash = hash
         self.nullable = nullable
         self.flags = flags
@@ -75,9 +71,6 @@ class Frame:
         self.has_forgotten = False
         """Whether a key or an item may begin here that must differ from some that are `forgotten`."""
         self.has_delegates = False
-        self._closing: bytes | None = None
-        self._length: i64 = _UNKNOWN
-        self._bound: i64 = _UNKNOWN
 
     def equals(self, other: "Frame") -> bool:
         return self is other
@@ -154,33 +147,6 @@ class Frame:
         """For a frame that is `PRIVATE` or `has_forgotten`: the serial of its kind of object or array."""
         raise NotImplementedError
 
-    def closing(self) -> bytes | None:
-        """A short text that ends the frame; None if that would be longer than `LONGEST_CLOSING`."""
-        text = self._closing
-        if text is None and self._length != UNBOUNDED:
-            text = self.find_closing()
-            self._length = UNBOUNDED if text is None else len(text)
-            if self._length <= _KEPT_CLOSING:
-                self._closing = text
-        return text
-
-    def length(self) -> i64:
-        if self._length == _UNKNOWN:
-            self.closing()
-        return self._length
-
-    def bound(self) -> i64:
-        """So many tokens are enough for the closing, if each common byte is a token. Budgets ask this of every walk."""
-        if self._bound == _UNKNOWN:
-            self._bound = min(self.find_bound(), UNBOUNDED)
-        return self._bound
-
-    def find_closing(self) -> bytes | None:
-        raise NotImplementedError
-
-    def find_bound(self) -> i64:
-        return bound_of(self.closing())
-
 
 @mypyc_attr(acyclic=True)
 class Position:
@@ -191,8 +157,8 @@ class Position:
         self.can_end = can_end
         self.flags = flags
         self.depth = depth
-        self._length: i64 = _UNKNOWN
-        self._bound: i64 = _UNKNOWN
+        self._length: i64 = UNKNOWN
+        self._bound: i64 = UNKNOWN
 
     def step(self, symbol: i64) -> "Position | None":
         """The position after a symbol, or None if no text of the grammar goes on so."""
@@ -265,7 +231,7 @@ class Position:
 
     def bound(self) -> i64:
         """The sum of its frames' `bound`, along the reading that has the least."""
-        if self._bound != _UNKNOWN:
+        if self._bound != UNKNOWN:
             return self._bound
         total: i64 = 0
         position = self
@@ -273,7 +239,7 @@ class Position:
             if not isinstance(position, Stack):
                 break
             total, position = total + position.top.bound(), position.below
-            if position._bound != _UNKNOWN:
+            if position._bound != UNKNOWN:
                 self._bound = min(total + position._bound, UNBOUNDED)
                 return self._bound
         return self._measured(False)
@@ -284,17 +250,17 @@ class Position:
         while pending:
             position, waiting = pending[-1], len(pending)
             size = position._size(exact)
-            if size == _UNKNOWN and isinstance(position, Stack):
+            if size == UNKNOWN and isinstance(position, Stack):
                 size = position.below._size(exact)
-                if size == _UNKNOWN:
+                if size == UNKNOWN:
                     pending.append(position.below)
                 else:
                     size = min(size + (position.top.length() if exact else position.top.bound()), UNBOUNDED)
-            elif size == _UNKNOWN and isinstance(position, Fork):
+            elif size == UNKNOWN and isinstance(position, Fork):
                 size = UNBOUNDED
                 for branch in position.branches:
                     size = min(size, branch._size(exact))
-                    if branch._size(exact) == _UNKNOWN:
+                    if branch._size(exact) == UNKNOWN:
                         pending.append(branch)
             if len(pending) == waiting:
                 pending.pop()
@@ -517,60 +483,3 @@ def _have_one_top(first: Position, second: Position) -> bool:
     if isinstance(first, Stack) and isinstance(second, Stack):
         return first.top is second.top or first.top.equals(second.top)
     return first is second
-
-
-def token_text(token: int) -> bytes:
-    """How a text names a token. It is not UTF-8, so no other text spells it."""
-    return b"\xff%d;" % token
-
-
-def symbols_of(text: bytes) -> list[int]:
-    plain, *named = text.split(b"\xff")
-    symbols = list(plain)
-    for part in named:
-        number, _, plain = part.partition(b";")
-        symbols.append(TOKEN + int(number))
-        symbols += plain
-    return symbols
-
-
-def is_common(byte: i64) -> bool:
-    """Whether nearly every vocabulary has a token for the byte. Some lack control characters and unused planes."""
-    return 0x20 <= byte < 0x7F or 0x80 <= byte < 0xC0 or 0xC2 <= byte <= 0xF0 or byte == 9 or byte == 10 or byte == 13
-
-
-def bound_of(text: bytes | None) -> i64:
-    """The number of symbols in a text, if each of its bytes is common."""
-    if text is None:
-        return UNBOUNDED
-    if 0xFF in text:
-        symbols = symbols_of(text)
-        return len(symbols) if all(symbol >= TOKEN or is_common(symbol) for symbol in symbols) else UNBOUNDED
-    for index in range(len(text)):
-        if not is_common(text[index]):
-            return UNBOUNDED
-    return len(text)
-
-
-def joined(parts: list[bytes | None], separator: bytes = b"") -> bytes | None:
-    """The parts as one closing; None if one is None, or if they are too long."""
-    size = 0
-    for part in parts:
-        if part is None or (size := size + len(part) + len(separator)) > LONGEST_CLOSING:
-            return None
-    if size > _KEPT_CLOSING:
-        spend(size // 256)
-    return separator.join(parts)  # type: ignore[arg-type]
-
-
-def repeated(part: bytes | None, times: int, separator: bytes) -> bytes | None:
-    """As `joined`, for one part that comes at least once."""
-    if part is None or times * (len(part) + len(separator)) > LONGEST_CLOSING:
-        return None
-    return (part + separator) * (times - 1) + part
-
-
-def shorter(first: bytes | None, second: bytes | None) -> bytes | None:
-    if first is None or second is None:
-        return second if first is None else first
-    return first if len(first) < len(second) or (len(first) == len(second) and first <= second) else second

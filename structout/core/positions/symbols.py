@@ -12,8 +12,8 @@ from typing import Final, TypeAlias, final
 from mypy_extensions import i64, mypyc_attr
 
 from structout.core.positions.derivations import Derivation
-from structout.core.positions.encoding import UTF8, first_bytes
-from structout.core.positions.position import ANY_SYMBOL, NAMES_TOKENS, TOKEN, Frame
+from structout.core.positions.encoding import TOKEN, UTF8, first_bytes
+from structout.core.positions.position import ANY_SYMBOL, NAMES_TOKENS, Frame
 from structout.memos import charge, owner
 from structout.meter import spend
 from structout.pattern.automaton import per_term

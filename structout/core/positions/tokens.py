@@ -6,18 +6,17 @@ from typing import final
 
 from mypy_extensions import i64, mypyc_attr
 
+from structout.core.positions.encoding import TOKEN, token_text
 from structout.core.positions.lexemes import Lexeme
 from structout.core.positions.position import (
     COUNTS_TOKENS,
     NAMES_TOKENS,
-    TOKEN,
     Frame,
     Position,
     Stack,
     branches_of,
     fork,
     mix,
-    token_text,
 )
 
 

@@ -7,10 +7,11 @@ from typing import Final, final
 from mypy_extensions import i64, mypyc_attr
 
 from structout.core.positions.array_state import ArrayState
-from structout.core.positions.encoding import QUOTE, WHITESPACE
+from structout.core.positions.closings import joined
+from structout.core.positions.encoding import QUOTE, TOKEN, WHITESPACE
 from structout.core.positions.layout import AFTER_VALUE
 from structout.core.positions.lexemes import Gap, Lexeme, Literals
-from structout.core.positions.position import END, PRIVATE, TOKEN, UNCERTAIN, Frame, Position, Stack, joined, mix
+from structout.core.positions.position import END, PRIVATE, UNCERTAIN, Frame, Position, Stack, mix
 from structout.core.positions.search import closings, has_one_ending
 from structout.core.positions.seen import BETWEEN, Remembering, RepeatWatch, Transcript, identity, watch_after
 from structout.core.positions.trie import Trie

@@ -8,12 +8,13 @@ from mypy_extensions import i64, mypyc_attr
 
 from structout.core.positions.array_info import ArrayInfo
 from structout.core.positions.arrays import opened_array
+from structout.core.positions.closings import joined, shorter
 from structout.core.positions.encoding import QUOTE, SINGLE_BYTES, UTF8
 from structout.core.positions.layout import Layout
 from structout.core.positions.lexemes import Literals, Numeral, Text, string_value
 from structout.core.positions.object_info import ObjectInfo
 from structout.core.positions.objects import opened_object
-from structout.core.positions.position import Frame, Position, Stack, either, joined, mix, shorter, union
+from structout.core.positions.position import Frame, Position, Stack, either, mix, union
 from structout.core.positions.trie import trie_of
 from structout.memos import charge
 from structout.meter import spend

@@ -57,8 +57,7 @@ class Complaints:
         if document.unfinished[:1] not in ("", '"') and self._is_whole() and not _BARE.match(self._found):
             document.end_value()
         self._token_start = offset - len(document.unfinished)
-        before = language.reach(text[: self._token_start])[1] if document.unfinished else place
-        self._before = before
+        self._before = language.reach(text[: self._token_start])[1] if document.unfinished else place
 
     def complaint(self) -> Complaint | None:
         """None if the value is complete, and the fault lies in what follows it."""
@@ -107,7 +106,9 @@ class Complaints:
         for frame in reversed(_frames(self._place, UniqueItem)):
             item, text = Place(frame.item), frame.text.data()
             ends_here = self._found in (*_BLANKS, ",", "]") and item.can_end
-            if frame.after.seen.has(identity(text)) if ends_here else self._found and item.after(self._found):
+            # If the item alone could go on so, then only its being a repeat has stopped it.
+            repeats = frame.after.seen.has(identity(text)) if ends_here else self._found and item.after(self._found)
+            if repeats:
                 return len(self._document.containers) - len(Document(text.decode()).containers)
         for items in _frames(self._place, InArray):
             alone = (Place(Stack(items.info.layout.value(node), END)) for node, _ in items.next_items())

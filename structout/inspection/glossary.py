@@ -11,7 +11,7 @@ from structout.pattern.parse import parse_search
 from structout.pattern.terms import Both, Term, Words
 from structout.python_types.checks import python_checks
 from structout.schema.form import Unenforced
-from structout.schema.formats import format_shape
+from structout.schema.formats import FORMATS, format_shape
 from structout.specs import JsonSchema, StructuralTag
 from structout.specs.schemas import readable_pattern
 from structout.tools.spec import Tools
@@ -42,7 +42,7 @@ class Glossary:
 
     @lazy
     def _formats(self) -> dict[Term, str]:
-        return {shape.term: name for name in self._strings("format") if (shape := format_shape(name))}
+        return {format_shape(name).term: name for name in self._values("format", str) if name in FORMATS}
 
     @lazy
     def _patterns(self) -> dict[Term, str]:
@@ -64,9 +64,6 @@ class Glossary:
     def _enums(self) -> dict[frozenset[str], tuple[str, ...]]:
         enums = ([value for value in enum if isinstance(value, str)] for enum in self._values("enum", list))
         return {frozenset(enum): tuple(dict.fromkeys(enum)) for enum in enums}
-
-    def _strings(self, keyword: str) -> list[str]:
-        return list(dict.fromkeys(self._values(keyword, str)))
 
     def _values(self, keyword: str, kind: type) -> Iterator[Any]:
         return (found[keyword] for found in self._objects if isinstance(found.get(keyword), kind))

@@ -38,6 +38,7 @@ class StringSampler:
         self._glossary = glossary
         self._digests: dict[Term, bytes] = {}
         self._rounds = 0
+        """How many more loops of this attempt may run more often than they must."""
 
     def string(self, shape: String, key: str = "") -> str:
         """The content of a JSON string, which is the value of `key`."""
@@ -111,9 +112,9 @@ class StringSampler:
     def _run(self, members: CharSet, low: int, high: int | None, before: str) -> str:
         """From `low` to `high` characters of a set."""
         rng = self._rng
-        if not (members & _ASCII) - _BLANKS and members & _BLANKS:
+        if not (members & _ASCII) - _BLANKS and members & _BLANKS:  # whitespace, which reads best after , and :
             return _plainest(members)[0] * max(low, before in (",", ":"))
-        if low != high and not (_LOWER - members and _UPPER - members):
+        if low != high and not (_LOWER - members and _UPPER - members):  # It has a whole alphabet.
             text = self._prose(low, high, " " if " " in members else "")
             return text.upper() if _LOWER - members else text.lower() if _UPPER - members else text
         count = low + rng.randint(0 if low else 1, 2) if members & _ASCII or low else 0

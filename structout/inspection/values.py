@@ -8,6 +8,7 @@ from fractions import Fraction
 from itertools import chain, islice
 from math import ceil, floor
 from random import Random
+from typing import get_args
 
 from structout.core.positions.array_info import ArrayInfo
 from structout.core.positions.array_state import ArrayState
@@ -109,10 +110,10 @@ class ValueSampler:
             members = after
 
         optional = [prop.name for prop in info.shape.properties if not prop.required]
-        count = min(rng.randint(len(optional) == len(info.index), len(optional) + 1), len(optional), _OPTIONAL_KEYS)
-        chosen = set(rng.sample(optional, count))
+        fewest = 1 if len(optional) == len(info.index) else 0  # An empty object would show nothing.
+        chosen = set(rng.sample(optional, min(rng.randint(fewest, len(optional) + 1), len(optional), _OPTIONAL_KEYS)))
         for place, prop in enumerate(info.shape.properties):
-            if prop.required or (prop.name in chosen and self._has_room(depth) and self._is_modest(prop.node)):
+            if prop.required or (prop.name in chosen and self._has_room(depth) and self._has_short_value(prop.node)):
                 # `minProperties` may call for keys that were passed over.
                 while not members.candidates() >> place & 1 and prop.required:
                     write(*next(self._declared(members)))
@@ -125,7 +126,7 @@ class ValueSampler:
             write(*step)
         return "{" + f",{self._space}".join(written) + self._spaced(members.closing())
 
-    def _is_modest(self, node: Node) -> bool:
+    def _has_short_value(self, node: Node) -> bool:
         example = self._layout.example(node)
         return example is not None and len(example) < _MOST_VALUES
 
@@ -137,9 +138,8 @@ class ValueSampler:
 
     def _undeclared(self, members: ObjectState) -> Iterator[tuple[str, Node, ObjectState]]:
         # The required ones come first, then those that the schema has a pattern for.
-        for extra in sorted(
-            members.extras(), key=lambda e: (not e.meets & members.required_extras, is_untyped(e.node))
-        ):
+        extras = sorted(members.extras(), key=lambda e: (not e.meets & members.required_extras, is_untyped(e.node)))
+        for extra in extras:
             proposals = (self._strings.string(extra.extra.keys) for _ in range(_ATTEMPTS))
             for name in chain(proposals, islice(members.info.fresh_keys(extra.keys, "", members.seen), 1)):
                 is_new = not (members.info.names.has(name) or members.seen.has(name))
@@ -153,7 +153,8 @@ class ValueSampler:
 
 
 def is_untyped(node: Node) -> bool:
-    return len({type(shape) for shape in node.shapes}) == 5
+    """Whether it has every kind of shape, as a schema with no `type` does."""
+    return len({type(shape) for shape in node.shapes}) == len(get_args(Shape))
 
 
 def says_something(shape: Shape) -> bool:

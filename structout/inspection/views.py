@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from itertools import chain, islice
+from typing import NamedTuple
 
 from structout.core.sequence import TokenSequence
 from structout.errors import StructoutError
@@ -13,7 +14,7 @@ from structout.inspection.sample import sample
 from structout.inspection.values import is_untyped, says_something
 from structout.inspection.wording import counted, quoted, shape_phrase, values_phrase, visible
 from structout.intake.read import Syntax
-from structout.schema.form import Array, Node, Object, String
+from structout.schema.form import Array, Node, Object, Shape, String
 from structout.specs import Choice, Ebnf, JsonSchema, Lark, Regex, StructuralTag
 from structout.syntax.expr import Json
 from structout.syntax.schemas import SchemaReader
@@ -75,8 +76,9 @@ def _enforced(language: Language) -> Iterator[str]:
     with language.meter():
         match spec := language.spec:
             case JsonSchema() if isinstance(language.root, Json):
-                rows = _first(_outline(markup.faint("the answer"), [language.root.node], language.glossary))
-                rows += [markup.line(markup.faint(_KEY_ORDERS[spec.key_order]))] * _has_keys(language.root.node)
+                rows = _first(_outline(_Part(markup.faint("the answer"), [language.root.node]), language.glossary))
+                if any(isinstance(shape, Object) and shape.properties[1:] for shape in language.root.node.shapes):
+                    rows.append(markup.line(markup.faint(_KEY_ORDERS[spec.key_order])))
             case Tools():
                 rows = [markup.line(_turn_phrase(spec)), *_first(_tool_rows(spec, language.glossary))]
             case Choice():
@@ -90,10 +92,6 @@ def _enforced(language: Language) -> Iterator[str]:
     yield from rows
 
 
-def _has_keys(node: Node) -> bool:
-    return any(isinstance(shape, Object) and shape.properties[1:] for shape in node.shapes)
-
-
 def _turn_phrase(spec: Tools) -> str:
     answer = "a response" if spec.response else "free text"
     calls = f"{'one or more calls' if spec.parallel else 'one call'} in the {spec.format} format"
@@ -103,56 +101,57 @@ def _turn_phrase(spec: Tools) -> str:
 def _tool_rows(spec: Tools, glossary: Glossary) -> Iterator[str]:
     schemas = [(markup.code(f"{tool.name}()"), tool.arguments) for tool in spec.tools]
     for label, schema in chain(schemas, [(markup.faint("the response"), spec.response)] if spec.response else []):
-        yield from _outline(label, [SchemaReader().read(schema).node], glossary)
+        yield from _outline(_Part(label, [SchemaReader().read(schema).node]), glossary)
 
 
-def _outline(
-    label: str, nodes: list[Node], glossary: Glossary, note: str = "", outer: tuple[Node, ...] = ()
-) -> Iterator[str]:
-    """A row for a value, and rows for its parts."""
-    is_recursive = any(node in outer for node in nodes)
+class _Part(NamedTuple):
+    """A value that gets a row."""
+
+    label: str
+    nodes: list[Node]
+    note: str = ""
+
+
+def _outline(part: _Part, glossary: Glossary, outer: tuple[Node, ...] = (), indent: int = 0) -> Iterator[str]:
+    """A row for a value, and rows for its parts. `outer` has the nodes that it lies in."""
+    label, nodes, note = part
+    is_recursive, lacks_type = any(node in outer for node in nodes), any(map(is_untyped, nodes))
     shapes = [] if is_recursive else [shape for node in nodes for shape in node.shapes]
-    containers = [shape for shape in shapes if isinstance(shape, Array | Object) and _parts(shape, glossary)]
+    containers = [(shape, parts) for shape in shapes if (parts := _parts(shape, glossary))]
     objects = [shape for shape in shapes if isinstance(shape, Object)]
     is_open = any(shape.extras for shape in objects)
     notes = {
         note: bool(note),
         "as above": is_recursive,
         "no other keys": bool(objects) and not is_open,
-        "other keys are allowed": is_open and (not any(map(is_untyped, nodes)) or any(o.properties for o in objects)),
+        "other keys are allowed": is_open and (not lacks_type or any(shape.properties for shape in objects)),
     }
-    if len(containers) == 1 and any(map(is_untyped, nodes)):
-        notes[f"if it is {'an array' if isinstance(containers[0], Array) else 'an object'}:"] = True
+    if len(containers) == 1 and lacks_type:
+        notes[f"if it is {'an array' if isinstance(containers[0][0], Array) else 'an object'}:"] = True
     remarks = markup.faint("".join(f" · {remark}" for remark, applies in notes.items() if applies))
-    yield markup.row(label, values_phrase(nodes, glossary), remarks, indent=len(outer))
-    for number, shape in enumerate(containers, 1):
-        if containers[1:]:
-            yield markup.row(markup.faint(f"form {number}"), shape_phrase(shape, glossary), indent=len(outer) + 1)
-        # The first node counts twice where a row of its form stands between it and the parts.
-        within = (*outer, *nodes[:1] * (1 + bool(containers[1:])))
-        for part_label, part_nodes, part_note in _parts(shape, glossary):
-            yield from _outline(part_label, part_nodes, glossary, part_note, within)
+    yield markup.row(label, values_phrase(nodes, glossary), remarks, indent=indent)
+    has_forms = len(containers) > 1
+    for number, (shape, parts) in enumerate(containers, 1):
+        if has_forms:
+            yield markup.row(markup.faint(f"form {number}"), shape_phrase(shape, glossary), indent=indent + 1)
+        for inner in parts:
+            yield from _outline(inner, glossary, (*outer, *nodes), indent + (2 if has_forms else 1))
 
 
-def _parts(shape: Array | Object, glossary: Glossary) -> list[tuple[str, list[Node], str]]:
-    """The label, the nodes and a note for each part that is constrained."""
-    parts: list[tuple[str, list[Node], str]]
+def _parts(shape: Shape, glossary: Glossary) -> list[_Part]:
+    """The items or members that are named or constrained."""
+    named, others = [], []
     if isinstance(shape, Array):
-        parts = [(markup.faint(f"item {at}"), [i.node for i in items], "") for at, items in enumerate(shape.prefix)]
-        others = [(markup.faint("later items" if parts else "each item"), [item.node for item in shape.rest], "")]
-    else:
-        parts = [
-            (markup.code(prop.name), [prop.node], "" if prop.required else "optional") for prop in shape.properties
-        ]
-        others = [
-            (
-                markup.faint("other keys"),
-                [extra.node],
-                "" if extra.keys == String() else f"the key is {shape_phrase(extra.keys, glossary)}",
-            )
-            for extra in shape.extras
-        ]
-    return parts + [(label, nodes, note) for label, nodes, note in others if note or any(map(_constrains, nodes))]
+        for at, items in enumerate(shape.prefix):
+            named.append(_Part(markup.faint(f"item {at}"), [item.node for item in items]))
+        others.append(_Part(markup.faint("later items" if named else "each item"), [item.node for item in shape.rest]))
+    elif isinstance(shape, Object):
+        for prop in shape.properties:
+            named.append(_Part(markup.code(prop.name), [prop.node], "" if prop.required else "optional"))
+        for extra in shape.extras:
+            note = "" if extra.keys == String() else f"the key is {shape_phrase(extra.keys, glossary)}"
+            others.append(_Part(markup.faint("other keys"), [extra.node], note))
+    return named + [part for part in others if part.note or any(map(_constrains, part.nodes))]
 
 
 def _constrains(node: Node) -> bool:
@@ -169,7 +168,7 @@ def matcher_html(sequence: TokenSequence, allowed: list[int]) -> str:
         status = markup.badge("open", markup.BLUE)
     earlier, recent = tokens[:-_RECENT_TOKENS], tokens[-_RECENT_TOKENS:]
     stream = tokenizer.detokenizer(earlier)
-    text = "…" * bool(earlier) + stream.step(recent) + stream.flush()
+    text = ("…" if earlier else "") + stream.step(recent) + stream.flush()
     shown = _representatives(allowed, tokenizer, stop_tokens)
     colours = [markup.GREEN if token in stop_tokens else markup.GREY for token in shown]
     chips = [markup.chip(_token_text(token, tokenizer), colour) for token, colour in zip(shown, colours, strict=True)]

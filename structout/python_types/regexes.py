@@ -164,8 +164,8 @@ def _runs_in_rust(atom: str, text: str) -> list[tuple[int, int]]:
 @cache
 def _every_character() -> str:
     """All but the surrogates, which Rust refuses."""
-    points = np.concatenate([np.arange(0xD800), np.arange(0xE000, 0x110000)])
-    return str(points.astype("<u4").tobytes(), "utf-32-le")
+    points = np.arange(0x110000, dtype="<u4")
+    return str(points[:0xD800].data, "utf-32-le") + str(points[0xE000:].data, "utf-32-le")
 
 
 def _member(char: str) -> str:

@@ -16,7 +16,7 @@ from structout.schema.objects import KeyRule, Objects
 from structout.schema.unions import SCALARS, Doubted, Part, Union, bound_of, doubt, intersect, subtract, tidy
 
 _NOT_OBJECTS = (ALL_ARRAYS, *SCALARS)
-_ALL_DESCRIBED = (Objects(described=ANYTHING), Arrays(described=inf), *SCALARS)
+_ALL_EVALUATED = (Objects(evaluated=ANYTHING), Arrays(evaluated=inf), *SCALARS)
 _CONJUNCTIONS = REFERENCES | {"allOf"}
 
 
@@ -67,7 +67,7 @@ class Applicators:
         except MissingDocument as missing:
             reason = f"the document {missing.args[0]!r} is never fetched; pass it in `registry` or copy it into $defs"
             unenforced = Unenforced(keyword, self.schema.place.pointer(keyword), reason)
-            return [[Doubted(part, (unenforced,)) for part in _ALL_DESCRIBED]]
+            return [[Doubted(part, (unenforced,)) for part in _ALL_EVALUATED]]
         return [self.expand(self.schema.subschemas.at(target))]
 
     def _choice(self, union: Union, keyword: str, leads: bool) -> Union:
@@ -77,11 +77,11 @@ class Applicators:
         if not branches:
             raise self.schema.place.error(f"{keyword} must have at least one schema", keyword)
         chosen: list[Part] = []
-        rivals = BranchIndex(branches, self.peek) if keyword == "oneOf" else None
+        index = BranchIndex(branches, self.peek) if keyword == "oneOf" else None
         for i, branch in enumerate(branches):
             met = intersect(branch, union, logic) if leads else intersect(union, branch, logic)
-            if rivals:
-                met = subtract(met, rivals.of(i), logic)
+            if index:
+                met = subtract(met, index.rivals_of(i), logic)
             elif self.annotated:
                 met = [*met, *intersect(chosen, branch, logic)]
             chosen += met
@@ -112,9 +112,9 @@ class Applicators:
         met: Part | None = bound_of(part)
         if isinstance(met, Arrays) and keyword == "unevaluatedItems":
             met = met.with_unevaluated(value, self.logic)
-        elif isinstance(met, Objects) and keyword == "unevaluatedProperties" and met.described is not ANYTHING:
-            rules = (KeyRule(negate(met.described), value),) if value else ()
-            others = Objects(dict.fromkeys(met.declared or (), TRUE), rules=rules, described=ANYTHING)
+        elif isinstance(met, Objects) and keyword == "unevaluatedProperties" and met.evaluated is not ANYTHING:
+            rules = (KeyRule(negate(met.evaluated), value),) if value else ()
+            others = Objects(dict.fromkeys(met.declared or (), TRUE), rules=rules, evaluated=ANYTHING)
             met = met.meet(others, self.logic)
         return doubt(met, part.doubts) if met and isinstance(part, Doubted) else met
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from structout.meter import spend
 from structout.schema.arrays import Arrays, Contains
 from structout.schema.form import Array, ContainsBounds, Item, Node
-from structout.schema.formulas import FALSE, Formula, Logic, conjoin, implies, lower, within
+from structout.schema.formulas import FALSE, Formula, Logic, conjoin, implies, tighter, within
 
 
 class ItemPlan(NamedTuple):
@@ -33,7 +33,7 @@ class ArrayPlan:
     def fillings(self, live: Container[Formula]) -> tuple[list[list[ItemPlan]], int | None]:
         """The ways to fill each place that an array can reach, and the most items."""
         places = [[filling for filling in place if filling.value in live] for place in self.places]
-        high = lower(self.high, places.index([])) if [] in places else self.high
+        high = tighter(self.high, places.index([])) if [] in places else self.high
         return ([*places[:high], []] if high is not None and high < len(places) else places), high
 
     def has_value(self, live: Container[Formula]) -> bool:

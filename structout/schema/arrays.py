@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from structout.meter import spend
 from structout.schema.documents import Location
-from structout.schema.formulas import FALSE, TRUE, Formula, Logic, conjoin, failing, implies, lower, within
+from structout.schema.formulas import FALSE, TRUE, Formula, Logic, conjoin, failing, implies, tighter, within
 
 
 class Contains(NamedTuple):
@@ -21,10 +21,10 @@ class Contains(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Arrays:
-    """Never changed once it is made. `unique` is the subschema that asks for distinct items, if one does.
+    """A set of arrays, which is never changed once it is made. `unique` is the subschema that asks for distinct items.
 
-    The last two fields constrain nothing. They recall which items the schema described: so many of the first, and
-    those of some formulas.
+    The last two fields constrain nothing. They say what `unevaluatedItems` leaves alone: the first `evaluated` items,
+    and those that match one of `contained`.
     """
 
     prefix: tuple[Formula, ...] = ()
@@ -33,7 +33,7 @@ class Arrays:
     high: int | None = None
     counts: tuple[Contains, ...] = ()
     unique: Location | None = None
-    described: float = 0
+    evaluated: float = 0
     contained: frozenset[Formula] = frozenset()
 
     def item(self, index: int) -> Formula:
@@ -47,17 +47,16 @@ class Arrays:
         items = [conjoin(self.item(i), other.item(i)) for i in range(length + 1)]
         counts = self.counts + tuple(count for count in other.counts if count not in self.counts)
         low = max(self.low, other.low, *(count.start + count.low for count in counts if count.low))
-        high = lower(self.high, other.high)
+        high = tighter(self.high, other.high)
         for i, item in enumerate(items):
             if item is FALSE or (item not in (self.item(i), other.item(i)) and logic.is_empty(item)):
-                high = lower(high, i)
+                high = tighter(high, i)
                 break
         if not within(low, high):
             return None
-        described, contained = max(self.described, other.described), self.contained | other.contained
-        return Arrays(
-            tuple(items[:-1]), items[-1], low, high, counts, self.unique or other.unique, described, contained
-        )
+        evaluated, contained = max(self.evaluated, other.evaluated), self.contained | other.contained
+        *prefix, rest = items
+        return Arrays(tuple(prefix), rest, low, high, counts, self.unique or other.unique, evaluated, contained)
 
     def minus(self, other: "Arrays", logic: Logic) -> Iterator["Arrays"]:
         """One set for each way, other than a repeated item, in which an array of this set can be outside the other."""
@@ -92,17 +91,17 @@ class Arrays:
             and all(implies(other.item(i), self.item(i)) for i in range(length + 1) if within(i + 1, other.high))
             and all(count in other.counts for count in self.counts)
             and (not self.unique or bool(other.unique))
-            and self.described >= other.described
+            and self.evaluated >= other.evaluated
             and self.contained >= other.contained
         )
 
     def with_unevaluated(self, value: Formula, logic: Logic) -> "Arrays | None":
         """Apply `unevaluatedItems`."""
-        if self.described == inf:
+        if self.evaluated == inf:
             return self
         for contained in self.contained:
             value = logic.negate(conjoin(logic.negate(value), logic.negate(contained)))
-        return self.meet(Arrays((TRUE,) * int(self.described), value, described=inf), logic)
+        return self.meet(Arrays((TRUE,) * int(self.evaluated), value, evaluated=inf), logic)
 
 
 ALL_ARRAYS = Arrays()

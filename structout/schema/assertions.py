@@ -19,7 +19,7 @@ from structout.python_types.checks import AS_WRITTEN, QUOTE, SOURCE
 from structout.schema.arrays import Arrays, Contains
 from structout.schema.documents import Location, describe
 from structout.schema.form import FALSE_VALUE, NULL, TRUE_VALUE, Unenforced
-from structout.schema.formats import format_shape
+from structout.schema.formats import FORMATS
 from structout.schema.formulas import FALSE, TRUE, Formula, conjoin, within
 from structout.schema.numbers import Number, exact
 from structout.schema.objects import KeyRule, Objects
@@ -32,8 +32,8 @@ from structout.schema.unions import (
     TYPES,
     Doubted,
     Part,
-    Sure,
     Union,
+    ValueSet,
     bound_of,
     doubt,
 )
@@ -121,11 +121,11 @@ class Assertions:
         child, place = self.subschemas.child, self.place
         return [child(place, raw, keyword, i) for i, raw in enumerate(self.get(keyword, list))]
 
-    def _types(self) -> tuple[Sure, ...]:
+    def _types(self) -> tuple[ValueSet, ...]:
         names = types_of(self._raw)
         if not names and self._raw["type"] != []:
             raise type_error(self.place)
-        parts: tuple[Sure, ...] = ()
+        parts: tuple[ValueSet, ...] = ()
         for name in dict.fromkeys(names):
             if name != "integer" or "number" not in names:
                 parts += TYPES[name]
@@ -166,14 +166,16 @@ class Assertions:
     def _strings(self) -> Union:
         low, high = self._size("minLength") or 0, self._size("maxLength")
         name = self.get("format", str)
-        formats = frozenset({name} if name and format_shape(name) else ())
+        formats = frozenset({name} if name in FORMATS else ())
         doubts: list[Unenforced] = []
-        term = self._pattern(self.get("pattern", str), doubts, "pattern") if "pattern" in self._raw else ANYTHING
+        term = ANYTHING
+        if "pattern" in self._raw:
+            term = self._pattern(self.get("pattern", str), doubts, "pattern") or ANYTHING
         if self._raw.get(QUOTE) is True:
-            term = both(term or ANYTHING, self._passages())
-        if not within(low, high) or not is_live(term or ANYTHING, low, high):
+            term = both(term, self._passages())
+        if not within(low, high) or not is_live(term, low, high):
             return []
-        strings = Strings(term or ANYTHING, low, high, formats)
+        strings = Strings(term, low, high, formats)
         return [Doubted(strings, tuple(doubts)) if doubts else strings]
 
     def _passages(self) -> Term:
@@ -186,6 +188,7 @@ class Assertions:
         return passages(source)
 
     def _pattern(self, pattern: str, doubts: list[Unenforced], *steps: str) -> Term | None:
+        """None if it cannot be enforced, which is added to `doubts`."""
         try:
             return parse_search(pattern)
         except GrammarError as error:
@@ -243,20 +246,20 @@ class Assertions:
         if "patternProperties" in self._raw:
             for pattern, part in self.get("patternProperties", dict).items():
                 keys = self._pattern(pattern, doubts, "patternProperties", pattern)
-                objects.described = either(objects.described, keys or ANYTHING)
+                objects.evaluated = either(objects.evaluated, keys or ANYTHING)
                 value = self.subschemas.child(self.place, part, "patternProperties", pattern)
                 if keys:
                     _add_rule(objects, KeyRule(keys, value))
         if "additionalProperties" in self._raw:
-            if (value := self.child("additionalProperties")) and objects.described is not ANYTHING:
-                objects.rules += (KeyRule(negate(objects.described), value),)
-            objects.described = ANYTHING
+            if (value := self.child("additionalProperties")) and objects.evaluated is not ANYTHING:
+                objects.rules += (KeyRule(negate(objects.evaluated), value),)
+            objects.evaluated = ANYTHING
 
     def _with_names(self, objects: Objects, names: Union) -> Union:
         """Apply `propertyNames`."""
         sets = [(part, bound) for part in names if isinstance(bound := bound_of(part), Strings)]
         keys = either(*(as_term(shape) for _, strings in sets if (shape := strings.shape())))
-        doubts = tuple(doubt for part, _ in sets if isinstance(part, Doubted) for doubt in part.doubts)
+        doubts = tuple(one for part, _ in sets if isinstance(part, Doubted) for one in part.doubts)
         parts: list[Part] = [Doubted(objects, doubts) if doubts else objects]
         if any(strings.formats or strings.off_formats for _, strings in sets):
             # Validators take more keys than we write, and whatever negates this must know.

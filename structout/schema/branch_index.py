@@ -24,11 +24,9 @@ class BranchIndex:
         self._parts = [(i, part) for i, branch in enumerate(branches) for part in branch]
         objects = [bound for _, part in self._parts if isinstance(bound := bound_of(part), Objects)]
         spend(sum(len(part.required) for part in objects) + 3 * len(self._parts))
-        tagging = Counter((name, part.values[name]) for part in objects for name in part.asked)
-        self._key = next(
-            (name for name, _ in Counter(name for name, value in tagging if self._constants(value)).most_common(1)),
-            None,
-        )
+        required = dict.fromkeys((name, part.values[name]) for part in objects for name in part.asked)
+        votes = Counter(name for name, value in required if self._constants(value))
+        self._key = max(votes, key=votes.__getitem__, default=None)
         self._tags_of_branch: list[list[Hashable] | None] = [[] for _ in branches]
         self._tagged: defaultdict[Hashable, list[int]] = defaultdict(list)
         self._untagged: list[int] = []
@@ -40,7 +38,7 @@ class BranchIndex:
             for tag in tags or ():
                 self._tagged[tag].append(position)
 
-    def of(self, branch: int) -> Union:
+    def rivals_of(self, branch: int) -> Union:
         """The parts of the other branches that this one may overlap."""
         parts = self._parts
         if (tags := self._tags_of_branch[branch]) is not None:
@@ -52,9 +50,9 @@ class BranchIndex:
         bound = bound_of(part)
         if not isinstance(bound, Objects):
             return _values(bound)
-        return (
-            self._constants(bound.values[self._key]) if self._key is not None and self._key in bound.required else None
-        )
+        if self._key is None or self._key not in bound.required:
+            return None
+        return self._constants(bound.values[self._key])
 
     def _constants(self, formula: Formula) -> list[Hashable] | None:
         lists = [_values(bound_of(part)) for part in self._peek(formula)]

@@ -1,6 +1,6 @@
 """Whether there are enough distinct values for an array under `uniqueItems` never to get stuck."""
 
-from collections.abc import Container, Hashable, Iterator, Mapping
+from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
 from fractions import Fraction
 from itertools import islice
 from math import ceil, floor, inf, prod
@@ -84,7 +84,7 @@ def _values(shape: Scalar) -> Iterator[Hashable]:
 class DistinctValues:
     """Counts the values of formulas. A count may be too low, but never too high."""
 
-    def __init__(self, plans: Mapping[Formula, list[Plan]], live: Container[Formula], logic: Logic) -> None:
+    def __init__(self, plans: Mapping[Formula, Sequence[Plan]], live: Container[Formula], logic: Logic) -> None:
         self._plans = plans
         self._live = live
         self._logic = logic

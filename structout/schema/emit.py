@@ -11,36 +11,38 @@ from structout.schema.barred import BarredMembers
 from structout.schema.distinct import DistinctValues, Plan, Scalar, most_distinct
 from structout.schema.expand import Expander
 from structout.schema.form import ANY_VALUE, FALSE_VALUE, NULL, TRUE_VALUE, Keyword, Node, Shape, String, Unenforced
-from structout.schema.formulas import FALSE, TRUE, Formula, lower
+from structout.schema.formulas import FALSE, TRUE, Formula, tighter
 from structout.schema.numbers import Number
 from structout.schema.object_plans import ObjectPlan, plan_objects
 from structout.schema.objects import Objects
 from structout.schema.scalars import Strings
 from structout.schema.slips import misspelt_names
 from structout.schema.subschemas import PLAIN_TYPES, Subschemas, keywords_of
-from structout.schema.unions import CROWDED, Doubted, Sure, bound_of
+from structout.schema.unions import CROWDED, Doubted, ValueSet, bound_of
 from structout.specs.kinds import KeyOrder
 
 _CONTAINERS = (ObjectPlan, ArrayPlan)
 _UNSATISFIABLE = "no value satisfies the schema"
 
 
-def _common() -> tuple[dict[Formula, list[Plan]], dict[Formula, Node]]:
-    """Nearly every schema has plain scalars, and any value under its undeclared keys, so all schemas share those."""
-    scalars: dict[str, list[Scalar]] = {
-        "string": [String()],
-        "number": [Number()],
-        "integer": [Number(integer=True)],
-        "boolean": [TRUE_VALUE, FALSE_VALUE],
-        "null": [NULL],
-    }
-    plans: dict[Formula, list[Plan]] = {PLAIN_TYPES[name]: [*shapes] for name, shapes in scalars.items()}
-    nodes = {PLAIN_TYPES[name]: Node(tuple(shapes), is_common=True) for name, shapes in scalars.items()}
-    # Plans are only kept to count distinct values, and strings alone are more than enough.
-    return plans | {TRUE: [String()]}, nodes | {TRUE: ANY_VALUE}
+def _written(part: Keyword | Number | Strings) -> list[Scalar]:
+    """The shape of a set of scalars, unless we can write none of them."""
+    if isinstance(part, Strings):
+        return [shape] if (shape := part.shape()) else []
+    return [] if isinstance(part, Number) and part.is_empty else [part]
 
 
-_COMMON_PLANS, _COMMON_NODES = _common()
+# Nearly every schema has plain scalars, and any value under its undeclared keys, so all schemas share those nodes.
+_PLAIN: dict[Formula, tuple[Scalar, ...]] = {
+    PLAIN_TYPES["string"]: (String(),),
+    PLAIN_TYPES["number"]: (Number(),),
+    PLAIN_TYPES["integer"]: (Number(integer=True),),
+    PLAIN_TYPES["boolean"]: (TRUE_VALUE, FALSE_VALUE),
+    PLAIN_TYPES["null"]: (NULL,),
+}
+_COMMON_NODES = {formula: Node(shapes, is_common=True) for formula, shapes in _PLAIN.items()} | {TRUE: ANY_VALUE}
+# Their plans are only read to count distinct values, and of those, strings alone are more than enough.
+_COMMON_PLANS = _PLAIN | {TRUE: (String(),)}
 
 
 class Emitter:
@@ -51,7 +53,7 @@ class Emitter:
         self._expander = Expander(subschemas)
         self._key_order = key_order
         self._closed = closed
-        self._plans: dict[Formula, list[Plan]] = dict(_COMMON_PLANS)
+        self._plans: dict[Formula, Sequence[Plan]] = dict(_COMMON_PLANS)
         self._doubts: dict[tuple[Formula, int], tuple[Unenforced, ...]] = {}
         self._nodes: dict[Formula, Node] = dict(_COMMON_NODES)
         self._crowded: dict[Formula, None] = {}
@@ -64,21 +66,22 @@ class Emitter:
             raise self._unsatisfiable(root)
         self._build(root)
         for formula in self._crowded:
-            self._subschemas.warn(
-                f"some unusual objects are left out, as {CROWDED.reason}", self._subschemas.place_of(formula)
-            )
+            message = f"some unusual objects are left out, as {CROWDED.reason}"
+            self._subschemas.warn(message, self._subschemas.place_of(formula))
         return self._nodes[root]
 
     def _explore(self, root: Formula) -> None:
+        """Make the plans of each formula that the root leads to."""
         formulas = [root]
         for formula in formulas:
             if formula not in self._plans:
-                for plan in self._plans_of(formula):
+                plans = self._plans[formula] = self._plans_of(formula)
+                for plan in plans:
                     if isinstance(plan, _CONTAINERS):
                         formulas += plan.formulas()
 
     def _plans_of(self, formula: Formula) -> list[Plan]:
-        plans = self._plans[formula] = []
+        plans: list[Plan] = []
         for part in self._expander.expand(formula):
             spend(3)
             if not isinstance(part, Doubted):
@@ -91,17 +94,17 @@ class Emitter:
                     plans.append(plan)
         return plans
 
-    def _lay_out(self, part: Sure) -> Sequence[Plan]:
+    def _lay_out(self, part: ValueSet) -> Sequence[Plan]:
         if isinstance(part, Objects):
             return plan_objects(part, self._expander, key_order=self._key_order, closed=self._closed)
         if isinstance(part, Arrays):
             plan = plan_arrays(part, self._expander)
-            if part.unique and not part.prefix:
+            if part.unique and not part.prefix:  # It can be no longer than there are distinct items.
                 items = [bound_of(item) for item in self._expander.expand(part.rest)]
                 scalars = [item for item in items if not isinstance(item, Arrays | Objects)]
                 if len(scalars) == len(items):
                     shapes = [shape for item in scalars for shape in _written(item)]
-                    plan.high = lower(plan.high, most_distinct(shapes, part.low))
+                    plan.high = tighter(plan.high, most_distinct(shapes, part.low))
             return [plan]
         return _written(part)
 
@@ -201,10 +204,3 @@ class Emitter:
                 if plan.arrays.item(i) not in self._nodes:
                     return plan.arrays.item(i), f"item {i}", ""
         return None
-
-
-def _written(part: Keyword | Number | Strings) -> list[Scalar]:
-    """The shape of a set of scalars, unless we can write none of them."""
-    if isinstance(part, Strings):
-        return [shape] if (shape := part.shape()) else []
-    return [] if isinstance(part, Number) and part.is_empty else [part]

@@ -25,7 +25,7 @@ class _Postponed(Exception):
 class Expander:
     """An expansion is `annotated` if an `unevaluated` keyword will look at it.
 
-    It must then have a part for each set of `anyOf` branches that can hold at once, since each describes other keys.
+    It must then have a part for each set of `anyOf` branches that can hold at once, since each evaluates other keys.
     """
 
     def __init__(self, subschemas: Subschemas) -> None:

@@ -17,18 +17,9 @@ from structout.pattern.terms import Term, concat, either, negate, optional, repe
 from structout.schema.form import String
 
 
-def format_shape(name: str) -> String | None:
-    """The strings that surely have a format. None if the format is only an annotation."""
-    return _shape(name) if name in FORMATS else None
-
-
-def negated(name: str) -> Term | None:
-    """The strings that surely lack a format, which are fewer than those outside of its shape."""
-    return _negated(name) if name in FORMATS else None
-
-
 @cache
-def _shape(name: str) -> String:
+def format_shape(name: str) -> String:
+    """The strings that surely have one of `FORMATS`."""
     # Under a meter of its own, so that whether a spec is within its limits does not depend on who came first.
     with Meter(Limits(), memos=SHARED):
         source = FORMATS[name][0]
@@ -37,7 +28,8 @@ def _shape(name: str) -> String:
 
 
 @cache
-def _negated(name: str) -> Term:
+def negated(name: str) -> Term:
+    """The strings that surely lack the format, which are fewer than those outside of its shape."""
     with Meter(Limits(), memos=SHARED):
         return negate(parse_whole(f"(?s){FORMATS[name][1]}"))
 

@@ -59,7 +59,7 @@ def failing(formula: Formula, wanted: Formula, logic: Logic) -> Formula:
     return FALSE if logic.is_empty(result) else result
 
 
-def lower(first: int | None, second: int | None) -> int | None:
+def tighter(first: int | None, second: int | None) -> int | None:
     """The tighter of two upper bounds."""
     return second if first is None else first if second is None else min(first, second)
 

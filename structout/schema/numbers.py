@@ -25,8 +25,8 @@ def exact(value: int | float) -> Fraction:
 # JavaScript writes no exponent from 1e-6 up to 1e21, and Python from 1e-4 up to 1e16. A double has up to 17 digits.
 _WIDTH, _DECIMALS = 21, 22
 _SMALL_DECADE, _LARGE_DECADE = -4, 16
-_TINIEST, _HUGEST = exact(5e-324), exact(sys.float_info.max)
-_NEARLY_HUGEST = Fraction(17 * 10**307)
+_SMALLEST, _LARGEST = exact(5e-324), exact(sys.float_info.max)
+_ROUND_LIMIT = Fraction(17 * 10**307)
 _LAST_EXACT = Fraction(2**53)
 _SHORT = 10**PRECISION
 _ZERO = Fraction(0)
@@ -224,12 +224,12 @@ def _decimal_spans(sign: str, low: Fraction, high: Fraction, decimals: int, numb
     yield Span(sign, low, min(high, _just_under(_WIDTH, decimals)), decimals, short=stepped)
     if stepped:
         low, high = max(low, number.step or low), min(high, _just_under(_SMALL_DECADE, decimals))
-    if not (_TINIEST <= low == high and _SMALL_DECADE <= decade(low) < _LARGE_DECADE):  # a constant needs one notation
-        if low < _NEARLY_HUGEST and high == _HUGEST:
+    if not (_SMALLEST <= low == high and _SMALL_DECADE <= decade(low) < _LARGE_DECADE):  # a constant needs one notation
+        if low < _ROUND_LIMIT and high == _LARGEST:
             # The digits of the largest double make a regex that doubles the time to compile a typical schema.
             yield Span(sign, high, high, decimals, scientific=True)
-            high = _NEARLY_HUGEST
-        yield Span(sign, max(low, _TINIEST), high, decimals, scientific=True, short=stepped)
+            high = _ROUND_LIMIT
+        yield Span(sign, max(low, _SMALLEST), high, decimals, scientific=True, short=stepped)
 
 
 def _integer_spans(sign: str, low: Fraction, high: Fraction, number: Number) -> Iterator[Span]:
@@ -237,11 +237,11 @@ def _integer_spans(sign: str, low: Fraction, high: Fraction, number: Number) -> 
     # A bound in the style of 1.8e308 only says "any double", so it is no reason to allow 309 digits.
     reach = [] if _is_float(high) else [high]
     if number.integer or number.step or number.off_steps or not _is_float(low):
-        reach += [low * 10, min((number.step or _ZERO) * _SPARE_MULTIPLES, _HUGEST)]
+        reach += [low * 10, min((number.step or _ZERO) * _SPARE_MULTIPLES, _LARGEST)]
     width = max([_WIDTH, *(decade(size) + 1 for size in reach if size >= 1)])
     least = 10**PRECISION if not number.integer else 1 if sign else 0  # shorter ones are among the decimals
     low, high = max(low, Fraction(least)), min(high, Fraction(10**width - 1))
-    if not _sifts_integers(number):
+    if not _skips_integers(number):
         yield Span(sign, low, high, 0)
         return
     yield Span(sign, low, min(high, _LAST_EXACT), 0)
@@ -256,14 +256,15 @@ def _magnitudes(number: Number, sign: str, whole: bool) -> tuple[Fraction, Fract
         high = None if high is None else -_safe_floor(-high, number.high_open, whole)
     if sign:
         low, high = None if high is None else -high, None if low is None else -low
-    low, high = _ZERO if low is None else max(low, _ZERO), _HUGEST if high is None else min(high, _HUGEST)
+    low, high = _ZERO if low is None else max(low, _ZERO), _LARGEST if high is None else min(high, _LARGEST)
     # Past 2**53 the double nearest to a multiple is not one. Go there only if the schema leaves little else.
-    if _sifts_integers(number) and low + (number.step or 1) * _SPARE_MULTIPLES <= _LAST_EXACT:
+    if _skips_integers(number) and low + (number.step or 1) * _SPARE_MULTIPLES <= _LAST_EXACT:
         high = min(high, _LAST_EXACT)
     return (low, high) if low <= high else None
 
 
-def _sifts_integers(number: Number) -> bool:
+def _skips_integers(number: Number) -> bool:
+    """Whether its steps rule out some integers, so that rounding could turn a valid one into an invalid one."""
     return bool(number.off_steps or (number.step and number.step.numerator > 1))
 
 
@@ -271,7 +272,7 @@ def _safe_floor(bound: Fraction, is_open: bool, whole: bool) -> Fraction:
     """A closed lower bound that holds whether or not the reader rounds the text, the bound or both to doubles."""
     if not is_open and abs(bound.numerator) <= _LAST_EXACT.numerator:
         return bound
-    if abs(bound) > _HUGEST:
+    if abs(bound) > _LARGEST:
         return bound
     double = float(bound)
     # Python keeps an integer exact and rounds a float, and compares the one with the other exactly.
@@ -280,7 +281,7 @@ def _safe_floor(bound: Fraction, is_open: bool, whole: bool) -> Fraction:
     if not (is_open or bound_rounds_up or text_rounds_down):
         return bound
     above = nextafter(double, inf)
-    return 2 * _HUGEST if above == inf else exact(above)
+    return 2 * _LARGEST if above == inf else exact(above)
 
 
 def _is_float(bound: Fraction) -> bool:
@@ -302,11 +303,11 @@ def _just_under(exponent: int, decimals: int) -> Fraction:
 
 def _grid(step: Fraction) -> Grid:
     """The coarsest grid that holds every decimal that is a multiple of `step`."""
-    twos, fives = (_times(prime, step.numerator) - _times(prime, step.denominator) for prime in (2, 5))
+    twos, fives = (_multiplicity(prime, step.numerator) - _multiplicity(prime, step.denominator) for prime in (2, 5))
     return Grid(2 if twos > fives else 5 if fives > twos else 1, min(twos, fives))
 
 
-def _times(prime: int, value: int) -> int:
+def _multiplicity(prime: int, value: int) -> int:
     count = 0
     while value % prime == 0:
         value, count = value // prime, count + 1

@@ -94,9 +94,9 @@ class ObjectPlan:
 
 
 def plan_objects(objects: Objects, logic: Logic, *, key_order: KeyOrder, closed: bool) -> list[ObjectPlan]:
-    if closed and objects.declared is not None and objects.described is not ANYTHING:
+    if closed and objects.declared is not None and objects.evaluated is not ANYTHING:
         known = dict.fromkeys(objects.declared + objects.asked, TRUE)
-        if not (met := objects.meet(Objects(known, rules=(KeyRule(negate(objects.described), FALSE),)), logic)):
+        if not (met := objects.meet(Objects(known, rules=(KeyRule(negate(objects.evaluated), FALSE),)), logic)):
             return []
         objects = met
     cells = _cells(objects.rules)

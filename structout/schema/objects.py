@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 from structout.meter import spend
 from structout.pattern.automaton import matches
 from structout.pattern.terms import ANYTHING, NOTHING, Term, either
-from structout.schema.formulas import FALSE, TRUE, Formula, Logic, conjoin, failing, implies, lower, simplify, within
+from structout.schema.formulas import FALSE, TRUE, Formula, Logic, conjoin, failing, implies, simplify, tighter, within
 
 _T = TypeVar("_T")
 
@@ -29,10 +29,10 @@ class RequiredExtra(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class Objects:
-    """Never changed once it is made. `values` says all about the keys that it names; `rules` are for the others.
+    """A set of objects, which is never changed once it is made.
 
-    The last three fields constrain nothing. They recall what the schema said, as against what negation added: the
-    keys in `properties`, those in `required`, and the other keys that it gave a schema for.
+    `values` says all about the keys that it names; `rules` are for the others. `low` and `high` count keys.
+    The last three fields constrain nothing. They keep what the schema itself said apart from what negation added.
     """
 
     values: dict[str, Formula] = field(default_factory=dict)
@@ -42,8 +42,11 @@ class Objects:
     low: int = 0
     high: int | None = None
     declared: tuple[str, ...] | None = None
+    """The keys in `properties`, in their order."""
     asked: tuple[str, ...] = ()
-    described: Term = NOTHING
+    """The keys in `required`, in their order."""
+    evaluated: Term = NOTHING
+    """The other keys that have a subschema, and that `unevaluatedProperties` therefore leaves alone."""
 
     def value_of(self, name: str) -> Formula:
         value = self.values.get(name)
@@ -57,7 +60,7 @@ class Objects:
     def clashes(self, other: "Objects", logic: Logic) -> bool:
         """True only if no object is in both sets."""
         required = self.required | other.required
-        if not within(max(self.low, other.low, len(required)), lower(self.high, other.high)):
+        if not within(max(self.low, other.low, len(required)), tighter(self.high, other.high)):
             return True
         spend(2 + len(required))
         contested = []
@@ -82,17 +85,16 @@ class Objects:
             spend(len(self.values))
             for name in self.values.keys() - other.values.keys():
                 values[name] = conjoin(values[name], other.value_of(name))
-        rules = _union(self.rules, other.rules)
         return Objects(
             values,
             self.required | other.required,
-            rules,
+            _union(self.rules, other.rules),
             _union(self.required_extras, other.required_extras),
             max(self.low, other.low),
-            lower(self.high, other.high),
+            tighter(self.high, other.high),
             other.declared if self.declared is None else _union(self.declared, other.declared or ()),
             _union(self.asked, other.asked),
-            self.described if other.described is NOTHING else either(self.described, other.described),
+            self.evaluated if other.evaluated is NOTHING else either(self.evaluated, other.evaluated),
         )
 
     def minus(self, other: "Objects", logic: Logic) -> Iterator["Objects"]:
@@ -106,18 +108,15 @@ class Objects:
             elif wrong is not FALSE:
                 yield self.with_value(name, wrong, required=True)
         for keys, value in other.rules:
-            if not any(
-                rule.keys in (keys, ANYTHING) and failing(rule.value, value, logic) is FALSE for rule in self.rules
-            ):
+            mine = (rule.value for rule in self.rules if rule.keys in (keys, ANYTHING))
+            if not any(failing(own, value, logic) is FALSE for own in mine):
                 needed = RequiredExtra(keys, frozenset(names), logic.negate(value))
                 yield replace(self, required_extras=_union(self.required_extras, (needed,)))
-        outside = [
-            Objects(
-                dict.fromkeys(sorted(needed.excepted), TRUE), rules=(KeyRule(needed.keys, logic.negate(needed.value)),)
-            )
-            for needed in other.required_extras
-            if needed not in self.required_extras
-        ]
+        outside = []
+        for needed in other.required_extras:
+            if needed not in self.required_extras:
+                never = KeyRule(needed.keys, logic.negate(needed.value))
+                outside.append(Objects(dict.fromkeys(sorted(needed.excepted), TRUE), rules=(never,)))
         if other.low:
             outside.append(Objects(high=other.low - 1))
         if other.high is not None:
@@ -142,7 +141,7 @@ class Objects:
             and all(needed in other.required_extras for needed in self.required_extras)
             and self.low <= other.low
             and within(other.high, self.high)
-            and self.described is other.described
+            and self.evaluated is other.evaluated
         )
 
     def knows(self, name: str) -> bool:

@@ -7,10 +7,10 @@ from fractions import Fraction
 from structout.meter import spend
 from structout.pattern.automaton import matches
 from structout.pattern.search import is_live
-from structout.pattern.terms import ANY_CHAR, ANYTHING, NOTHING, Term, Words, both, negate, repeat, words
-from structout.schema import formats
+from structout.pattern.terms import ANY_CHAR, ANYTHING, Term, Words, both, negate, repeat, words
 from structout.schema.form import String
-from structout.schema.formulas import lower, within
+from structout.schema.formats import format_shape, negated
+from structout.schema.formulas import tighter, within
 from structout.schema.numbers import Number
 
 
@@ -33,13 +33,8 @@ class Strings:
             return other if self is ALL_STRINGS else self
         spend(20)
         on, off = self.formats | other.formats, self.off_formats | other.off_formats
-        low, high = max(self.low, other.low), lower(self.high, other.high)
-        term = intersect(self.term, other.term)
-        if isinstance(term, Words):
-            term, low, high = _of_length(term, low, high), 0, None
-        if on & off or not within(low, high) or not is_live(term, low, high):
-            return None
-        return Strings(term, low, high, on, off)
+        shape = _shape(intersect(self.term, other.term), max(self.low, other.low), tighter(self.high, other.high))
+        return Strings(shape.term, shape.min_length, shape.max_length, on, off) if shape and not on & off else None
 
     def minus(self, other: "Strings") -> Iterator["Strings"]:
         outside = [Strings(negate(other.term))]
@@ -62,23 +57,18 @@ class Strings:
 
     def shape(self) -> String | None:
         """The strings of the set that we write, if there are any."""
-        term, low, high = self.term, self.low, self.high
-        if self.formats or self.off_formats:
-            for name in self.formats:
-                shape = formats.format_shape(name) or String()
-                term, low, high = intersect(term, shape.term), max(low, shape.min_length), lower(high, shape.max_length)
-            for name in self.off_formats:
-                term = intersect(term, formats.negated(name) or NOTHING)
-            if isinstance(term, Words):
-                term, low, high = _of_length(term, low, high), 0, None
-            if not within(low, high) or not is_live(term, low, high):
-                return None
-        return String(term, low, high)
+        term, high = self.term, self.high
+        if not (self.formats or self.off_formats):
+            return String(term, self.low, high)
+        for shape in map(format_shape, self.formats):
+            term, high = intersect(term, shape.term), tighter(high, shape.max_length)
+        for name in self.off_formats:
+            term = intersect(term, negated(name))
+        return _shape(term, self.low, high)
 
     def widest_term(self) -> Term:
         """Every string that some validator might place in the set."""
-        surely_out = [formats.negated(name) or NOTHING for name in self.formats]
-        return both(self.term, repeat(ANY_CHAR, self.low, self.high), *map(negate, surely_out))
+        return both(self.term, repeat(ANY_CHAR, self.low, self.high), *(negate(negated(name)) for name in self.formats))
 
 
 ALL_STRINGS = Strings()
@@ -102,10 +92,13 @@ def intersect(first: Term, second: Term) -> Term:
     return words(text for text in first.texts if matches(second, text))
 
 
-def _of_length(term: Words, low: int, high: int | None) -> Term:
-    if low <= term.min_length and (high is None or term.max_length <= high):
-        return term
-    return words(text for text in term.texts if low <= len(text) and within(len(text), high))
+def _shape(term: Term, low: int, high: int | None) -> String | None:
+    """None if it has no string. A list of words needs no lengths beside it."""
+    if isinstance(term, Words):
+        if low > term.min_length or (high is not None and term.max_length > high):
+            term = words(text for text in term.texts if low <= len(text) and within(len(text), high))
+        low, high = 0, None
+    return String(term, low, high) if within(low, high) and is_live(term, low, high) else None
 
 
 def as_term(shape: String) -> Term:

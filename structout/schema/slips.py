@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from structout.keywords import (
     ARRAY_KEYWORDS,
+    CONSTRAINTS,
     HARMLESS,
     NUMBER_KEYWORDS,
     OBJECT_KEYWORDS,
@@ -92,7 +93,7 @@ def slips(place: Location, keywords: set[str]) -> Iterator[Slip]:
     if "properties" not in raw and (not types or "object" in types):
         unread.update(word for word in _LIKELY_FIELDS if type(raw.get(word)) is dict)
     if unread:
-        yield from _unread_words(place, unread, types, is_empty=not keywords)
+        yield from _unread_words(place, unread, types)
     if types and (misfits := keywords.intersection(*map(_NOT_FOR.__getitem__, types))):
         yield from _wrong_for_type(raw, misfits, types)
     if "format" in keywords and (not types or "string" in types) and keywords.isdisjoint(("pattern", "enum", "const")):
@@ -126,7 +127,7 @@ def _hides_its_type(keywords: set[str]) -> bool:
     return "type" not in keywords and not keywords.isdisjoint(("$ref", "allOf", "anyOf", "oneOf"))
 
 
-def _unread_words(place: Location, unread: set[str], types: list[str], is_empty: bool) -> Iterator[Slip]:
+def _unread_words(place: Location, unread: set[str], types: list[str]) -> Iterator[Slip]:
     raw, dialect = place.raw, place.resource.dialect
     spend(5 * len(unread))
     fields = []
@@ -146,8 +147,9 @@ def _unread_words(place: Location, unread: set[str], types: list[str], is_empty:
             yield _no_effect(word, f"it is not a keyword; did you mean {meant!r}?")
         elif _is_schema(raw[word]) or ("properties" not in raw and _is_type_name(word, raw[word])):
             fields.append(word)
-    # A root with no keyword at all has a warning of its own.
-    if fields and (not types or "object" in types) and (place.parent or not is_empty):
+    if not place.parent and CONSTRAINTS.isdisjoint(raw) and (own := [word for word in unread if word[:1] != "$"]):
+        yield Slip(min(own), f"no key is a keyword that constrains, so the schema allows any value; {FIELDS_ADVICE}")
+    elif fields and (not types or "object" in types):
         yield _no_effect(fields[0], f"it is not a keyword; {FIELDS_ADVICE}")
 
 
@@ -183,7 +185,8 @@ def _wrong_for_type(raw: dict[str, Any], keywords: set[str], types: list[str]) -
         owner = next(name for name, own in _KEYWORDS_OF.items() if keyword in own)
         why = f"it is for {owner}s, and the type is {' or '.join(dict.fromkeys(types))}"
         ways = [repr(bound)] if _BOUND.fullmatch(keyword.lower()) and (bound := _bound_for(keyword, types)) else []
-        ways += ["to put it under 'items'"] * ("array" in types)
+        if "array" in types:
+            ways.append("to put it under 'items'")
         yield _no_effect(keyword, f"{why}; did you mean {', or '.join(ways)}?" if ways else why)
 
 

@@ -2,6 +2,9 @@
 
 Every operation is exact, so that its result can be negated in turn. What cannot be said exactly is said as a wider
 set with a doubt on it, and only matters if it is still there at the end.
+
+To subtract a set is to list the *ways out* of it: an object is outside `{"required": ["a"], "maxProperties": 3}` if it
+lacks `a`, or if it has four keys.
 """
 
 from collections.abc import Iterable, Sequence
@@ -16,7 +19,7 @@ from structout.schema.numbers import Number
 from structout.schema.objects import ALL_OBJECTS, Objects
 from structout.schema.scalars import ALL_INTEGERS, ALL_NUMBERS, ALL_STRINGS, Strings, meet_numbers, numbers_outside
 
-Sure: TypeAlias = Keyword | Number | Strings | Arrays | Objects
+ValueSet: TypeAlias = Keyword | Number | Strings | Arrays | Objects
 
 
 CROWDED = Unenforced("", "", "alternatives overlap in too many ways; tell them apart with a required `const`")
@@ -24,9 +27,12 @@ DISPUTED = Unenforced("", "", "validators disagree on what has a format")
 
 
 class Doubted(NamedTuple):
-    """An unknown part of `bound`. It is left out of the grammar if it is `CROWDED` or `DISPUTED`."""
+    """Some of the values of `bound`, but it is not known which, as under a pattern that cannot be read.
 
-    bound: Sure
+    The grammar leaves them all out if it is `CROWDED` or `DISPUTED`. Otherwise it takes them all, and reports `doubts`.
+    """
+
+    bound: ValueSet
     doubts: tuple[Unenforced, ...]
 
     @property
@@ -34,10 +40,10 @@ class Doubted(NamedTuple):
         return CROWDED in self.doubts or DISPUTED in self.doubts
 
 
-Part: TypeAlias = Sure | Doubted
+Part: TypeAlias = ValueSet | Doubted
 Union: TypeAlias = Sequence[Part]
 
-TYPES: dict[str, tuple[Sure, ...]] = {
+TYPES: dict[str, tuple[ValueSet, ...]] = {
     "object": (ALL_OBJECTS,),
     "array": (ALL_ARRAYS,),
     "string": (ALL_STRINGS,),
@@ -46,14 +52,14 @@ TYPES: dict[str, tuple[Sure, ...]] = {
     "boolean": (TRUE_VALUE, FALSE_VALUE),
     "null": (NULL,),
 }
-SCALARS: tuple[Sure, ...] = (ALL_STRINGS, ALL_NUMBERS, TRUE_VALUE, FALSE_VALUE, NULL)
-EVERYTHING: tuple[Sure, ...] = (ALL_OBJECTS, ALL_ARRAYS, *SCALARS)
+SCALARS: tuple[ValueSet, ...] = (ALL_STRINGS, ALL_NUMBERS, TRUE_VALUE, FALSE_VALUE, NULL)
+EVERYTHING: tuple[ValueSet, ...] = (ALL_OBJECTS, ALL_ARRAYS, *SCALARS)
 
 _MOST_WAYS_OUT = 24
 _MOST_COMPARED = 200
 
 
-def bound_of(part: Part) -> Sure:
+def bound_of(part: Part) -> ValueSet:
     return part.bound if isinstance(part, Doubted) else part
 
 
@@ -122,7 +128,8 @@ def _without(part: Part, rivals: Union, logic: Logic) -> Union:
 def _ordinary_without(part: Objects, rivals: Union, logic: Logic) -> Union:
     """What is left of `part`, for when the ways out of its rivals multiply too far.
 
-    Most of them rest on a wrong value under a key that only the rival knows, which nobody means to write.
+    Most of them need a wrong value under a key that only the rival knows, which nobody means to write. The others are
+    the ordinary ones.
     """
     pieces: Union = [part]
     is_exact = True
@@ -181,12 +188,12 @@ def tidy(parts: Iterable[Part]) -> Union:
     """The same set in fewer parts."""
     # Only parts of one type can cover each other, and only objects that keep their keys in one order.
     groups: dict[object, list[Part]] = {}
-    lists = []
+    enums = []
     for part in dict.fromkeys(parts):
         bound = bound_of(part)
         kept = groups.setdefault(bound.declared if isinstance(bound, Objects) else type(bound), [])
         if isinstance(part, Strings) and isinstance(part.term, Words) and part == Strings(part.term):
-            lists.append(part.term)
+            enums.append(part.term)
         elif not kept or len(kept) > _MOST_COMPARED or isinstance(part, Keyword):
             kept.append(part)
         elif isinstance(part, Number):
@@ -195,8 +202,8 @@ def tidy(parts: Iterable[Part]) -> Union:
             spend(len(kept))
             kept[:] = [*(other for other in kept if not _covers(part, other)), part]
         spend(2)
-    if lists and ALL_STRINGS not in groups[Strings]:
-        groups[Strings].append(Strings(either(*lists)))
+    if enums and ALL_STRINGS not in groups[Strings]:
+        groups[Strings].append(Strings(either(*enums)))
     return [part for kept in groups.values() for part in kept]
 
 

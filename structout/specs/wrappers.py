@@ -17,7 +17,6 @@ _SCHEMA_KEYS = ("response_format", "json_schema", "schema", "guided_json", "json
 _OUTER_KEYS = ("text", "format", "output_format", "output_config", "structured_outputs", "tools", "functions")
 _WRAPPER_TYPES = ("json_schema", "json_object", "function", "custom")
 _OTHER_SPEC_KEYS = ("regex", "choice", "grammar", "structural_tag", "guided_regex", "guided_choice", "guided_grammar")
-_NOTES = ("title", "description", "default", "examples", "deprecated", "definitions", "id", "format")
 
 
 def unwrap(value: Any) -> Any:
@@ -49,19 +48,6 @@ def is_structural_tag(value: object) -> bool:
         return False
     kind = value.get("type")
     return kind == "structural_tag" or (kind is None and "structures" in value and "triggers" in value)
-
-
-def is_mistaken_for_a_schema(value: Any) -> bool:
-    """Whether it constrains nothing and has keys of its own, as an example or `{"name": "string"}` does."""
-    if not isinstance(value, dict) or not CONSTRAINTS.isdisjoint(value):
-        return False
-    return any(_is_field(key, member) for key, member in value.items())
-
-
-def _is_field(key: str, member: Any) -> bool:
-    if key in ("title", "description", "id"):
-        return _is_schema(member)
-    return key not in _NOTES and not key.startswith("$")
 
 
 def _is_wrapper(value: Any) -> bool:

@@ -8,11 +8,8 @@ from structout.schema.compile import NormalSchema, normalize
 from structout.schema.form import Unenforced
 from structout.specs import JsonSchema
 from structout.specs.kinds import KeyOrder
-from structout.specs.wrappers import FIELDS_ADVICE, is_mistaken_for_a_schema
 from structout.syntax.expr import Expr, Framed, Json
 from structout.syntax.parts import Spaced
-
-_NO_KEYWORD = f"no key of the schema is a keyword that constrains, so it allows any value; {FIELDS_ADVICE}"
 
 
 class SchemaReader:
@@ -58,6 +55,4 @@ def blamed(error: GrammarError, owner: str, at: str = "") -> GrammarError:
 
 def normal_form(spec: JsonSchema, key_order: KeyOrder) -> NormalSchema:
     spend(60)
-    schema = spec.schema
-    form = normalize(schema, key_order=key_order, strict=spec.strict, closed=spec.closed, registry=spec.registry)
-    return form._replace(warnings=(*form.warnings, _NO_KEYWORD)) if is_mistaken_for_a_schema(schema) else form
+    return normalize(spec.schema, key_order=key_order, strict=spec.strict, closed=spec.closed, registry=spec.registry)

@@ -17,7 +17,8 @@ import pytest
 from structout.limits import Limits
 from structout.meter import Meter
 from structout.pattern.automaton import matches
-from structout.schema import formats
+from structout.schema.compile import normalize
+from structout.schema.form import String
 from structout.schema.formats import format_shape, negated
 from tests.support.terms import draw
 
@@ -173,11 +174,10 @@ def test_an_email_address_fits_in_254_characters():
 
 @pytest.mark.parametrize("name", ["int32", "URI", "url", ""])
 def test_other_formats_are_annotations(name):
-    assert format_shape(name) is None
-    assert negated(name) is None
+    assert normalize({"type": "string", "format": name}).root.shapes == (String(),)
 
 
 def test_building_a_format_is_not_charged_to_the_spec_that_asks_first():
-    formats._shape.cache_clear()
+    format_shape.cache_clear()
     with Meter(Limits(work=1, regex_size=1, depth=1)):
         assert format_shape("iri") is format_shape("iri")

@@ -21,6 +21,7 @@ from structout.python_types.schema import adapter_for
 # Since Python 3.14 a signature evaluates all annotations, and the return's may name what only a type checker imports.
 _UNEVALUATED: dict[str, Any] = {"annotation_format": Format.FORWARDREF} if sys.version_info >= (3, 14) else {}
 _POSITIONAL = (Parameter.POSITIONAL_ONLY, Parameter.POSITIONAL_OR_KEYWORD)
+_adapter = lru_cache(1024)(adapter_for)  # To build one takes a hundred times as long as to validate a call.
 
 
 class Signature(NamedTuple):
@@ -63,7 +64,7 @@ class Signature(NamedTuple):
 
     def bind(self, function: Callable[..., Any], arguments: str) -> Callable[[], Any]:
         """The call, ready to be made, with a JSON object validated into the parameters' types."""
-        values = adapter_for(self.arguments_type()).validate_json(arguments)
+        values = _adapter(self.arguments_type()).validate_json(arguments)
         if taken := self.bound.intersection(values):
             raise ValueError(f'"{min(taken)}" is bound to the function, so a call cannot set it')
         first = [values.pop(one.name, one.default) for one in self.parameters if one.kind is one.POSITIONAL_ONLY]

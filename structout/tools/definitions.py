@@ -27,14 +27,10 @@ class ToolDefinition(NamedTuple):
     schema: object
     description: str = ""
     warning: str = ""
+    doubt: str = ""
+    """Why its schema cannot be read, if so. The tool can be called all the same."""
     is_python: bool = False
     """Whether it is a function or a class, whose description is its whole docstring."""
-
-
-class UnreadableSchema(GrammarError):
-    """The function `name` can be called, but the schema of its arguments is in doubt."""
-
-    name = ""
 
 
 def is_omitted(value: object) -> bool:
@@ -56,6 +52,7 @@ def _as_data(tool: Any) -> Any:
 
 def unwrapped(tool: Any) -> tuple[Mapping[str, Any], Any]:
     """The `{"type": "function", "function": ...}` around a tool, if it has one, and the tool itself."""
+    # Here and below, `dict` comes first because a check for `Mapping` is slow, and a catalogue has hundreds of tools.
     if isinstance(tool := _as_data(tool), (dict, Mapping)) and not is_omitted(tool.get("function")):
         return tool, _as_data(tool["function"])
     return {}, tool
@@ -73,16 +70,15 @@ def read_definition(outer: Mapping[str, Any], tool: Any) -> ToolDefinition:
         raise GrammarError(f"only function tools can be enforced, and this one's type is {kind!r}")
     name = _name(tool.get("name"))
     if stray := next((key for key in ARGUMENT_KEYS if not is_omitted(outer.get(key))), None):
-        raise _unreadable(name, f'"{stray}" belongs inside "function", and would be ignored beside it')
+        return ToolDefinition(name, None, doubt=f'"{stray}" belongs inside "function", and would be ignored beside it')
     if len(schemas) > 1:
-        raise _unreadable(name, f'"{name}" has two schemas for its arguments; keep one')
+        return ToolDefinition(name, None, doubt=f'"{name}" has two schemas for its arguments; keep one')
     description = text if isinstance(text := tool.get("description"), str) else ""
     if not schemas:
         # A misspelt "parameters" must not turn into a tool without arguments.
         if unknown := [key for key, value in tool.items() if key not in _DESCRIPTIVE_KEYS and _may_be_schema(value)]:
-            raise _unreadable(
-                name, f'"{name}" has "{unknown[0]}"; the schema of its arguments belongs under "parameters"'
-            )
+            doubt = f'"{name}" has "{unknown[0]}"; the schema of its arguments belongs under "parameters"'
+            return ToolDefinition(name, None, doubt=doubt)
         return ToolDefinition(name, NO_ARGUMENTS, description)
     definition = ToolDefinition(name, schemas[0], description)
     strays = {word: place[word] for place in (outer, tool) for word in _SCHEMA_WORDS if place.get(word) is not None}
@@ -99,12 +95,6 @@ def _with_strays(definition: ToolDefinition, strays: dict[str, Any]) -> ToolDefi
         strays["required"] = known + [name for name in strays["required"] if name not in known]
     warning = f'"{next(iter(strays))}" stands beside its schema; it is read as part of that'
     return definition._replace(schema={**schema, **strays}, warning=warning)
-
-
-def _unreadable(name: str, reason: str) -> UnreadableSchema:
-    error = UnreadableSchema(reason)
-    error.name = name
-    return error
 
 
 def _may_be_schema(value: object) -> bool:

@@ -1,22 +1,17 @@
 """The spec of a turn in which a model may call tools."""
 
+import json
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from structout.errors import GrammarError
 from structout.specs.kinds import JsonSchema, KeyOrder, flag
 from structout.specs.snapshot import size_of
 from structout.tools import functions, prompt
-from structout.tools.definitions import (
-    ToolDefinition,
-    UnreadableSchema,
-    listed_tools,
-    read_choice,
-    read_definition,
-    unwrapped,
-)
+from structout.tools.definitions import ToolDefinition, listed_tools, read_choice, read_definition, unwrapped
 from structout.tools.formats.table import CallFormat, call_format
 from structout.tools.parsing.calls import CallParser
 from structout.tools.reply import CallIds, Reply
@@ -141,7 +136,13 @@ class Tools:
     @property
     def definitions(self) -> list[dict[str, Any]]:
         """All function tools that were given, for a chat template: in OpenAI's shape, with `$ref`s written out."""
-        return [prompt.shown_definition(tool) for tool in self._definitions]
+        shown: list[dict[str, Any]] = json.loads(self._shown)
+        return shown
+
+    @cached_property
+    def _shown(self) -> str:
+        """As text, so that each turn of a chat gets its own copy at little cost."""
+        return json.dumps([prompt.shown_definition(tool) for tool in self._definitions])
 
     def plain_chat(self, chat: Chat) -> list[dict[str, Any]]:
         """For a chat template that knows no tools: the chat with the tools, the calls and their results as text."""
@@ -180,14 +181,14 @@ class _Catalogue:
         self.unenforced: list[tuple[str, str, str]] = []
         self._form = form
         self._options = options
+        self._is_strict = options["strict"]
 
     def add(self, index: int, tool: object) -> None:
         outer, tool = unwrapped(tool)
         try:
-            try:
-                definition = read_definition(outer, tool)
-            except UnreadableSchema as error:
-                definition = ToolDefinition(error.name, self._loosened(error.name, error))
+            definition = read_definition(outer, tool)
+            if doubt := definition.doubt:
+                definition = ToolDefinition(definition.name, self._loosened(definition.name, GrammarError(doubt)))
             if definition.name in self.definitions:
                 raise GrammarError(f'two tools are named "{definition.name}"')
             _check_name(definition.name, self._form)
@@ -210,10 +211,6 @@ class _Catalogue:
             schema = self.schema(self._loosened(name, _blamed(error, f'tool "{name}"') if self._is_strict else error))
         self.definitions[name] = definition._replace(schema=schema)
         return schema
-
-    @property
-    def _is_strict(self) -> bool:
-        return bool(self._options["strict"])
 
     def schema(self, source: object) -> JsonSchema:
         return source if isinstance(source, JsonSchema) else JsonSchema(source, **self._options)

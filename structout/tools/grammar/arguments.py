@@ -45,13 +45,12 @@ _PLAIN_NUMBER = r"0|-?(?:[1-9]\d{0,14}|(?:0|[1-9]\d{0,7})\.\d{0,6}[1-9])"
 
 
 class ArgumentWriter:
-    """Writes the nodes that `values` has narrowed."""
+    """Turns the nodes that `values` has narrowed into the parts that spell them."""
 
-    def __init__(self, values: Spellable, markers: Markers, max_whitespace: int, *, for_server: bool) -> None:
+    def __init__(self, values: Spellable, markers: Markers, max_whitespace: int) -> None:
         self._values = values
-        self._markers = markers
+        self._parts, self._text = markers.parts, markers.text_parts
         self._max_whitespace = max_whitespace
-        self._for_server = for_server
         self._known: dict[tuple[Node, str, str], OneOf] = {}
         self._pending: list[tuple[OneOf, Node, Style, str, str]] = []
 
@@ -64,9 +63,6 @@ class ArgumentWriter:
             value.shallow = len(value.options)
             value.options += self._options(node.shapes[shallow:], inner, head, closer)
         return options[0] if len(options) == 1 else (OneOf(options),)
-
-    def _parts(self, template: str, **blanks: Parts) -> Parts:
-        return self._markers.parts(template, **blanks)
 
     def _value(self, node: Node, style: Style, template: str, key: Parts = ()) -> Parts:
         """A template that has a `$value`. The text that closes the value goes with it, which spares a fork."""
@@ -94,18 +90,16 @@ class ArgumentWriter:
     def _other_values(self, shapes: list[Shape], style: Style) -> Iterator[Parts]:
         in_json = []
         for shape in shapes:
-            if isinstance(shape, Object | Array) and (inner := self._values.styles[shape]):
-                yield (
-                    self._members(shape, inner, inner.object)
-                    if isinstance(shape, Object)
-                    else self._items(shape, inner)
-                )
+            if isinstance(shape, Object) and (inner := self._values.styles[shape]):
+                yield self._members(shape, inner, inner.object)
+            elif isinstance(shape, Array) and (inner := self._values.styles[shape]):
+                yield self._items(shape, inner)
             elif not isinstance(shape, String) and not (style.python_only and isinstance(shape, Keyword)):
                 in_json.append(shape)
         if in_json:
             yield (Json(Node(tuple(in_json)), self._max_whitespace),)
         spelled = {_PYTHON_WORDS[shape.text] for shape in shapes if isinstance(shape, Keyword)}
-        if self._for_server:  # Templates write it, but servers read it as a string.
+        if self._values.for_server:  # Templates write it, but servers read it as a string.
             spelled.discard("None")
         if allowed := [word for word in style.python_words if word in spelled]:
             yield (words(allowed),)
@@ -120,8 +114,8 @@ class ArgumentWriter:
                 edges = [concat(pad, ANYTHING)] * (not first) + [concat(ANYTHING, pad)] * (not last)
                 text = without(text, NOTHING, either(*edges))
             if text:
-                after = in_a_row(literal(last), *self._markers.text_parts(quotes.close), *end)
-                yield in_a_row(literal(first), *self._markers.text_parts(quotes.open)) + _closed(text, after)
+                after = in_a_row(literal(last), *self._text(quotes.close), *end)
+                yield in_a_row(literal(first), *self._text(quotes.open)) + _closed(text, after)
 
     def _members(self, shape: Object, style: Style, template: str) -> Parts:
         opening, close = around(template, "$members")
@@ -137,7 +131,7 @@ class ArgumentWriter:
             tuple(
                 FreshText(
                     in_a_row(literal(quote)),
-                    _counted(extra.keys),
+                    counted(extra.keys),
                     in_a_row(literal(quote), *self._value(extra.node, style, rest, (KeyAgain(),))),
                 )
                 for quote in style.key_quotes
@@ -178,13 +172,13 @@ class ArgumentWriter:
             elif isinstance(shape, String):
                 for quotes in style.strings:
                     if text := quoted(shape, quotes, plain=True):
-                        before = self._parts(head, type=(literal(label),)) + self._markers.text_parts(quotes.open)
-                        yield FreshText(before, _counted(text), self._markers.text_parts(quotes.close) + end)
+                        before = self._parts(head, type=(literal(label),)) + self._text(quotes.open)
+                        yield FreshText(before, counted(text), self._text(quotes.close) + end)
         for label, terms in bare.items():
             yield FreshText(self._parts(head, type=(literal(label),)), Counted(either(*terms)), end)
 
 
-def _counted(shape: String) -> Counted:
+def counted(shape: String) -> Counted:
     return Counted(shape.term, shape.min_length, shape.max_length)
 
 
@@ -200,4 +194,5 @@ def _closed(text: String, after: Parts) -> Parts:
 
 
 def _is_text(name: str) -> bool:
+    """A lone surrogate has no UTF-8, so no model could write it."""
     return not any("\ud800" <= char <= "\udfff" for char in name)

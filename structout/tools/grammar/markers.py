@@ -1,9 +1,10 @@
 """Markers, which are single tokens in one vocabulary and text in another, and the free text between them."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from itertools import groupby
+from typing import Any
 
 from structout.meter import spend
 from structout.pattern.charset import CharSet
@@ -83,21 +84,17 @@ class Markers:
 
     def spellings(self, template: str, **blanks: Term) -> list[Expr]:
         """A template with and without each of its optional parts."""
-        filled = {f"${name}": (term,) for name, term in blanks.items()} | {GAP: (_GAP,)}
-        return [
-            sequence(*(piece for part in spelling for piece in filled.get(part) or self._pieces(part)))
-            for spelling in spellings(template)
-        ]
+        return [sequence(*row) for row in self._filled(template, {name: (term,) for name, term in blanks.items()})]
 
     def parts(self, template: str, **blanks: Parts) -> Parts:
-        filled = {f"${name}": parts for name, parts in blanks.items()} | {GAP: (_GAP,)}
-        options = [
-            in_a_row(
-                *(piece for part in spelling for piece in (filled[part] if part in filled else self._pieces(part)))
-            )
-            for spelling in spellings(template)
-        ]
+        """Any of its spellings."""
+        options = [in_a_row(*row) for row in self._filled(template, blanks)]
         return options[0] if len(options) == 1 else (OneOf(options),)
+
+    def _filled(self, template: str, blanks: Mapping[str, Parts]) -> Iterator[list[Any]]:
+        filled = {f"${name}": parts for name, parts in blanks.items()} | {GAP: (_GAP,)}
+        for spelling in spellings(template):
+            yield [piece for part in spelling for piece in (filled[part] if part in filled else self._pieces(part))]
 
 
 def _only_text(term: Term) -> str | None:

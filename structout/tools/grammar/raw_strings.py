@@ -47,7 +47,9 @@ QUOTED = r"""(?s)\s*(?:\\?".*"|'.*')\s*"""
 PADDED = r"(?s)[\s\x1c-\x1f\x85].*|.*[\s\x1c-\x1f\x85]"
 """The strings that Python's `strip` changes."""
 _NEEDLESS_ESCAPE = r"""\\(?:['"]|u(?:[0-9a-ce-f][0-9a-f]|d[0-7])[0-9a-f]{2})"""
-_UNPRINTABLE = "".join(char for char in map(chr, range(256)) if not char.isprintable())
+_SPECIAL = "".join(char for char in map(chr, range(256)) if not char.isprintable()) + "\\"
+"""The characters that Python escapes, whatever the quotes."""
+_ESCAPES = {ord(char): repr(char)[1:-1] for char in _SPECIAL}
 
 
 @shared
@@ -98,7 +100,7 @@ def quoted(shape: String, quotes: Quotes, *, plain: bool = False) -> String | No
             term = both(term, repeat(_escaped(ANY_CHAR, quotes.close), shape.min_length))
         return without(String(term, min(shape.min_length, 1), shape.max_length), NOTHING)
     if quotes.escapes:
-        return without(shape, chars(CharSet.of(_UNPRINTABLE + "\\" + quotes.close)))
+        return without(shape, chars(CharSet.of(_SPECIAL + quotes.close)))
     endings = [quotes.close + char for char in quotes.before] or [quotes.close]
     return without(shape, either(words(filter(None, endings)), regex(quotes.excludes)))
 
@@ -109,9 +111,7 @@ def _escaped(term: Term, quote: str) -> Term:
     spend(2)
     match term:
         case Chars(members):
-            special = _UNPRINTABLE + "\\" + quote
-            escapes = words(_escaped_text(char, quote) for char in special if char in members)
-            return either(chars(members - CharSet.of(special)), escapes)
+            return _escaped_chars(members, quote)
         case Words(texts):
             return words(_escaped_text(text, quote) for text in texts)
         case Concat(parts):
@@ -127,6 +127,12 @@ def _escaped(term: Term, quote: str) -> Term:
     raise GrammarError("a pattern is too intricate to be written as a string of Python; simplify it")
 
 
+@shared
+def _escaped_chars(members: CharSet, quote: str) -> Term:
+    special = _SPECIAL + quote
+    escapes = words(_escaped_text(char, quote) for char in special if char in members)
+    return either(chars(members - CharSet.of(special)), escapes)
+
+
 def _escaped_text(text: str, quote: str) -> str:
-    escaped = "".join(repr(char)[1:-1] if char in _UNPRINTABLE + "\\" else char for char in text)
-    return escaped.replace(quote, "\\" + quote)
+    return text.translate(_ESCAPES).replace(quote, "\\" + quote)

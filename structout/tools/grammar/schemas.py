@@ -21,6 +21,7 @@ from structout.tools.grammar.markers import Markers
 from structout.tools.grammar.raw_strings import regex
 from structout.tools.grammar.spellable import Spellable
 
+NOTHING_TO_WRITE = "this format cannot write any value that the schema allows"
 _NOT_UNIQUE = "this format can keep only strings, plain numbers and booleans from repeating"
 _FRAME_BYTES_PER_SCHEMA_BYTE = 10
 
@@ -71,7 +72,7 @@ def shared_schema(
 
 @shared
 def _compiled(spec: JsonSchema, notation: Notation, limits: Limits) -> _Compiled:
-    """`limits` are part of the key alone. A tool owns its nodes, since it outlives the grammar that first had it."""
+    """A tool owns its nodes, since it outlives the grammar that first had it. `limits` only go into the memo's key."""
     outer = work_for(Memos(owner().shares, is_common=True))
     try:
         charge(_FRAME_BYTES_PER_SCHEMA_BYTE * spec.nbytes)
@@ -97,7 +98,7 @@ def _compile(spec: JsonSchema, notation: Notation) -> _Compiled:
         root = values.value(root)
     lost = tuple(f"this format cannot write the key {json.dumps(key, ensure_ascii=False)}" for key in values.lost_keys)
     if root is None:
-        raise GrammarError(lost[0] if lost else "this format cannot write any value that the schema allows", "")
+        raise GrammarError(lost[0] if lost else NOTHING_TO_WRITE, "")
     unenforced = form.unenforced
     if values.drops_unique:
         if spec.strict:
@@ -106,8 +107,5 @@ def _compile(spec: JsonSchema, notation: Notation) -> _Compiled:
     value = Json(root, spec.max_whitespace)
     parts: Parts = (Spaced(value, spec.blanks) if spec.blanks else value,)
     if style:
-        writer = ArgumentWriter(
-            values, Markers(dict(notation.tokens)), spec.max_whitespace, for_server=notation.for_server
-        )
-        parts = writer.arguments(root, style)
+        parts = ArgumentWriter(values, Markers(dict(notation.tokens)), spec.max_whitespace).arguments(root, style)
     return _Compiled(Shared(parts, bool(notation.tokens), owner()), unenforced, (*form.warnings, *lost))

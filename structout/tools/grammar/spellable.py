@@ -17,7 +17,8 @@ from structout.tools.formats.declared_types import DeclaredTypes, Tags
 from structout.tools.formats.styles import PYTHON, Style
 from structout.tools.grammar.raw_strings import PADDED, QUOTED, lookalikes, quoted, regex, without
 
-LONGEST_REPEATED_KEY = 64
+_LONGEST_REPEATED_KEY = 64
+"""Where a member is closed by its key, as in `<city>Paris</city>`, a position must remember that key."""
 _MOST_TAG_VALUES = 256
 
 
@@ -42,7 +43,7 @@ class Spellable:
         self.drops_unique = False
         """Whether an array has lost its `uniqueItems`."""
         self._excludes = excludes
-        self._for_server = for_server
+        self.for_server = for_server
         self._has_json = True
         self._nodes: dict[object, Node] = {}
         self._pending: list[tuple[Node, Node, Place]] = []
@@ -59,7 +60,7 @@ class Spellable:
 
     def arguments(self, root: Node, style: Style, types: DeclaredTypes) -> Node | None:
         self._has_json = not style.python_only
-        asks = self._for_server or not style.is_typed
+        asks = self.for_server or not style.is_typed
         place = Place(style, types if asks else None)
         objects = [self._object(shape, place) for shape in root.shapes if isinstance(shape, Object)]
         self._nodes[None] = node = Node(tuple(filter(None, objects)))
@@ -73,6 +74,7 @@ class Spellable:
         return self._nodes[key]
 
     def _finish(self, root: Node) -> Node | None:
+        """Narrow each node that is reached. Then find, shallowest first, those that still have a value."""
         for narrowed, node, place in self._pending:
             spend(4 + len(node.shapes))
             narrowed.shapes = tuple(filter(None, self._shapes(node, place)))
@@ -114,12 +116,12 @@ class Spellable:
         if style.object and not style.is_typed:  # Containers start with markup there, and look like no string.
             kinds -= {"object", "array"}
         misread = lookalikes(frozenset(kind for kind in kinds if not _takes_all(node, kind)))
-        if self._for_server and not _takes_all(node, "null"):
+        if self.for_server and not _takes_all(node, "null"):
             misread = either(misread, regex(style.server_nulls))
         if shape.term is not ANYTHING or shape.min_length:  # Otherwise a shorter reading is valid too.
             if style.server_unquotes:
                 misread = either(misread, regex(QUOTED))
-            if style.server_strips and self._for_server:
+            if style.server_strips and self.for_server:
                 misread = either(misread, regex(PADDED))
         narrowed = without(shape, self._excludes, misread)
         return narrowed if narrowed and any(quoted(narrowed, quotes) for quotes in style.strings) else None
@@ -148,7 +150,7 @@ class Spellable:
         style, types = place.style, place.types
         unwritten += style.own_keys if style else ()
         # Servers' parsers look at no tag.
-        doubtful = types.doubtful if types and not self._for_server else frozenset()
+        doubtful = types.doubtful if types and not self.for_server else frozenset()
         tags = _tags(shape) if doubtful else {}
         properties = []
         for prop in shape.properties:
@@ -186,7 +188,7 @@ class Spellable:
             return without(keys, self._excludes)
         keys = replace(keys, term=both(keys.term, regex(style.key)))
         if style.member.count("$key") > 1:
-            keys = replace(keys, max_length=min(keys.max_length or LONGEST_REPEATED_KEY, LONGEST_REPEATED_KEY))
+            keys = replace(keys, max_length=min(keys.max_length or _LONGEST_REPEATED_KEY, _LONGEST_REPEATED_KEY))
         return without(keys, either(self._excludes, chars(CharSet.of(style.entities))))
 
     def _array(self, shape: Array, place: Place) -> Array | None:
@@ -272,18 +274,21 @@ def _few_values(shape: Shape) -> list[object]:
     """Empty if there are many."""
     if isinstance(shape, Keyword):
         return [json.loads(shape.text)]
-    if isinstance(shape, Number) and shape.low is not None and shape.low == shape.high and shape.low.denominator == 1:
-        return [int(shape.low)]
+    if isinstance(shape, Number) and (integer := _only_integer(shape)) is not None:
+        return [integer]
     if isinstance(shape, String) and not never_runs_out(shape.term):
         texts: list[object] = list(islice(strings(shape.term, shape.min_length, shape.max_length), _MOST_TAG_VALUES))
         return texts if len(texts) < _MOST_TAG_VALUES else []
     return []
 
 
+def _only_integer(shape: Number) -> int | None:
+    return int(shape.low) if shape.low is not None and shape.low == shape.high and shape.low.denominator == 1 else None
+
+
 def _number(shape: Number, kinds: frozenset[str]) -> Number | None:
     """Where only integers are declared, a parser takes `1.0` for a string."""
-    is_whole = shape.low is not None and shape.low == shape.high and shape.low.denominator == 1
-    if "number" in kinds and not is_whole:
+    if "number" in kinds and _only_integer(shape) is None:
         return shape
     whole = replace(shape, integer=True)
     return None if kinds.isdisjoint(("integer", "number")) or whole.is_empty else whole
@@ -298,11 +303,7 @@ def _takes_all(node: Node, kind: str) -> bool:
             return Keyword("true") in node.shapes and Keyword("false") in node.shapes
         case "integer" | "number":
             return Number() in node.shapes or Number(integer=kind == "integer") in node.shapes
-    return is_anything(node)
-
-
-def is_anything(node: Node) -> bool:
-    return node.is_common and any(isinstance(shape, Object) for shape in node.shapes)
+    return node.is_common and any(isinstance(shape, Object) for shape in node.shapes)  # the node of any value
 
 
 def _shapes_in(array: Array) -> list[Shape]:
@@ -315,6 +316,7 @@ def _is_fresh_text(shape: Shape) -> bool:
 
 
 def _has_enough(shapes: list[String], count: int, taken: frozenset[str]) -> bool:
+    """Whether they allow `count` different strings that are not `taken`."""
     if any(shape.max_length is None and never_runs_out(shape.term) for shape in shapes):
         return True
     found: set[str] = set()

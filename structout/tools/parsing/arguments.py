@@ -3,20 +3,24 @@
 import json
 import re
 from html import unescape
+from json.encoder import encode_basestring
 from math import isfinite
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from structout.errors import StructoutError
 from structout.tools.formats.declared_types import ALL_KINDS, DeclaredTypes
 from structout.tools.formats.notation import around
 from structout.tools.formats.styles import PYTHON, Quotes, Style
-from structout.tools.parsing.scanner import Emit, Scanner, Step, any_of, compiled, malformed, patterns
+from structout.tools.parsing.scanner import Emit, Patterns, Scanner, Step, any_of, compiled, malformed, patterns
 
 _WORDS = {"null": ("null", "null"), "true": ("boolean", "true"), "false": ("boolean", "false")}
 _NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]+)?")
 _SCALAR = r"[^\s,)\]}]{1,1024}+(?=[\s,)\]}])"
 _HEX = "[0-9a-fA-F]"
-_ESCAPES = (rf"\\u[dD][89abAB]{_HEX}{{2}}\\u{_HEX}{{4}}", rf"(?s)\\(?:u{_HEX}{{4}}|U00{_HEX}{{6}}|x{_HEX}{{2}}|[^uUx])")
+_ESCAPE = re.compile(  # Half of a surrogate pair is not yet an escape.
+    rf"\\(?:u[dD][89abAB]{_HEX}{{2}}\\u{_HEX}{{4}}|u(?![dD][89abAB]){_HEX}{{4}}|U00{_HEX}{{6}}|x{_HEX}{{2}}|[^uUx])"
+)
+_BETWEEN_QUOTES = {quote: re.compile(rf"(?:[^\\{quote}]++|{_ESCAPE.pattern})*+") for quote in "'\""}
 _SHORT_ESCAPES = dict(zip("\\'\"/bfnrt", "\\'\"/\b\f\n\r\t", strict=True))
 _LONGEST_WORD = 5
 _NO_TYPES = DeclaredTypes.of(True)
@@ -50,8 +54,9 @@ class ArgumentParser:
             label = None
             if style.key_quotes[0]:
                 pieces: list[str] = []
-                if not (yield from self._quoted(style, pieces.append)):
+                if not (quotes := (yield from self._opening_quotes(style))):
                     raise malformed()
+                yield from self._quoted(quotes, pieces.append)
                 key = "".join(pieces)
                 yield from scanner.expect(patterns(around(head, "$key")[1]))
             elif match := (yield from scanner.match(heads)):
@@ -63,7 +68,7 @@ class ArgumentParser:
             key = re.sub("&(?:amp|quot|lt|gt);", lambda entity: unescape(entity[0]), key) if style.entities else key
             inner = types if style.is_typed else types.member(key)
             if held is None:
-                self._emit(f"{comma}{_as_string(key)}: ")
+                self._emit(f"{comma}{encode_basestring(key)}: ")
                 yield from self._value(style, tail, label, inner)
             else:
                 value: list[str] = []
@@ -88,7 +93,7 @@ class ArgumentParser:
             index += 1
         self._emit("]")
 
-    def _goes_on(self, style: Style, close: Any, *, is_first: bool) -> Step[bool]:
+    def _goes_on(self, style: Style, close: Patterns, *, is_first: bool) -> Step[bool]:
         """Take the end of a container, or else the separator before its next member."""
         yield from self._scanner.skip_blanks()
         if (yield from self._scanner.match(close)):
@@ -142,34 +147,28 @@ class ArgumentParser:
 
     def _string(self, style: Style) -> Step[bool]:
         """A string in quotes, if one comes."""
-        openers = tuple(compiled(re.escape(quotes.open)) for quotes in style.strings if quotes.open)
-        if not (yield from self._scanner.match(openers, take=False)):
-            return False
-        self._emit('"')
-        yield from self._quoted(style, lambda text: self._emit(_inside_quotes(text)))
-        self._emit('"')
-        return True
+        if quotes := (yield from self._opening_quotes(style)):
+            self._emit('"')
+            yield from self._quoted(quotes, lambda text: self._emit(_inside_quotes(text)))
+            self._emit('"')
+        return quotes is not None
 
-    def _quoted(self, style: Style, emit: Emit) -> Step[bool]:
+    def _opening_quotes(self, style: Style) -> Step[Quotes | None]:
         for quotes in style.strings:
-            if quotes.open and (yield from self._scanner.match((compiled(re.escape(quotes.open)),))):
-                yield from self._escaped(quotes, emit) if quotes.escapes else self._raw(quotes, emit)
-                return True
-        return False
+            if quotes.open and (yield from self._scanner.match(patterns(quotes.open))):
+                return quotes
+        return None
 
-    def _raw(self, quotes: Quotes, emit: Emit) -> Step[None]:
-        ahead = f"(?=[{re.escape(quotes.before)}])" * bool(quotes.before)
-        return self._scanner.through(compiled(re.escape(quotes.close) + ahead), emit)
-
-    def _escaped(self, quotes: Quotes, emit: Emit) -> Step[None]:
-        scanner = self._scanner
-        while (found := (yield from scanner.until(compiled(rf"[\\{quotes.close}]"), emit))) and found[0] == "\\":
-            if not (escape := (yield from scanner.match(tuple(map(compiled, _ESCAPES))))):
-                raise malformed()
-            emit(_unescaped(escape[0]))
-        if not found:
+    def _quoted(self, quotes: Quotes, emit: Emit) -> Step[None]:
+        """The text after the opening quotes, and the closing ones."""
+        scanner, close = self._scanner, quotes.close
+        if not quotes.escapes:
+            ahead = f"(?=[{re.escape(quotes.before)}])" * bool(quotes.before)
+            yield from scanner.through(compiled(re.escape(close) + ahead), emit)
+            return
+        yield from scanner.span(_BETWEEN_QUOTES[close], lambda text: emit(_ESCAPE.sub(_unescaped, text)), close)
+        if scanner.take(1) != close:
             raise malformed()
-        scanner.take(1)
 
 
 class _RawText:
@@ -210,13 +209,13 @@ def _by_their_tags(members: list[_Member], types: DeclaredTypes, style: Style) -
     for key, value, raw in members:
         if raw is not None and key in types.doubtful:
             value = _as_json(raw, types.member(key).kinds() - types.ruled_out(key, tags), style)
-        written.append(f"{_as_string(key)}: {value}")
+        written.append(f"{encode_basestring(key)}: {value}")
     return ", ".join(written)
 
 
 def _as_json(text: str, kinds: frozenset[str], style: Style) -> str:
     """A raw text is a string only if it is no value of the other `kinds`."""
-    return _other_value(text, kinds, style) or _as_string(text)
+    return _other_value(text, kinds, style) or encode_basestring(text)
 
 
 def _other_value(text: str, kinds: frozenset[str], style: Style) -> str | None:
@@ -229,13 +228,13 @@ def _other_value(text: str, kinds: frozenset[str], style: Style) -> str | None:
         return _scalar(text, kinds, style)
     if kind not in kinds:
         return None
-    return text if is_json(text) else _from_python(text) if style.python_containers else None
+    return text if _is_json(text) else _from_python(text) if style.python_containers else None
 
 
 def _scalar(text: str, kinds: frozenset[str], style: Style) -> str | None:
     if number := _NUMBER.fullmatch(text):
         is_expected = "number" in kinds or ("integer" in kinds and not number.lastindex)
-        return text if is_expected and is_json(text) else None
+        return text if is_expected and _is_json(text) else None
     kind, spelled = _WORDS.get("null" if text == "None" and text in style.python_words else text.lower(), ("", ""))
     return spelled if kind in kinds else None
 
@@ -256,7 +255,7 @@ def _finite(text: str) -> float:
     return number
 
 
-def is_json(text: str) -> bool:
+def _is_json(text: str) -> bool:
     try:
         json.loads(text, parse_float=_finite, parse_constant=_finite)
     except (ValueError, RecursionError):
@@ -264,16 +263,12 @@ def is_json(text: str) -> bool:
     return True
 
 
-def _as_string(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)
-
-
 def _inside_quotes(text: str) -> str:
-    return _as_string(text)[1:-1]
+    return encode_basestring(text)[1:-1]
 
 
-def _unescaped(escape: str) -> str:
-    if len(escape) == 2:
+def _unescaped(match: re.Match[str]) -> str:
+    if len(escape := match[0]) == 2:
         return _SHORT_ESCAPES.get(escape[1], escape)
     if escape[1] == "u":
         return str(json.loads(f'"{escape}"'))

@@ -18,8 +18,8 @@ Emit: TypeAlias = Callable[[str], object]
 
 _BLANKS = re.compile(r"[ \t\r\n]*")
 _GAP = r"[ \t\r\n]{0,256}+"  # An undecided match is tried again from its start, so it must be short.
-_JSON_OUTSIDE = re.compile(r'[^"{}\[\]]*')
-_JSON_INSIDE = re.compile(r'[^"\\]*+(?:\\.[^"\\]*+)*+', re.DOTALL)
+_IN_A_STRING = re.compile(r'(?:[^"\\]++|\\.)*+', re.DOTALL)
+_BETWEEN_BRACKETS = re.compile(rf'(?:[^"{{}}\[\]]++|"{_IN_A_STRING.pattern}")*+', re.DOTALL)
 
 
 @cache
@@ -82,22 +82,33 @@ class Scanner:
 
     def skip_blanks(self) -> Step[str]:
         """Gives the next character."""
-        while (char := (yield from self.peek())) and char in " \t\r\n":
-            self._at = _end_of(_BLANKS, self._text, self._at)
-        return char
+        return self.span(_BLANKS, lambda _: None)
+
+    def span(self, run: re.Pattern[str], emit: Emit, stops: str | None = None) -> Step[str]:
+        """Hand over what `run` matches, up to one of `stops` or else any other character. Gives that; "" at the end."""
+        while True:
+            if (match := run.match(self._text, self._at)) and match.end() > self._at:
+                self._at = match.end()
+                emit(match[0])
+            char = self._text[self._at : self._at + 1]
+            if self.has_ended or (char and (stops is None or char in stops)):
+                return char
+            yield
 
     def match(self, options: Patterns, *, take: bool = True) -> Step["Match[str] | None"]:
         """The longest match that starts here; of two, the later, which has more of the optional parts."""
         while True:
-            tries = (option.match(self._text, self._at, partial=not self.has_ended) for option in options)
-            found = [match for match in tries if match]
-            if not any(match.partial for match in found):
-                break
+            longest = None
+            for option in options:
+                if match := option.match(self._text, self._at, partial=not self.has_ended):
+                    if match.partial:
+                        break
+                    longest = longest if longest and longest.end() > match.end() else match
+            else:
+                if longest and take:
+                    self._at = longest.end()
+                return longest
             yield
-        longest = max(reversed(found), key=lambda match: match.end(), default=None)
-        if longest and take:
-            self._at = longest.end()
-        return longest
 
     def expect(self, options: Patterns) -> Step["Match[str] | None"]:
         """Blanks and then one of the options, if there are any."""
@@ -126,27 +137,15 @@ class Scanner:
 
     def json(self, emit: Emit) -> Step[None]:
         """Hand over one object, array or string, of which only the quotes and brackets are looked at."""
-        depth, in_string = 0, False
-        while True:
-            start = self._at
-            while True:
-                self._at = _end_of(_JSON_INSIDE if in_string else _JSON_OUTSIDE, self._text, self._at)
-                if self._text[self._at : self._at + 1] in ("", "\\"):
-                    break
-                if (char := self.take(1)) == '"':
-                    in_string = not in_string
-                else:
-                    depth += 1 if char in "{[" else -1
-                if depth <= 0 and not in_string:
-                    emit(self._text[start : self._at])
-                    return
-            if self._at > start:
-                emit(self._text[start : self._at])
-            if self.has_ended:
-                raise malformed()
-            yield
-
-
-def _end_of(pattern: re.Pattern[str], text: str, at: int) -> int:
-    match = pattern.match(text, at)
-    return match.end() if match else at
+        depth = 0
+        while char := (yield from self.span(_BETWEEN_BRACKETS, emit) if depth else self.peek()):
+            emit(self.take(1))
+            if char != '"':
+                depth += 1 if char in "{[" else -1
+            elif (yield from self.span(_IN_A_STRING, emit, '"')) == '"':
+                emit(self.take(1))
+            else:
+                break
+            if not depth:
+                return
+        raise malformed()

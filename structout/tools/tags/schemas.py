@@ -9,14 +9,15 @@ from structout.pattern.terms import Term
 from structout.schema.form import String
 from structout.specs import JsonSchema, StructuralTag
 from structout.syntax.expr import Framed, Json
-from structout.syntax.parts import Counted, OneOf
+from structout.syntax.parts import OneOf
 from structout.syntax.schemas import SchemaReader, blamed
 from structout.tokenizer import Tokenizer
 from structout.tools.formats.declared_types import DeclaredTypes
 from structout.tools.formats.styles import GEMMA, MIMO, QWEN, XGRAMMAR_STYLES
+from structout.tools.grammar.arguments import counted
 from structout.tools.grammar.markers import single_tokens
 from structout.tools.grammar.raw_strings import without
-from structout.tools.grammar.schemas import Notation, shared_schema
+from structout.tools.grammar.schemas import NOTHING_TO_WRITE, Notation, shared_schema
 from structout.tools.tags.fields import Field
 
 _TOOL_NAME = re.compile(
@@ -69,7 +70,7 @@ class TagSchemas:
         )
         whitespace = node.get("max_whitespace_cnt", self._spec.max_whitespace).count()
         # SGLang writes null for a tool that has no parameters.
-        field = node.get("json_schema", *[True] * ("json_schema" in node.value))
+        field = node.get("json_schema", True) if "json_schema" in node.value else node.get("json_schema")
         if style and DeclaredTypes.of(field.value).kinds() == {"string"}:
             return self._raw_string(field, forbidden(list(notation.excludes)))
         return self.value(field, notation, whitespace)
@@ -81,12 +82,9 @@ class TagSchemas:
         shapes = self._schemas.read(schema, owner=self._owner, at=field.at).node.shapes
         texts = [text for shape in shapes if isinstance(shape, String) and (text := without(shape, forbidden))]
         if not texts:
-            raise blamed(
-                GrammarError("this format cannot write any value that the schema allows"), self._owner, field.at
-            )
-        return Framed(
-            (OneOf([(Counted(text.term, text.min_length, text.max_length),) for text in texts]),), frozenset()
-        )
+            raise blamed(GrammarError(NOTHING_TO_WRITE), self._owner, field.at)
+        options = OneOf([(counted(text),) for text in texts])
+        return Framed((options,), frozenset())
 
     def value(self, field: Field, notation: Notation | None = None, whitespace: int | None = None) -> Framed:
         notation = notation or Notation()
@@ -94,8 +92,7 @@ class TagSchemas:
             schema = self._schema(field.value, whitespace)
         except GrammarError as error:
             if self._spec.strict or not self._owner:
-                reason = (self._owner and f"{self._owner}: ") + error.reason
-                raise GrammarError(reason, field.at + (error.pointer or "")) from None
+                raise blamed(error, self._owner, field.at) from None
             self._schemas.loosened(error, self._owner, field.at)
             schema = self._schema({"type": "object"}, whitespace)
         part = shared_schema(self._schemas, schema, notation, owner=self._owner, at=field.at)

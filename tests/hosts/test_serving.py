@@ -42,11 +42,11 @@ def test_settings():
     ("given", "cause"),
     [
         ({"close": True}, "no setting 'close'"),
-        ({"budget": 40}, "true or false"),
-        ({"depth": True}, "'depth' is a whole number"),
-        ({"work": -1}, "'work' is a whole number"),
-        ({"compile_timeout": 0}, "positive number of seconds"),
-        ({"key_order": "sorted"}, "one of auto, schema, any"),
+        ({"budget": 40}, "'budget' cannot be 40.*boolean"),
+        ({"depth": True}, "'depth' cannot be True.*integer"),
+        ({"work": -1}, "'work' cannot be -1.*equal to 0"),
+        ({"compile_timeout": 0}, "greater than 0"),
+        ({"key_order": "sorted"}, "'auto', 'schema' or 'any'"),
         (True, "an object"),
     ],
 )

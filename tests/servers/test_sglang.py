@@ -37,7 +37,6 @@ from sglang.srt.sampling.sampling_params import SamplingParams
 from sglang.srt.server_args import ServerArgs
 
 import structout
-from structout.hosts.sglang.backend import _standard
 from structout.hosts.sglang.requests import take_over
 from structout.tools.formats.table import FORMATS
 from structout.tools.formats.writing import write_calls
@@ -435,7 +434,7 @@ def tool_constraint(server, choice):
     request = ChatCompletionRequest(messages=[], input_ids=[1], tools=tools, tool_choice=choice)
     constraint = server._process_messages(request, False).tool_call_constraint
     assert [tool.function.model_dump(exclude_none=True) for tool in request.tools] == [tools[0]["function"]]
-    return constraint and structout.StructuralTag(_standard(constraint[1].model_dump_json(by_alias=True)))
+    return constraint and structout.StructuralTag(constraint[1].model_dump_json(by_alias=True))
 
 
 @pytest.mark.parametrize(("parser", "format"), [("qwen3_coder", "qwen_3_coder"), ("glm47", "glm_4_7")])

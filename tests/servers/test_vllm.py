@@ -39,7 +39,7 @@ from vllm.v1.worker.cpu.structured_outputs import CPUStructuredOutputsWorker
 
 import structout
 from structout.hosts.serving.settings import Settings
-from structout.hosts.vllm.hooks import ENGINE_HOOKS, FRONT_END_HOOKS, TOOLS_TAG, VLLM
+from structout.hosts.vllm.hooks import COMMAND_HOOKS, TOOLS_TAG, VLLM
 from structout.hosts.vllm.manager import VllmManager
 from structout.hosts.vllm.thoughts import may_skip_thought
 from structout.hosts.vllm.tools import OWN_FORMATS, adjust_request
@@ -345,7 +345,7 @@ def test_what_vllm_refuses_before_structout_sees_it(serve, schema):
 
 
 def test_the_hooks_are_there():
-    VLLM.check(ENGINE_HOOKS | FRONT_END_HOOKS)
+    VLLM.check(COMMAND_HOOKS)
 
 
 def test_closed_objects_are_those_of_the_default_backend(serve):

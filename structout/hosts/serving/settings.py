@@ -1,17 +1,16 @@
 """What an operator may set, under the same names on both servers."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
-from typing import Any, Self, get_args
+from typing import Annotated, Any, Self
+
+from pydantic import Field, NonNegativeInt, TypeAdapter, ValidationError
 
 from structout.errors import StructoutError
 from structout.limits import Limits
 from structout.specs.kinds import KeyOrder
 
 RECOMMENDED = {"closed": True, "budget": True}
-
-_SWITCHES = {"1": True, "true": True, "0": False, "false": False}
-_LIMITS = [limit.name for limit in fields(Limits)]
 
 
 @dataclass(frozen=True)
@@ -23,7 +22,7 @@ class Settings:
     end_values: bool = True
     """Mask with `constrain_logits`, so that a value ends where the model ends it."""
     key_order: KeyOrder = "auto"
-    compile_timeout: float | None = 10.0
+    compile_timeout: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = 10.0
     limits: Limits = field(default_factory=Limits)
     """Each is set by its own name, which is the one that a refusal gives."""
 
@@ -31,55 +30,31 @@ class Settings:
     def of(cls, given: object) -> Self:
         """The values may be JSON's or text."""
         if not isinstance(given, Mapping):
-            raise StructoutError(f"structout's settings are an object with some of the keys {', '.join(_READERS)}")
-        values = {}
-        for name, value in given.items():
-            if name not in _READERS:
-                raise StructoutError(f"structout has no setting {name!r}; it has {', '.join(_READERS)}")
-            read, expected = _READERS[name]
-            try:
-                values[name] = read(str(value).lower())
-            except (KeyError, ValueError):
-                raise StructoutError(f"structout's setting {name!r} is {expected}, not {value!r}") from None
+            raise StructoutError(f"structout's settings are an object with some of the keys {', '.join(_TYPES)}")
+        values = {name: _read(name, value) for name, value in given.items()}
         limits = Limits(**{name: values.pop(name) for name in _LIMITS if name in values})
         return cls(**values, limits=limits)
 
     @classmethod
     def from_environment(cls, environment: Mapping[str, str]) -> Self:
-        return cls.of({name: value for name in _READERS if (value := environment.get(f"STRUCTOUT_{name.upper()}"))})
+        return cls.of({name: value for name in _TYPES if (value := environment.get(f"STRUCTOUT_{name.upper()}"))})
 
     def __str__(self) -> str:
         """The recommended settings, and any others that are not at their defaults."""
-        defaults = Settings()._by_name()
-        shown = {
-            name: value for name, value in self._by_name().items() if name in RECOMMENDED or value != defaults[name]
-        }
-        return ", ".join(f"{name}={str(value).lower()}" for name, value in shown.items())
-
-    def _by_name(self) -> dict[str, Any]:
-        values = asdict(self)
-        limits: dict[str, Any] = values.pop("limits")
-        return values | limits
+        own, usual = (asdict(one) | asdict(one.limits) for one in (self, Settings()))
+        shown = [name for name in _TYPES if name in RECOMMENDED or own[name] != usual[name]]
+        return ", ".join(f"{name}={own[name]}".lower() for name in shown)
 
 
-def _seconds(text: str) -> float | None:
-    if text in ("none", "null"):
-        return None
-    if not 0 < (seconds := float(text)) < float("inf"):
-        raise ValueError
-    return seconds
+_LIMITS = {limit.name: NonNegativeInt for limit in fields(Limits)}
+_TYPES: dict[str, Any] = {one.name: one.type for one in fields(Settings) if one.name != "limits"} | _LIMITS
 
 
-def _count(text: str) -> int:
-    if (count := int(text)) < 0:
-        raise ValueError
-    return count
-
-
-_KEY_ORDERS = {order: order for order in get_args(KeyOrder)}
-_READERS: dict[str, tuple[Callable[[str], Any], str]] = {
-    **dict.fromkeys(("closed", "budget", "end_values"), (_SWITCHES.__getitem__, "true or false")),
-    "key_order": (_KEY_ORDERS.__getitem__, f"one of {', '.join(_KEY_ORDERS)}"),
-    "compile_timeout": (_seconds, "a positive number of seconds, or null"),
-    **dict.fromkeys(_LIMITS, (_count, "a whole number, 0 or more")),
-}
+def _read(name: str, value: object) -> Any:
+    if name not in _TYPES:
+        raise StructoutError(f"structout has no setting {name!r}; it has {', '.join(_TYPES)}")
+    text = str(value).lower()
+    try:
+        return TypeAdapter(_TYPES[name]).validate_python(None if text in ("none", "null") else text)
+    except ValidationError as error:
+        raise StructoutError(f"structout's setting {name!r} cannot be {value!r}. {error.errors()[0]['msg']}") from None

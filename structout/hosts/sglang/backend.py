@@ -138,7 +138,7 @@ class _Backend(BaseGrammarBackend):
         return self._compile("ebnf", lambda: grammar_spec(key_string, **self._options))
 
     def dispatch_structural_tag(self, key_string: str) -> BaseGrammarObject:
-        return self._compile("structural_tag", lambda: StructuralTag(_standard(key_string), **self._options))
+        return self._compile("structural_tag", lambda: StructuralTag(key_string, **self._options))
 
     def _compile(self, kind: str, spec: Callable[[], object], schema: object = None) -> BaseGrammarObject:
         compiled = self._service.compile(spec)
@@ -150,17 +150,3 @@ class _Backend(BaseGrammarBackend):
             passes = isinstance(error, LimitError) and error.limit in ("compile_timeout", "waiting_compiles")
             return (_PassingRefusal if passes else InvalidGrammarObject)(for_client(error, schema))
         return SglangGrammar(self._masks, matcher, GrammarStats(dispatch_type=kind))
-
-
-def _standard(text: str) -> dict[str, Any]:
-    """A structural tag without what SGLang adds to the older form: `at_least_one`, and null for any schema."""
-    match tag := StructuralTag(text).tag:
-        case {"structures": [*structures], "triggers": triggers} if all(isinstance(s, dict) for s in structures):
-            tags = []
-            for structure in structures:
-                schema = structure.pop("schema", None)
-                content = {"type": "json_schema", "json_schema": {} if schema is None else schema}
-                tags.append(structure | {"type": "tag", "content": content})
-            needed = tag.get("at_least_one", False)
-            return {"type": "triggered_tags", "triggers": triggers, "tags": tags, "at_least_one": needed}
-    return tag

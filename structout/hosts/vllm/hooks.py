@@ -62,3 +62,4 @@ FRONT_END_HOOKS = {
     "vllm.v1.engine.core_client:AsyncMPClient": "call_utility_all_async(self,method)",
     "vllm.v1.structured_output.backend_xgrammar": "validate_xgrammar_grammar(sampling_params)",
 }
+COMMAND_HOOKS = ENGINE_HOOKS | FRONT_END_HOOKS | {"vllm.entrypoints.cli.serve:ServeSubcommand": "validate(self,args)"}

@@ -37,7 +37,7 @@ def read(spec: Spec, tokenizer: Tokenizer, for_engine: bool = False) -> Syntax:
         raise LimitError(f"the spec is {size:,} bytes long, and {allowed:,} are allowed", "spec_bytes", size)
     members = writable_chars(tokenizer)
     writable = None if members == ALL_CHARS else Writable(members)
-    schemas = SchemaReader(writable.value if writable else None)
+    schemas = SchemaReader(writable)
     root = _expression(spec, tokenizer, schemas, for_engine)
     if isinstance(root, Term) and not is_live(root):
         raise GrammarError("no text matches the spec")

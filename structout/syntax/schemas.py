@@ -1,9 +1,11 @@
 """The JSON Schemas of a spec as expressions."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from typing import Protocol
 
 from structout.errors import GrammarError
 from structout.meter import spend
+from structout.pattern.charset import CharSet
 from structout.schema.compile import NormalSchema, normalize
 from structout.schema.form import Unenforced
 from structout.specs import JsonSchema
@@ -12,15 +14,25 @@ from structout.syntax.expr import Expr, Framed, Json
 from structout.syntax.parts import Spaced
 
 
+class PartialAlphabet(Protocol):
+    """The characters of a vocabulary that lacks some. It notes, for a warning, what is left out because of that."""
+
+    members: CharSet
+
+    def has(self, text: str) -> bool: ...
+
+    def value(self, value: Json) -> Json:
+        """Less what cannot be written."""
+
+
 class SchemaReader:
     """Reads the schemas of one spec, and gathers their warnings and the keywords that are not enforced.
 
     In all that is reported, `owner` goes before the reason and `at` before the pointer.
     """
 
-    def __init__(self, narrowed: Callable[[Json], Json] | None = None) -> None:
-        """Each value that `read` gives has passed through `narrowed`."""
-        self._narrowed = narrowed
+    def __init__(self, alphabet: PartialAlphabet | None = None) -> None:
+        self.alphabet = alphabet
         self.unenforced: list[Unenforced] = []
         self.warnings: list[str] = []
 
@@ -31,7 +43,7 @@ class SchemaReader:
             raise blamed(error, owner, at) from None
         self.report(form.unenforced, form.warnings, owner, at)
         value = Json(form.root, spec.max_whitespace)
-        return self._narrowed(value) if self._narrowed else value
+        return self.alphabet.value(value) if self.alphabet else value
 
     def whole(self, spec: JsonSchema) -> Expr:
         """For a schema that is the whole spec."""

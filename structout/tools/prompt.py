@@ -48,6 +48,8 @@ def _read_docstring(text: str) -> tuple[str, dict[str, str]]:
     from docstring_parser import DocstringStyle, google, parse
 
     written, text = text, re.sub(r"(?m)^Keyword Arg(?:ument)?s:", "Params:", text)  # a title that the parser knows
+    if re.match(r"(?:Args|Arguments|Parameters|Params):\n\S", text):  # On the first line, it has lost its indentation.
+        text = text.replace("\n", "\n    ")
     parsed = parse("\n" + text)  # It dedents all lines but the first.
     if not parsed.params:
         return written, {}

@@ -52,6 +52,36 @@ def test_a_set_that_lacks_some_characters_is_no_loss(spec):
     assert structout.compile(spec, TOKENIZER).warnings == ()
 
 
+ASCII = Tokenizer([*(bytes([byte]) for byte in range(128) if byte != ord("^")), b"<end>"], stop_tokens=[127])
+PICK = CLOSED | {"properties": {"x": {"enum": ["a^2", "nö", "b"]}, "y^": {"const": 1}}, "required": ["x"]}
+
+
+def finished_texts(spec):
+    with pytest.warns(UserWarning, match="the vocabulary cannot spell '"):
+        grammar = structout.compile(spec, ASCII)
+    rng = random.Random(0)
+    for _ in range(30):
+        matcher = grammar.matcher()
+        while not matcher.finished:
+            assert matcher.accept(rng.choice(matcher.allowed_tokens()))
+        yield ASCII.decode(matcher.tokens, skip_special_tokens=True)
+
+
+@pytest.mark.parametrize(("format", "left"), [("hermes", {"nö", "b"}), ("glm_4_7", {"b"}), ("gemma_4", {"b"})])
+def test_a_call_is_never_led_into_a_name_or_a_value_that_cannot_be_spelled(format, left):
+    definitions = [{"name": name, "parameters": PICK} for name in ("pick", "pick^2")]
+    tools = structout.Tools(definitions, format=format, choice="required", parallel=False)
+    calls = [call for text in finished_texts(tools) for call in tools.parse(text).calls]
+    assert {(call.name, *call.arguments.values()) for call in calls} == {("pick", value) for value in left}
+
+
+def test_nor_is_a_structural_tag():
+    content = {"type": "json_schema", "json_schema": PICK["properties"]["x"], "style": "qwen_xml"}
+    tags = [{"begin": begin, "content": content, "end": "."} for begin in ("f:", "f^:")]
+    tag = {"type": "tags_with_separator", "tags": tags, "separator": "", "at_least_one": True, "stop_after_first": True}
+    assert set(finished_texts(structout.StructuralTag(tag))) == {"f:b."}
+
+
 def test_an_escape_spells_what_the_vocabulary_lacks():
     tokenizer = Tokenizer([*(char.encode() for char in [*CHARS, "\\"]), b""], stop_tokens=[len(CHARS) + 1])
     grammar = structout.compile({"enum": ["ö", "a\nb"]}, tokenizer)

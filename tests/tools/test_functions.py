@@ -80,6 +80,24 @@ def test_a_definition_has_the_docstring_and_no_references(parameters):
     assert shown(weather) == {"name": "weather", "description": "The forecast.", "parameters": schema}
 
 
+def test_a_docstring_may_start_with_its_arguments():
+    def add(a: int, b: int):
+        """Args:
+        a: The first,
+            and more.
+        b: The second.
+        """
+
+    fields = Tools([add]).definitions[0]["function"]["parameters"]["properties"]
+    assert [field["description"] for field in fields.values()] == ["The first, and more.", "The second."]
+
+
+def test_each_caller_gets_its_own_definitions():
+    tools = Tools([{"name": "ping"}])
+    tools.definitions[0]["function"]["name"] = "changed"
+    assert tools.definitions[0]["function"]["name"] == "ping"
+
+
 def test_no_advice_in_a_docstring_is_lost():
     def erase(path: Annotated[str, pydantic.Field(description="Absolute.")]):
         """Erase a file.

@@ -8,12 +8,12 @@ from structout.errors import GrammarError, LimitError
 from structout.limits import Limits
 from structout.memos import Memos, charge, owner, shared, work_for
 from structout.meter import current_meter, spend
-from structout.pattern.terms import NOTHING, either, words
+from structout.pattern.terms import NOTHING, Term, chars, either, words
 from structout.schema.form import Node, Object, Unenforced
 from structout.specs import JsonSchema
 from structout.syntax.expr import Json
 from structout.syntax.parts import Parts, Shared, Spaced
-from structout.syntax.schemas import SchemaReader, blamed, normal_form
+from structout.syntax.schemas import PartialAlphabet, SchemaReader, blamed, normal_form
 from structout.tools.formats.declared_types import DeclaredTypes
 from structout.tools.formats.styles import Style
 from structout.tools.grammar.arguments import ArgumentWriter
@@ -55,7 +55,10 @@ def shared_schema(
 ) -> Shared:
     """Unless it is strict, the malformed schema of a tool, which is one with an `owner`, allows any arguments."""
     try:
-        compiled = _compiled(spec, notation, current_meter().limits)
+        if reader.alphabet:  # It must see what each grammar loses.
+            compiled = _compile(spec, notation, reader.alphabet)
+        else:
+            compiled = _compiled(spec, notation, current_meter().limits)
     except LimitError as error:
         raise LimitError(f"{owner}: {error.reason}" if owner else error.reason, error.limit, error.needed) from None
     except GrammarError as error:
@@ -70,32 +73,43 @@ def shared_schema(
     return compiled.part
 
 
+def lacking(alphabet: PartialAlphabet | None) -> Term:
+    """Any one character that cannot be written."""
+    return chars(~alphabet.members) if alphabet else NOTHING
+
+
 @shared
 def _compiled(spec: JsonSchema, notation: Notation, limits: Limits) -> _Compiled:
-    """A tool owns its nodes, since it outlives the grammar that first had it. `limits` only go into the memo's key."""
+    """`limits` only go into the memo's key."""
+    return _compile(spec, notation, None)
+
+
+def _compile(spec: JsonSchema, notation: Notation, alphabet: PartialAlphabet | None) -> _Compiled:
+    """A tool owns its nodes, since it outlives the grammar that first had it."""
     outer = work_for(Memos(owner().shares, is_common=True))
     try:
         charge(_FRAME_BYTES_PER_SCHEMA_BYTE * spec.nbytes)
-        return _compile(spec, notation)
+        return _in_notation(spec, notation, alphabet)
     finally:
         work_for(outer)
 
 
-def _compile(spec: JsonSchema, notation: Notation) -> _Compiled:
+def _in_notation(spec: JsonSchema, notation: Notation, alphabet: PartialAlphabet | None) -> _Compiled:
     style = notation.style
     form = normal_form(spec, "any" if notation.any_order else spec.key_order)
-    root: Node | None = form.root
-    objects = tuple(shape for shape in form.root.shapes if isinstance(shape, Object))
-    if style or notation.is_object:
-        if not objects:
+    node = alphabet.value(Json(form.root, spec.max_whitespace)).node if alphabet else form.root
+    if (style or notation.is_object) and not all(isinstance(shape, Object) for shape in node.shapes):
+        node = Node(tuple(shape for shape in node.shapes if isinstance(shape, Object)))
+        if not node.shapes:
             raise GrammarError("its arguments must be a JSON object, and the schema allows none", "")
-        root = form.root if len(objects) == len(form.root.shapes) else Node(objects)
-    excludes = either(words(notation.excludes), regex(style.excludes if style else ""))
+    excludes = words(notation.excludes)
+    if style:  # No escape can stand for a character that the vocabulary lacks, as one can in JSON.
+        excludes = either(excludes, regex(style.excludes), lacking(alphabet))
     values = Spellable(excludes, for_server=notation.for_server)
-    if root and style:
-        root = values.arguments(root, style, DeclaredTypes.of(spec.schema))
-    elif root and excludes is not NOTHING:
-        root = values.value(root)
+    if style:
+        root = values.arguments(node, style, DeclaredTypes.of(spec.schema))
+    else:
+        root = node if excludes is NOTHING else values.value(node)
     lost = tuple(f"this format cannot write the key {json.dumps(key, ensure_ascii=False)}" for key in values.lost_keys)
     if root is None:
         raise GrammarError(lost[0] if lost else NOTHING_TO_WRITE, "")

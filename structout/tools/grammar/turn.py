@@ -48,7 +48,10 @@ class _Turn:
         arguments: dict[str, Parts] = {
             form.spell(tool.name): (shared_schema(schemas, tool.arguments, notation, owner=f'tool "{tool.name}"'),)
             for tool in spec.tools
+            if schemas.alphabet is None or schemas.alphabet.has(tool.name)
         }
+        if spec.tools and not arguments:
+            raise GrammarError("the vocabulary can spell the name of no tool")
         self._calls = [self._call_parts(template, arguments) for template in form.calls] if arguments else []
 
     def read(self) -> Expr:

@@ -67,6 +67,7 @@ class _TagReader:
         self._as_text = as_text
         self._frees_special_tokens = not (as_text or for_engine)
         self._schemas = TagSchemas(spec, None if as_text else tokenizer, schemas)
+        self._lacks_chars = schemas.alphabet is not None
         self._root = Field(spec.tag)
         self._levels_left = current_meter().limits.depth
         self._markers = Markers({} if as_text else self._marker_tokens())
@@ -209,9 +210,9 @@ class _TagReader:
         return alternatives(*options)
 
     def _suits_a_trie(self, begin: str) -> bool:
-        """Stop tokens and an opening space are looked for in expressions alone."""
+        """Stop tokens, an opening space and what a vocabulary lacks are looked for in expressions alone."""
         tokenizer, names = self._tokenizer, self._markers.split(begin)[1::2]
-        if not begin or (begin[0] == " " and tokenizer.drops_leading_space):
+        if not begin or self._lacks_chars or (begin[0] == " " and tokenizer.drops_leading_space):
             return False
         return tokenizer.stop_tokens.isdisjoint(self._markers.tokens[name] for name in names)
 

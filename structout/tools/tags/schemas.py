@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from structout.errors import GrammarError
-from structout.pattern.terms import Term
+from structout.pattern.terms import Term, either
 from structout.schema.form import String
 from structout.specs import JsonSchema, StructuralTag
 from structout.syntax.expr import Framed, Json
@@ -17,7 +17,7 @@ from structout.tools.formats.styles import GEMMA, MIMO, QWEN, XGRAMMAR_STYLES
 from structout.tools.grammar.arguments import counted
 from structout.tools.grammar.markers import single_tokens
 from structout.tools.grammar.raw_strings import without
-from structout.tools.grammar.schemas import NOTHING_TO_WRITE, Notation, shared_schema
+from structout.tools.grammar.schemas import NOTHING_TO_WRITE, Notation, lacking, shared_schema
 from structout.tools.tags.fields import Field
 
 _TOOL_NAME = re.compile(
@@ -72,7 +72,7 @@ class TagSchemas:
         # SGLang writes null for a tool that has no parameters.
         field = node.get("json_schema", True) if "json_schema" in node.value else node.get("json_schema")
         if style and DeclaredTypes.of(field.value).kinds() == {"string"}:
-            return self._raw_string(field, forbidden(list(notation.excludes)))
+            return self._raw_string(field, either(forbidden(list(notation.excludes)), lacking(self._schemas.alphabet)))
         return self.value(field, notation, whitespace)
 
     def _raw_string(self, field: Field, forbidden: Term) -> Framed:

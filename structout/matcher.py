@@ -127,11 +127,11 @@ class Matcher(SequenceHolder):
 
     def fork(self, *, max_tokens: int | None = None) -> "Matcher":
         """An independent copy. With `max_tokens` it finishes within so many more tokens, or that is a `LimitError`."""
-        twin = self._sequence.fork()
+        copy = self._sequence.fork()
         if max_tokens is not None:
-            with twin.space.meter():
-                twin.begin(index(max_tokens))
-        matcher = Matcher(twin, self._grammar)
+            with copy.space.meter():
+                copy.begin(index(max_tokens))
+        matcher = Matcher(copy, self._grammar)
         matcher._drafter = self._drafter and self._drafter.fork()
         return matcher
 

@@ -33,9 +33,9 @@ class Drafter:
 
     def fork(self) -> "Drafter":
         """One for a fork of the sequence, which has the same prompt."""
-        twin = Drafter()
-        twin._index, twin._prompt_ends = self._index, self._prompt_ends
-        return twin
+        copy = Drafter()
+        copy._index, copy._prompt_ends = self._index, self._prompt_ends
+        return copy
 
     def draft(self, sequence: TokenSequence, limit: i64, prompt: Any) -> list[int]:
         """Up to `limit` tokens that the sequence would accept. It is left as it was."""

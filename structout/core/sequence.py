@@ -29,7 +29,7 @@ _NEVER: Final = 1 << 62
 _REPLAYED: Final = 32
 """Known edges are so quick to follow again that only one state in so many is kept for going back."""
 _MOST_OVERTIME: Final = 25
-"""By how many times `mask_milliseconds` a request's masks may overrun it in all."""
+"""A request fails once its masks have overrun `mask_milliseconds` by so many times that limit in all."""
 _MOST_FOR_ONE_MASK: Final = 10
 """One mask counts for no more, since it may have built tables that all later requests use."""
 
@@ -102,13 +102,13 @@ class TokenSequence:
         return self.token_list() if self.script is None else self.script.answer_in(self.token_list())
 
     def fork(self) -> "TokenSequence":
-        twin = TokenSequence(self.space, self.state, self.script, self.words)
-        twin.tokens, twin._history, twin._contexts = self.tokens[:], self._history.copy(), self._contexts[:]
-        twin.error, twin.left, twin.is_plain, twin._has_budget = self.error, self.left, self.is_plain, self._has_budget
-        twin._context, twin._overtime, twin._shaped_at = self._context, self._overtime, self._shaped_at
-        twin._plans = None if self._plans is None else self._plans.copy()
-        twin._cursor = None if self._cursor is None else self._cursor.fork()
-        return twin
+        copy = TokenSequence(self.space, self.state, self.script, self.words)
+        copy.tokens, copy._history, copy._contexts = self.tokens[:], self._history.copy(), self._contexts[:]
+        copy.error, copy.left, copy.is_plain, copy._has_budget = self.error, self.left, self.is_plain, self._has_budget
+        copy._context, copy._overtime, copy._shaped_at = self._context, self._overtime, self._shaped_at
+        copy._plans = None if self._plans is None else self._plans.copy()
+        copy._cursor = None if self._cursor is None else self._cursor.fork()
+        return copy
 
     def fail(self, error: Exception) -> None:
         if not isinstance(error, StructoutError):
@@ -130,7 +130,7 @@ class TokenSequence:
             return self._last_mask
         if self.words is None:
             return self.state.mask if self.state.need <= self.left else NO_MASK
-        verdict = known_verdict(self.words, self.state, self._context, ANY_BUDGET if self._has_budget else NO_BUDGET)
+        verdict = known_verdict(self.words, self.state, self._context, self._ample_budget())
         if verdict is not None and verdict.need <= self.left:
             self._last_mask = verdict.mask
         return self._last_mask
@@ -138,7 +138,7 @@ class TokenSequence:
     def mask(self, masks: Masks) -> i64:
         mask = self.known_mask()
         if self.error is None and (mask == masks.empty or not (masks.current.has(mask) or masks.scratch.has(mask))):
-            now = clock.now if self._overtime else clock.wall  # One mask alone fails no request.
+            now = clock.now if self._overtime else clock.wall  # The cheaper clock will do until a mask has been slow.
             started = now()
             try:
                 mask = self._compute_mask(masks)
@@ -146,7 +146,7 @@ class TokenSequence:
             except Exception as error:
                 self.fail(error)
         if self.error is not None:
-            return self.space.mask(self.space.finished, masks, self._ask_engine, False)
+            return self._grammar_mask(masks)
         return mask
 
     def ruled_out_by_budget(self, masks: Masks) -> Row | None:
@@ -161,23 +161,27 @@ class TokenSequence:
         self.mask(masks)
         if self.words is None or self.is_finished():
             return None
-        return _difference(self.space.mask(self.state, masks, self._ask_engine, False), self._ample_mask(masks), masks)
+        return _difference(self._grammar_mask(masks), self._ample_mask(masks), masks)
+
+    def _grammar_mask(self, masks: Masks) -> i64:
+        """Before the budget and the bad words have had their say. Bad words count for themselves what they need."""
+        return self.space.mask(self.state, masks, self._ask_engine, self._has_budget and self.words is None)
 
     def _ample_mask(self, masks: Masks) -> i64:
         """The mask that it would have if the budget were ample."""
-        words = self.words
-        mask = self.space.mask(self.state, masks, self._ask_engine, self._has_budget and words is None)
-        if words is None:
-            return mask
-        return self._filtered(words, mask, ANY_BUDGET if self._has_budget else NO_BUDGET, masks).mask
+        mask = self._grammar_mask(masks)
+        return mask if self.words is None else self._filtered(self.words, mask, self._ample_budget(), masks).mask
+
+    def _ample_budget(self) -> i64:
+        return ANY_BUDGET if self._has_budget else NO_BUDGET
 
     def _compute_mask(self, masks: Masks) -> i64:
         space, state, words = self.space, self.state, self.words
-        mask = ample = space.mask(state, masks, self._ask_engine, self._has_budget and words is None)
+        mask = ample = self._grammar_mask(masks)
         if state is space.finished:
             return mask
         if words is not None:
-            verdict = self._filtered(words, mask, ANY_BUDGET if self._has_budget else NO_BUDGET, masks)
+            verdict = self._filtered(words, mask, self._ample_budget(), masks)
             ample = verdict.mask
             mask = self._filtered(words, mask, self.left, masks).mask if verdict.need > self.left else ample
             if mask == masks.empty and not self._has_budget:

@@ -62,7 +62,7 @@ class StateSpace:
         """After the stop token. Its mask offers stop tokens: a row that allows nothing turns logits into NaN."""
         self.finished.need = 0
         self.key: i64 = (cache.number_of(stops) if engine is None else new_id()) << 1
-        """Spaces with one key share masks. An engine's verdicts hold for its own grammar alone."""
+        """The start of its masks' keys. Grammars with the same stop tokens share masks, unless an engine has a say."""
         lengths = self.vocabulary.plain_lengths
         # A stop token that is plain characters too must not be taken for others of its length.
         self._lengths = bytes(len(lengths)) if any(lengths[token] for token in stops) else lengths
@@ -182,13 +182,10 @@ class StateSpace:
             state.need = min(state.need, twin.need + slack, UNKNOWN_NEED - 1)
 
     def place_of(self, state: State) -> Place:
+        twin, outline = state.twin, state.outline
         # Which key comes next depends on which have come, and the twin has forgotten that.
-        if (
-            state.twin is not None
-            and state.outline is not None
-            and not isinstance(state.outline.frames[0], DeclaredKey)
-        ):
-            state = state.twin
+        if twin is not None and outline is not None and not isinstance(outline.frames[0], DeclaredKey):
+            state = twin
         if state.place is None:
             state.place = self._habits.place_of(state.position)
         return state.place

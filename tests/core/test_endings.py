@@ -91,6 +91,12 @@ def test_other_refused_tokens_are_only_masked(spec, text, scores):
     assert raised(after(spec, text), scores) == {}
 
 
+def test_requests_with_one_mask_and_other_stop_tokens_have_their_own_endings():
+    spec, scores = record(a=INTEGER), {"z": 3, "0": 2, "}": 1}
+    assert raised(after(spec, '{"a":5'), scores) == {}
+    assert raised(after(spec, '{"a":5', stop_tokens=[PIECES.index("z")]), scores) == {"}": 3}
+
+
 def test_a_thought_has_no_values():
     matcher = after(record(a=INTEGER), "5", reasoning=Reasoning(opened=True))
     assert raised(matcher, {STOP: 3, "0": 2, ",": 1}) == {}

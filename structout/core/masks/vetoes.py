@@ -99,7 +99,7 @@ NO_OPENINGS: Final = Openings()
 @final
 @mypyc_attr(acyclic=True)
 class VetoSearch:
-    """Finds sets that have all tokens which only the shared position allows, and none that the private one does."""
+    """Finds the tokens that the shared position allows and the private one refuses. Both may refuse some of them."""
 
     def __init__(self, table: SuffixTable, outline: Outline, openings: Openings, state: i64, mask: i64) -> None:
         """`state` is the id of the shared state, and `mask` that of its mask; negative if it has none yet."""
@@ -126,9 +126,10 @@ class VetoSearch:
         return found
 
     def _repeats(self, frame: Remembering) -> list[TokenSet]:
-        """Where values can run out, as an enum's do, all that have been seen matter at the start of each new one.
+        """The tokens that would repeat a value, or begin one that can only become a repeat.
 
-        But a vetoed token stays vetoed. So what was found here for the last item is kept, and one value is added.
+        Where values can run out, as an enum's do, all that have been seen matter at the start of each new one. But a
+        vetoed token stays vetoed, so what was found here for the last item is kept, and only its value is followed.
         """
         seen, text = frame.seen, frame.so_far()
         if not (text or self._openings.entries):
@@ -184,6 +185,7 @@ class VetoSearch:
             for at in range(len(wanted)):
                 place = node.place_of(wanted[at])
                 longer = None if place < 0 else watch.step(wanted[at])
+                # Only a string, a number or a keyword can be refused here.
                 if longer is None or not (watch.goes_on() or longer.goes_on() or wanted[at] in KEYWORD_INITIALS):
                     continue
                 child, text = table.child(node, place), path + SINGLE_BYTES[wanted[at]]

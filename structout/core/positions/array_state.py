@@ -85,14 +85,12 @@ class ArrayState(Remembering):
         return self._with_unknown
 
     def forgotten(self, below: Position) -> Position | None:
-        forgetful = self.forgetful()
+        forgetful = None if self.seen.has_containers else self.forgetful()  # Vetoes follow only scalars.
         return None if forgetful is None else Stack(forgetful, below)
 
     def forgetful(self) -> "ArrayState | None":
-        """The array as if it had had no items. None if those are about to run out, or if one was a container."""
-        info = self.info
-        can_forget = info.can_forget and not self.seen.has_containers
-        if self._forgetful is None and can_forget and self._has_items_to_spare(info.shape.rest[0].node):
+        """The array as if it had had no items. None if those are about to run out."""
+        if self._forgetful is None and self.info.can_forget and self._has_items_to_spare(self.info.shape.rest[0].node):
             self._forgetful = self.changed(self.phase, FORGOTTEN)
         return self._forgetful
 

@@ -14,17 +14,12 @@ AFTER_COMMA: Final = 2
 
 
 class Layout:
-    """Objects and arrays hold values, and values are objects and arrays. This is the half that containers see."""
+    """What objects and arrays ask of `values.JsonLayout`. They cannot import it, since it makes their frames."""
 
-    def __init__(self, max_whitespace: int) -> None:
+    def __init__(self, max_whitespace: int, blanks: bytes = WHITESPACE) -> None:
         self.max_whitespace = max_whitespace
-        self.blanks = WHITESPACE
-        self._gap = Gap(as_count(max_whitespace)) if max_whitespace else None
-
-    def keep_to(self, blanks: bytes) -> None:
-        """Allow only some kinds of whitespace. Call this before any frame is made."""
         self.blanks = blanks
-        self._gap = Gap(as_count(self.max_whitespace), blanks) if self.max_whitespace else None
+        self._gap = Gap(as_count(max_whitespace), blanks) if max_whitespace else None
 
     def is_like(self, other: "Layout") -> bool:
         return self.max_whitespace == other.max_whitespace and self.blanks == other.blanks

@@ -70,6 +70,5 @@ class PartFrames(FrameMaker):
     def _value(self, value: Json, blanks: bytes) -> Frame:
         key = (value.max_whitespace, blanks)
         if key not in self._layouts:
-            self._layouts[key] = JsonLayout(value.max_whitespace, self._is_common)
-            self._layouts[key].keep_to(blanks)
+            self._layouts[key] = JsonLayout(value.max_whitespace, blanks, self._is_common)
         return self._layouts[key].value(value.node)

@@ -25,13 +25,13 @@ PRIVATE: Final = 1
 """It holds keys or items that a model has written, so no other request is likely to reach it."""
 UNCERTAIN: Final = 2
 """What may follow depends on a key or an item whose text a walk has skipped, as it skips `a` in the token `a","b`."""
-NAMES_TOKENS: Final = 8
+NAMES_TOKENS: Final = 4
 """It may have `next_tokens`."""
-BEFORE_ANSWER: Final = 16
+BEFORE_ANSWER: Final = 8
 """It belongs to a model's reasoning, of which an engine's grammar knows nothing."""
-COUNTS_TOKENS: Final = 1 << 10
+COUNTS_TOKENS: Final = 16
 """It ends a terminal after some number of tokens."""
-CONTEXT_FREE: Final = 1 << 11
+CONTEXT_FREE: Final = 32
 """It belongs to a grammar of rules, in which a token may have many readings."""
 
 _HASH_MASK: Final = (1 << 42) - 1
@@ -94,6 +94,12 @@ class Frame(Closable):
         """
         return [bytes([byte]) for byte in self.next_bytes()]
 
+    def common_name(self) -> object:
+        """A small value that equal frames share. A split is kept under it, since the frame would pin its grammar."""
+        raise NotImplementedError
+
+    # Frames that hand their text on to others
+
     def open(self, below: "Position", wanted: int) -> list["Stack"]:
         """For a group: the stacks, with no group on top, that one of the `wanted` symbols may begin."""
         raise NotImplementedError
@@ -113,9 +119,7 @@ class Frame(Closable):
         """Those of `next_bytes` that no delegate takes, such as the `]` of an empty array."""
         return self.next_bytes()
 
-    def common_name(self) -> object:
-        """A small value that equal frames share. A split is kept under it, since the frame would pin its grammar."""
-        raise NotImplementedError
+    # Frames that a walk reads as a simpler one, but for a few texts
 
     def watch(self, for_closings: bool) -> Watch | None:
         """The few texts on which `stand_in` may be wrong: about what may follow or, `for_closings`, how to finish.
@@ -135,6 +139,8 @@ class Frame(Closable):
     def slack(self) -> i64:
         """By how many bytes its `bound` can exceed that of its `stand_in`, or its own once it is `forgotten`."""
         return UNBOUNDED
+
+    # Frames that hold a model's own words; see `masks.vetoes`
 
     def forgotten(self, below: "Position") -> "Position | None":
         """For a `PRIVATE` frame: its position without the model's own words, which allows all that it does.
@@ -177,7 +183,7 @@ class Position:
         return position
 
     def fronts(self, wanted: int = ANY_SYMBOL) -> list["Stack"]:
-        """The stacks whose top the next symbol may belong to."""
+        """The stacks whose top the next symbol may belong to: those under a gap, say, as well as the gap's own."""
         found: list[Stack] = []
         pending = [self]
         visited: set[Position] = set()
@@ -245,7 +251,10 @@ class Position:
         return self._measured(False)
 
     def _measured(self, exact: bool) -> i64:
-        """The length of the closing, or its bound. Each position is measured once, after those that it is made from."""
+        """The `exact` length of the closing, or its bound.
+
+        Each position is measured once, after those that it is made from.
+        """
         pending = [self]
         while pending:
             position, waiting = pending[-1], len(pending)
@@ -297,26 +306,6 @@ class Position:
             else:
                 return False
         return False
-
-    def rebased(self, base: "Position") -> "Position":
-        """The same frames, with `base` in the place of the end."""
-        if isinstance(self, Stack) and isinstance(self.below, End):
-            return Stack(self.top, base)
-        moved: dict[Position, Position] = {}
-        pending = [self]
-        while pending:
-            position = pending[-1]
-            parts = list(position.branches) if isinstance(position, Fork) else []
-            if isinstance(position, Stack):
-                parts = [position.below]
-            if missing := [part for part in parts if part not in moved]:
-                pending += missing
-            elif isinstance(position, Stack):
-                moved[pending.pop()] = Stack(position.top, moved[position.below])
-            else:
-                moved[pending.pop()] = fork([moved[part] for part in parts]) if parts else base
-        spend(len(moved) // 4)
-        return moved[self]
 
 
 @final

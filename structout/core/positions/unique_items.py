@@ -11,7 +11,7 @@ from structout.core.positions.closings import joined
 from structout.core.positions.encoding import QUOTE, TOKEN, WHITESPACE
 from structout.core.positions.layout import AFTER_VALUE
 from structout.core.positions.lexemes import Gap, Lexeme, Literals
-from structout.core.positions.position import END, PRIVATE, UNCERTAIN, Frame, Position, Stack, mix
+from structout.core.positions.position import END, PRIVATE, UNCERTAIN, End, Fork, Frame, Position, Stack, fork, mix
 from structout.core.positions.search import closings, has_one_ending
 from structout.core.positions.seen import BETWEEN, Remembering, RepeatWatch, Transcript, identity, watch_after
 from structout.core.positions.trie import Trie
@@ -180,11 +180,12 @@ class UniqueItem(Remembering):
         return self._as_plain_value(after, below)
 
     def forgotten(self, below: Position) -> Position | None:
-        after = self.after.forgetful()
+        may_repeat_a_container = self.seen.has_containers and self._watch is not None
+        after = None if may_repeat_a_container else self.after.forgetful()
         return None if after is None else self._as_plain_value(after, below)
 
     def _as_plain_value(self, after: ArrayState, below: Position) -> Position:
-        return self.item.rebased(after.info.layout.after_gap(after.with_unknown(), below))
+        return _rebased(self.item, after.info.layout.after_gap(after.with_unknown(), below))
 
     def container(self) -> i64:
         return self.after.info.serial
@@ -196,13 +197,36 @@ class UniqueItem(Remembering):
         return self.after.watch_along(lexemes, text)
 
     def may_clash(self, token: bytes) -> bool:
-        return self.text.start[0] != QUOTE or self._may_clash_as_string(token, self.text.start[1:2])
+        if self.seen.has_containers or self.text.start[0] != QUOTE:
+            return True
+        return self._may_clash_as_string(token, self.text.start[1:2])
 
     def is_endless(self) -> bool:
         return self.after.is_endless()
 
     def slack(self) -> i64:
         return self.after.info.slack
+
+
+def _rebased(item: Position, base: Position) -> Position:
+    """The same frames, with `base` in the place of the end."""
+    if isinstance(item, Stack) and isinstance(item.below, End):
+        return Stack(item.top, base)
+    moved: dict[Position, Position] = {}
+    pending = [item]
+    while pending:
+        position = pending[-1]
+        parts = [position.below] if isinstance(position, Stack) else []
+        if isinstance(position, Fork):
+            parts += position.branches
+        if missing := [part for part in parts if part not in moved]:
+            pending += missing
+        elif isinstance(position, Stack):
+            moved[pending.pop()] = Stack(position.top, moved[position.below])
+        else:
+            moved[pending.pop()] = fork([moved[part] for part in parts]) if parts else base
+    spend(len(moved) // 4)
+    return moved[item]
 
 
 def _nesting_in(item: Position) -> i64:

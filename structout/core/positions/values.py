@@ -9,7 +9,7 @@ from mypy_extensions import i64, mypyc_attr
 from structout.core.positions.array_info import ArrayInfo
 from structout.core.positions.arrays import opened_array
 from structout.core.positions.closings import joined, shorter
-from structout.core.positions.encoding import QUOTE, SINGLE_BYTES, UTF8
+from structout.core.positions.encoding import QUOTE, SINGLE_BYTES, UTF8, WHITESPACE
 from structout.core.positions.layout import Layout
 from structout.core.positions.lexemes import Literals, Numeral, Text, string_value
 from structout.core.positions.object_info import ObjectInfo
@@ -24,7 +24,7 @@ from structout.schema.form import Array, Keyword, Node, Object, Shape, String
 from structout.schema.numbers import Number
 
 _BARE: Final = 0
-"""Numbers and keywords have no opening byte of their own."""
+"""The opener of numbers and keywords, which have no quote or bracket before them."""
 _NUMBER_STARTS: Final = b"0123456789-"
 _VALUE_BYTES: Final = 500
 _MANY_SHAPES: Final = 64
@@ -168,9 +168,9 @@ def _beginnings_of(shapes: tuple[Shape, ...], layout: Layout) -> list[_Beginning
 class JsonLayout(Layout):
     """The frames of one JSON document's nodes, each made when it is first needed."""
 
-    def __init__(self, max_whitespace: int, is_common: bool = False) -> None:
+    def __init__(self, max_whitespace: int, blanks: bytes = WHITESPACE, is_common: bool = False) -> None:
         """One that `is_common` belongs to a tool that many grammars have."""
-        super().__init__(max_whitespace)
+        super().__init__(max_whitespace, blanks)
         self._values: dict[Node, Value] = {}
         self._examples: dict[Node, bytes | None] = {}
         self._is_common = is_common

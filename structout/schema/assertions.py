@@ -66,8 +66,8 @@ class Assertions:
     def typed(self, expand: Callable[[Formula], Union]) -> Union:
         """The values that all keywords but `enum`, `const` and the applicators allow."""
         keywords = self.keywords
-        parts: list[Part] = []
         types = self._types() if "type" in keywords else EVERYTHING
+        parts: list[Part] = []
         for part in types:
             if isinstance(part, Strings) and not keywords.isdisjoint(_STRING_KEYWORDS):
                 parts += self._strings()

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import islice
 
 from structout.errors import GrammarError
 from structout.meter import spend
@@ -17,7 +18,7 @@ from structout.schema.object_plans import ObjectPlan, plan_objects
 from structout.schema.objects import Objects
 from structout.schema.scalars import Strings
 from structout.schema.slips import misspelt_names
-from structout.schema.subschemas import PLAIN_TYPES, Subschemas, keywords_of
+from structout.schema.subschemas import MOST_WARNINGS, PLAIN_TYPES, Subschemas, keywords_of
 from structout.schema.unions import CROWDED, Doubted, ValueSet, bound_of
 from structout.specs.kinds import KeyOrder
 
@@ -128,6 +129,7 @@ class Emitter:
         nodes, formulas = self._nodes, [root]
         containers: defaultdict[Formula, list[ObjectPlan | ArrayPlan]] = defaultdict(list)
         incomplete: dict[Formula, None] = {}
+        misspelt: dict[tuple[str, str], Formula] = {}
         for formula in formulas:
             node = nodes.get(formula)
             if node is None or node.shapes:
@@ -143,7 +145,7 @@ class Emitter:
                     shapes.append(shape := plan.shape(nodes))
                     is_complete = len(shape.properties) == len(plan.properties)
                     if plan.objects.declared and len(plan.properties) > len(plan.objects.declared):
-                        self._check_required(formula, plan.objects)
+                        misspelt |= dict.fromkeys(misspelt_names(plan.objects).items(), formula)
                 elif isinstance(plan, ArrayPlan):
                     shapes.append(plan.shape(nodes, self._keeps_unique(plan)))
                     is_complete = plan.arrays.rest in nodes
@@ -155,16 +157,17 @@ class Emitter:
                 if not is_complete:
                     incomplete[formula] = None
             node.fill(tuple(shapes))
+        for (name, meant), formula in islice(misspelt.items(), MOST_WARNINGS):
+            self._warn_of_misspelling(name, meant, formula)
         if incomplete:
             barred = BarredMembers(containers, nodes, self._subschemas)
             for formula in incomplete:
                 barred.check(formula)
 
-    def _check_required(self, formula: Formula, objects: Objects) -> None:
-        for name, meant in misspelt_names(objects).items():
-            place = self._subschemas.place_requiring(name) or self._subschemas.place_of(formula)
-            message = f"{name!r} is required, but is not a property; did you mean {meant!r}?"
-            self._subschemas.warn(message, place, *({"required"} & place.raw.keys()))
+    def _warn_of_misspelling(self, name: str, meant: str, formula: Formula) -> None:
+        place = self._subschemas.place_requiring(name) or self._subschemas.place_of(formula)
+        message = f"{name!r} is required, but is not a property; did you mean {meant!r}?"
+        self._subschemas.warn(message, place, *({"required"} & place.raw.keys()))
 
     def _keeps_unique(self, plan: ArrayPlan) -> bool:
         place = plan.arrays.unique

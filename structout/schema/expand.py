@@ -39,18 +39,18 @@ class Expander:
 
     def expand(self, formula: Formula) -> Union:
         """What lies too deep is expanded first and the rest is then tried again, so chains may have any length."""
-        waiting = {(formula, False): None}
+        wanted = formula, False
+        waiting: dict[tuple[Formula, bool], None] = {}
         while True:
             try:
-                union = self._expand(*next(reversed(waiting)))
-            except _Postponed as postponed:
-                if postponed.wanted in waiting:
-                    raise endless_reference(self._subschemas.place_of(postponed.wanted[0])) from None
-                waiting[postponed.wanted] = None
-            else:
-                waiting.popitem()
+                union = self._expand(*wanted)
                 if not waiting:
                     return union
+                wanted, _ = waiting.popitem()
+            except _Postponed as postponed:
+                waiting[wanted] = None
+                if (wanted := postponed.wanted) in waiting:
+                    raise endless_reference(self._subschemas.place_of(wanted[0])) from None
 
     def is_empty(self, formula: Formula) -> bool:
         return not self._peek(formula)

@@ -43,8 +43,8 @@ class ObjectPlan:
     reserved: set[str]
     key_order: KeyOrder
 
-    def formulas(self) -> Iterator[Formula]:
-        return chain(self.properties.values(), (extra.value for extra in self.extras))
+    def formulas(self) -> list[Formula]:
+        return [*self.properties.values(), *[extra.value for extra in self.extras]]
 
     def has_value(self, live: Container[Formula]) -> bool:
         objects = self.objects
@@ -189,7 +189,7 @@ def _plan(objects: Objects, cells: list[ExtraPlan], key_order: KeyOrder) -> Obje
     spend(10 + len(values))
     reserved = set(writable(values))
     properties = {name: values[name] for name in (objects.declared or ()) + objects.asked if name in reserved}
-    extras = _meeting(cells, objects.required_extras)
+    extras = _meeting(cells, objects.required_extras) if objects.required_extras else cells
     # A key that only a negation names has no place in the order, so it stays an extra unless it is required.
     loose: dict[Formula, list[str]] = {}
     if len(properties) < len(reserved):

@@ -112,13 +112,9 @@ class Subschemas:
         """The first subschema that lists `name` in `required`, and not in its own `properties`."""
         self._meter.spend(len(self.meanings))
         for place in self.meanings.values():
-            if isinstance(place, Location):
-                required, properties = place.raw.get("required"), place.raw.get("properties")
-                if (
-                    isinstance(required, list)
-                    and name in required
-                    and not (isinstance(properties, dict) and name in properties)
-                ):
+            if isinstance(place, Location) and isinstance(required := place.raw.get("required"), list):
+                properties = place.raw.get("properties")
+                if name in required and not (isinstance(properties, dict) and name in properties):
                     return place
         return None
 

@@ -19,12 +19,14 @@ def schema_text(source: object) -> str:
     if is_python_type(source):
         return python_schema_text(source)
     schema = unwrap(document(source))
-    if not isinstance(schema, (Mapping, bool)):
+    if not isinstance(schema, (dict, Mapping, bool)):
         raise GrammarError(f"a JSON Schema is an object or a boolean, not {_describe(schema)}", "")
     return snapshot(schema)
 
 
 def is_python_type(source: object) -> bool:
+    if isinstance(source, (dict, str)):  # Most specs are, and `get_origin` is slow.
+        return False
     return isinstance(source, type) or get_origin(source) is not None or type(source).__name__ in _TYPE_LIKE
 
 

@@ -13,7 +13,7 @@ from structout.meter import spend
 # A spec is made before anyone knows which `Limits` will judge it. These are only the bounds on making one.
 MAX_BYTES = 64 << 20
 MAX_NESTING = 512
-_SMALL = frozenset({bool, int, type(None)})
+_ALWAYS_JSON = frozenset({bool, int, type(None)})
 
 
 def as_builtin(value: Any) -> Any:
@@ -85,7 +85,7 @@ def _measure(value: Any, path: list[object], sizes: dict[int, tuple[object, int]
     for step, member in members:
         if type(member) is str:  # Most are, and this spares a call.
             size += len(member) + 2
-        elif type(member) not in _SMALL:
+        elif type(member) not in _ALWAYS_JSON:
             path.append(step)
             size += _measure(member, path, sizes)
             path.pop()
@@ -96,6 +96,7 @@ def _measure(value: Any, path: list[object], sizes: dict[int, tuple[object, int]
 
 
 def _measure_other(value: Any, path: list[object], sizes: dict[int, tuple[object, int]]) -> int:
+    """`_measure`, for a scalar or for what must be converted first."""
     if isinstance(value, float) and not isfinite(value):
         raise GrammarError(f"{float(value)} is not JSON", pointer(*path))
     if value is None or isinstance(value, (str, int, float)):

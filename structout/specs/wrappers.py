@@ -52,7 +52,7 @@ def is_structural_tag(value: object) -> bool:
 
 def _is_wrapper(value: Any) -> bool:
     """Whether it may be one: it is an object, and as a schema it would constrain nothing or be malformed."""
-    if not isinstance(value, Mapping):
+    if not isinstance(value, (dict, Mapping)):
         return False
     return value.get("type") in _WRAPPER_TYPES or value == {"type": "text"} or CONSTRAINTS.isdisjoint(value)
 

@@ -40,7 +40,7 @@ def apply_bitmask(
 
     A wrong argument raises `TypeError`, `ValueError` or `IndexError` before anything is written.
     """
-    _run(logits, _jobs_of(mask, logits), None, rows)
+    _run(logits, mask._jobs() if isinstance(mask, BatchMask) else _plain_jobs(mask, logits), rows)
 
 
 def constrain_logits(
@@ -54,26 +54,19 @@ def constrain_logits(
     allowed token that ends it with the same content is raised to that token's logit. Only a `BatchMask` knows those
     tokens: with a plain bitmask this is `apply_bitmask`.
     """
-    _run(logits, _jobs_of(mask, logits), mask.endings() if isinstance(mask, BatchMask) else None, rows)
+    _run(logits, mask._jobs(mask.endings()) if isinstance(mask, BatchMask) else _plain_jobs(mask, logits), rows)
 
 
 def lend_scores(
     logits: "Tensor | NDArray[np.floating[Any]]", endings: BatchEndings, rows: "Iterable[int] | Tensor | None" = None
 ) -> None:
     """The part of `constrain_logits` that comes before masking, for a host whose own kernel masks."""
-    _run(logits, Jobs(_NO_MASKS, None, np.zeros(len(endings.spans), np.int32), True), endings, rows)
+    _run(logits, Jobs(_NO_MASKS, None, np.zeros(len(endings.spans), np.int32), True, *endings), rows)
 
 
-def _jobs_of(mask: Any, logits: Any) -> Jobs:
-    if isinstance(mask, BatchMask):
-        return mask._jobs()
-    words = _plain_rows(mask, logits)
-    return Jobs(words, None, np.arange(len(words.rows if isinstance(words, LooseRows) else words), dtype=np.int32))
-
-
-def _run(logits: Any, jobs: Jobs, endings: BatchEndings | None, rows: Any) -> None:
+def _run(logits: Any, jobs: Jobs, rows: Any) -> None:
     # This runs once a step, and at a batch of one it takes as long as the kernel: hence few calls and no objects.
-    size, minus_inf = _format_of(logits)
+    size, minus_inf = _format(logits.__class__, getattr(logits, "dtype", None))
     shape: tuple[int, ...] = logits.shape
     if isinstance(logits, np.ndarray):
         if not logits.flags.writeable:
@@ -90,14 +83,8 @@ def _run(logits: Any, jobs: Jobs, endings: BatchEndings | None, rows: Any) -> No
         raise ValueError("the logits are a broadcast view, whose elements share memory; copy them first")
     height, count = shape[0] if len(shape) == 2 else 1, len(jobs.numbers)
 
-    if endings is not None:
-        jobs = jobs._replace(endings=endings.entries, spans=endings.spans)
     if rows is not None:
-        jobs = jobs._replace(targets=_targets(rows, height))
-        if count != len(jobs.targets):
-            _check_selection(jobs.targets, count, height)
-            spans = jobs.spans if endings is None else jobs.spans[jobs.targets]
-            jobs = jobs._replace(numbers=jobs.numbers[jobs.targets], spans=spans)
+        jobs = _for_rows(jobs, _targets(rows, height), height)
     elif count != height:
         raise ValueError(f"the mask has {count} rows and the logits have {height}; `rows` says which to mask")
     if not (len(jobs.numbers) and shape[-1]):
@@ -134,39 +121,34 @@ def _kernel(module: str) -> Callable[..., bool]:
     return kernel
 
 
-_formats_by_dtype: dict[object, tuple[int, int]] = {}
+@cache
+def _format(kind: type, dtype: object) -> tuple[int, int]:
+    if not (issubclass(kind, np.ndarray) or _is_tensor(kind)):
+        raise TypeError(f"the logits must be a torch tensor or a numpy array, not {kind.__name__}")
+    if (name := str(dtype).removeprefix("torch.")) not in _FORMATS:
+        raise TypeError(f"the logits must be one of {', '.join(_FORMATS)}, not {name}")
+    return _FORMATS[name]
 
 
-def _format_of(logits: Any) -> tuple[int, int]:
-    if not (isinstance(logits, np.ndarray) or _is_tensor(logits)):
-        raise TypeError(f"the logits must be a torch tensor or a numpy array, not {type(logits).__name__}")
-    if (found := _formats_by_dtype.get(logits.dtype)) is None:
-        if (name := str(logits.dtype).removeprefix("torch.")) not in _FORMATS:
-            raise TypeError(f"the logits must be one of {', '.join(_FORMATS)}, not {name}")
-        found = _formats_by_dtype[logits.dtype] = _FORMATS[name]
-    return found
+def _is_tensor(kind: type) -> bool:
+    return (torch := sys.modules.get("torch")) is not None and issubclass(kind, torch.Tensor)
 
 
-def _is_tensor(value: object) -> bool:
-    return (torch := sys.modules.get("torch")) is not None and isinstance(value, torch.Tensor)
-
-
-def _plain_rows(mask: Any, logits: Any) -> "LooseRows | Tensor":
-    """A mask as 2-D words: an array, unless it is on the logits' accelerator already."""
+def _plain_jobs(mask: Any, logits: Any) -> Jobs:
     is_array = isinstance(mask, np.ndarray)
-    if not (is_array or _is_tensor(mask)):
+    if not (is_array or _is_tensor(type(mask))):
         raise TypeError(f"the mask must be a BatchMask, a numpy array or a torch tensor, not {type(mask).__name__}")
     if mask.dtype != (np.int32 if is_array else sys.modules["torch"].int32):
         raise TypeError(f"the mask must be int32, with 32 tokens to a word, not {mask.dtype}")
     if mask.ndim not in (1, 2) or not mask.shape[-1]:
         raise ValueError(f"the mask must be [rows, words] or [words], not {list(mask.shape)}")
     words = mask if mask.ndim == 2 else mask[None]
+    numbers = np.arange(len(words), dtype=np.int32)
     if is_array or mask.is_cpu:
-        return LooseRows(np.ascontiguousarray(words if is_array else words.numpy()))
+        return Jobs(LooseRows(np.ascontiguousarray(words if is_array else words.numpy())), None, numbers)
     if (device := getattr(logits, "device", "cpu")) != mask.device:
         raise ValueError(f"the mask is on {mask.device} and the logits are on {device}")
-    on_device: Tensor = words.contiguous()
-    return on_device
+    return Jobs(words.contiguous(), None, numbers)
 
 
 def _targets(rows: Any, height: int) -> Int32s:
@@ -185,7 +167,10 @@ def _targets(rows: Any, height: int) -> Int32s:
     return np.fromiter(indices, np.int32, len(indices))
 
 
-def _check_selection(targets: Int32s, count: int, height: int) -> None:
+def _for_rows(jobs: Jobs, targets: Int32s, height: int) -> Jobs:
+    """There is either a job for each target, or one for each row of the logits, of which the targets pick some."""
+    if (count := len(jobs.numbers)) == len(targets):
+        return jobs._replace(targets=targets)
     if count != height:
         raise ValueError(
             f"the mask has {count} rows; it needs one for each of the {len(targets)} `rows`, "
@@ -195,3 +180,5 @@ def _check_selection(targets: Int32s, count: int, height: int) -> None:
     # order here finds the caller who would be misread on that day.
     if (targets[1:] < targets[:-1]).any():
         raise ValueError("`rows` must be in ascending order when the mask has a row for each row of the logits")
+    spans = jobs.spans[targets] if len(jobs.spans) else jobs.spans
+    return jobs._replace(numbers=jobs.numbers[targets], spans=spans, targets=targets)

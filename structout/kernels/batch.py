@@ -1,6 +1,7 @@
 """The masks of one step."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,12 +29,19 @@ class BatchEndings(NamedTuple):
 
     @staticmethod
     def of(rows: Sequence[Int32s]) -> "BatchEndings":
+        if len(rows) == 1:  # Making new arrays would take as long as masking the row.
+            return BatchEndings(rows[0], _only_span(len(rows[0])))
         distinct, spans, size = [NO_ENDINGS], {id(NO_ENDINGS): (0, 0)}, 0
         for row in rows:
             if id(row) not in spans:
                 distinct.append(row)
                 spans[id(row)], size = (size, size + len(row)), size + len(row)
         return BatchEndings(np.concatenate(distinct), np.array([spans[id(row)] for row in rows], np.int32))
+
+
+@cache
+def _only_span(length: int) -> Int32s:
+    return np.array([[0, length]], np.int32)
 
 
 class BatchMask:
@@ -92,8 +100,8 @@ class BatchMask:
             rows[numbers < 0] = self._scratch.rows[~numbers[numbers < 0]]
         return rows
 
-    def _jobs(self) -> Jobs:
-        return Jobs(self._table, self._scratch, self._numbers, self._table.has_unconstrained)
+    def _jobs(self, endings: BatchEndings | None = None) -> Jobs:
+        return Jobs(self._table, self._scratch, self._numbers, self._table.has_unconstrained, *(endings or ()))
 
     def __len__(self) -> int:
         return len(self._numbers)

@@ -83,7 +83,7 @@ def _rank(bits: int, size: int) -> int:
 
 @numba.njit(inline="always")  # type: ignore[untyped-decorator]
 def _mask_row(row: int, stride: int, width: int, size: int, minus_inf: int, mask: Int32s, lines: Int32s) -> None:
-    """Memory is what takes the time, so it is read only where a cache line has tokens of both kinds."""
+    """Memory is what takes the time, so it is read only where it must be."""
     packed = min(width // _WORD, len(mask)) // _BLOCK * _BLOCK if stride == size else 0
     count = 0
     for start in range(0, packed, _BLOCK):
@@ -91,24 +91,23 @@ def _mask_row(row: int, stride: int, width: int, size: int, minus_inf: int, mask
         for index in range(_BLOCK):
             allowed |= mask[numba.uintp(start + index)]
         if allowed == 0:
-            for index in range(_BLOCK):
-                _blend_32(row + (start + index) * _WORD * size, size, minus_inf, 0)
-            continue
-        # The lines with a forbidden token are listed by their first token. A branch for each would be mispredicted.
-        for index in range(start, start + _BLOCK):
-            word = mask[numba.uintp(index)]
-            lines[numba.uintp(count)] = index * _WORD
-            count += word != -1 if size == 2 else word & 0xFFFF != 0xFFFF
-            if size != 2:
+            for index in range(start, start + _BLOCK):
+                _blend_32(row + index * _WORD * size, size, minus_inf, 0)
+        elif size == 2:  # A cache line has 32 logits, and most have a forbidden one.
+            for index in range(start, start + _BLOCK):
+                _prefetch(row + (index + _LOOK_AHEAD) * _WORD * size)
+                _blend_32(row + index * _WORD * size, size, minus_inf, mask[numba.uintp(index)])
+        else:  # The lines with a forbidden token are listed by their first. A branch for each would be mispredicted.
+            for index in range(start, start + _BLOCK):
+                word = mask[numba.uintp(index)]
+                lines[numba.uintp(count)] = index * _WORD
+                count += word & 0xFFFF != 0xFFFF
                 lines[numba.uintp(count)] = index * _WORD + 16
                 count += word >> 16 != -1
     for at in range(count):
-        _prefetch(row + lines[numba.uintp(at + _LOOK_AHEAD)] * size)
+        _prefetch(row + lines[numba.uintp(min(at + _LOOK_AHEAD, count - 1))] * size)
         token = lines[numba.uintp(at)]
-        if size == 2:
-            _blend_32(row + token * size, size, minus_inf, mask[numba.uintp(token >> 5)])
-        else:
-            _blend_16(row + token * size, size, minus_inf, mask[numba.uintp(token >> 5)] >> (token & 31))
+        _blend_16(row + token * size, size, minus_inf, mask[numba.uintp(token >> 5)] >> (token & 31))
     for index in range(packed, (width + _WORD - 1) // _WORD):
         word = mask[index] if index < len(mask) else 0
         if stride == size and (index + 1) * _WORD <= width:
@@ -147,7 +146,7 @@ def _lend_scores(row: int, stride: int, width: int, size: int, minus_inf: int, e
 
 def _compiled(function: Callable[..., bool]) -> Callable[..., bool]:
     table, indices = (types.Array(types.int32, dimensions, "C", readonly=True) for dimensions in (2, 1))
-    signature = types.boolean(*[types.int64] * 6, table, table, indices, types.boolean, indices, table, table)
+    signature = types.boolean(*[types.int64] * 6, table, table, indices, types.boolean, table, table, indices)
     kernel: Callable[..., bool]
     try:
         kernel = numba.njit(signature, nogil=True, cache=True)(function)
@@ -168,15 +167,15 @@ def run(
     scratch: Int32s,
     numbers: Int32s,
     skips_zero: bool,
-    targets: Int32s,
     endings: Int32s,
     spans: Int32s,
+    targets: Int32s,
 ) -> bool:
     """Do some `Jobs`. Strides are in bytes. If a number is not in its table, write nothing and return False."""
     for number in numbers:
         if not -len(scratch) <= number < len(table):
             return False
-    lines = np.zeros(2 * table.shape[1] + _LOOK_AHEAD + 1, np.int32)
+    lines = np.empty(2 * table.shape[1] + 1, np.int32)
     for job, number in enumerate(numbers):
         row = address + row_stride * (targets[job] if len(targets) else job)
         if len(spans) and spans[job, 0] < spans[job, 1]:

@@ -4,7 +4,7 @@ import errno
 import logging
 import threading
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -26,10 +26,12 @@ def run(logits: Tensor, jobs: Jobs) -> bool:
     device, numbers = logits.device, jobs.numbers
     if logits.is_cuda and torch.cuda.is_current_stream_capturing():
         raise RuntimeError("masks cannot be applied under CUDA graph capture: each replay would apply this step's")
-    table = _words_of(jobs.table, device)
-    height = len(table if isinstance(jobs.table, Tensor) else jobs.table.rows)
+    table = jobs.table
+    height = len(table if isinstance(table, Tensor) else table.rows)
     if not -len(jobs.scratch or ()) <= numbers.min() <= numbers.max() < height:
         return False
+    if not isinstance(table, Tensor):
+        table = resident(table, device) if isinstance(table, MaskTable) else upload(table.rows, device)
     scratch = resident(jobs.scratch, device) if jobs.scratch else table
 
     # All else goes up in one copy.
@@ -48,12 +50,6 @@ def run(logits: Tensor, jobs: Jobs) -> bool:
     else:
         reference.run(logits, ours)
     return True
-
-
-def _words_of(table: Any, device: torch.device) -> Tensor:
-    if isinstance(table, Tensor):
-        return table
-    return resident(table, device) if isinstance(table, MaskTable) else upload(table.rows, device)
 
 
 def upload(array: Int32s, device: torch.device) -> Tensor:

@@ -7,8 +7,6 @@ import numpy as np
 from structout.core.endings import NO_ENDINGS
 from structout.core.masks.table import Int32s, MaskTable
 
-NO_JOBS: Int32s = np.empty(0, np.int32)
-
 
 class Jobs(NamedTuple):
     """Job `i` works on row `targets[i]` of the logits, or on row `i` if there are no `targets`.
@@ -23,6 +21,6 @@ class Jobs(NamedTuple):
     numbers: Int32s
     skips_zero: bool = False
     """Whether the number 0 stands for no mask at all."""
-    targets: Int32s = NO_JOBS
     endings: Int32s = NO_ENDINGS
     spans: Int32s = np.empty((0, 2), np.int32)
+    targets: Int32s = np.empty(0, np.int32)

@@ -13,8 +13,11 @@ Result: TypeAlias = dict[str, Any]
 """What stands beside `input`: an `answer` or an `error`."""
 
 _OPENING = b'{"input"'
-_LINE_BREAKS = {point: f"\\u{point:04x}" for point in (0x85, 0x2028, 0x2029)}
+_LINE_BREAKS = "\x85\u2028\u2029"
 """JSON leaves these as they are, but some programs end a line at them."""
+_as_json = json.JSONEncoder(ensure_ascii=False).encode
+_canonical = json.JSONEncoder(sort_keys=True).encode
+"""Rows are compared as text, because Python holds `true` and `1` equal."""
 
 
 class AnswerFile:
@@ -32,7 +35,9 @@ class AnswerFile:
     def append(self, results: Iterable[Result]) -> None:
         """Write the lines of the next rows, through to the disk."""
         for result in results:
-            line = json.dumps({"input": self._rows[self.done]} | result, ensure_ascii=False).translate(_LINE_BREAKS)
+            line = _as_json({"input": self._rows[self.done]} | result)
+            for char in _LINE_BREAKS:
+                line = line.replace(char, f"\\u{ord(char):04x}")
             self._file.write(f"{line}\n".encode(errors="backslashreplace"))  # That is JSON's escape of a surrogate.
             self._count(result)
         self._file.flush()
@@ -80,8 +85,3 @@ class AnswerFile:
 
     def _foreign(self, reason: str) -> CommandError:
         return CommandError(f"{self._file.name} is not the output of this input: {reason}; choose another --output")
-
-
-def _canonical(row: Any) -> str:
-    """As text, because Python holds `true` and `1` equal."""
-    return json.dumps(row, sort_keys=True)

@@ -3,14 +3,16 @@
 import argparse
 import math
 from collections.abc import Callable
-from importlib import metadata
-from typing import Any, NoReturn, get_args
+from contextlib import suppress
+from typing import NoReturn, get_args
 
 from structout.backends import BACKENDS
 from structout.cli.terminal import one_line
 from structout.hosts.questions import DEFAULT_MAX_TOKENS
 from structout.specs.kinds import KeyOrder
+from structout.version import __version__
 
+_SPEC_HELP = "a JSON Schema, GBNF or Lark file; - reads standard input"
 _TOKENIZER_HELP = "a hub id, folder or file to use in place of the model's own tokenizer"
 
 
@@ -19,15 +21,9 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"structout: error: {one_line(message)} (see {self.prog} --help)\n")
 
 
-class _Version(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> None:
-        print(f"structout {metadata.version('structout')}")
-        parser.exit()
-
-
 def parser() -> argparse.ArgumentParser:
     top = _Parser(prog="structout", description="Make a model's output obey a JSON Schema, a regex or a grammar.")
-    top.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
+    top.add_argument("--version", action="version", version=f"structout {__version__}")
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND", title="commands")
     for add_options, name, summary in (
         (_generate, "generate", "ask a model, and print an answer that obeys a spec"),
@@ -43,7 +39,7 @@ def _generate(command: argparse.ArgumentParser) -> None:
     command.add_argument("prompt", metavar="PROMPT", help="the user's message; - reads standard input")
     command.add_argument("--model", required=True, help="a hub id, a folder, or a GGUF file")
     spec = command.add_mutually_exclusive_group(required=True)
-    spec.add_argument("--schema", metavar="FILE", help="a JSON Schema, GBNF or Lark file; - reads standard input")
+    spec.add_argument("--schema", metavar="FILE", help=_SPEC_HELP)
     spec.add_argument("--regex", metavar="PATTERN", help="a regex that the whole answer matches")
     spec.add_argument("--choice", metavar="TEXT", action="append", help="a possible answer; give it once for each")
     command.add_argument("--backend", choices=("auto", *BACKENDS), default="auto", help="the engine (default: auto)")
@@ -72,9 +68,7 @@ def _generate(command: argparse.ArgumentParser) -> None:
 
 
 def _check(command: argparse.ArgumentParser) -> None:
-    command.add_argument(
-        "files", metavar="FILE", nargs="+", help="a JSON Schema, GBNF or Lark file; - reads standard input"
-    )
+    command.add_argument("files", metavar="FILE", nargs="+", help=_SPEC_HELP)
     command.add_argument("--backend", choices=BACKENDS, help="try this engine alone (default: all)")
     command.add_argument("--tokenizer", metavar="SOURCE", help="compile for a model's vocabulary (default: bytes)")
     command.add_argument("--json", action="store_true", help="print the report as JSON")
@@ -104,11 +98,9 @@ def _serve(command: argparse.ArgumentParser) -> None:
 
 def _number(kind: type[int] | type[float], least: int) -> Callable[[str], float]:
     def parse(text: str) -> float:
-        try:
+        with suppress(ValueError):
             if least <= (value := kind(text)) < math.inf:
                 return value
-        except ValueError:
-            pass
         raise argparse.ArgumentTypeError(f"{text!r} is not a {'whole ' * (kind is int)}number, {least} or more")
 
     return parse

@@ -1,7 +1,6 @@
 """Reads the rows of a CSV or JSONL file."""
 
 import csv
-import io
 import json
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
@@ -10,26 +9,24 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from structout.cli.terminal import CommandError, say
+from structout.errors import GrammarError
+from structout.specs.files import text_of_file
 
 Row: TypeAlias = dict[str, Any]
 
 _DELIMITERS = ",;\t|"
 _HEADER_WITHIN = 10
 """How many rows are searched for the header. A spreadsheet may have a title above it."""
+_parse_json = json.JSONDecoder(parse_constant=lambda _: None).decode  # Python writes a missing number as NaN.
 
 
 def read_rows(path: Path, columns: Sequence[str]) -> list[Row]:
     """All rows but the empty ones. `columns` are those that the prompt names, which the file must have."""
-    data = path.read_bytes()
     try:
-        text = data.decode(json.detect_encoding(data)).replace("\r\n", "\n").replace("\r", "\n")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise CommandError(f"{path}: line {line} is not valid UTF-8; save the file as CSV or JSONL in UTF-8") from None
-    is_jsonl = path.suffix.lower() in (".json", ".jsonl", ".ndjson") or text.lstrip().startswith("{")
-    try:
+        text = text_of_file(path.read_bytes())
+        is_jsonl = path.suffix.lower() in (".json", ".jsonl", ".ndjson") or text.lstrip().startswith("{")
         return _jsonl_rows(text, columns) if is_jsonl else _csv_rows(text, columns)
-    except CommandError as error:
+    except (CommandError, GrammarError) as error:
         raise CommandError(f"{path}: {error}") from None
 
 
@@ -46,7 +43,7 @@ def _jsonl_rows(text: str, columns: Sequence[str]) -> list[Row]:
         if not line.strip():
             continue
         try:
-            row = json.loads(line, parse_constant=lambda _: None)  # Python writes a missing number as NaN.
+            row = _parse_json(line)
         except (ValueError, RecursionError) as error:
             cause = getattr(error, "msg", error)
             raise CommandError(f"line {number} is not JSON ({cause}); each line must hold one object") from None
@@ -75,7 +72,8 @@ def _csv_rows(text: str, columns: Sequence[str]) -> list[Row]:
     give it, and the first that splits no row is right.
     """
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-    headers = {delimiter: _header(text, delimiter, columns) for delimiter in _DELIMITERS}
+    lines = [f"{line}\n" for line in text.split("\n")]
+    headers = {delimiter: _header(lines, delimiter, columns) for delimiter in _DELIMITERS}
     widest = max(headers.values(), key=lambda header: _fit(header, columns))
     _check_columns(columns, widest.names)
     errors = []
@@ -83,7 +81,7 @@ def _csv_rows(text: str, columns: Sequence[str]) -> list[Row]:
         if _fit(header, columns) == _fit(widest, columns):
             is_spaced = {cell[:1] for cell in header.cells[1:]} == {" "}  # as in "id, text"
             try:
-                return _table(header, list(_records(text, delimiter, strict=True, skipinitialspace=is_spaced)))
+                return _table(header, list(_records(lines, delimiter, strict=True, skipinitialspace=is_spaced)))
             except CommandError as error:
                 errors.append(error)
     raise errors[0]
@@ -93,14 +91,14 @@ def _fit(header: _Record, columns: Sequence[str]) -> tuple[int, int]:
     return len(set(columns) & set(header.names)), len(header.cells)
 
 
-def _header(text: str, delimiter: str, columns: Sequence[str]) -> _Record:
+def _header(lines: list[str], delimiter: str, columns: Sequence[str]) -> _Record:
     """The first row that has all of `columns`, or else the very first."""
-    top = list(islice(_records(text, delimiter), _HEADER_WITHIN)) or [_Record(1, [])]
+    top = list(islice(_records(lines, delimiter), _HEADER_WITHIN)) or [_Record(1, [])]
     return next((record for record in top if set(columns) <= set(record.names)), top[0])
 
 
-def _records(text: str, delimiter: str, **dialect: Any) -> Iterator[_Record]:
-    reader, line = csv.reader(io.StringIO(text), delimiter=delimiter, **dialect), 1
+def _records(lines: list[str], delimiter: str, **dialect: Any) -> Iterator[_Record]:
+    reader, line = csv.reader(lines, delimiter=delimiter, **dialect), 1
     try:
         for cells in reader:
             while cells and not cells[-1].strip():

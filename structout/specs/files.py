@@ -38,12 +38,17 @@ def read_bytes(path: Path) -> bytes:
 
 
 def decode(data: bytes) -> str:
+    """The text of a spec's file."""
+    if len(data) > MAX_BYTES:
+        raise too_large()
+    return text_of_file(data)
+
+
+def text_of_file(data: bytes) -> str:
     """UTF-8, 16 or 32, with or without a byte order mark, and with any system's line ends.
 
     A Markdown fence around it all, as it comes from a chat, is dropped. Lines keep their numbers.
     """
-    if len(data) > MAX_BYTES:
-        raise too_large()
     encoding = json.detect_encoding(data)
     try:
         text = data.decode(encoding)

@@ -193,6 +193,7 @@ SEMICOLONS = 'id;text\n1;Köln, {id}\n2;same\n;\n2;same\n\n4;"two\nlines; ""quot
         f"sep=;\nMy survey, 2024\n\n{SEMICOLONS}".encode(),
         CSV.replace(",", ", ").replace(",  ", ", ").encode(),
         CSV.replace("id,text", " id ,text,,").encode(),
+        f"```csv\n{CSV}```\n".encode(),
     ],
 )
 def test_a_file_as_a_spreadsheet_saves_it(job, data):

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from structout.models.sources import GgufModel
-from structout.smoke_test.inference import Exam, Inference
+from structout.models.gguf import GgufModel
+from structout.smoke_test.inference import Inference
+from structout.smoke_test.layout import likenesses
 from structout.smoke_test.limits import explained_divergence, quantization_noise
 from structout.smoke_test.reference import divergence
-from structout.smoke_test.tensors import channel_likeness
 from tests.support.broken_gguf import edited, unpermuted
 from tests.support.gguf import gpt2_gguf, quantized, smollm_gguf
 
@@ -31,13 +31,13 @@ BREAKAGES = {
 
 
 def measure(name, path, reference=None):
-    model = GgufModel(str(path), None)
-    inference = Inference(model, model.runner(), Exam.of(model))
+    model = GgufModel(str(path))
+    inference = Inference(model, model.runner())
     text, recall = inference.bits()
     found = 0 if reference is None else divergence(reference, inference.predictions)
     limit = explained_divergence(quantization_noise(model.tensor_list))
-    _, along, across = zip(*channel_likeness(model.tensors()), strict=True)
-    figures = text, recall, found, limit, min(along), max(across)
+    stream = [each for kinds, layers in likenesses(model).items() for each in layers if len(kinds) == 1]
+    figures = text, recall, found, limit, min(each.found for each in stream), max(each.otherwise for each in stream)
     print(f"{name:24}", *(f"{figure:10.3f}" for figure in figures), flush=True)
     return inference.predictions
 

@@ -10,8 +10,7 @@ from typing import Any
 from structout.cli.terminal import one_line, print_table, status
 from structout.smoke_test.checks import SmokeTest
 from structout.smoke_test.results import Report
-from structout.tokenizer.gguf_header import first_shard
-from structout.tokenizer.locate import gguf_models
+from structout.tokenizer.locate import first_shard, gguf_models
 
 
 def run(arguments: Namespace) -> int:

@@ -39,21 +39,27 @@ def load_unpacked(header: Header, tensors: Sequence[Tensor]) -> TransformersRunn
         if header.get("split.count", int, 0) > 1:  # transformers reads only one file.
             write_joined(path := Path(scratch, "joined.gguf"), header, tensors)
         runner = load_pretrained(str(path.parent), gguf_file=str(path))
-    _scale_rope(runner.model, header, tensors)
+    for module in runner.model.modules():
+        if getattr(module, "rope_type", None) == "default":
+            _scale_rope(module, header, tensors)
     return runner
 
 
-def _scale_rope(model: Any, header: Header, tensors: Sequence[Tensor]) -> None:
-    """transformers leaves out linear scaling, and the factors for each frequency that Llama 3.1 has."""
-    prefix = f"{header.get('general.architecture', str)}.rope.scaling"
-    is_linear = header.get(f"{prefix}.type", str, "linear") == "linear"
-    factors = (header.get(f"{prefix}.factor", float) if is_linear else None) or 1.0
+def _scale_rope(rope: Any, header: Header, tensors: Sequence[Tensor]) -> None:
+    """transformers does not read a file's linear or YaRN scaling, nor Llama 3.1's factor for each frequency."""
+    from transformers.modeling_rope_utils import ROPE_INIT_FUNCTIONS
+
+    prefix, config = f"{header.architecture}.rope.scaling", rope.config
+    kind, factor = header.get(f"{prefix}.type", str, "linear"), header.get(f"{prefix}.factor", float)
+    if factor and kind in ("linear", "yarn"):
+        trained = header.get(f"{prefix}.original_context_length", int, config.max_position_embeddings)
+        scaling = {"rope_type": kind, "factor": factor, "original_max_position_embeddings": trained}
+        name = "rope_parameters" if hasattr(config, "rope_parameters") else "rope_scaling"  # transformers 5, or 4
+        setattr(config, name, (getattr(config, name) or {}) | scaling)
+        rope.inv_freq, rope.attention_scaling = ROPE_INIT_FUNCTIONS[kind](config, rope.inv_freq.device)
     for tensor in tensors:
         if tensor.info.name == "rope_freqs.weight":
-            factors = factors * tensor.weights()[0]
-    for module in model.modules():
-        if getattr(module, "rope_type", None) == "default":
-            module.inv_freq = module.inv_freq / module.inv_freq.new_tensor(factors)
+            rope.inv_freq = rope.inv_freq / rope.inv_freq.new_tensor(tensor.weights()[0])
 
 
 def check_memory(tensors: Sequence[TensorInfo]) -> int:
@@ -72,7 +78,7 @@ def check_memory(tensors: Sequence[TensorInfo]) -> int:
 
 
 @contextmanager
-def loading(name: object) -> Iterator[None]:
+def loading(name: object, advice: str = "") -> Iterator[None]:
     """The errors of transformers, the hub client and llama.cpp share no base class, and some run to pages."""
     try:
         yield
@@ -80,4 +86,4 @@ def loading(name: object) -> Iterator[None]:
         raise
     except Exception as error:
         reason = next(iter(str(error).strip().splitlines()), type(error).__name__)
-        raise StructoutError(f"cannot load {name}: {reason}") from error
+        raise StructoutError(f"cannot load {name}: {reason}{advice}") from error

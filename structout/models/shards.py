@@ -58,7 +58,7 @@ def read_shards(first: VocabularyFile, header: Header) -> dict[str, Header]:
         raise StructoutError(f"it is one of {count} shards, so its name must end in -00001-of-{count:05}.gguf")
     for number in range(2, count + 1):
         name = re.sub(r"\d+(?=-of-\d+\.gguf$)", f"{number:05}", first.name)
-        if name not in place.names:
+        if not place.has(name):
             raise StructoutError(f"shard {number} of {count} is missing: {name}")
         with blaming(name):
             shards[name] = place.header(name)
@@ -97,7 +97,7 @@ def write_joined(path: Path, header: Header, tensors: Iterable[Tensor]) -> None:
     """One file with the tensors of all shards, and the metadata that describes the model."""
     import gguf
 
-    writer = gguf.GGUFWriter(path, header.get("general.architecture", str))
+    writer = gguf.GGUFWriter(path, header.architecture)
     for key, value in header.metadata.items():
         is_written = key in ("general.architecture", "general.alignment")
         if not is_written and not key.startswith("split.") and key != "tokenizer.ggml.merges" and value != []:

@@ -12,9 +12,8 @@ import gguf
 from gguf import GGUFValueType
 
 from structout.errors import StructoutError
-from structout.models.sources import GgufModel
+from structout.models.gguf import GgufModel
 from structout.smoke_test.results import Doubt, refuse
-from structout.tokenizer.gguf_header import Header
 
 _Shapes: TypeAlias = Mapping[str, tuple[int, ...]]
 
@@ -55,7 +54,7 @@ def check_files(model: GgufModel) -> str:
 
 
 def check_architecture(model: GgufModel, has_reference: bool) -> str:
-    header, name = model.header, model.header.get("general.architecture", str)
+    name, keys = model.header.architecture, model.settings
     kind = next((kind for kind, known in gguf.MODEL_ARCH_NAMES.items() if known == name), None)
     if kind not in gguf.MODEL_TENSORS:
         raise StructoutError(f"general.architecture is {name!r}, which is unknown; {_UPGRADE}")
@@ -63,28 +62,21 @@ def check_architecture(model: GgufModel, has_reference: bool) -> str:
         raise StructoutError("the file has no tensors")
     if len(shapes) < len(model.tensor_list):
         raise StructoutError(f"{len(model.tensor_list) - len(shapes):,} tensors have the name of another")
-    refuse(list(_key_faults(header, name)))
-    keys = model_keys(header)
+    refuse(_key_faults(model))
     known = {gguf.TENSOR_NAMES[tensor] for tensor in gguf.MODEL_TENSORS[kind]}
     strangers = [tensor for tensor in shapes if _LAYER.sub("{bid}", _SUFFIX.sub("", tensor)) not in known]
     if strangers:
         raise StructoutError(f"a {name} model has no tensor {strangers[0]}; {_UPGRADE}")
-    refuse(list(_layer_faults(shapes, keys["block_count"], are_alike=name in _UNIFORM)))
-    refuse(list(_shape_faults(shapes, _expected_shapes(header, name, shapes))))
+    refuse(_layer_faults(shapes, keys["block_count"], are_alike=name in _UNIFORM))
+    refuse(_shape_faults(shapes, _expected_shapes(model, shapes)))
     if name in _NEED_ROPE_BASE:
         _check_rope(keys, name, has_reference)
     weights = sum(map(math.prod, shapes.values()))
     return f"{name}, with {keys['block_count']} layers, {len(shapes):,} tensors and {weights:,} weights"
 
 
-def model_keys(header: Header) -> dict[str, Any]:
-    """The keys of the model's architecture, without its name: `block_count` for `llama.block_count`."""
-    prefix = f"{header.get('general.architecture', str)}."
-    return {key.removeprefix(prefix): value for key, value in header.metadata.items() if key.startswith(prefix)}
-
-
-def _key_faults(header: Header, name: str) -> Iterator[str]:
-    keys = model_keys(header)
+def _key_faults(model: GgufModel) -> Iterator[str]:
+    name, keys = model.header.architecture, model.settings
     required = ["context_length", "embedding_length", "block_count"]
     if name in _LIKE_LLAMA:
         required += ["feed_forward_length", "attention.head_count", RMS_EPSILON]
@@ -99,7 +91,7 @@ def _key_faults(header: Header, name: str) -> Iterator[str]:
         elif key in _PER_LAYER and isinstance(value, array):
             if len(value) != keys.get("block_count"):
                 yield f"{name}.{key} has {len(value)} entries for {keys.get('block_count')} layers"
-        elif (found := GGUFValueType(header.value_types[f"{name}.{key}"])) != expected:
+        elif (found := GGUFValueType(model.header.value_types[f"{name}.{key}"])) != expected:
             yield f"{name}.{key} is of type {found.name}, and llama.cpp takes only {expected.name}"
         elif not 0 < value < math.inf and (key in required or isinstance(value, float)):  # Mamba has 0 heads.
             yield f"{name}.{key} is {value}"
@@ -121,10 +113,10 @@ def _layer_faults(shapes: _Shapes, count: int, *, are_alike: bool) -> Iterator[s
             yield f"{name.format(next(layer for layer in range(count) if layer not in present))} is missing"
 
 
-def _expected_shapes(header: Header, name: str, shapes: _Shapes) -> _Shapes:
+def _expected_shapes(model: GgufModel, shapes: _Shapes) -> _Shapes:
     """The tensors that must be there."""
-    keys = model_keys(header)
-    width, tokens = keys["embedding_length"], len(header.get("tokenizer.ggml.tokens", list, []))
+    name, keys = model.header.architecture, model.settings
+    width, tokens = keys["embedding_length"], len(model.header.strings("tokenizer.ggml.tokens"))
     table = (width, tokens) if tokens else (width, shapes.get("token_embd.weight", (0,))[-1])
     expected: dict[str, tuple[int, ...]] = {"token_embd.weight": table}
     if "output.weight" in shapes:

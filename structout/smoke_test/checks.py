@@ -4,19 +4,19 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from importlib import metadata
+from itertools import product
 from typing import Any
 
 from structout.backends import BACKENDS
-from structout.errors import StructoutError, TokenizerError
+from structout.errors import StructoutError
 from structout.lazy import lazy
+from structout.models.gguf import GgufModel, has_llama_cpp
 from structout.models.llama_cpp import check_loads
 from structout.models.loading import check_memory
-from structout.models.sources import GgufModel, has_llama_cpp
-from structout.smoke_test import architecture, template, tensors, vocabulary
-from structout.smoke_test.inference import Exam, Inference
+from structout.smoke_test import architecture, layout, template, tensors, vocabulary
+from structout.smoke_test.inference import Inference
 from structout.smoke_test.reference import Reference
 from structout.smoke_test.results import Doubt, Report, Result
-from structout.tools.detection import detect_tool_format
 
 
 @dataclass
@@ -46,87 +46,65 @@ class _Run:
     def __init__(self, test: SmokeTest, model: GgufModel) -> None:
         self._test, self._model = test, model
         self._results: list[Result] = []
-        self._exam: Exam
         self._inference: Inference
 
     def results(self) -> list[Result]:
-        model, test = self._model, self._test
-        self._check_tokenizer()
-        has_files = self._check("files", architecture.check_files, model)
-        has_reference = test.reference is not None
-        is_whole = has_files and self._check("architecture", architecture.check_architecture, model, has_reference)
-        if reference := test.original:
-            self._check("reference tokens", reference.check_tokenization, model)
-            self._check("reference stops", reference.check_stop_tokens, model)
-            self._check("reference template", reference.check_template, model)
-            if is_whole:
-                self._check("reference config", reference.check_configuration, model)
-        if not test.generate:
-            self._skip("generation", "--no-generate")
-            return self._results
-        self._check_masks()
-        if is_whole and (has_llama_cpp() or self._check("memory", _check_memory, model)):
-            if self._check("tensors", tensors.check_values, model):
-                self._check("layout", tensors.check_layout, model)
-            self._check_running()
-        else:
-            if not is_whole and has_llama_cpp():
-                self._check("runner", self._ask_llama_cpp)
-            self._skip("generation", "it cannot run until the failures above are mended")
+        model, check = self._model, self._check
+        is_whole = self._check_header()
+        if not self._test.generate:
+            return self._skip_generation("--no-generate")
+        for backend, (kind, sample) in product(BACKENDS, vocabulary.SAMPLES.items()):
+            check(f"{backend} {kind}", vocabulary.check_masks, model, backend, *sample)
+        if not is_whole and has_llama_cpp():
+            check("runner", _runner_name, model)  # For llama.cpp's own reason.
+        if not (is_whole and (has_llama_cpp() or check("memory", _check_memory, model))):
+            return self._skip_generation("it cannot run until the failures above are mended")
+        if check("tensors", tensors.check_values, model):
+            check("layout", layout.check_layout, model)
+        if not check("runner", self._load):
+            return self._skip_generation("the model is not loaded")
+        self._check_running()
         return self._results
 
-    def _check_tokenizer(self) -> None:
-        header, tokenizer, is_given = self._model.header, self._model.tokenizer, bool(self._test.tokenizer)
-        self._check("tokenizer", vocabulary.check_tokens, header, tokenizer)
-        self._check("round trip", vocabulary.check_round_trip, tokenizer)
-        if vocabulary.has_merges(header):
-            self._check("merges", lambda: vocabulary.check_merges(header, is_replaced=is_given))
-        self._check("pre-tokenizer", vocabulary.check_pre_tokenizer, header, tokenizer if is_given else None)
-        self._check("stop tokens", vocabulary.check_stop_tokens, header, tokenizer)
-        self._check("chat template", template.check_template, self._model)
-        self._check("tool format", _tool_format, self._model.source)
-
-    def _check_masks(self) -> None:
-        for backend in BACKENDS:
-            for kind, sample in vocabulary.SAMPLES.items():
-                self._check(f"{backend} {kind}", vocabulary.check_masks, self._model.tokenizer, backend, *sample)
+    def _check_header(self) -> bool:
+        """Whether the files hold a whole model."""
+        model, reference, check = self._model, self._test.original, self._check
+        check("tokenizer", vocabulary.check_tokens, model)
+        check("round trip", vocabulary.check_round_trip, model)
+        if vocabulary.has_merges(model):
+            check("merges", vocabulary.check_merges, model)
+        check("pre-tokenizer", vocabulary.check_pre_tokenizer, model)
+        check("stop tokens", vocabulary.check_stop_tokens, model)
+        check("chat template", template.check_template, model)
+        check("tool format", template.check_tool_format, model)
+        is_whole = check("files", architecture.check_files, model)
+        is_whole = is_whole and check("architecture", architecture.check_architecture, model, reference is not None)
+        if reference:
+            check("reference tokens", reference.check_tokenization, model)
+            check("reference stops", reference.check_stop_tokens, model)
+            check("reference template", reference.check_template, model)
+            if is_whole:
+                check("reference config", reference.check_configuration, model)
+        return is_whole
 
     def _check_running(self) -> None:
-        if not self._check("runner", self._load):
-            self._skip("generation", "the model is not loaded")
-            return
-        inference = self._inference
-        if self._check("generation", inference.check_generation):
-            self._check("allowed probability", inference.check_allowed_probability)
-        is_sane = self._check("weights", inference.check_prediction)
-        self._check("recall", inference.check_recall)
+        inference, reference, check = self._inference, self._test.original, self._check
+        if check("generation", inference.check_generation):
+            check("allowed probability", inference.check_allowed_probability)
+        is_sane = check("weights", inference.check_prediction)
+        check("recall", inference.check_recall)
         if not is_sane:
             return  # A model that predicts nothing would only repeat that failure, at length.
         if self._model.is_chat:
-            self._check("chat", inference.check_chat)
-        if self._test.original:
-            predictions = inference.predictions
+            check("chat", inference.check_chat)
+        if reference:
+            exam, predictions = inference.exam, inference.predictions
             del self._inference, inference  # The two models need not fit in memory together.
-            self._check("reference logits", self._test.original.check_predictions, self._model, self._exam, predictions)
-
-    def _ask_llama_cpp(self) -> str:
-        from llama_cpp import __version__
-
-        check_loads(self._model.path())
-        return f"llama.cpp, through llama-cpp-python {__version__}"
+            check("reference logits", reference.check_predictions, self._model, exam, predictions)
 
     def _load(self) -> str:
-        """The result names what runs the model."""
-        model = self._model
-        if has_llama_cpp():
-            name = self._ask_llama_cpp()
-        else:
-            name = f"transformers {metadata.version('transformers')}, with unpacked weights"
-        try:
-            self._exam = Exam.of(model)
-        except TokenizerError as error:
-            raise StructoutError("no prompt can be encoded; give the model's own tokenizer with --tokenizer") from error
-        self._inference = Inference(model, model.runner(self._test.gpu_layers), self._exam)
+        name = _runner_name(self._model)
+        self._inference = Inference(self._model, self._model.runner(self._test.gpu_layers))
         return name
 
     def _check(self, name: str, check: Callable[..., str], *arguments: Any) -> bool:
@@ -143,17 +121,19 @@ class _Run:
         self._results.append(result)
         return result.status != "failed"
 
-    def _skip(self, name: str, reason: str) -> None:
-        self._results.append(Result(name, "skipped", reason))
+    def _skip_generation(self, reason: str) -> list[Result]:
+        return [*self._results, Result("generation", "skipped", reason)]
 
 
 def _check_memory(model: GgufModel) -> str:
     return f"the unpacked weights take {check_memory(model.tensor_list) / 1e9:.1f} GB"
 
 
-def _tool_format(source: str) -> str:
-    """A file is no worse for having none."""
-    try:
-        return detect_tool_format(source)
-    except StructoutError as error:
-        return f"none: {error}"
+def _runner_name(model: GgufModel) -> str:
+    """It is an error if that is llama.cpp, and it cannot load the model."""
+    if not has_llama_cpp():
+        return f"transformers {metadata.version('transformers')}, with unpacked weights"
+    from llama_cpp import __version__
+
+    check_loads(model.paths()[0])
+    return f"llama.cpp, through llama-cpp-python {__version__}"

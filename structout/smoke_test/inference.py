@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from structout.compiler import compile
-from structout.errors import StructoutError
+from structout.errors import StructoutError, TokenizerError
 from structout.hosts.loop.decoding import decode
 from structout.hosts.loop.runner import Logits, Read, Runner
 from structout.hosts.loop.sampling import Sampler
@@ -18,11 +18,10 @@ from structout.hosts.loop.transcript import check_numbers
 from structout.hosts.loop.writer import Writer
 from structout.lazy import lazy
 from structout.matcher import Matcher
-from structout.models.sources import GgufModel
+from structout.models.gguf import GgufModel
 from structout.smoke_test import limits
 from structout.smoke_test.results import Doubt
 from structout.specs import JsonSchema
-from structout.tokenizer.gguf import llama_cpp_stops
 
 SCHEMA = JsonSchema(
     {
@@ -94,7 +93,7 @@ class Exam(NamedTuple):
             with suppress(StructoutError):  # The template's own check reports it.
                 lead = model.render(chat, add_generation_prompt=False).partition(_PASSAGE)[0]
         text, passage = map(model.tokenizer.encode_fragment, (_TEXT, _PASSAGE))
-        return cls(tuple(model.with_bos(model.tokenizer.encode(lead + _OPENING))), tuple(text), tuple(passage))
+        return cls(tuple(model.encode_text(lead + _OPENING)), tuple(text), tuple(passage))
 
     def predictions(self, runner: Runner) -> Logits:
         """The log-probabilities of all tokens, at each place of the text and the passage."""
@@ -111,22 +110,26 @@ class Exam(NamedTuple):
 class Inference:
     """The checks of one loaded model."""
 
-    def __init__(self, model: GgufModel, runner: Runner, exam: Exam) -> None:
-        self._model, self._runner, self._exam = model, runner, exam
+    def __init__(self, model: GgufModel, runner: Runner) -> None:
+        self._model, self._runner = model, runner
+        try:
+            self.exam = Exam.of(model)
+        except TokenizerError as error:
+            raise StructoutError("no prompt can be encoded; give the model's own tokenizer with --tokenizer") from error
         self._allowed: list[float] = []
 
     @lazy
     def predictions(self) -> Logits:
-        return self._exam.predictions(self._runner)
+        return self.exam.predictions(self._runner)
 
     def bits(self) -> tuple[float, float]:
         """What the model needs for each byte of the text, and of the passage."""
-        tokens, split = self._exam.text + self._exam.passage, len(self._exam.text)
+        tokens, split = self.exam.text + self.exam.passage, len(self.exam.text)
         bits = -self.predictions[range(len(tokens)), tokens] / math.log(2)
         return float(bits[:split].sum()) / len(_TEXT), float(bits[split:].sum()) / len(_PASSAGE)
 
     def check_prediction(self) -> str:
-        bits, count = self.bits()[0], len(self._exam.text)
+        bits, count = self.bits()[0], len(self.exam.text)
         perplexity = 2 ** min(bits * len(_TEXT) / count, 40)
         found = f"{bits:.2f} bits per byte (perplexity {perplexity:,.1f}) on {count} tokens of varied text"
         nats = limits.explained_divergence(limits.quantization_noise(self._model.tensor_list))
@@ -136,7 +139,7 @@ class Inference:
 
     def check_recall(self) -> str:
         bits = self.bits()[1]
-        found = f"{bits:.2f} bits per byte to copy a passage from {len(self._exam.text)} tokens back"
+        found = f"{bits:.2f} bits per byte to copy a passage from {len(self.exam.text)} tokens back"
         return limits.RECALL.judge(bits, found, "attention is damaged, as by wrong rope settings or unpermuted heads")
 
     def check_chat(self) -> str:
@@ -154,16 +157,14 @@ class Inference:
 
     def _answer(self, question: str) -> tuple[str, bool]:
         model, runner = self._model, self._runner
-        text = model.render([{"role": "user", "content": question}], enable_thinking=False)
-        prompt = model.with_bos(model.tokenizer.encode(text))
-        stops = llama_cpp_stops(model.header, model.tokenizer.pieces)
-        limit = _THOUGHT_TOKENS if _THOUGHT.search(model.header.chat_template or "") else _ANSWER_TOKENS
+        prompt = model.encode_text(model.render([{"role": "user", "content": question}], enable_thinking=False))
+        limit = _THOUGHT_TOKENS if _THOUGHT.search(model.header.chat_template) else _ANSWER_TOKENS
         limit = min(limit, (runner.context_length or len(prompt) + limit) - len(prompt))
         runner.start([prompt], limit)
         answer: list[int] = []
         while len(answer) < limit:
             (logits,) = runner.forward({0: Read(answer)})
-            if (token := int(_log_softmax(logits[0]).argmax())) in stops:
+            if (token := int(_log_softmax(logits[0]).argmax())) in model.llama_cpp_stops:
                 return model.tokenizer.decode(answer), True
             answer.append(token)
         return model.tokenizer.decode(answer), False

@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from os.path import commonprefix
 from typing import Any
 
 import numpy as np
@@ -11,20 +12,18 @@ from jinja2 import TemplateError
 from structout.errors import StructoutError
 from structout.hosts.loop.runner import Logits
 from structout.lazy import lazy
-from structout.models.sources import GgufModel, Model, open_model
-from structout.processors.sequence import shared_length
-from structout.smoke_test.architecture import DEFAULT_ROPE_BASE, EPSILON, RMS_EPSILON, model_keys
+from structout.models.gguf import GgufModel
+from structout.models.sources import Model, open_model
+from structout.smoke_test.architecture import DEFAULT_ROPE_BASE, EPSILON, RMS_EPSILON
 from structout.smoke_test.inference import Exam
 from structout.smoke_test.limits import explained_divergence, quantization_noise
 from structout.smoke_test.results import Doubt, refuse
 from structout.smoke_test.template import CHAT
 from structout.smoke_test.vocabulary import difference_in_cuts, listed
-from structout.tokenizer import load_tokenizer
 from structout.tokenizer.chat_templates import chat_template_of, render_chat
 from structout.tokenizer.configs import Configs
-from structout.tokenizer.files import read_json
-from structout.tokenizer.gguf import from_gguf, llama_cpp_stops
-from structout.tokenizer.hub import HubOptions
+from structout.tokenizer.files import read_configs
+from structout.tokenizer.gguf import check_same_texts, from_gguf
 from structout.tokenizer.locate import locate
 
 _CONFIG_NAMES = {
@@ -40,7 +39,7 @@ _CONFIG_NAMES = {
 }
 """What config.json calls each key."""
 _DEFAULTS = {"rope.freq_base": DEFAULT_ROPE_BASE, "rope.scaling.factor": 1, "rope_freqs": False}
-_CUTTING_KEYS = ("model", "pre", "merges", "scores", "token_type", "add_space_prefix")
+_CUTTING_KEYS = ("tokens", "model", "pre", "merges", "scores", "token_type", "add_space_prefix")
 _SYSTEM = {"role": "system", "content": "Answer briefly."}
 
 
@@ -57,26 +56,24 @@ class Reference:
 
     @lazy
     def _configs(self) -> Configs:
-        files = locate(self._source, HubOptions()).companions()
-        return Configs.of({name: read_json(path) for name, path in files.items() if name.endswith(".json")})
+        return read_configs(locate(self._source).companions())
 
     def check_tokenization(self, model: GgufModel) -> str:
         theirs = self._model
-        load_tokenizer(model.source, tokenizer=theirs.tokenizer)  # It refuses ids that have another text.
-        if isinstance(theirs, GgufModel):
-            keys = [f"tokenizer.ggml.{key}" for key in _CUTTING_KEYS]
-            if all(model.header.metadata.get(key) == theirs.header.metadata.get(key) for key in keys):
-                return "the same vocabulary and rules"
-        if difference := difference_in_cuts(from_gguf(model.header), theirs.tokenizer, "the reference"):
+        keys = [f"tokenizer.ggml.{key}" for key in _CUTTING_KEYS]
+        if isinstance(theirs, GgufModel) and all(
+            model.header.metadata.get(k) == theirs.header.metadata.get(k) for k in keys
+        ):
+            return "the same vocabulary and rules"
+        own = from_gguf(model.header) if model.given_tokenizer else model.tokenizer
+        check_same_texts(own, theirs.tokenizer, model.location.name)
+        if difference := difference_in_cuts(own, theirs.tokenizer, "the reference"):
             raise StructoutError(f"the pre-tokenizer or the merges differ: {difference}")
         return "the same vocabulary, and text is cut into the same tokens"
 
     def check_stop_tokens(self, model: GgufModel) -> str:
-        tokenizer = self._model.tokenizer
-        theirs = set(tokenizer.stop_tokens)
-        if isinstance(self._model, GgufModel):
-            theirs = llama_cpp_stops(self._model.header, tokenizer.pieces)
-        ours = llama_cpp_stops(model.header, model.tokenizer.pieces)
+        tokenizer, ours = self._model.tokenizer, model.llama_cpp_stops
+        theirs = self._model.llama_cpp_stops if isinstance(self._model, GgufModel) else tokenizer.stop_tokens
         missing = {token: tokenizer.decode([token]) for token in theirs - ours}
         reason = f"llama.cpp would not stop at the reference's {listed(tokenizer, missing)}"
         if missing and (isinstance(self._model, GgufModel) or self._markers().get("eos_token") in missing.values()):
@@ -88,19 +85,21 @@ class Reference:
         return f"llama.cpp stops at the reference's {listed(tokenizer, theirs & ours)}"
 
     def check_template(self, model: GgufModel) -> str:
-        template = chat_template_of(self._source, "default")
+        template = chat_template_of(
+            self._model.header if isinstance(self._model, GgufModel) else self._source, "default"
+        )
         if not template:
-            if model.header.chat_template:
+            if model.is_chat:
                 raise Doubt("the file has a chat template, and the reference has none")
             return "neither has one"
-        if not model.header.chat_template:
+        if not model.is_chat:
             raise StructoutError("the reference has a chat template, and the file has none")
         variables = model.markers | self._markers() | {"add_generation_prompt": True}
 
         def difference(chat: list[dict[str, str]]) -> str | None:
             if (ours := model.render(chat)) == (theirs := render_chat(template, chat, **variables)):
                 return None
-            at = max(0, shared_length([*map(ord, ours)], [*map(ord, theirs)]) - 20)
+            at = max(0, len(commonprefix([ours, theirs])) - 20)  # noqa: RUF071 - These are texts, not paths.
             return f"the file writes {ours[at : at + 80]!r} where the reference writes {theirs[at : at + 80]!r}"
 
         if not (found := difference(CHAT[:1]) or difference(CHAT)):
@@ -122,7 +121,7 @@ class Reference:
             theirs.pop("attention.head_count_kv", None)
         differences = dict(_differences(ours, theirs))
         context = differences.pop("context_length", None)
-        refuse(list(differences.values()))
+        refuse(differences.values())
         if context and ours["rope.scaling.factor"] == 1:  # Publishers do change it on purpose.
             raise Doubt(context)
         return f"{len(ours.keys() & theirs.keys())} settings agree"
@@ -151,10 +150,10 @@ def divergence(expected: Logits, found: Logits) -> float:
 
 
 def _settings(model: GgufModel) -> dict[str, Any]:
-    settings = _DEFAULTS | model_keys(model.header)
+    settings = _DEFAULTS | model.settings
     settings["block_count"] = settings.get("block_count", 0) - settings.get("nextn_predict_layers", 0)
     settings["rope_freqs"] = any(tensor.name == "rope_freqs.weight" for tensor in model.tensor_list)
-    settings["architecture"] = model.header.get("general.architecture", str)
+    settings["architecture"] = model.header.architecture
     return settings | {"add_bos_token": model.header.get("tokenizer.ggml.add_bos_token", bool)}
 
 

@@ -1,6 +1,6 @@
 """A check is a function that returns what it found, or raises what is wrong."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -46,8 +46,8 @@ class Doubt(Exception):
     """What a check raises for a warning: something that sound files seldom have, but that proves no fault."""
 
 
-def refuse(faults: Sequence[str]) -> None:
+def refuse(found: Iterable[str]) -> None:
     """Fail if there are any. One cause may give hundreds, so only the first are named."""
-    if faults:
+    if faults := list(found):
         more = f"; and {len(faults) - 3:,} more" if len(faults) > 3 else ""
         raise StructoutError("; ".join(faults[:3]) + more)

@@ -1,13 +1,12 @@
 """Whether the chat template asks the model a question, and lets its answer end."""
 
 import re
-from array import array
 
 from structout.errors import StructoutError
-from structout.models.sources import GgufModel
+from structout.models.gguf import GgufModel
 from structout.smoke_test.results import Doubt
-from structout.tokenizer.gguf import llama_cpp_stops
 from structout.tokenizer.sentencepiece import Kind, of_kind
+from structout.tools.detection import detect_tool_format
 
 _QUESTION, _ANSWER, _FOLLOW_UP = "Which river is the longest?", "Probably the Nile.", "And which is the widest?"
 CHAT = [
@@ -41,14 +40,22 @@ def check_template(model: GgufModel) -> str:
     return f"it holds the user's message, opens the assistant's turn, and ends it with {stop}"
 
 
+def check_tool_format(model: GgufModel) -> str:
+    """A file is no worse for having none."""
+    try:
+        return detect_tool_format(model.header)
+    except StructoutError as error:
+        return f"none: {error}" if model.is_chat else "none, without a chat template"
+
+
 def _between(text: str, first: str, second: str) -> str:
     return text.partition(first)[2].partition(second)[0]
 
 
 def _check_markers(model: GgufModel, text: str, ending: str) -> None:
-    pieces, kinds = model.tokenizer.pieces, model.header.get("tokenizer.ggml.token_type", array, ())
+    pieces, kinds = model.tokenizer.pieces, model.header.token_kinds
     special = of_kind(kinds, Kind.CONTROL, Kind.ADDED, Kind.UNKNOWN) if kinds else model.tokenizer.special_tokens
-    tokens = [pieces[token] for token in {*special, *llama_cpp_stops(model.header, pieces)} if token < len(pieces)]
+    tokens = [pieces[token] for token in {*special, *model.llama_cpp_stops} if token < len(pieces)]
     foreign = {marker for marker in _MARKER.findall(text) if not any(marker.encode() in token for token in tokens)}
     if foreign and not (foreign <= _PLAIN_MARKERS and ending.lstrip().startswith(_DOCUMENT_ENDS)):
         names = ", ".join(sorted(foreign))
@@ -57,9 +64,8 @@ def _check_markers(model: GgufModel, text: str, ending: str) -> None:
 
 def _stop_token(model: GgufModel, ending: str, last_ending: str) -> str:
     """gpt-oss ends only a chat's last turn with a stop token. GLM has no end of turn, and stops at the next's start."""
-    tokenizer = model.tokenizer
-    for token in sorted(llama_cpp_stops(model.header, tokenizer.pieces)):
-        stop = tokenizer.pieces[token].decode(errors="replace")
+    for token in sorted(model.llama_cpp_stops):
+        stop = model.tokenizer.pieces[token].decode(errors="replace")
         if stop and (stop in ending or last_ending.lstrip().startswith(stop)):
             return stop
     raise StructoutError(

@@ -1,9 +1,8 @@
 """The checks of the tokenizer in a GGUF file, and of the masks that are made for it."""
 
 import re
-from array import array
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import gguf
 import numpy as np
@@ -12,12 +11,12 @@ from structout.backends.protocol import BackendName
 from structout.compiler import compile
 from structout.errors import StructoutError, TokenizerError
 from structout.intake.stand_ins import Spec
+from structout.models.gguf import GgufModel
 from structout.smoke_test.inference import SCHEMA
 from structout.smoke_test.results import Doubt, refuse
 from structout.specs import Regex
 from structout.tokenizer import Tokenizer
-from structout.tokenizer.gguf import from_gguf, has_vocabulary, llama_cpp_stops
-from structout.tokenizer.gguf_header import Header
+from structout.tokenizer.gguf import from_gguf, has_vocabulary
 from structout.tokenizer.sentencepiece import Kind
 from structout.tokenizer.word_patterns import WORD_PATTERNS
 
@@ -51,9 +50,9 @@ LLAMA_CPP_PRE_TOKENIZERS = frozenset({*WORD_PATTERNS, *_OTHER_PRE_TOKENIZERS.spl
 """Those of release b9222."""
 
 
-def check_tokens(header: Header, tokenizer: Tokenizer) -> str:
-    names = header.get("tokenizer.ggml.tokens", list, [])
-    if not names:
+def check_tokens(model: GgufModel) -> str:
+    header, tokenizer = model.header, model.tokenizer
+    if not (names := header.strings("tokenizer.ggml.tokens")):
         raise StructoutError("the file has no tokenizer.ggml.tokens, so llama.cpp cannot read or write text")
     if len(set(names)) < len(names):
         repeated = [name for name, count in Counter(names).items() if name and count > 1]
@@ -67,8 +66,9 @@ def check_tokens(header: Header, tokenizer: Tokenizer) -> str:
     return f"{tokenizer.vocab_size:,} tokens, {len(tokenizer.special_tokens):,} of them special"
 
 
-def check_pre_tokenizer(header: Header, given: Tokenizer | None) -> str:
+def check_pre_tokenizer(model: GgufModel) -> str:
     """structout encodes with the tokenizer that it was given, but llama.cpp goes by the file."""
+    header, given = model.header, model.given_tokenizer
     name = header.get("tokenizer.ggml.pre", str)
     if header.get("tokenizer.ggml.model", str) == "gpt2":
         if not name:
@@ -98,27 +98,27 @@ def difference_in_cuts(own: Tokenizer, other: Tokenizer, other_name: str) -> str
     return None
 
 
-def check_round_trip(tokenizer: Tokenizer) -> str:
+def check_round_trip(model: GgufModel) -> str:
     try:
-        tokens = tokenizer.encode(_TEXT)
+        tokens = model.tokenizer.encode(_TEXT)
     except TokenizerError as error:  # A tokenizer that cannot encode still makes right masks.
         raise Doubt("structout cannot encode with this tokenizer; give the model's own with --tokenizer") from error
-    if (text := tokenizer.decode(tokens)) != _TEXT:
+    if (text := model.tokenizer.decode(tokens)) != _TEXT:
         raise StructoutError(f"{_TEXT!r} came back as {text!r}")
     return f"{len(_TEXT)} characters in {len(tokens)} tokens"
 
 
-def has_merges(header: Header) -> bool:
+def has_merges(model: GgufModel) -> bool:
     """Whether the file's kind of tokenizer needs them."""
-    return has_vocabulary(header) and header.get("tokenizer.ggml.model", str) in ("gpt2", "gemma4")
+    return has_vocabulary(model.header) and model.header.get("tokenizer.ggml.model", str) in ("gpt2", "gemma4")
 
 
-def check_merges(header: Header, *, is_replaced: bool) -> str:
+def check_merges(model: GgufModel) -> str:
     """With too few merges, text still round-trips, but in pieces that the model has never seen."""
-    merges = header.get("tokenizer.ggml.merges", list, [])
-    made = {merge.replace(b" ", b"", 1) for merge in merges if isinstance(merge, bytes)}
-    names = [name for token, name in enumerate(header.get("tokenizer.ggml.tokens", list)) if _is_text(header, token)]
-    longer = [name for name in names if len(name.decode(errors="replace")) > 1]
+    names, merges = map(model.header.strings, ("tokenizer.ggml.tokens", "tokenizer.ggml.merges"))
+    made = {merge.replace(b" ", b"", 1) for merge in merges}
+    texts = (name for name, kind in zip(names, _kinds(model), strict=False) if kind == Kind.NORMAL)
+    longer = [name for name in texts if len(name.decode(errors="replace")) > 1]
     unmade = sum(name not in made for name in longer)
     if unmade <= _FEW_UNMADE * len(longer):
         return f"{len(merges):,} merges make {len(longer) - unmade:,} of the {len(longer):,} longer tokens"
@@ -126,30 +126,31 @@ def check_merges(header: Header, *, is_replaced: bool) -> str:
         f"merges are missing: the file has {len(merges):,}, and none of them makes {unmade:,} of its {len(longer):,} "
         "longer tokens, so it cuts text into pieces that the model was not trained on"
     )
-    if (is_replaced and merges) or unmade <= _MANY_UNMADE * len(longer):
+    if (model.given_tokenizer and merges) or unmade <= _MANY_UNMADE * len(longer):
         raise Doubt(reason)
     raise StructoutError(reason)
 
 
-def check_stop_tokens(header: Header, tokenizer: Tokenizer) -> str:
-    if not (stops := sorted(llama_cpp_stops(header, tokenizer.pieces))):
+def check_stop_tokens(model: GgufModel) -> str:
+    if not (stops := sorted(model.llama_cpp_stops)):
         raise StructoutError("there is none, so no answer could end")
     for token in stops:
-        piece = tokenizer.pieces[token]
+        piece = model.tokenizer.pieces[token]
         # Converters leave some markers without the type of a control token, and give it to whatever is the stop token.
-        if piece and not _MARKER.search(piece) and (_is_text(header, token) or len(piece.strip()) < 2):
+        if piece and not _MARKER.search(piece) and (_kinds(model)[token] == Kind.NORMAL or len(piece.strip()) < 2):
             text = piece.decode(errors="replace")
             raise StructoutError(f"the stop token {text!r} ({token}) is ordinary text, and would end an answer early")
-    if "tokenizer.ggml.eos_token_id" not in header.metadata:
+    if "tokenizer.ggml.eos_token_id" not in model.header.metadata:
         raise Doubt("tokenizer.ggml.eos_token_id is missing, so llama.cpp also stops at a fixed id, whatever its text")
-    return listed(tokenizer, stops)
+    return listed(model.tokenizer, stops)
 
 
 def listed(tokenizer: Tokenizer, tokens: Iterable[int]) -> str:
     return ", ".join(f"{tokenizer.decode([token])} ({token})" for token in sorted(tokens))
 
 
-def check_masks(tokenizer: Tokenizer, backend: BackendName, spec: Spec, valid: str, invalid: str) -> str:
+def check_masks(model: GgufModel, backend: BackendName, spec: Spec, valid: str, invalid: str) -> str:
+    tokenizer = model.tokenizer
     grammar = compile(spec, tokenizer, backend=backend)
     stop = sorted(tokenizer.stop_tokens)[:1]
 
@@ -170,9 +171,8 @@ def check_masks(tokenizer: Tokenizer, backend: BackendName, spec: Spec, valid: s
     return "lets a valid text through, and stops an invalid one"
 
 
-def _is_text(header: Header, token: int) -> bool:
-    kinds = header.get("tokenizer.ggml.token_type", array, ())
-    return token >= len(kinds) or kinds[token] == Kind.NORMAL
+def _kinds(model: GgufModel) -> Sequence[int]:
+    return model.header.token_kinds or [Kind.NORMAL] * model.tokenizer.vocab_size
 
 
 def _pieces(tokenizer: Tokenizer, tokens: list[int]) -> list[str]:

@@ -4,11 +4,11 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from posixpath import basename
 from typing import Any
 
 from structout.errors import TokenizerError
-from structout.tokenizer.files import blaming, has_gguf_magic, read_json
-from structout.tokenizer.hub import HubOptions
+from structout.tokenizer.files import blaming, read_json
 from structout.tokenizer.locate import Folder, VocabularyFile, locate
 from structout.tokenizer.objects import unwrap
 
@@ -34,24 +34,24 @@ def render_chat(template: str, messages: Sequence[Mapping[str, Any]], **variable
 
 
 def chat_template_of(source: Any, variant: str = "tool_use") -> str | None:
-    """`source` is anything that `load_tokenizer` takes, a template's own file, or a model of llama-cpp-python.
+    """`source` is anything that `load_tokenizer` takes, a template's file, a GGUF header, or a `llama_cpp.Llama`.
 
     Of several templates, this is the one named `variant`, or else the default.
     """
     if isinstance(source, str | os.PathLike):
-        place, name = location = _locate(source)
-        with blaming(f"{place.id}/{name}"):
-            if location.is_gguf or (name and isinstance(place, Folder) and has_gguf_magic(place.fetch(name))):
-                return _in_metadata(place.header(name).metadata, variant)
-            return _in_files(location, variant)
-    owners = (source, unwrap(source))
-    found = (_chosen(getattr(owner, "chat_template", None), variant) for owner in owners)
-    return next(filter(None, found), None) or _in_metadata(getattr(source, "metadata", None), variant)
+        location = _locate(source)
+        with blaming(location):
+            return chat_template_of(location.header(), variant) if location.is_gguf else _in_files(location, variant)
+    metadata = getattr(source, "metadata", None)
+    keys = (f"tokenizer.chat_template.{variant}", "tokenizer.chat_template") if isinstance(metadata, Mapping) else ()
+    found = [metadata[key] for key in keys if metadata and key in metadata]
+    found += [getattr(owner, "chat_template", None) for owner in (source, unwrap(source))]
+    return next(filter(None, (_chosen(templates, variant) for templates in found)), None)
 
 
 def _locate(source: str | os.PathLike[str]) -> VocabularyFile:
     try:
-        return locate(source, HubOptions())
+        return locate(source)
     except TokenizerError:
         if not os.path.isdir(source) or any(name.endswith(".gguf") for name in os.listdir(source)):
             raise
@@ -59,22 +59,13 @@ def _locate(source: str | os.PathLike[str]) -> VocabularyFile:
 
 
 def _in_files(location: VocabularyFile, variant: str) -> str | None:
-    place, name = location
-    folder = name.rpartition("/")[0]
-    files = [f"{folder}/{file}".lstrip("/") for file in (f"additional_chat_templates/{variant}.jinja", *_FILES)]
-    for file in [name] if name.endswith((".jinja", ".j2")) else files:
-        if place.fetch(file).is_file() if isinstance(place, Folder) else file in place.names:
-            path = place.fetch(file)
+    is_template = location.name.endswith((".jinja", ".j2"))
+    for file in [basename(location.name)] if is_template else (f"additional_chat_templates/{variant}.jinja", *_FILES):
+        if path := location.beside(file):
             found = read_json(path).get("chat_template") if file.endswith(".json") else path.read_text("utf-8")
             if template := _chosen(found, variant):
                 return template
     return None
-
-
-def _in_metadata(metadata: Any, variant: str) -> str | None:
-    keys = (f"tokenizer.chat_template.{variant}", "tokenizer.chat_template")
-    found = (_chosen(metadata.get(key), variant) for key in keys if hasattr(metadata, "get"))
-    return next(filter(None, found), None)
 
 
 def _chosen(templates: object, variant: str) -> str | None:

@@ -38,7 +38,7 @@ class Tokenizer:
     """A digest of the content, the same in every process."""
     _recipe: Recipe
     _names: dict[bytes, int]
-    _built: dict[str, Any]
+    _built: dict[object, Any]
 
     def __init__(
         self,
@@ -109,33 +109,28 @@ class Tokenizer:
     def _text_pieces(self) -> Pieces:
         return tuple(b"" if token in self.special_tokens else piece for token, piece in enumerate(self.pieces))
 
-    def _once(self, name: str, build: Callable[[], T]) -> T:
-        # Not functools.cached_property: before Python 3.12 it holds a lock that a fork can leave locked.
+    def _once(self, name: object, build: Callable[[], T]) -> T:
+        """Unlike with `lazy`, threads that race do not each build it: an encoder may take a second."""
         if name not in self._built:
             with _lock:
                 if name not in self._built:
                     self._built[name] = build()
         return cast(T, self._built[name])
 
-    def _content(self) -> dict[str, Any]:
-        return {
-            "pieces": self.pieces,
-            "special_tokens": self.special_tokens,
-            "stop_tokens": self.stop_tokens,
-            "drops_leading_space": self.drops_leading_space,
-            "recipe": self._recipe,
-        }
+    def _content(self, **changes: object) -> dict[str, Any]:
+        """The arguments that would make it again."""
+        names = "pieces", "special_tokens", "stop_tokens", "drops_leading_space"
+        return {name: getattr(self, name) for name in names} | {"recipe": self._recipe} | changes
 
     def __reduce__(self) -> tuple[Callable[[str, bytes], "Tokenizer"], tuple[str, bytes]]:
         # The content is a pickle of its own, which a process that knows the fingerprint need not open.
         canonical(self)
         return _restore, (self.fingerprint, self._once("pickle", lambda: pickle.dumps(self._content())))
 
-    def __setattr__(self, name: str, value: object) -> NoReturn:
+    def __setattr__(self, name: str, value: object = None) -> NoReturn:
         raise AttributeError("a Tokenizer is immutable")
 
-    def __delattr__(self, name: str) -> NoReturn:
-        raise AttributeError("a Tokenizer is immutable")
+    __delattr__ = __setattr__
 
     def __eq__(self, other: object) -> bool:
         return self.fingerprint == other.fingerprint if isinstance(other, Tokenizer) else NotImplemented
@@ -154,8 +149,7 @@ def byte_tokenizer() -> Tokenizer:
 
 
 def with_stop_tokens(tokenizer: Tokenizer, stop_tokens: Iterable[int]) -> Tokenizer:
-    content: dict[str, Any] = tokenizer._content() | {"stop_tokens": stop_tokens}
-    return Tokenizer(**content)
+    return Tokenizer(**tokenizer._content(stop_tokens=stop_tokens))
 
 
 def for_host(tokenizer: Tokenizer, stop_tokens: Iterable[int], drops_leading_space: bool = False) -> Tokenizer:
@@ -166,10 +160,8 @@ def for_host(tokenizer: Tokenizer, stop_tokens: Iterable[int], drops_leading_spa
     stops = frozenset(token for token in stop_tokens if 0 <= token < tokenizer.vocab_size) or tokenizer.stop_tokens
     if stops == tokenizer.stop_tokens and tokenizer.drops_leading_space == drops_leading_space:
         return tokenizer
-    content: dict[str, Any] = tokenizer._content() | {"stop_tokens": stops, "drops_leading_space": drops_leading_space}
-    return tokenizer._once(
-        f"for a host: {sorted(stops)}, {drops_leading_space}", lambda: canonical(Tokenizer(**content))
-    )
+    content = tokenizer._content(stop_tokens=stops, drops_leading_space=drops_leading_space)
+    return tokenizer._once((stops, drops_leading_space), lambda: canonical(Tokenizer(**content)))
 
 
 def canonical(tokenizer: Tokenizer) -> Tokenizer:

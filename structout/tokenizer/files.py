@@ -11,7 +11,6 @@ from pathlib import Path
 from structout.errors import TokenizerError
 from structout.tokenizer.configs import Configs, Json
 from structout.tokenizer.core import Tokenizer
-from structout.tokenizer.gguf_header import MAGIC
 from structout.tokenizer.pipeline import from_pipeline
 from structout.tokenizer.ranks import from_tekken
 from structout.tokenizer.sentencepiece import from_sentencepiece
@@ -35,13 +34,18 @@ def blaming(source: object) -> Iterator[None]:
         raise TokenizerError(f"{source}: not a well-formed tokenizer: {cause}") from error
 
 
-def has_gguf_magic(path: Path) -> bool:
-    return _start(path).startswith(MAGIC)
-
-
 def from_files(path: Path, companions: Mapping[str, Path]) -> Tokenizer:
-    configs = Configs.of({name: read_json(file) for name, file in companions.items() if name.endswith(".json")})
-    start = _start(path)
+    configs = read_configs(companions)
+    return configs.with_stops(_from_vocabulary(path, configs, companions.get("merges.txt")))
+
+
+def read_configs(files: Mapping[str, Path]) -> Configs:
+    return Configs.of({name: read_json(path) for name, path in files.items() if name.endswith(".json")})
+
+
+def _from_vocabulary(path: Path, configs: Configs, merges: Path | None) -> Tokenizer:
+    with path.open("rb") as file:
+        start = file.read(256)
     if start.startswith(b"version https://git-lfs"):
         raise TokenizerError("this is a Git LFS pointer and not the file itself; run `git lfs pull`")
     if re.match(rb"[A-Za-z0-9+/]+=* \d+\r?\n", start):
@@ -53,17 +57,17 @@ def from_files(path: Path, companions: Mapping[str, Path]) -> Tokenizer:
         raise TokenizerError("these are weights, without a tokenizer; name the folder that holds the model")
     if path.stat().st_size > _MAX_BYTES:
         raise TokenizerError("this is not a GGUF file, and is too large to be any other kind of tokenizer")
-    if re.match(rb"(?s)\n.\n", start) and not _opens_json(start):
-        return configs.with_stops(from_sentencepiece(path.read_bytes(), configs))
-    if not _opens_json(start):
+    if not start.lstrip(codecs.BOM_UTF8 + codecs.BOM_UTF16 + b"\0 \t\r\n").startswith(b"{"):
+        if re.match(rb"(?s)\n.\n", start):
+            return from_sentencepiece(path.read_bytes(), configs)
         raise TokenizerError(f"this is not JSON, GGUF or a SentencePiece model: it starts with {start[:16]!r}")
     document = _parse(path)
     if isinstance(document.get("model"), dict):
-        return configs.with_stops(from_pipeline(document, configs))
+        return from_pipeline(document, configs)
     if isinstance(document.get("config"), dict) and "vocab" in document:
-        return configs.with_stops(from_tekken(document))
-    if "merges.txt" in companions:
-        return configs.with_stops(from_pipeline(_gpt2_pipeline(document, companions["merges.txt"], configs), configs))
+        return from_tekken(document)
+    if merges:
+        return from_pipeline(_gpt2_pipeline(document, merges, configs), configs)
     raise TokenizerError("this JSON is neither a tokenizer.json nor a tekken.json; try the folder that holds the model")
 
 
@@ -80,15 +84,6 @@ def _parse(path: Path) -> Json:
     if not isinstance(document, dict):
         raise TokenizerError("the JSON is not an object")
     return document
-
-
-def _start(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(256)
-
-
-def _opens_json(start: bytes) -> bool:
-    return start.lstrip(codecs.BOM_UTF8 + codecs.BOM_UTF16 + b"\0 \t\r\n").startswith(b"{")
 
 
 def _gpt2_pipeline(vocab: Json, merges: Path, configs: Configs) -> Json:

@@ -3,18 +3,17 @@
 `gguf.GGUFReader` makes a numpy view of each string, and so takes many seconds over a large vocabulary.
 """
 
-import re
 import struct
 import sys
 from array import array
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, cast
 
 from structout.errors import TokenizerError
 
-MAGIC = b"GGUF"
+_MAGIC = b"GGUF"
 
 _NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "B", 10: "Q", 11: "q", 12: "d"}
 _BOOL, _STRING, _ARRAY = 7, 8, 9
@@ -53,14 +52,27 @@ class Header:
         return value
 
     @property
-    def chat_template(self) -> str | None:
-        template: str | None = self.get("tokenizer.chat_template", str)
-        return template
+    def architecture(self) -> str:
+        return cast(str, self.get("general.architecture", str, ""))
+
+    @property
+    def chat_template(self) -> str:
+        return cast(str, self.get("tokenizer.chat_template", str, ""))
+
+    @property
+    def token_kinds(self) -> Sequence[int]:
+        return cast(Sequence[int], self.get("tokenizer.ggml.token_type", array, ()))
+
+    def strings(self, key: str) -> list[bytes]:
+        strings: list[bytes] = self.get(key, list, [])
+        if strings and not isinstance(strings[0], bytes):
+            raise TokenizerError(f"{key} must be an array of strings")
+        return strings
 
 
-def first_shard(name: str) -> str:
-    """Of a split model's files, only the first has the metadata."""
-    return re.sub(r"-\d{5}(-of-\d{5}\.gguf)$", r"-00001\1", name)
+def has_gguf_magic(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(_MAGIC)) == _MAGIC
 
 
 def read_header(path: Path) -> Header:
@@ -74,7 +86,7 @@ def read_header(path: Path) -> Header:
 def parse_header(file: BinaryIO, size: int) -> Header:
     """`size` is that of the whole file. Nothing past the list of tensors is read."""
     reader = _Reader(file, size)
-    if (magic := file.read(4)) != MAGIC:
+    if (magic := file.read(4)) != _MAGIC:
         raise TokenizerError(f"not a GGUF file: it starts with {magic!r}")
     reader.at = 4
     version = reader.take(4)

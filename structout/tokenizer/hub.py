@@ -26,6 +26,9 @@ class HubOptions:
     local_files_only: bool = False
 
 
+DEFAULT_OPTIONS = HubOptions()
+
+
 class Repository:
     """A repository as the hub lists it or, if the hub cannot be asked, as far as the cache holds it."""
 
@@ -35,6 +38,10 @@ class Repository:
         self.id = repo_id
         self._options = options
         self._cache = Path(options.cache_dir or constants.HF_HUB_CACHE).expanduser()
+        # Headers are not kept in the hub's own cache, where tools would take them for broken downloads. The client's
+        # `cached_assets_path` makes the folder that it names, so it would raise where the cache is read-only.
+        key = hashlib.sha256(f"{self._cache}\n{options.revision or 'main'}".encode()).hexdigest()[:16]
+        self._headers = Path(constants.HF_ASSETS_CACHE, "structout", repo_id.replace("/", "--"), key)
         self.offline = "offline mode is on" if options.local_files_only or constants.HF_HUB_OFFLINE else None
         if not self.offline:
             try:
@@ -46,7 +53,7 @@ class Repository:
                 self._commit = str(info.sha)
                 self.names = [file.rfilename for file in info.siblings or () if ".." not in file.rfilename.split("/")]
                 return
-        self._commit, names = self._revision, _files_under(self._headers)
+        self._commit, names = options.revision or "main", _files_under(self._headers)
         with suppress(OSError, ValueError):  # With no file asked for, the client takes a part of a snapshot too.
             snapshot = snapshot_download(
                 repo_id, revision=options.revision, cache_dir=self._cache, local_files_only=True, ignore_patterns="*"
@@ -57,6 +64,9 @@ class Repository:
             raise TokenizerError(
                 f"{repo_id!r} is not a file or folder, and cannot be had from the hub or its cache: {self.offline}"
             )
+
+    def has(self, name: str) -> bool:
+        return name in self.names
 
     def fetch(self, name: str) -> Path:
         """The file's path in the cache, after a download if need be."""
@@ -96,24 +106,11 @@ class Repository:
         url = hf_hub_url(self.id, name, revision=self._commit)
         return _RemoteFile(url, build_hf_headers(token=self._options.token))
 
-    @property
-    def _revision(self) -> str:
-        return self._options.revision or "main"
-
     def _cached(self, name: str) -> Path | None:
         from huggingface_hub import try_to_load_from_cache
 
         path = try_to_load_from_cache(self.id, name, cache_dir=self._cache, revision=self._commit)
         return Path(path) if isinstance(path, str) else None
-
-    @property
-    def _headers(self) -> Path:
-        # Not in the hub's own cache, where tools would take the start of a file for a broken download. The client's
-        # `cached_assets_path` makes the folder that it names, so it would raise where the cache is read-only.
-        from huggingface_hub import constants
-
-        key = hashlib.sha256(f"{self._cache}\n{self._revision}".encode()).hexdigest()[:16]
-        return Path(constants.HF_ASSETS_CACHE, "structout", self.id.replace("/", "--"), key)
 
     @contextmanager
     def _fetching(self, name: str) -> Iterator[None]:

@@ -1,6 +1,7 @@
 """From a path or a hub name to the files that make up a tokenizer."""
 
 import os
+import posixpath
 import re
 from collections.abc import Sequence
 from functools import lru_cache
@@ -8,8 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from structout.errors import TokenizerError
-from structout.tokenizer.gguf_header import Header, first_shard, read_header
-from structout.tokenizer.hub import HubOptions, Repository, split_hub_name
+from structout.tokenizer.files import blaming
+from structout.tokenizer.gguf_header import Header, has_gguf_magic, read_header
+from structout.tokenizer.hub import DEFAULT_OPTIONS, HubOptions, Repository, split_hub_name
 
 VOCABULARIES = ("tokenizer.json", "tekken.json", "tokenizer.model", "spiece.model", "vocab.json")
 MODEL_CONFIGS = ("generation_config.json", "config.json")
@@ -26,7 +28,11 @@ class Folder:
 
     @property
     def names(self) -> list[str]:
-        return sorted(entry.name for entry in os.scandir(self._path) if entry.is_file())
+        with blaming(self.id):
+            return sorted(entry.name for entry in os.scandir(self._path) if entry.is_file())
+
+    def has(self, name: str) -> bool:
+        return (self._path / name).is_file()
 
     def fetch(self, name: str) -> Path:
         return self._path / name
@@ -41,21 +47,32 @@ class VocabularyFile(NamedTuple):
     place: Folder | Repository
     name: str
 
+    def __str__(self) -> str:
+        return f"{self.place.id}/{self.name}"
+
     @property
     def is_gguf(self) -> bool:
-        """By its name. Local files are also known by their content."""
-        return self.name.lower().endswith(".gguf")
+        """A local file is known by its content too, since blobs in model stores have no suffix."""
+        is_local = isinstance(self.place, Folder) and self.place.has(self.name)
+        return self.name.lower().endswith(".gguf") or (is_local and has_gguf_magic(self.place.fetch(self.name)))
+
+    def header(self) -> Header:
+        return self.place.header(self.name)
+
+    def beside(self, file: str) -> Path | None:
+        name = posixpath.join(posixpath.dirname(self.name), file)
+        return self.place.fetch(name) if self.place.has(name) else None
 
     def companions(self) -> dict[str, Path]:
         """The configs beside it. A file that was given a name of its own may lie among unrelated ones."""
-        folder, _, base = self.name.rpartition("/")
+        base = posixpath.basename(self.name)
         wanted = (*_COMPANIONS, *["merges.txt"] * (base == "vocab.json")) if base in VOCABULARIES else ()
-        names = {file: f"{folder}/{file}".lstrip("/") for file in wanted}
-        present = self.place.names if wanted else ()
-        return {file: self.place.fetch(name) for file, name in names.items() if name in present}
+        return {file: path for file in wanted if (path := self.beside(file))}
 
 
-def locate(source: str | os.PathLike[str], options: HubOptions, *, gguf: bool = False) -> VocabularyFile:
+def locate(
+    source: str | os.PathLike[str], options: HubOptions = DEFAULT_OPTIONS, *, gguf: bool = False
+) -> VocabularyFile:
     """With `gguf`, a GGUF file is wanted even where there is a `tokenizer.json` beside it."""
     name = os.fsdecode(source)
     path = Path(os.path.expanduser(name))
@@ -78,15 +95,6 @@ def locate(source: str | os.PathLike[str], options: HubOptions, *, gguf: bool = 
         raise
 
 
-def gguf_path(source: str | os.PathLike[str], options: HubOptions | None = None) -> Path:
-    """The local path of a GGUF model with its weights: of its first file, if it is split. It may download them all."""
-    place, name = locate(source, options or HubOptions(), gguf=True)
-    for shard in place.names:
-        if first_shard(shard) == name:
-            place.fetch(shard)
-    return place.fetch(name)
-
-
 _repository = lru_cache(maxsize=32)(Repository)
 
 
@@ -107,6 +115,11 @@ def _choose(place: Folder | Repository, within: str, quantization: str | None, g
     wanted = "GGUF model" if gguf else f"tokenizer ({', '.join(VOCABULARIES)} or a GGUF file)"
     missing = within or (f"GGUF model quantized as {quantization}" if quantization else wanted)
     raise TokenizerError(f"{place.id} has no {missing}; it has {_listing(place.names) or 'no files'}")
+
+
+def first_shard(name: str) -> str:
+    """Of a split model's files, only the first has the metadata."""
+    return re.sub(r"-\d{5}(-of-\d{5}\.gguf)$", r"-00001\1", name)
 
 
 def gguf_models(names: Sequence[str], quantization: str | None = None) -> list[str]:

@@ -112,5 +112,5 @@ def _model_configs(name: str) -> dict[str, Json]:
     with suppress(TokenizerError, OSError):  # the tokenizer is usable without them
         if os.path.isdir(name) or split_hub_name(name) == (name, "", None):
             place = Folder(Path(name)) if os.path.isdir(name) else Repository(name, HubOptions(local_files_only=True))
-            return {file: read_json(place.fetch(file)) for file in MODEL_CONFIGS if file in place.names}
+            return {file: read_json(place.fetch(file)) for file in MODEL_CONFIGS if place.has(file)}
     return {}

@@ -50,6 +50,10 @@ class TokenList(NamedTuple):
     def unknown(self) -> int | None:
         return self.kinds.index(Kind.UNKNOWN) if Kind.UNKNOWN in self.kinds else None
 
+    def bpe(self, **options: Any) -> Recipe:
+        scores, added = array("f", self.scores).tobytes(), of_kind(self.kinds, Kind.ADDED)
+        return ScoredBpe(scores, of_kind(self.kinds, Kind.BYTE), self.unknown(), added=added, **options)
+
     def unigram(self, charsmap: bytes, *, prefix: bool, squeeze: bool) -> Recipe:
         """`charsmap` is the compiled normalizer. `squeeze` trims spaces and makes each run of them one."""
         normalizers: list[Json] = []
@@ -97,22 +101,12 @@ def from_sentencepiece(data: bytes, configs: Configs) -> Tokenizer:
     if algorithm not in (_UNIGRAM, _BPE) or space_follows:
         raise TokenizerError("only BPE and Unigram SentencePiece models that put the space first are supported")
     vocabulary = _vocabulary([dict(_fields(value)) for number, value in model if number == 1], configs)
-
-    recipe: Recipe
     if algorithm == _UNIGRAM:
         recipe = vocabulary.unigram(charsmap, prefix=prefix, squeeze=squeeze)
     else:
         if charsmap:
             check_charsmap(charsmap)
-        recipe = ScoredBpe(
-            array("f", vocabulary.scores).tobytes(),
-            byte_tokens=of_kind(vocabulary.kinds, Kind.BYTE),
-            unknown=vocabulary.unknown(),
-            prefix_space="first" if prefix else "never",
-            added=of_kind(vocabulary.kinds, Kind.ADDED),
-            charsmap=charsmap,
-            squeeze=squeeze,
-        )
+        recipe = vocabulary.bpe(prefix_space="first" if prefix else "never", charsmap=charsmap, squeeze=squeeze)
     special = vocabulary.special()
     return Tokenizer(vocabulary.pieces(), special_tokens=special, drops_leading_space=prefix, recipe=recipe)
 

@@ -1,6 +1,5 @@
 """From whatever the caller has to a `Tokenizer`, and the cache that makes the second time cheap."""
 
-import logging
 import os
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
@@ -9,14 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from structout.errors import TokenizerError
-from structout.tokenizer.core import Tokenizer, canonical, with_stop_tokens
-from structout.tokenizer.files import blaming, from_files, has_gguf_magic
-from structout.tokenizer.gguf import from_gguf, has_vocabulary, named_stops
+from structout.tokenizer.core import Tokenizer, canonical
+from structout.tokenizer.files import blaming, from_files
+from structout.tokenizer.gguf import gguf_tokenizer
 from structout.tokenizer.hub import HubOptions
-from structout.tokenizer.locate import Folder, VocabularyFile, locate
+from structout.tokenizer.locate import Folder, locate
 from structout.tokenizer.objects import from_object, state_of, unwrap
-
-logger = logging.getLogger(__name__)
 
 
 def load_tokenizer(
@@ -62,16 +59,11 @@ def _cached(request: _Request) -> Tokenizer:
 
 
 def _load_named(source: str | os.PathLike[str], options: HubOptions, given: Tokenizer | None) -> Tokenizer:
-    try:
-        location = locate(source, options)
-    except OSError as error:
-        raise TokenizerError(f"cannot read {source}: {error.strerror}") from None
-    place, name = location
-    with blaming(f"{place.id}/{name}"):
-        if isinstance(place, Folder) and (location.is_gguf or has_gguf_magic(place.fetch(name))):
-            return _cached(_Request((_stamp(place.fetch(name)), given), lambda: _load_gguf(location, given)))
+    place, name = location = locate(source, options)
+    with blaming(location):
         if location.is_gguf:
-            return _cached(_Request((location, given), lambda: _load_gguf(location, given)))
+            version = _stamp(place.fetch(name)) if isinstance(place, Folder) else location
+            return _cached(_Request((version, given), lambda: gguf_tokenizer(location.header(), given, name)))
         if given is not None:
             raise TokenizerError("tokenizer= goes only with a GGUF model, and this is not one")
         path, companions = place.fetch(name), location.companions()
@@ -83,36 +75,3 @@ def _stamp(path: Path) -> Hashable:
     status = path.stat()
     with path.open("rb") as file:
         return path.absolute(), status.st_size, status.st_mtime_ns, status.st_ctime_ns, hash(file.read(1 << 18))
-
-
-def _load_gguf(location: VocabularyFile, given: Tokenizer | None) -> Tokenizer:
-    header = location.place.header(location.name)
-    if given is None:
-        return from_gguf(header)
-    if not has_vocabulary(header):
-        logger.warning("%s has no vocabulary against which to check the tokenizer given for it", location.name)
-        return with_stop_tokens(given, given.stop_tokens | named_stops(header, given.vocab_size))
-    own = from_gguf(header)
-    _compare(own, given, location.name)
-    return with_stop_tokens(given, given.stop_tokens | {token for token in own.stop_tokens if token < given.vocab_size})
-
-
-def _compare(own: Tokenizer, given: Tokenizer, name: str) -> None:
-    """An id with two different texts would make masks wrong. Renamed special tokens and missing ids would not."""
-    conflicts: list[str] = []
-    differences: list[str] = []
-    for token in range(max(own.vocab_size, given.vocab_size)):
-        ours, theirs = (side.pieces[token] if token < side.vocab_size else b"" for side in (own, given))
-        if ours != theirs:
-            harmless = not theirs or (token in given.special_tokens and (not ours or token in own.special_tokens))
-            found = differences if harmless else conflicts
-            found.append(f"id {token} is {ours or 'unused'!r} in the file and {theirs or 'unused'!r} in the tokenizer")
-    if conflicts:
-        raise TokenizerError(
-            f"its vocabulary ({own.vocab_size:,} tokens) and that of the tokenizer given ({given.vocab_size:,}) "
-            f"disagree on {len(conflicts):,} ids: {conflicts[0]}"
-        )
-    if differences:
-        logger.warning(
-            "%s and its tokenizer disagree on %d ids, harmlessly: %s", name, len(differences), differences[0]
-        )

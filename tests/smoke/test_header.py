@@ -12,7 +12,7 @@ import pytest
 
 import structout
 from structout.errors import StructoutError
-from structout.models.sources import GgufModel
+from structout.models.gguf import GgufModel
 from structout.smoke_test import vocabulary
 from structout.smoke_test.architecture import check_architecture
 from structout.smoke_test.results import Doubt
@@ -32,9 +32,9 @@ def smoke(path, *arguments, **options):
     return structout.smoke(path, *arguments, generate=False, **options)
 
 
-def changed(keys, source=None):
+def changed(keys, source=None, tokenizer=None):
     """A model with other keys, without the cost of a file."""
-    model = GgufModel(str(source or smollm_gguf()), None)
+    model = GgufModel(str(source or smollm_gguf()), tokenizer)
     metadata = {key: value for key, value in (model.header.metadata | keys).items() if value is not None}
     model.header = replace(model.header, metadata=metadata)
     return model
@@ -98,7 +98,7 @@ def test_wrong_keys(keys, outcome, cause):
 
 
 def test_the_tensors_of_an_architecture_without_a_table_of_shapes():
-    model = GgufModel(str(gpt2_gguf()), None)
+    model = GgufModel(str(gpt2_gguf()))
     tensors = model.tensor_list
     model.tensor_list = [tensor for tensor in tensors if tensor.name != "blk.5.attn_qkv.weight"]
     with pytest.raises(StructoutError, match=r"blk\.5\.attn_qkv\.weight is missing"):
@@ -136,7 +136,7 @@ def test_special_ids_and_repeated_tokens():
     ]:
         model = changed(keys)
         with pytest.raises(StructoutError, match=cause):
-            vocabulary.check_tokens(model.header, model.tokenizer)
+            vocabulary.check_tokens(model)
 
 
 def turns(before, after, opening=OPEN_TURN):
@@ -239,23 +239,23 @@ def test_a_newline_as_the_stop_token_fails(tmp_path, kind):
 
 @pytest.mark.parametrize(("name", "original"), [("llama3", llama3), ("tekken", tekken)])
 def test_a_sound_vocabulary_passes(name, original):
-    header, tokenizer = read_header(vocabulary_gguf(name)), structout.load_tokenizer(vocabulary_gguf(name))
-    assert "merges make" in vocabulary.check_merges(header, is_replaced=False)
-    assert vocabulary.check_stop_tokens(header, tokenizer)
-    assert vocabulary.difference_in_cuts(tokenizer, original(), "the original") is None
+    model = GgufModel(str(vocabulary_gguf(name)))
+    assert "merges make" in vocabulary.check_merges(model)
+    assert vocabulary.check_stop_tokens(model)
+    assert vocabulary.difference_in_cuts(model.tokenizer, original(), "the original") is None
 
 
 @pytest.mark.parametrize(("count", "outcome"), [(100, StructoutError), (40_000, Doubt)])
 def test_missing_merges(count, outcome):
     merges = read_header(smollm_gguf()).metadata["tokenizer.ggml.merges"][:count]
     with pytest.raises(outcome, match=f"the file has {count:,}"):
-        vocabulary.check_merges(changed({"tokenizer.ggml.merges": merges}).header, is_replaced=False)
+        vocabulary.check_merges(changed({"tokenizer.ggml.merges": merges}))
 
 
 @pytest.mark.parametrize("name", ["gpt-2", "llama-bpe", "qwen2", "falcon", "default", "tekken", "deepseek-coder"])
 def test_a_pre_tokenizer_that_disagrees_with_the_given_tokenizer(name):
     with pytest.raises(Doubt, match=re.escape(f"pre-tokenizer ({name!r})")):
-        vocabulary.check_pre_tokenizer(changed({"tokenizer.ggml.pre": name}).header, structout.load_tokenizer(SMOLLM))
+        vocabulary.check_pre_tokenizer(changed({"tokenizer.ggml.pre": name}, tokenizer=SMOLLM))
 
 
 def test_sound_files_agree_with_their_sources():

@@ -1,8 +1,10 @@
 """The checks that read or run the weights."""
 
+import re
 import shutil
 import subprocess
 from importlib.util import find_spec
+from itertools import chain
 
 import gguf
 import numpy as np
@@ -11,12 +13,13 @@ import pytest
 import structout
 from structout.errors import StructoutError
 from structout.hosts.loop.runner import Read
+from structout.models.gguf import GgufModel
 from structout.models.llama_cpp import LlamaCppRunner, check_loads
-from structout.models.sources import GgufModel
-from structout.smoke_test.inference import Exam, Inference
+from structout.smoke_test.inference import Inference
+from structout.smoke_test.layout import check_layout, likenesses
 from structout.smoke_test.limits import explained_divergence, quantization_noise
 from structout.smoke_test.results import Doubt
-from structout.smoke_test.tensors import channel_likeness, check_layout, check_values
+from structout.smoke_test.tensors import check_values
 from structout.tokenizer.gguf_header import TensorInfo
 from tests.support.broken_gguf import detail, edited, overwritten, problems, unpermuted
 from tests.support.gguf import either_runner, gpt2_gguf, quantized, random_gguf, smollm_gguf  # noqa: F401
@@ -27,7 +30,7 @@ needs_llama_cpp = pytest.mark.skipif(not find_spec("llama_cpp"), reason="llama-c
 
 
 def model_at(path):
-    return GgufModel(str(path), None)
+    return GgufModel(str(path))
 
 
 @pytest.fixture
@@ -41,7 +44,7 @@ def path(tmp_path):
 def test_damage_in_the_tensors(path, kind):
     sound = smollm_gguf() if kind == "F16" else quantized(smollm_gguf(), kind)
     assert check_values(model_at(sound)) == "no NaN, and no stretch of zeros"
-    assert check_layout(model_at(sound)) == "none of 60 square matrices is transposed"
+    assert check_layout(model_at(sound)) == "no matrix is transposed, scrambled or out of place"
     with pytest.raises(StructoutError, match="zeros"):
         check_values(model_at(overwritten(sound, path, 0.7, bytes(1 << 18))))
     with pytest.raises(StructoutError, match="NaN"):
@@ -89,11 +92,36 @@ def test_untrained_special_tokens_are_no_damage(tmp_path):
         check_values(model_at(edited(sound, tmp_path / "b.gguf", {}, change)))
 
 
-def test_any_transposed_matrix_would_be_found(path):
+def test_any_transposed_or_scrambled_matrix_would_be_found():
     for sound in smollm_gguf(), gpt2_gguf():
-        assert all(along > max(0.25, 2 * across) for _, along, across in channel_likeness(model_at(sound).tensors()))
-    edited(smollm_gguf(), path, tensors={"blk.9.attn_q.weight": np.transpose})
-    with pytest.raises(StructoutError, match=r"blk\.9\.attn_q\.weight is transposed"):
+        along_the_stream = [layers for kinds, layers in likenesses(model_at(sound)).items() if len(kinds) == 1]
+        assert all(each.found > 2 * max(each.chance, each.otherwise) for each in chain(*along_the_stream))
+
+
+def weights_of(name):
+    return next(tensor for tensor in model_at(smollm_gguf()).tensors() if tensor.info.name == name).weights()
+
+
+def swapped(first, second):
+    return {first: lambda _: weights_of(f"{second}.weight"), second: lambda _: weights_of(f"{first}.weight")}
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"blk.9.attn_q": np.transpose}, "blk.9.attn_q.weight is transposed"),
+        ({"blk.20.ffn_down": lambda w: w.T.reshape(w.shape)}, "blk.20.ffn_down.weight is scrambled"),
+        ({"blk.7.attn_k": lambda w: np.roll(w, 1)}, "blk.7.attn_k.weight is scrambled"),
+        ({"blk.11.ffn_up": np.flipud}, "blk.11.ffn_up.weight or ffn_down is scrambled"),
+        (swapped("blk.14.ffn_down", "blk.15.ffn_down"), "or ffn_down is scrambled, or belongs elsewhere"),
+        (swapped("blk.16.ffn_gate", "blk.16.ffn_up"), "blk.16.ffn_up.weight is swapped with ffn_gate"),
+        (swapped("blk.5.attn_k", "blk.5.attn_v"), "blk.5.attn_v.weight is swapped with attn_k"),
+    ],
+    ids=range(7),
+)
+def test_a_matrix_out_of_place_or_order_fails(path, changes, cause):
+    edited(smollm_gguf(), path, tensors={f"{name}.weight": change for name, change in changes.items()})
+    with pytest.raises(StructoutError, match=re.escape(cause)):
         check_layout(model_at(path))
 
 
@@ -110,7 +138,7 @@ def test_sound_shards_pass_against_the_hub_model(path, either_runner):  # noqa: 
 
 def test_unpermuted_heads_fail(path):
     model = model_at(edited(smollm_gguf(), path, tensors=unpermuted(range(30))))
-    inference = Inference(model, model.runner(), Exam.of(model))
+    inference = Inference(model, model.runner())
     for check in inference.check_prediction, inference.check_recall:
         with pytest.raises(StructoutError, match="damaged"):
             check()
@@ -157,7 +185,7 @@ class Scripted:
 def test_chats_that_go_wrong(text, outcome, cause):
     model = model_at(smollm_gguf())
     with pytest.raises(outcome, match=cause):
-        Inference(model, Scripted(model.tokenizer.encode(text)), Exam.of(model)).check_chat()
+        Inference(model, Scripted(model.tokenizer.encode(text))).check_chat()
 
 
 def test_a_model_that_cannot_be_prompted_is_no_pass(tmp_path):
@@ -167,7 +195,7 @@ def test_a_model_that_cannot_be_prompted_is_no_pass(tmp_path):
 
 
 def test_weights_that_would_not_fit_are_not_read(monkeypatch):
-    monkeypatch.setattr("structout.models.sources.find_spec", lambda name: None)
+    monkeypatch.setattr("structout.models.gguf.find_spec", lambda name: None)
     monkeypatch.setattr("psutil.virtual_memory", lambda: type("Memory", (), {"available": 200_000_000}))
     monkeypatch.delattr(GgufModel, "tensors")
     report = structout.smoke(smollm_gguf())
@@ -195,10 +223,13 @@ def test_a_load_failure_has_the_reason_of_llama_cpp(tmp_path):
 
 
 @needs_llama_cpp
-@pytest.mark.parametrize("scaling", [{}, {"llama.rope.scaling.type": "linear", "llama.rope.scaling.factor": 4.0}])
-def test_the_runners_agree_across_batches_and_after_going_back(tmp_path, monkeypatch, scaling):
+@pytest.mark.parametrize("kind", ["none", "linear", "yarn"])
+def test_the_runners_agree_across_batches_and_after_going_back(tmp_path, monkeypatch, kind):
+    trained = gguf.GGUFValue(512, gguf.GGUFValueType.UINT32)
+    scaling = {"type": kind, "factor": 4.0, "original_context_length": trained}
+    scaling = {f"llama.rope.scaling.{key}": value for key, value in scaling.items()}
     path = edited(random_gguf(tmp_path / "a.gguf", 0.3), tmp_path / "b.gguf", scaling)
-    monkeypatch.setattr("structout.models.sources.find_spec", lambda name: None)
+    monkeypatch.setattr("structout.models.gguf.find_spec", lambda name: None)
     runners = LlamaCppRunner(path, gpu_layers=0), model_at(path).runner()
     tokens = np.random.default_rng(0).integers(256, size=1300).tolist()
     for prompt, reads in (tokens[:500], [Read(tokens[:30], 31), Read([*tokens[:9], 7], 2)]), (tokens, [Read([])]):

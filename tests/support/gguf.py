@@ -102,7 +102,7 @@ def random_gguf(path, scale, width=32):
 @pytest.fixture(params=["transformers", "llama.cpp"])
 def either_runner(request, monkeypatch):
     if request.param == "transformers":
-        monkeypatch.setattr("structout.models.sources.find_spec", lambda name: None)
+        monkeypatch.setattr("structout.models.gguf.find_spec", lambda name: None)
     elif not find_spec("llama_cpp"):
         pytest.skip("llama-cpp-python is not installed")
     return request.param

@@ -11,7 +11,7 @@ import structout
 from structout.errors import TokenizerError
 from structout.tokenizer import load_tokenizer
 from structout.tokenizer.gguf_header import parse_header, read_header
-from structout.tokenizer.locate import gguf_path
+from structout.tokenizer.locate import locate
 from tests.support.gguf import (
     ADDED,
     BYTE,
@@ -69,7 +69,7 @@ def test_only_the_header_of_a_model_is_read():
     assert len(header.tensors) == 272 and "<|im_start|>assistant" in header.chat_template
     assert load_tokenizer(path) is load_tokenizer(vocabulary_gguf("smollm"))
     bare = read_header(vocabulary_gguf("smollm"))
-    assert (bare.tensors, bare.chat_template) == ((), None)
+    assert (bare.tensors, bare.chat_template) == ((), "")
 
 
 def test_the_kinds_of_token(tiny):
@@ -153,7 +153,7 @@ def test_any_file_of_a_split_model(tmp_path):
     shards = sorted(tmp_path.iterdir())
     assert len(shards) == 3
     assert [load_tokenizer(source).vocab_size for source in (*shards, tmp_path)] == [262] * 4
-    assert gguf_path(shards[2]) == shards[0]
+    assert str(locate(shards[2])) == str(shards[0])
     shards[0].unlink()
     with pytest.raises(TokenizerError, match=r"model-00001-of-00003\.gguf: No such file"):
         load_tokenizer(shards[1])
@@ -162,7 +162,7 @@ def test_any_file_of_a_split_model(tmp_path):
 def test_a_folder_of_several_models_is_ambiguous(tmp_path):
     for name in "a.gguf", "mmproj-a.gguf":
         write_gguf(tmp_path / name, tiny_vocabulary())
-    assert gguf_path(tmp_path) == tmp_path / "a.gguf"
+    assert locate(tmp_path, gguf=True).name == "a.gguf"
     write_gguf(tmp_path / "b.gguf", tiny_vocabulary())
     with pytest.raises(TokenizerError, match=r"name one: a\.gguf, b\.gguf"):
         load_tokenizer(tmp_path)

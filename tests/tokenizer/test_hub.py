@@ -7,13 +7,14 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
+import numpy as np
 import pytest
 from huggingface_hub import constants, file_download
 
 from structout.errors import TokenizerError
+from structout.models.gguf import GgufModel
 from structout.tokenizer import hub as hub_module
 from structout.tokenizer import load_tokenizer, locate
-from structout.tokenizer.hub import HubOptions
 from tests.support.gguf import tiny_vocabulary, write_gguf
 
 COMMITS = {"main": "a" * 40, "old": "b" * 40}
@@ -149,13 +150,18 @@ def test_a_mirror_without_ranges(hub, model):
     assert load_tokenizer("org/model").encode("abc") == [257]
 
 
-def test_the_path_of_a_model_brings_all_its_files(hub, model):
-    hub.main |= {"m-Q4_0.gguf": model, "m-F16-00001-of-00002.gguf": model, "m-F16-00002-of-00002.gguf": b"weights"}
-    path = locate.gguf_path("org/model:F16", HubOptions())
-    assert path.read_bytes() == model
-    assert sorted(file.name for file in path.parent.iterdir()) == [path.name, "m-F16-00002-of-00002.gguf"]
+def test_the_paths_of_a_model_bring_all_its_files(hub, model, tmp_path):
+    def two_tensors(writer):
+        for name in "ab":
+            writer.add_tensor(name, np.zeros(8, np.float32))
+
+    write_gguf(tmp_path / "m-F16.gguf", tiny_vocabulary(), more=two_tensors, split_max_tensors=1)
+    shards = {path.name: path.read_bytes() for path in tmp_path.glob("m-F16-*")}
+    hub.main |= {"m-Q4_0.gguf": model, **shards}
+    first, _ = GgufModel("org/model:F16").paths()
+    assert {path.name: path.read_bytes() for path in first.parent.iterdir()} == shards
     with pytest.raises(TokenizerError, match="several GGUF models"):
-        locate.gguf_path("org/model")
+        GgufModel("org/model")
 
 
 def test_what_a_repository_lacks(hub):

@@ -2,11 +2,11 @@
 
 import re
 import string
-from array import array
 from collections import defaultdict
 from functools import cache
-from itertools import chain
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from structout.memos import shared
 from structout.meter import spend
@@ -66,8 +66,7 @@ def matched_by(runs: "re.Pattern[str] | regex.Pattern[str]") -> CharSet:
 
 @cache
 def _every_code_point() -> str:
-    # The byte order mark tells the codec how this machine lays out the array.
-    return array("I", chain([0xFEFF], range(0x110000))).tobytes().decode("utf-32", "surrogatepass")
+    return np.arange(0x110000, dtype="<u4").tobytes().decode("utf-32-le", "surrogatepass")
 
 
 @shared
@@ -83,14 +82,19 @@ def in_any_case(members: CharSet, ascii_only: bool) -> CharSet:
 @cache
 def cased_letters() -> str:
     """All that have another case, or are one."""
-    return "".join(char for char in map(chr, range(_LAST_CASED)) if char.lower() != char or char.upper() != char)
+    blocks = (_every_code_point()[start : start + 256] for start in range(0, _LAST_CASED, 256))
+    return "".join(filter(_has_case, "".join(filter(_has_case, blocks))))
+
+
+def _has_case(text: str) -> bool:
+    return text.lower() != text or text.upper() != text
 
 
 @cache
 def _cases(end: int) -> dict[str, str]:
     """Each letter below `end` that has another case, with all of its cases."""
     groups: dict[str, str] = defaultdict(str)
-    for char in map(chr, range(end)):
-        if (folded := char.casefold()) != char or char.upper() != char:
-            groups[folded] += char
+    for char in cased_letters():
+        if ord(char) < end:
+            groups[char.casefold()] += char
     return {char: group for group in groups.values() if len(group) > 1 for char in group}

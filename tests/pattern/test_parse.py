@@ -34,6 +34,7 @@ WHOLE = [
     ("a{,2}b{2,}c{0}", ["bb", "aabbb"], ["aaabb", "bbc"]),
     ("(?<one>a)(?P<two>b)(?#c)+", ["abb"], ["abab"]),
     ("a(?i:b(?-i:c))d", ["aBcd"], ["ABcd", "aBCd", "aBcD"]),
+    ("(?i)\u13a0", ["\u13a0", "\uab70"], ["\u13a1"]),  # Cherokee alone folds to its capitals.
     ("(a(?i)b|c)d", ["aBd", "Cd"], ["Abd", "cD"]),
     (r"(?i)[^k]σ\W", ["aΣ-", "aς\u212a"], ["Kσ-", "\u212aσ-", "aσk"]),
     ("(?ia)ké", ["Ké"], ["\u212aé", "kÉ"]),

@@ -5,7 +5,7 @@ cannot match "aab". A text is lost only where one lexeme has matched, and some l
 also begin what follows the match. We look for such places, and hand the lexeme that goes on to the parser, in parts.
 """
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from functools import cache, reduce
 from operator import or_
 from typing import NamedTuple
@@ -19,7 +19,7 @@ from structout.pattern.terms import NOTHING, Concat, Either, Repeat, Term, Words
 from structout.schema.form import Array, Keyword, Object, Shape, String
 from structout.schema.numbers import Number
 from structout.syntax.expr import Alternatives, Expr, Json, Loop, Sequence, Special, children
-from structout.syntax.follow import FollowGraph
+from structout.syntax.follow import FollowGraph, Point
 
 _MAX_STEPS = 1_500_000
 _MAX_PARSED_BYTES = 80
@@ -59,7 +59,7 @@ class _Lexeme(NamedTuple):
     """A leaf of the grammar at one of its places, and the point that it leads to."""
 
     leaf: Term | Json
-    end: Hashable
+    end: Point
 
 
 _State = frozenset[tuple[_Lexeme, Term]]
@@ -76,8 +76,8 @@ class _Lexer:
         self._allowed = cache(self._find_allowed)
         self._next_bytes = cache(lambda point: _union(_first_bytes(each.leaf) for each in self._allowed(point)))
 
-    def _find_allowed(self, point: Hashable) -> frozenset[_Lexeme]:
-        leaves = self._graph.leaves_at([point])
+    def _find_allowed(self, point: Point) -> frozenset[_Lexeme]:
+        leaves = (leaf for front in self._graph.fronts([point]) for leaf in self._graph.leaves[front])
         allowed = frozenset(_Lexeme(leaf, end) for leaf, end in leaves if isinstance(leaf, Term | Json))
         spend(2 * len(allowed))
         return allowed

@@ -94,7 +94,6 @@ def _ends_before(part: Term, following: Term) -> bool:
     return is_prefix_free(part)
 
 
-@memoized
 def matches_before(term: Term, ahead: Term) -> tuple[Reading, ...]:
     """The strings of `term` with which a text of `ahead` can start, by what is left of `ahead` after them.
 

@@ -6,8 +6,8 @@ from typing import ClassVar
 from structout.errors import GrammarError, LimitError
 from structout.meter import current_meter
 from structout.pattern.terms import NOTHING
-from structout.syntax.expr import Expr, Special, Tokens, walk
-from structout.syntax.stops import end_at_stop_tokens
+from structout.syntax.expr import Expr, Special, Tokens
+from structout.syntax.stops import end_at_stop_tokens, names_any
 from structout.tokenizer import Tokenizer
 
 COUNT = r"[*+?]|\{\s*(?:[0-9]+\s*(?:,\s*(?:[0-9]+\s*|-1\s*)?)?|,\s*[0-9]+\s*)\}"
@@ -139,10 +139,10 @@ class Reader(Source):
         return ids
 
     def ending_at_stop_tokens(self, root: Expr) -> Expr:
-        """`root` has only the rules that recursion needs."""
+        """`root` must have been simplified, since a stop token that is left inside a rule is refused."""
         assert self.tokenizer is not None
         stops = self.tokenizer.stop_tokens
         root = end_at_stop_tokens(root, stops)
-        if any(isinstance(expr, Special) and expr.token in stops for expr in walk(root)):
+        if names_any(root, stops):
             raise GrammarError("a recursive rule names one of the model's stop tokens; name it at the end of the text")
         return root

@@ -4,7 +4,8 @@ from structout.pattern import terms
 from structout.pattern.automaton import derive
 from structout.pattern.search import is_live
 from structout.pattern.terms import ANYTHING, Term
-from structout.syntax.expr import Alternatives, Expr, Loop, Rule, Sequence, children, loop, sequence, walk
+from structout.syntax.expr import Expr, Sequence, children, loop, sequence, walk
+from structout.syntax.rules import with_a_text
 
 _SPACE = terms.literal(" ")
 
@@ -24,7 +25,7 @@ def with_opening_space(root: Expr) -> Expr:
 
 def _leading_terms(root: Expr) -> list[Term]:
     """The terms that a text's first character may belong to."""
-    nullable = _nullable(root)
+    nullable = with_a_text(walk(root), lambda leaf: isinstance(leaf, Term) and leaf.nullable)
     leading, known = [root], {root}
     for expr in leading:
         for part in children(expr):
@@ -34,26 +35,3 @@ def _leading_terms(root: Expr) -> list[Term]:
             if isinstance(expr, Sequence) and part not in nullable:
                 break
     return [expr for expr in leading if isinstance(expr, Term)]
-
-
-def _nullable(root: Expr) -> set[Expr]:
-    def may_be_empty(expr: Expr) -> bool:
-        match expr:
-            case Term():
-                return expr.nullable
-            case Alternatives(options):
-                return not nullable.isdisjoint(options)
-            case Sequence(parts):
-                return nullable.issuperset(parts)
-            case Loop(body, low):
-                return body in nullable or not low
-            case Rule(_, body):
-                return body in nullable
-        return False
-
-    nullable: set[Expr] = set()
-    exprs = list(walk(root))[::-1]
-    known = -1
-    while known < (known := len(nullable)):
-        nullable.update(expr for expr in exprs if may_be_empty(expr))
-    return nullable

@@ -4,7 +4,7 @@ Many grammars that people write are regular, and end here as one term, which eve
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -76,7 +76,7 @@ def simplify(root: Rule) -> Expr:
 def drop_endless_rules(root: Rule) -> list[Rule]:
     """Leave out, in place, all that needs a rule with no text. Give the rules that have one."""
     exprs = list(walk(root))
-    productive = _productive(exprs)
+    productive = with_a_text(exprs, lambda leaf: leaf is not NOTHING)
     if root not in productive:
         raise GrammarError(f"the grammar has no text: rule {root.name!r} can never be finished")
     rules = [expr for expr in exprs if isinstance(expr, Rule) and expr in productive]
@@ -95,10 +95,10 @@ def without_lexer(root: Expr) -> Expr:
     return simplify(copies[grammar])
 
 
-def _productive(exprs: list[Expr]) -> set[Expr]:
-    """The expressions that have a text."""
+def with_a_text(exprs: Iterable[Expr], is_usable: Callable[[Expr], bool]) -> set[Expr]:
+    """Those of a grammar's expressions that have a text made of usable leaves alone."""
     parents: dict[Expr, list[Expr]] = defaultdict(list)
-    missing: dict[Expr, int] = {}
+    missing: dict[Expr, int] = {}  # How many more of its children must have one.
     for expr in exprs:
         below = set(children(expr))
         spend(2 + len(below))
@@ -110,7 +110,7 @@ def _productive(exprs: list[Expr]) -> set[Expr]:
             case Loop(low=low):
                 missing[expr] = min(low, 1)
             case _:
-                missing[expr] = bool(below) or expr is NOTHING
+                missing[expr] = 1 if below or not is_usable(expr) else 0
     found = [expr for expr, count in missing.items() if not count]
     for expr in found:
         for parent in parents[expr]:
@@ -189,7 +189,7 @@ class _Extent(NamedTuple):
 
 
 class _Measure:
-    """How large an expression would be if it were written out, with a name for each `Rule`."""
+    """The size and depth that an expression would have if it were written out. A `Rule` counts as its name."""
 
     def __init__(self) -> None:
         self._known: dict[Expr, _Extent] = {}
@@ -212,7 +212,10 @@ def _written_parts(expr: Expr) -> tuple[Expr, ...]:
 
 
 def _untangled(group: list[Rule], measure: _Measure) -> dict[Rule, Expr]:
-    """Bodies that name no rule of `group`, as a state machine written in rules has; none if the recursion is real."""
+    """For rules that call each other: bodies that name none of them. Empty if the language needs the recursion.
+
+    A state machine that is written as rules, such as `a ::= "x" b` and `b ::= "y" a | "z"`, becomes a regex.
+    """
     if len(group) > _MAX_RULES_TO_UNTANGLE:
         return {}
     bodies = {rule: rule.body for rule in group}

@@ -12,7 +12,7 @@ from structout.syntax.rules import any_of, in_order
 
 
 class _Texts(NamedTuple):
-    """Those of one expression."""
+    """The texts of one expression, by whether a stop token ends them."""
 
     unstopped: Expr
     """The texts that have no stop token."""
@@ -27,7 +27,7 @@ def end_at_stop_tokens(root: Expr, stop_tokens: Set[int]) -> Expr:
     The matcher keeps stop tokens to itself and allows them where the text may end, so a grammar that waited for one
     would be a dead end. Texts that have to go on after one are left out.
     """
-    if not any(isinstance(expr, Special) and expr.token in stop_tokens for expr in walk(root)):
+    if not names_any(root, stop_tokens):
         return root
     inner = {expr: () if isinstance(expr, Rule) else children(expr) for expr in walk(root)}
     texts: dict[Expr, _Texts] = {}
@@ -37,6 +37,10 @@ def end_at_stop_tokens(root: Expr, stop_tokens: Set[int]) -> Expr:
     if (ended := any_of([texts[root].unstopped, texts[root].stopped])) is NOTHING:
         raise GrammarError("the output would have to go on after one of the model's stop tokens")
     return ended
+
+
+def names_any(root: Expr, tokens: Container[int]) -> bool:
+    return any(isinstance(expr, Special) and expr.token in tokens for expr in walk(root))
 
 
 def _texts(expr: Expr, parts: list[_Texts], stop_tokens: Container[int]) -> _Texts:

@@ -42,7 +42,7 @@ _ENDS_OF_SEQUENCE = {"bar", "and", "close", "alias", "colon", "directive", "end"
 _OPTIONS = ("allow_initial_skip", "ignore_once", "no_forcing")
 _CHUNKS = {"substring_words": re.compile(r"\s+|\w+|[^\s\w]+"), "substring_chars": re.compile(r"(?s:.)")}
 
-# Both dialects load these and read them differently, but whoever writes one means what llguidance does.
+# Both dialects load escapes such as `\/` and classes such as `[a-z&&[^b]]`, but whoever writes one means llguidance's.
 _JSON_ESCAPE = re.compile(r"(?:[^\\]|\\[^/bu]|\\u(?![dD][89abAB]))*+\\")
 _CLASS_OPERATOR = re.compile(r"\[(?:\^?\[[^\]]{1,200}\]|(?:[^\]\\]|\\.){1,200}?)(?:&&(?:[\[\\]|\w-)|--\[|~~\[)")
 _NO_JSON_ESCAPE = re.compile(r'(?:[^\\]|\\["\\/bfnrtux])*+\\')
@@ -70,7 +70,7 @@ class LarkParser(Reader):
         self.name = name
         self.module = Module()
         self.uses: list[Name] = []
-        """Those that are no parameter of a template."""
+        """The names that are used, other than the parameters of templates. Each must be defined."""
         self._parameters: tuple[str, ...] = ()
         self._hints_at_llguidance = self._needs_lark = False
 
@@ -96,8 +96,7 @@ class LarkParser(Reader):
             if (old := definitions.get(new.name.text)) is None:
                 raise self.error("expected a rule that is defined above", new.name.offset)
             if extends:
-                is_list = isinstance(old.body, Group) and old.body.operator == "|"
-                options = old.body.parts if is_list and isinstance(old.body, Group) else [old.body]
+                options = old.body.parts if isinstance(old.body, Group) and old.body.operator == "|" else [old.body]
                 new.body = Group("|", [new.body, *options], new.name.offset)
             definitions[new.name.text] = new
         elif self.token == "%llguidance":

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from structout.errors import GrammarError
+from structout.memos import shared
 from structout.meter import current_meter, spend
 from structout.pattern.charset import ALL_CHARS
 from structout.pattern.lexing import Reading, greedy
@@ -16,8 +17,9 @@ from structout.pattern.tree import Neighbour
 from structout.syntax.expr import Alternatives, Expr, Json, Lexed, Rule, Sequence, Terminal, loop
 from structout.syntax.lark.parse import LarkParser, shipped
 from structout.syntax.lark.rivals import TerminalStrings, set_readings
-from structout.syntax.lark.terminals import NotOfLark, NotOfLlguidance, Terminals
+from structout.syntax.lark.terminals import Matches, NotOfLark, NotOfLlguidance, Terminals
 from structout.syntax.lark.tree import Count, Definition, Extension, Group, Literal, Module, Name, Node, is_terminal
+from structout.syntax.notation import Source
 from structout.syntax.rules import drop_endless_rules, simplify
 from structout.tokenizer import Tokenizer
 
@@ -55,6 +57,12 @@ def _definition(module: Module, name: Name) -> Definition:
     if found is None:
         raise GrammarError(f"an imported rule needs {name.text}, which comes from a custom lexer by %declare")
     return found
+
+
+@shared
+def _shipped_terminal(name: Name) -> Matches:
+    """Most grammars import the same few, and one such as `NUMBER` takes longer to read than all of their rules."""
+    return Terminals(Source(""), partial(_definition, Module()), False).in_lark(name)
 
 
 class _Rules:
@@ -135,7 +143,10 @@ class _Lark(_Rules):
         return Lexed("start", _in_a_row([self._gap, root.body]), tuple(self._ignored))
 
     def _read(self, node: Node) -> Terminal:
-        return Terminal(node.text if isinstance(node, Name) else "", *self.terminals.in_lark(node))
+        if not isinstance(node, Name):
+            return Terminal("", *self.terminals.in_lark(node))
+        is_shipped = is_terminal(node.text) and (origin := self.find(node).name).module
+        return Terminal(node.text, *(_shipped_terminal(origin) if is_shipped else self.terminals.in_lark(node)))
 
     def terminal(self, node: Node) -> Expr:
         if node not in self._known:
@@ -159,7 +170,7 @@ class _Llguidance(_Rules):
     def __init__(self, parser: LarkParser) -> None:
         super().__init__(parser, True)
         self._lexemes: dict[Terminal, TerminalStrings] = {}
-        self._has_no_rules: dict[Definition, bool] = {}
+        self._is_written_out: dict[Definition, bool] = {}
         ignored = [self._read(node)[0] for node in self.module.ignored]
         self._ignored = [self._lexemes.pop(terminal) for terminal in ignored if isinstance(terminal, Terminal)]
         behind = None if self.module.options.get("allow_initial_skip") else _NOT_AT_THE_START
@@ -182,9 +193,9 @@ class _Llguidance(_Rules):
         if definition.is_lexeme:
             return self._lexeme(definition)
         # A rule such as `nl: "\n"?` is written out wherever it is used, since its rivals differ from place to place.
-        if definition not in self._has_no_rules:
-            self._has_no_rules[definition] = not definition.parameters and _is_small_and_flat(definition.body)
-        if self._has_no_rules[definition] and not name.arguments:
+        if definition not in self._is_written_out:
+            self._is_written_out[definition] = not definition.parameters and _is_small_and_flat(definition.body)
+        if self._is_written_out[definition] and not name.arguments:
             return self.expr(definition.body, {})
         return super().rule(definition, name)
 
@@ -239,7 +250,7 @@ def _is_string(node: Node) -> bool:
 
 
 def _in_a_row(parts: list[Expr]) -> Expr:
-    """The only terms among `parts` are `EMPTY` and `NOTHING`."""
+    """A quicker `sequence`, for parts whose only terms are `EMPTY` and `NOTHING`."""
     kept = tuple([part for part in parts if part is not EMPTY])
     return NOTHING if NOTHING in kept else Sequence(kept) if kept[1:] else kept[0] if kept else EMPTY
 

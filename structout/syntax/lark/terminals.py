@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from functools import reduce
+from functools import cache, reduce
 from typing import NamedTuple, TypeVar
 
 from structout.errors import GrammarError
@@ -40,7 +40,7 @@ class NotOfLlguidance(Exception):
 
 
 class _Regex(NamedTuple):
-    """As Lark has it. It sorts the options of a terminal by the length of `value`, among other things."""
+    """A regex with the very text that Lark makes, since its length helps to order the options of a terminal."""
 
     value: str
     flags: str = ""
@@ -58,7 +58,7 @@ class Matches(NamedTuple):
 
 
 class Terminals:
-    """`find` gives the definition of a name."""
+    """Reads the terminals of one grammar. `find` gives the definition of a name."""
 
     def __init__(self, source: Source, find: Callable[[Name], Definition], is_llguidance: bool) -> None:
         self._source = source
@@ -67,12 +67,15 @@ class Terminals:
         self._open: set[Definition] = set()
         self._regexes: dict[Definition, _Regex] = {}
         self._sets: dict[Definition, Term] = {}
+        # As memos of the grammar, trees would outlive its compile and slow down each garbage collection.
+        self._tree, self._matches = cache(_parse), cache(_matches)
 
     def in_lark(self, node: Node) -> Matches:
         regex = self._regex(node)
         if regex.is_string and regex.value and not regex.flags:
             return Matches(term := literal(regex.value), (Reading(term),))
-        return self._placed(_offset_of(node), _matches, regex.text())
+        offset = _offset_of(node)
+        return self._placed(offset, self._matches, self._placed(offset, self._tree, regex.text(), 0))
 
     def _regex(self, node: Node) -> _Regex:
         regex = self._compose(node)
@@ -88,7 +91,7 @@ class Terminals:
             case Literal(_, text, flags, offset):
                 self._check(node)
                 regex = _Regex(self._unescaped(text, _ESCAPE, _IN_REGEX, offset), flags)
-                self._placed(offset, _tree, regex.value, sum(FLAGS[flag] for flag in set(flags)))
+                self._placed(offset, self._tree, regex.value, sum(FLAGS[flag] for flag in set(flags)))
                 return regex
             case Range():
                 return _Regex("[{}-{}]".format(*map(re.escape, self._ends(node))))
@@ -98,12 +101,21 @@ class Terminals:
             case Group(" ", parts):
                 return _Regex("".join([self._regex(part).text() for part in parts]))
             case Group("|", parts):
-                options = sorted([self._regex(part) for part in parts], key=_longest_first)
+                options = sorted([self._regex(part) for part in parts], key=self._longest_first)
                 return _Regex(f"(?:{'|'.join(map(_Regex.text, options))})")
         raise NotOfLark
 
+    def _longest_first(self, regex: _Regex) -> tuple[float, int, int]:
+        if regex.is_string:
+            return (-len(regex.value),) * 3
+        widest = without_assertions(self._tree(regex.text(), 0))
+        return -widest.max_length, -widest.min_length, -len(regex.value)
+
     def in_llguidance(self, node: Node, is_whole: bool = True) -> Term:
-        """Raise `NotOfLlguidance` only if `is_whole`. Otherwise such a part is the set of its matches in Lark."""
+        """The strings of a terminal, or of a part of one.
+
+        For a lookaround or a lazy count, a whole terminal raises `NotOfLlguidance`, and a part gives Lark's matches.
+        """
         try:
             return self._set(node)
         except NotOfLlguidance:
@@ -114,7 +126,7 @@ class Terminals:
         try:
             readings = self.in_lark(node).readings
         except NotOfLark:  # A lazy count that may be empty, which llguidance reads as any other.
-            return without_assertions(_tree(self._regex(node).text(), 0))
+            return without_assertions(self._tree(self._regex(node).text(), 0))
         if any(reading.behind or reading.ahead is not ANYTHING for reading in readings):
             raise self._source.error("a lookaround cannot be combined with &, ~ or an attribute", _offset_of(node))
         return either(*(reading.term for reading in readings))
@@ -196,9 +208,10 @@ class Terminals:
             raise self._source.error("a range goes from one character to a later one", node.low.offset)
         return low, high
 
-    def _placed(self, offset: int, read: Callable[..., _T], pattern: str, *flags: int) -> _T:
+    def _placed(self, offset: int, read: Callable[..., _T], *arguments: object) -> _T:
+        """Call `read`, and add the line and column of `offset` to its error."""
         try:
-            return read(pattern, *flags)
+            return read(*arguments)
         except GrammarError as error:
             raise self._source.error(error.reason, offset) from None
 
@@ -209,21 +222,11 @@ def _offset_of(node: Node) -> int:
     return node.offset
 
 
-def _longest_first(regex: _Regex) -> tuple[float, int, int]:
-    if regex.is_string:
-        return (-len(regex.value),) * 3
-    widest = without_assertions(_tree(regex.text(), 0))
-    return -widest.max_length, -widest.min_length, -len(regex.value)
-
-
-@memoized
-def _tree(pattern: str, flags: int) -> Tree:
+def _parse(pattern: str, flags: int) -> Tree:
     return PythonParser(pattern, flags).parse()
 
 
-@memoized
-def _matches(pattern: str) -> Matches:
-    tree = _tree(pattern, 0)
+def _matches(tree: Tree) -> Matches:
     if (widest := without_assertions(tree)).nullable:
         raise NotOfLark
     return Matches(widest, first_matches(tree))

@@ -1,6 +1,6 @@
-"""Who owns what has been worked out: each grammar its own `Memos`, and one more for what all grammars share.
+"""Memo tables with an owner: each grammar has its own `Memos`, and `SHARED` has what all grammars can use.
 
-A thread works for one owner at a time; a `Meter` says which. No result depends on what is remembered, and threads
+A thread works for one owner at a time, which a `Meter` sets. No result depends on what is remembered, and threads
 share the tables without a lock: a race at worst computes something twice.
 """
 
@@ -11,7 +11,7 @@ from typing import Any, Final, Protocol, TypeVar, cast, final
 
 from mypy_extensions import i64, mypyc_attr
 
-CAPACITY: Final = 32 << 20
+_CAPACITY: Final = 32 << 20
 """The bytes in one owner's tables, past which it forgets them all."""
 _ENTRY_BYTES: Final = 90
 _ENTRIES_IN_A_SLICE: Final = 4000
@@ -33,8 +33,8 @@ class Cyclic(Protocol):
 class Memos:
     """What one grammar keeps: the results of functions, the count of its bytes, and its cycles.
 
-    Unless it `shares`, it also works out for itself what `SHARED` may know, so its work depends on no other grammar.
-    One that `is_common` makes a part of many grammars, such as a tool.
+    If `shares` is false, it does not look in `SHARED`, so its count of work depends on no other grammar.
+    If `is_common` is true, it owns a part that many grammars have, such as a tool.
     """
 
     def __init__(self, shares: bool = True, is_common: bool = False) -> None:
@@ -42,7 +42,7 @@ class Memos:
         self.is_common = is_common
         self.nbytes: i64 = 0
         self.by_digest: dict[int, Any] = {}
-        """Terms and the commonest facts about them, under keys that are quick to make."""
+        """Terms and their derivatives. The garbage collector skips a dict that holds nothing else."""
         self._by_call: dict[object, Any] = {}
         self._table_bytes: i64 = 0
         self._compiled_bytes: i64 = 0
@@ -71,7 +71,7 @@ class Memos:
         return value
 
     def _make_room(self, nbytes: i64) -> None:
-        if self._table_bytes > CAPACITY:
+        if self._table_bytes > _CAPACITY:
             self.forget()
         if self._forgotten:
             self._free(_FREED_FOR_EACH_NEW + nbytes // _ENTRY_BYTES)
@@ -88,11 +88,15 @@ class Memos:
         self._compiled_bytes = self._table_bytes
 
     def forget(self) -> None:
-        """Empty the tables. To free them at once would be a pause, so new entries and `free_slice` do that."""
-        self._forgotten += [self.by_digest, self._by_call]
+        """Start with empty tables."""
+        self.discard([self.by_digest, self._by_call])
         self.by_digest, self._by_call = {}, {}
         self.nbytes -= self._table_bytes - self._compiled_bytes
         self._table_bytes = self._compiled_bytes = 0
+
+    def discard(self, tables: list[dict[Any, Any]]) -> None:
+        """Freeing large tables at once would be a pause, so new entries and `free_slice` each free a part."""
+        self._forgotten += tables
 
     def free_slice(self) -> bool:
         """Free what is forgotten for about a millisecond. True once it is all gone."""
@@ -121,31 +125,35 @@ SHARED: Final = Memos(is_common=True)
 
 @final
 @mypyc_attr(acyclic=True)
-class _Thread:
+class Worker:
+    """What a thread is doing. Each token changes that, and these attributes are quicker to set than a `local`'s."""
+
     def __init__(self) -> None:
         self.owner = SHARED
+        self.meter: Any = None
+        """The running `Meter`, if there is one."""
 
 
 _threads: Final = local()
 
 
-def _this_thread() -> _Thread:
-    thread: _Thread | None = getattr(_threads, "this", None)
-    if thread is None:
-        thread = _threads.this = _Thread()
-    return thread
+def this_thread() -> Worker:
+    worker: Worker | None = getattr(_threads, "worker", None)
+    if worker is None:
+        worker = _threads.worker = Worker()
+    return worker
 
 
 def work_for(memos: Memos) -> Memos:
     """Change the owner that this thread works for. Give the last one, which the caller must put back."""
-    thread = _this_thread()
+    thread = this_thread()
     outer, thread.owner = thread.owner, memos
     return outer
 
 
 def owner(is_common: bool = False) -> Memos:
     """The owner of a new memo. One that `is_common` is of use to all grammars."""
-    memos = _this_thread().owner
+    memos = this_thread().owner
     return SHARED if is_common and memos.shares else memos
 
 
@@ -193,5 +201,5 @@ def _remembering(function: _F, is_common: bool) -> _F:
 
 
 def new_number() -> int:
-    """For a function's keys."""
+    """A number that tells one function's keys from those of all others."""
     return next(_numbers)

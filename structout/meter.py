@@ -2,17 +2,17 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from threading import local
 from time import perf_counter, thread_time
 from typing import Final, final
 
 from mypy_extensions import mypyc_attr
 
-from structout.errors import LimitError
+from structout.errors import LimitError, too_deep
 from structout.limits import Limits
-from structout.memos import Memos, work_for
+from structout.memos import SHARED, Memos, Worker, this_thread
 
 _STEPS_BETWEEN_CHECKS: Final = 64
+_DEFAULT_LIMITS: Final = Limits()
 
 
 @final
@@ -25,7 +25,7 @@ class Clock:
     def __init__(self) -> None:
         self.now: Callable[[], float] = thread_time
         self.wall: Callable[[], float] = perf_counter
-        """It runs at least as fast, and is read without a system call."""
+        """Elapsed time, which runs at least as fast as `now` and is read without a system call."""
 
 
 clock: Final = Clock()
@@ -54,9 +54,9 @@ class Meter:
         self._deadline = None if timeout is None else clock.now() + timeout
         self._pause = pause
         self._memos = memos
-        self._outer_memos: Memos | None = None
+        self._outer_memos = SHARED
         self._outer: Meter | None = None
-        self._thread: _Thread | None = None
+        self._thread: Worker | None = None
         self._entries = 0
         self._spent = 0
         self._next_check = _STEPS_BETWEEN_CHECKS
@@ -97,55 +97,36 @@ class Meter:
     def __enter__(self) -> "Meter":
         """From here on, this thread's `spend` calls are charged to this meter."""
         if not self._entries:
-            self._thread = thread = _this_thread()
-            if thread.meter is not None:  # A long run of jobs that are each too short to check must check too.
-                thread.meter._next_check -= _STEPS_BETWEEN_CHECKS // 4
-                thread.meter.spend(0)
-            self._outer, thread.meter = thread.meter, self
-            self._outer_memos = None if self._memos is None else work_for(self._memos)
+            self._thread = thread = this_thread()
+            outer: Meter | None = thread.meter
+            if outer is not None:  # A long run of jobs that are each too short to check must check too.
+                outer._next_check -= _STEPS_BETWEEN_CHECKS // 4
+                outer.spend(0)
+            self._outer, self._outer_memos = outer, thread.owner
+            thread.meter, thread.owner = self, self._memos or thread.owner
         self._entries += 1
         return self
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         self._entries -= 1
         if not self._entries and self._thread is not None:
-            self._thread.meter, self._outer = self._outer, None
-            if self._outer_memos is not None:
-                work_for(self._outer_memos)
+            self._thread.meter, self._thread.owner = self._outer, self._outer_memos
+            self._outer, self._outer_memos = None, SHARED
         if kind is RecursionError:
-            raise LimitError("the spec is nested too deeply", "depth") from None
-
-
-@final
-@mypyc_attr(acyclic=True)
-class _Thread:
-    """The meter that a thread is running. Every token starts one, and this is quicker to set than a thread-local."""
-
-    def __init__(self) -> None:
-        self.meter: Meter | None = None
-
-
-def _this_thread() -> _Thread:
-    thread: _Thread | None = getattr(_threads, "this", None)
-    if thread is None:
-        thread = _threads.this = _Thread()
-    return thread
-
-
-_threads: Final = local()
-_DEFAULT_LIMITS: Final = Limits()
+            raise too_deep() from None
 
 
 def spend(steps: int = 1) -> None:
     """Charge the running job, if there is one."""
-    meter = _this_thread().meter
+    meter: Meter | None = this_thread().meter
     if meter is not None:
         meter.spend(steps)
 
 
 def current_meter() -> Meter:
     """The meter of the running job; outside of one, a new meter with the default limits."""
-    return _this_thread().meter or Meter(_DEFAULT_LIMITS)
+    meter: Meter | None = this_thread().meter
+    return meter or Meter(_DEFAULT_LIMITS)
 
 
 class TooLarge(Exception):

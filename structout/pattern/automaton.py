@@ -203,24 +203,23 @@ def first_sets(term: Term) -> tuple[CharSet, ...]:
     """The sets whose membership decides the derivative."""
     if isinstance(term, Chars):
         return (term.members,)
-    memos, key = owner(term.is_common), term.digest ^ _FIRST_SETS
-    sets: tuple[CharSet, ...] | None = memos.by_digest.get(key)
-    if sets is None:
-        if isinstance(term, Words):
-            spend(len(term.texts) // 16)
-            sets = tuple([_one_char(char) for char in {text[0] for text in term.texts if text}])
-        elif isinstance(term, DfaState):
-            sets = tuple([members for members, _ in term.dfa.edges[term.number]])
-        elif isinstance(term, Flattened):
-            sets = tuple([members for members, _ in term.edges])
-        elif isinstance(term, Quoted):
-            sets = tuple([_one_char(char) for char in set(term.next_chars)])
-        else:
-            parts = list(_leading(term.parts)) if isinstance(term, Concat) else parts_of(term)
-            spend(len(parts) // 2)
-            sets = tuple({members for part in parts for members in first_sets(part)})
-        memos.add(key, sets, 48 + 8 * len(sets))
+    sets: tuple[CharSet, ...] = owner(term.is_common).recall(term.digest ^ _FIRST_SETS, _first_sets, (term,))
     return sets
+
+
+def _first_sets(term: Term) -> tuple[CharSet, ...]:
+    if isinstance(term, Words):
+        spend(len(term.texts) // 16)
+        return tuple([_one_char(char) for char in {text[0] for text in term.texts if text}])
+    if isinstance(term, DfaState):
+        return tuple([members for members, _ in term.dfa.edges[term.number]])
+    if isinstance(term, Flattened):
+        return tuple([members for members, _ in term.edges])
+    if isinstance(term, Quoted):
+        return tuple([_one_char(char) for char in set(term.next_chars)])
+    parts = list(_leading(term.parts)) if isinstance(term, Concat) else parts_of(term)
+    spend(len(parts) // 2)
+    return tuple({members for part in parts for members in first_sets(part)})
 
 
 @per_term

@@ -33,6 +33,8 @@ _STATES_PER_WEIGHING = 8
 _BYTES_PER_SLICE = 128 << 10
 """Less than one slice frees, so that a stream of compiles frees grammars faster than it makes them."""
 _STEPS_PER_SLICE = 1000
+_LEAST_SIXTEENTH = 2 << 20
+"""With less room, the process's caches would not even hold the formats that most schemas use."""
 
 
 class Compiler:
@@ -47,7 +49,9 @@ class Compiler:
         self._caches = SharedCaches(vocabulary_of(tokenizer, vocab_size), limits)
         self.masks = self._caches.masks
         self.unconstrained = SequenceFactory(self._caches)
-        self._grammars: GrammarCache[Grammar] = GrammarCache(limits.grammar_cache_bytes, deterministic)
+        self._sixteenth = limits.grammar_cache_bytes // 16
+        """Of the bound. Grammars have 12, shared memos 2, specs as read 1, and requests without a grammar 1."""
+        self._grammars: GrammarCache[Grammar] = GrammarCache(12 * self._sixteenth, deterministic)
         self._outcomes: Counter[str] = Counter()
         self._seconds = self._longest = 0.0
         self._new_states = self._misses = 0
@@ -59,14 +63,22 @@ class Compiler:
         return self._grammars.get(key)
 
     def tend(self, new_states: int) -> None:
-        """Keep the cache within its bound, as grammars grow."""
+        """Keep the caches within their bound, as grammars grow."""
         self._new_states += new_states
         if self._new_states >= _WEIGHED_AT_ONCE * _STATES_PER_WEIGHING:
             count, self._new_states = self._new_states // _STATES_PER_WEIGHING, 0
             self._grammars.weigh(count)
-            if self.unconstrained.nbytes > self.limits.grammar_cache_bytes // 8:  # as much as one grammar may have
-                self.unconstrained = SequenceFactory(self._caches)
+            self._trim_shared()
         self._grammars.free_slice()
+
+    def _trim_shared(self) -> None:
+        """Two of these belong to the process, so the manager with the lowest bound decides their size."""
+        room = max(self._sixteenth, _LEAST_SIXTEENTH)
+        if SHARED.nbytes > 2 * room:
+            SHARED.forget()
+        recent_specs.trim(room)
+        if self.unconstrained.nbytes > self._sixteenth:
+            self.unconstrained = SequenceFactory(self._caches)
 
     def compile(self, key: Key, timeout: float | None) -> Grammar:
         if grammar := self.cached(key):
@@ -95,6 +107,7 @@ class Compiler:
         """A compile frees about as much as it has pushed out. `spend` lets other threads run between the slices."""
         grammars, evictions = self._grammars, self._grammars.evictions
         grammars.weigh(_WEIGHED_AT_ONCE)
+        self._trim_shared()
         handle = grammars.add(key, grammar)
         for _ in range(grammars.evictions - evictions + grammar.nbytes // _BYTES_PER_SLICE):
             if grammars.free_slice():

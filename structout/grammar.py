@@ -73,8 +73,11 @@ class Grammar:
         handle.__dict__ = self.__dict__
         return handle
 
-    def _free_slice(self) -> bool:
+    def _forget(self) -> None:
+        self._factory.forget()
         self._recognizer.forget()
+
+    def _free_slice(self) -> bool:
         return self._recognizer.free_slice()
 
     @property

@@ -22,7 +22,7 @@ class Limits:
     waiting_compiles: int = 4096
     """The distinct specs that a manager has queued or is compiling."""
     grammar_cache_bytes: int = 512 << 20
-    """The compiled grammars, with their states: those kept for reuse, and those that live requests hold."""
+    """The compiled grammars, whether kept for reuse or held by live requests, and the caches that they share."""
     mask_cache_bytes: int = 256 << 20
     """The masks that are kept for reuse, which all grammars share."""
 

@@ -1,4 +1,4 @@
-"""What a request may ask for beside its grammar, as values that are checked and safe to keep."""
+"""What a request may ask for beside its grammar."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -58,7 +58,7 @@ def _is_whole(value: object) -> bool:
 
 
 class Options(NamedTuple):
-    """A request's options, as values that are safe to keep."""
+    """A request's options, checked and copied, so that the caller cannot change them later."""
 
     stop_tokens: frozenset[int] | None = None
     bad_words: tuple[str, ...] = ()
@@ -95,8 +95,7 @@ class DraftTree:
     parents: Sequence[int]
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "tokens", tuple(as_list(self.tokens)))
-        object.__setattr__(self, "parents", tuple(as_list(self.parents)))
+        vars(self).update(tokens=tuple(as_list(self.tokens)), parents=tuple(as_list(self.parents)))
         if len(self.tokens) != len(self.parents):
             raise ValueError(f"a draft tree has {len(self.tokens)} tokens and {len(self.parents)} parents")
         if not all(-1 <= parent < node for node, parent in enumerate(self.parents)):

@@ -339,7 +339,7 @@ def test_a_grammar_that_outgrows_the_cache_through_use_is_evicted(backend):
     spec = Regex("".join(classes))
     with StructuredOutputManager(awkward(), backend=backend) as manager:
         manager.grammar_init(spec).result()
-        limits = Limits(grammar_cache_bytes=manager.stats()["grammar_cache_bytes"] + 10_000)
+        limits = Limits(grammar_cache_bytes=(manager.stats()["grammar_cache_bytes"] + 10_000) * 4 // 3)
     with StructuredOutputManager(awkward(), backend=backend, limits=limits) as manager:
         matcher = manager.grammar_init(spec).result()
         for _ in classes:

@@ -11,6 +11,8 @@ from typing import Generic, Protocol, Self, TypeVar
 from structout.errors import StructoutError
 
 _REFUSAL_BYTES = 2000
+_LEAST_GROWTH = 64 << 10
+"""An evicted grammar may always grow by so much, or a small one would have to work out each mask from nothing."""
 
 
 class Cacheable(Protocol):
@@ -21,20 +23,25 @@ class Cacheable(Protocol):
     def _handle(self) -> Self:
         """Another object for the same grammar. Callers get only handles, so the cache sees when the last has gone."""
 
+    def _forget(self) -> None:
+        """Drop all that masks have added. It stays usable."""
+
     def _free_slice(self) -> bool:
-        """Free a part of it, for about a millisecond. True once what is left is small."""
+        """Free what is forgotten for about a millisecond. True once it is all gone."""
 
 
 _Grammar = TypeVar("_Grammar", bound=Cacheable)
 
 
 class _Entry(Generic[_Grammar]):
-    __slots__ = ("expires", "handle", "is_evicted", "key", "nbytes", "value")
+    __slots__ = ("expires", "handle", "is_evicted", "key", "least_bytes", "nbytes", "value")
 
     def __init__(self, key: Hashable, value: _Grammar | StructoutError, nbytes: int, expires: float) -> None:
         self.key = key
         self.value = value
         self.nbytes = nbytes
+        self.least_bytes = nbytes
+        """What it held when it was new, or had last forgotten its states."""
         self.expires = expires
         self.handle: weakref.ref[_Grammar] | None = None
         """None while the entry is idle."""
@@ -44,9 +51,9 @@ class _Entry(Generic[_Grammar]):
 class GrammarCache(Generic[_Grammar]):
     """Grammars and refusals by key. Threads share it.
 
-    A grammar is *pinned* while a caller or a matcher holds it, and *idle* otherwise. Only a pinned one can grow, and
-    evicting it frees nothing until it is let go. So it counts against the bound until then, and idle ones go first.
-    What is evicted is freed a slice at a time, since freeing a large grammar at once would stall a step.
+    A grammar is *pinned* while a caller or a matcher holds it, and *idle* otherwise. Idle ones are evicted first. An
+    evicted one that is still pinned counts against the bound, and forgets its states whenever it has doubled in size.
+    Memory is freed a slice at a time, since freeing a large grammar at once would stall a step.
 
     The moment when an object dies may differ between processes. So a `deterministic` cache does not look at that: it
     takes a grammar to be pinned until it is evicted.
@@ -136,17 +143,17 @@ class GrammarCache(Generic[_Grammar]):
         grammar = entry.value
         assert entry.handle and not isinstance(grammar, StructoutError)
         is_pinned = not entry.is_evicted if self._deterministic else entry.handle() is not None
-        nbytes = 0 if entry.is_evicted and not is_pinned else grammar.nbytes
-        if entry.is_evicted:
-            self.evicted_bytes += nbytes - entry.nbytes
+        before, entry.nbytes = entry.nbytes, grammar.nbytes
+        if not entry.is_evicted:
+            self.nbytes += entry.nbytes - before
         else:
-            self.nbytes += nbytes - entry.nbytes
-        entry.nbytes = nbytes
+            if not is_pinned or entry.nbytes > 2 * entry.least_bytes + _LEAST_GROWTH:
+                self._discard(grammar)
+                entry.nbytes = entry.least_bytes = grammar.nbytes if is_pinned else 0
+            self.evicted_bytes += entry.nbytes - before
         if is_pinned:
             self._watched.append(entry)
-        elif entry.is_evicted:
-            self._garbage.append(grammar)
-        else:
+        elif not entry.is_evicted:
             entry.handle = None
             self._idle[entry.key] = self._pinned.pop(entry.key)
 
@@ -154,7 +161,7 @@ class GrammarCache(Generic[_Grammar]):
         while self._idle and self.nbytes + self.evicted_bytes > self._capacity:
             self._retire(self._idle.popitem(last=False)[1])
             self.evictions += 1
-        # Otherwise a grammar that is never idle could grow for ever. Later requests get a new one, and this one drains.
+        # Otherwise a grammar that is never idle could grow for ever. Later requests get a new one.
         while self._pinned and self.nbytes > self._capacity:
             self._retire(self._pinned.popitem(last=False)[1])
             self.evictions += 1
@@ -165,4 +172,8 @@ class GrammarCache(Generic[_Grammar]):
         if entry.handle:
             self.evicted_bytes += entry.nbytes
         elif not isinstance(entry.value, StructoutError):
-            self._garbage.append(entry.value)
+            self._discard(entry.value)
+
+    def _discard(self, grammar: _Grammar) -> None:
+        grammar._forget()
+        self._garbage.append(grammar)

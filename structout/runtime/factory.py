@@ -107,6 +107,10 @@ class SequenceFactory:
             raise TokenizerError("there is no stop token, so no text could end; pass stop_tokens=[...]")
         return stops
 
+    def forget(self) -> None:
+        for space in list(self._spaces.values()):
+            space.forget()
+
     @property
     def nbytes(self) -> int:
         return sum(space.nbytes() for space in list(self._spaces.values()))

@@ -12,8 +12,8 @@ _T = TypeVar("_T")
 
 TYPE_BYTES = 16 << 10
 """What a class or a function is taken to weigh, since the cache keeps it alive."""
-_GENERATION_BYTES = 8 << 20
-_LARGEST_ENTRY = _GENERATION_BYTES // 4
+_CAPACITY = 16 << 20
+_LARGEST_ENTRY = _CAPACITY // 8
 _ENTRY_BYTES = 200
 _PERIOD_SECONDS = 15 * 60
 
@@ -57,9 +57,13 @@ class SpecCache:
                 self._keep(key, value, nbytes)
         return value
 
-    def _keep(self, key: Hashable, value: object, nbytes: int) -> None:
-        if self._newer_bytes + nbytes > _GENERATION_BYTES:
+    def trim(self, room: int) -> None:
+        """Each generation may have half of the `room`."""
+        while self._newer_bytes > room // 2 or self.nbytes > room:
             self._older, self._older_bytes, self._newer, self._newer_bytes = self._newer, self._newer_bytes, {}, 0
+
+    def _keep(self, key: Hashable, value: object, nbytes: int) -> None:
+        self.trim(_CAPACITY - 2 * nbytes)
         self._newer[key] = value, nbytes
         self._newer_bytes += nbytes
 

@@ -136,7 +136,8 @@ def large_choice(serial):
 
 def test_grammars_that_requests_hold_count_against_the_bound_and_idle_ones_make_room():
     size = structout.compile(large_choice(99)).nbytes
-    with StructuredOutputManager(byte_tokenizer(), limits=Limits(grammar_cache_bytes=10 * size)) as manager:
+    limits = Limits(grammar_cache_bytes=10 * size * 4 // 3)  # Grammars have three quarters of it.
+    with StructuredOutputManager(byte_tokenizer(), limits=limits) as manager:
 
         def held_bytes():
             return manager.stats()["grammar_cache_bytes"] + manager.stats()["grammar_evicted_bytes"]
@@ -168,6 +169,35 @@ def test_steps_alone_keep_the_bound_while_a_grammar_grows():
             assert matcher.accept(token)
         assert matcher.grammar.nbytes > before + 50_000
         assert manager.stats()["grammar_cache_evictions"] > evictions
+
+
+def test_live_requests_cannot_make_their_grammars_outgrow_the_bound():
+    """Each token nests deeper, so each mask adds states to a grammar that no eviction can free."""
+    limits, held = Limits(grammar_cache_bytes=1 << 20), []
+    with StructuredOutputManager(byte_tokenizer(), limits=limits, synchronous=True) as manager:
+        specs = [structout.Ebnf(f'root ::= "(" root ")" | "[" root "]" | "n{serial}"') for serial in range(8)]
+        batch = [manager.grammar_init(spec).result() for spec in specs]
+        for token in b"([" * 200 + b"n":
+            assert not manager.grammar_bitmask(batch).failed
+            assert all(manager.accept_tokens(batch, [token] * len(batch)))
+            held.append(sum(matcher.grammar.nbytes for matcher in batch))
+        assert manager.stats()["grammar_evicted_bytes"] > 0
+    assert max(held) < 1.5 * limits.grammar_cache_bytes
+    for serial, matcher in enumerate(batch):
+        assert not matcher.accept(f"{serial})".encode())
+        assert matcher.accept([*f"{serial}{'])' * 200}".encode(), STOP])
+
+
+def test_the_caches_of_the_process_keep_to_their_share_of_the_bound():
+    limits, peaks = Limits(grammar_cache_bytes=32 << 20), {"shared_cache_bytes": 0, "spec_cache_bytes": 0}
+    with StructuredOutputManager(byte_tokenizer(), limits=limits, synchronous=True) as manager:
+        for serial in range(60):
+            parameters = {"type": "object", "description": f"{serial:50000}"}
+            manager.grammar_init(structout.Tools([{"name": "f", "parameters": parameters}])).result()
+            manager.grammar_init(parameters).result()
+            peaks = {name: max(peak, manager.stats()[name]) for name, peak in peaks.items()}
+    assert 0 < peaks["shared_cache_bytes"] <= limits.grammar_cache_bytes // 8
+    assert 0 < peaks["spec_cache_bytes"] <= limits.grammar_cache_bytes // 16
 
 
 def test_an_evicted_grammar_is_freed_a_slice_in_each_step(monkeypatch):

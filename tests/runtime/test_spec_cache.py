@@ -66,7 +66,7 @@ def test_a_future_date_is_refused_once_it_is_past(manager, monkeypatch, name, is
 
 
 def test_a_spec_in_use_outlasts_a_stream_of_others_within_the_bound(manager, monkeypatch):
-    monkeypatch.setattr(recent, "_GENERATION_BYTES", 50_000)
+    monkeypatch.setattr(recent, "_CAPACITY", 100_000)
     monkeypatch.setattr(time, "time", lambda: 0.0)
     text = JsonSchema({"const": "in use"}).text
     for serial in range(300):

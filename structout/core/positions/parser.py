@@ -6,7 +6,7 @@ ambiguity costs polynomial time, and a program's statements all start from one a
 
 from collections.abc import Iterator
 from itertools import count
-from typing import Final, final
+from typing import Any, Final, final
 
 from mypy_extensions import i64, mypyc_attr
 
@@ -236,10 +236,13 @@ class Parser:
             start.base = self._pushed(start.rest, self.union(start.belows))
         return start.base
 
-    def forget(self) -> None:
-        opened, self._opened, self._stacks, self._states, self._entries = self._opened, {}, {}, {}, 0
+    def forget(self) -> list[dict[Any, Any]]:
+        """Start with empty tables, and give the old ones to a caller who would free them a slice at a time."""
+        opened, stacks, states = self._opened, self._stacks, self._states
+        self._opened, self._stacks, self._states, self._entries = {}, {}, {}, 0
         for state in list(opened):
             state.known = _NO_WAYS
+        return [stacks, states]
 
     def cut(self) -> None:
         """States refer to their parser, and to each other through their ways."""

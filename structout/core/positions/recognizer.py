@@ -73,7 +73,7 @@ class Recognizer:
         """Drop all that masks have added. The grammar stays usable."""
         self.memos.forget()
         for parser in self._parsers:
-            parser.forget()
+            self.memos.discard(parser.forget())
 
     def frame_of(self, expr: Expr) -> Frame:
         if isinstance(expr, Term):

@@ -7,10 +7,13 @@ from mypy_extensions import i64, mypyc_attr
 
 from structout.core.positions.encoding import BACKSLASH, QUOTE, QUOTED, SINGLE_BYTES, first_bytes, pending_chars
 from structout.core.positions.position import new_serial
+from structout.memos import charge
 from structout.meter import spend
 from structout.pattern.charset import plainness
 
 _FEW: Final = 8
+_DICT_BYTES: Final = 220
+_NODE_BYTES: Final = 120
 
 
 @final
@@ -57,6 +60,8 @@ class Trie:
             if self.count > 1:
                 spend(self.count // 32)
                 self._children = children
+                if self.serial:  # Otherwise it holds a sequence's own texts, and goes with that.
+                    charge(_DICT_BYTES + _NODE_BYTES * len(children))
         return children
 
     def children_after(self, pending: i64, encoding: i64) -> list[tuple[int, "Trie"]]:

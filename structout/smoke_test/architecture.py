@@ -39,6 +39,7 @@ _NEED_ROPE_BASE = {*_LIKE_LLAMA, "qwen2moe", "phi3", "phimoe", "olmo2", "olmoe",
 """For others, the converter may leave the rope base out, and mean llama.cpp's default."""
 _UNIFORM = {*_LIKE_LLAMA, *_NEED_ROPE_BASE, "gpt2", "gptneox", "phi2", "falcon", "starcoder2", "command-r"}
 """All their layers have the same tensors."""
+_ROPE_SCALINGS = ("none", "linear", "yarn", "longrope")
 _UPGRADE = "if it is new, pip install -U gguf"
 _SUFFIX = re.compile(r"\.(weight|bias|scale|input_scale)$")
 _LAYER = re.compile(r"(?<=blk\.)\d+")
@@ -63,6 +64,8 @@ def check_architecture(model: GgufModel, has_reference: bool) -> str:
     if len(shapes) < len(model.tensor_list):
         raise StructoutError(f"{len(model.tensor_list) - len(shapes):,} tensors have the name of another")
     refuse(_key_faults(model))
+    if (used := keys.get("expert_used_count", 0)) > (experts := keys.get("expert_count", 0)):
+        raise StructoutError(f"{name}.expert_used_count is {used}, but the model has {experts} experts")
     known = {gguf.TENSOR_NAMES[tensor] for tensor in gguf.MODEL_TENSORS[kind]}
     strangers = [tensor for tensor in shapes if _LAYER.sub("{bid}", _SUFFIX.sub("", tensor)) not in known]
     if strangers:
@@ -84,6 +87,8 @@ def _key_faults(model: GgufModel) -> Iterator[str]:
         yield f"{name}.{RMS_EPSILON} or {name}.{EPSILON} is missing"
     if keys.get("expert_count"):
         required.append("expert_used_count")
+    if (scaling := keys.get("rope.scaling.type", "none")) not in _ROPE_SCALINGS:
+        yield f"{name}.rope.scaling.type is {scaling!r}, and llama.cpp knows only {', '.join(_ROPE_SCALINGS)}"
     for key, expected in _TYPES.items():
         if (value := keys.get(key)) is None:
             if key in required:
@@ -154,10 +159,10 @@ def _shape_faults(shapes: _Shapes, expected: _Shapes) -> Iterator[str]:
 
 
 def _check_rope(keys: Mapping[str, Any], name: str, has_reference: bool) -> None:
-    if name == "llama" and isinstance(heads := keys["attention.head_count"], int):
+    if name in _LIKE_LLAMA and isinstance(heads := keys["attention.head_count"], int):
         head = keys.get("attention.key_length", keys["embedding_length"] // heads)
         if (rotated := keys.get("rope.dimension_count", head)) != head:
-            raise StructoutError(f"llama.rope.dimension_count is {rotated}, but a head has {head} dimensions")
+            raise StructoutError(f"{name}.rope.dimension_count is {rotated}, but a head has {head} dimensions")
     # A wrong base hardly shows in a short text. Few models reach past 4,096 tokens with the default one, unscaled.
     context = keys["context_length"]
     is_long = context > 4096 and not any(key.startswith("rope.scal") for key in keys)

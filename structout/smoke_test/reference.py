@@ -2,7 +2,6 @@
 
 import gc
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from os.path import commonprefix
 from typing import Any
 
@@ -102,12 +101,16 @@ class Reference:
             at = max(0, len(commonprefix([ours, theirs])) - 20)  # noqa: RUF071 - These are texts, not paths.
             return f"the file writes {ours[at : at + 80]!r} where the reference writes {theirs[at : at + 80]!r}"
 
-        if not (found := difference(CHAT[:1]) or difference(CHAT)):
-            return "both write a chat alike"
-        with suppress(TemplateError, StructoutError):  # Some templates refuse a system message.
-            if not difference([_SYSTEM, *CHAT]):
-                raise Doubt(f"the default system message differs: {found}")
-        raise StructoutError(found)
+        found = difference(CHAT[:1]) or difference(CHAT)
+        try:
+            with_system = difference([_SYSTEM, *CHAT])
+        except (TemplateError, StructoutError):  # Some templates refuse a system message.
+            with_system = found
+        if with_system:
+            raise StructoutError(found or with_system)
+        if found:
+            raise Doubt(f"the default system message differs: {found}")
+        return "both write a chat alike"
 
     def _markers(self) -> dict[str, str]:
         if isinstance(self._model, GgufModel):

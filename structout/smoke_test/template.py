@@ -28,15 +28,19 @@ def check_template(model: GgufModel) -> str:
     prompt = model.render(CHAT[:1])
     if _QUESTION not in prompt:
         raise StructoutError(f"it leaves out the user's message, and writes only {prompt[-200:]!r}")
+    if prompt.count(_QUESTION) > 1:
+        raise StructoutError(f"it repeats the user's message, and writes {prompt[-200:]!r}")
     whole, answered = model.render(CHAT), model.render(CHAT[:2], add_generation_prompt=False)
     if not re.search(".*".join(re.escape(message["content"]) for message in CHAT), whole, re.DOTALL):
         raise StructoutError(f"it leaves out some of a chat of three messages, and writes {whole[-300:]!r}")
     ending = _between(whole, _ANSWER, _FOLLOW_UP)
+    if "\\n" in ending or "'content':" in ending:
+        raise StructoutError(f"it writes Python's notation in place of the text that it means: {ending!r}")
     _check_markers(model, whole, ending)
     stop = _stop_token(model, ending, answered.partition(_ANSWER)[2])
     opening = _between(whole, _QUESTION, _ANSWER)
     is_optional = prompt != model.render(CHAT[:1], add_generation_prompt=False)
-    _check_opening(prompt.rpartition(_QUESTION)[2], opening, is_optional=is_optional)
+    _check_opening(prompt.rpartition(_QUESTION)[2], opening, stop, is_optional=is_optional)
     return f"it holds the user's message, opens the assistant's turn, and ends it with {stop}"
 
 
@@ -74,7 +78,7 @@ def _stop_token(model: GgufModel, ending: str, last_ending: str) -> str:
     )
 
 
-def _check_opening(asked: str, shown: str, *, is_optional: bool) -> None:
+def _check_opening(asked: str, shown: str, stop: str, *, is_optional: bool) -> None:
     """After a question, a prompt should write what a finished chat has before the answer.
 
     Where the template heeds `add_generation_prompt`, either may go further, as by opening a thought or a channel.
@@ -84,5 +88,7 @@ def _check_opening(asked: str, shown: str, *, is_optional: bool) -> None:
     lacks_role = any(role in chat and role not in prompt for role in ("assistant", "model"))
     if lacks_role or (not is_optional and len(prompt) < len(chat)):
         raise StructoutError(f"it does not open the assistant's turn: {reason}")
+    if prompt.startswith(chat) and any(word in prompt[len(chat) :] for word in (stop, "assistant") if word in chat):
+        raise StructoutError(f"it opens the assistant's turn, and then ends or repeats it: {reason}")
     if not (prompt.startswith(chat) or chat.startswith(prompt)):
         raise Doubt(reason)

@@ -38,6 +38,7 @@ _PROBES = (
     "http://example.com/a/b?c=d&e  ... !?  \n \n  end  ",
     "the café in Zürich, привет мир, 你好，世界。第1章 こんにちは 한국어 مرحبا 😀",
 )
+_SETTING = re.compile(r"tokenizer\.ggml\.(?:(?P<id>\w+_token_id)|add_\w+)")
 _MARKER = re.compile(rb"<.+>|\[.+[][]")
 _FEW_UNMADE, _MANY_UNMADE = 0.05, 0.5
 """Shares of the vocabulary. In a sound file, only a few tokens that were added later are made by no merge."""
@@ -57,12 +58,18 @@ def check_tokens(model: GgufModel) -> str:
     if len(set(names)) < len(names):
         repeated = [name for name, count in Counter(names).items() if name and count > 1]
         refuse([f"the token {name.decode(errors='replace')!r} has several ids" for name in repeated])
-    for key, token in header.metadata.items():
-        if key.startswith("tokenizer.ggml.") and key.endswith("_token_id"):
-            if header.value_types[key] != gguf.GGUFValueType.UINT32:
-                raise StructoutError(f"{key} is not of type UINT32, the only one that llama.cpp takes")
-            if token >= len(names):
-                raise StructoutError(f"{key} is {token}, outside the vocabulary of {len(names):,} tokens")
+    for key, value in header.metadata.items():
+        if setting := _SETTING.fullmatch(key):
+            expected = gguf.GGUFValueType.UINT32 if setting["id"] else gguf.GGUFValueType.BOOL
+            if header.value_types[key] != expected:
+                raise StructoutError(f"{key} is not of type {expected.name}, the only one that llama.cpp takes")
+            if setting["id"] and value >= len(names):
+                raise StructoutError(f"{key} is {value}, outside the vocabulary of {len(names):,} tokens")
+    if header.metadata.get("tokenizer.ggml.add_eos_token") and "decoder_start_token_id" not in model.settings:
+        reason = "tokenizer.ggml.add_eos_token is true, so llama.cpp would end each prompt with a stop token"
+        raise StructoutError(reason) if model.is_chat else Doubt(reason)
+    if header.metadata.get("tokenizer.ggml.add_bos_token") and "tokenizer.ggml.bos_token_id" not in header.metadata:
+        raise Doubt("tokenizer.ggml.bos_token_id is missing, so llama.cpp opens each prompt with a fixed id")
     return f"{tokenizer.vocab_size:,} tokens, {len(tokenizer.special_tokens):,} of them special"
 
 

@@ -65,6 +65,9 @@ def test_sound_files_pass(hollow):
         ({"llama.block_count": gguf.GGUFValue(30, gguf.GGUFValueType.INT64)}, {}, "block_count is of type INT64"),
         ({"llama.attention.layer_norm_rms_epsilon": None}, {}, "layer_norm_rms_epsilon is missing"),
         ({"llama.attention.head_count_kv": None}, {}, "blk.0.attn_k.weight has the shape [576, 192]"),
+        ({"llama.rope.scaling.type": "llama3"}, {}, "llama.cpp knows only none, linear"),
+        ({"llama.expert_used_count": gguf.GGUFValue(2, gguf.GGUFValueType.UINT32)}, {}, "the model has 0 experts"),
+        ({"tokenizer.ggml.add_bos_token": gguf.GGUFValue(0, gguf.GGUFValueType.UINT32)}, {}, "not of type BOOL"),
         ({"llama.rope.dimension_count": 32}, {}, "a head has 64 dimensions"),
         ({}, {"blk.0.ffn_gate.weight": None}, "blk.0.ffn_gate.weight is missing"),
         ({}, {"output_norm.weight": None}, "output_norm.weight is missing"),
@@ -139,6 +142,11 @@ def test_special_ids_and_repeated_tokens():
             vocabulary.check_tokens(model)
 
 
+def test_a_stop_token_after_each_prompt(hollow):
+    assert "end each prompt" in detail(report := smoke(hollow({"tokenizer.ggml.add_eos_token": True})), "tokenizer")
+    assert not report.ok
+
+
 def turns(before, after, opening=OPEN_TURN):
     return "{% for m in messages %}" + before + "{{ m.content }}" + after + "{% endfor %}" + opening
 
@@ -162,13 +170,18 @@ LLAMA_3 = turns(
         (turns(ROLE, END).replace("messages", "messages[-1:]"), "leaves out some of a chat"),
         (turns(ROLE, END, ""), "does not open the assistant's turn"),
         (turns(ROLE, END, OPEN_TURN.replace("assistant", "user")), "does not open the assistant's turn"),
+        (turns(ROLE, END, OPEN_TURN * 2), "ends or repeats it"),
+        (turns(ROLE, END) + END, "ends or repeats it"),
+        (turns(ROLE, "{{ m.content }}" + END), "repeats the user's message"),
+        (turns(ROLE, END).replace("m.content", "m"), "Python's notation"),
+        (turns(ROLE, "<|im_end|>\\n"), "Python's notation"),
         (turns(ROLE, "<empty_output>"), "stops at no token of '<empty_output>"),
         (turns(ROLE, "\n\n"), "stops at no token"),
         (LLAMA_3, "no special tokens of this vocabulary: <|end_header_id|>, <|eot_id|>"),
         (ZEPHYR, "no special tokens of this vocabulary: <|assistant|>, <|user|>"),
         (INST, "no special tokens of this vocabulary: [/INST], [INST]"),
     ],
-    ids=range(11),
+    ids=range(16),
 )
 def test_broken_templates(template, cause):
     with pytest.raises(StructoutError, match=re.escape(cause)):
@@ -277,6 +290,13 @@ def test_differences_from_the_reference(hollow, is_gguf):
     assert detail(report, "reference config") == "rope.freq_base is 500000 in the file and 100000 in the reference"
     report = smoke(hollow({"llama.context_length": 2048, TEMPLATE: template.replace("SmolLM", "Bob")}), reference)
     assert problems(report) == {"reference template": "warning", "reference config": "warning"}
+
+
+def test_a_template_that_drops_the_system_message_differs_from_the_reference(hollow):
+    template = read_header(smollm_gguf()).chat_template.replace(
+        "in messages %}", "in messages if message.role != 'system' %}"
+    )
+    assert problems(smoke(hollow({TEMPLATE: template}), SMOLLM)) == {"reference template": "failed"}
 
 
 def test_a_stop_token_and_a_template_that_only_the_reference_has(hollow):

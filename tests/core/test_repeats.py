@@ -219,6 +219,7 @@ VETOED = {name: case for name, case in ENDLESS.items() if name != "nested"} | {
         '["a",null,1,"a",null,1.0,"",0,[1,null],{"a":1},[1,null],1]',
     ),
     "containers": (unique(True), '[["a"],[],["b"],[],"x",["a"],{"a":"c"},{},"y",{},[7],[7],"z","x",[8],[]]'),
+    "keywords or long strings": (unique({"type": ["null", "boolean", "string"], "minLength": 90}), "[null,true,false,"),
     "keywords or a list": ({"anyOf": [unique(True), {"type": "array", "maxItems": 3}]}, "[true,null,true,null,1,true]"),
     "optional keys": (CLOSED, TWICE),
     "optional and other keys": (OPTIONAL | {"required": ["b", "f"]}, TWICE),

@@ -51,13 +51,15 @@ class ArrayInfo:
         if isinstance(only, String) and only.term is ANYTHING:
             self.free_length = UNBOUNDED if only.max_length is None else as_count(only.max_length)
         is_uniform = not (shape.prefix or shape.contains)
-        self.slack: i64 = max([0, *[_slack_of(kind) for kind in kinds]]) if is_uniform else UNBOUNDED
+        slacks = [_slack_of(kind, kind is only) for kind in kinds]
+        self.slack: i64 = max(slacks or [0]) if is_uniform else UNBOUNDED
         """What it can add to a closing that the item at hand, and one that it makes up, have to be new ones."""
         self.has_plain_bounds = self.slack != UNBOUNDED
         """Whether a bound on its closings can be had by counting items, without writing them out."""
         strings = [kind for kind in kinds if isinstance(kind, String)]
         self.can_forget = is_uniform and (len(strings) == len(kinds) or all(is_endless(kind) for kind in strings))
-        """Whether vetoes can stand for its seen items. Not if its strings may run out while other values are left."""
+        """Whether it may have a twin. Vetoes take it that `,"` may follow an item if `,` may, which need not be so
+        where a few strings are mixed with other values."""
         self._varieties: dict[Node, int] = {}
         self._fillers: dict[str, bytes] | None = None
         self._longest_filler: i64 = -1
@@ -136,9 +138,10 @@ class ArrayInfo:
         return None
 
 
-def _slack_of(shape: Shape) -> int:
+def _slack_of(shape: Shape, is_alone: bool) -> int:
+    """Among other shapes, a closing may have to take this one in the place of a shorter that is used up."""
     if isinstance(shape, String) and shape.term is ANYTHING:
-        return FREE_STRING_SLACK
+        return FREE_STRING_SLACK if is_alone else min(FREE_STRING_SLACK + 2 * shape.min_length, UNBOUNDED)
     if any(shape is free for free in ANY_VALUE.shapes if isinstance(free, (Object, Array))):
         return _FREE_CONTAINER_SLACK
     return min(2 * _longest_text(shape), UNBOUNDED)

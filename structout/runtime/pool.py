@@ -3,8 +3,9 @@
 import logging
 import threading
 from bisect import insort
+from collections import deque
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from time import perf_counter
@@ -50,6 +51,8 @@ class Pool:
         self._idents: set[int] = set()
         # Its threads hold no reference to the pool, so they end if the pool is dropped without being closed.
         self._executor = ThreadPoolExecutor(threads, name, _enrol, (self._idents,)) if threads else None
+        self._wake_ups: deque[Future[None]] = deque(maxlen=threads)
+        """The latest calls of `_serve` that the executor has been given."""
         self._waiting: list[_Job] = []
         """The most urgent first."""
         self._started: set[_Job] = set()
@@ -85,8 +88,10 @@ class Pool:
         promise.when_done(partial(self._withdraw, job))
         if follows and threading.get_ident() in self._idents and len(self._waiting) == 1:
             return  # To wake another thread would take longer than a small compile does.
+        if self._each_thread_has_a_wake_up():
+            return
         try:
-            self._executor.submit(self._serve)
+            self._wake_ups.append(self._executor.submit(self._serve))
         except RuntimeError:  # The pool is closed, or the system has no thread to give.
             self._serve()
 
@@ -94,6 +99,10 @@ class Pool:
         """Wait for the threads to end. Fail the promises of what should not be finished first."""
         if self._executor is not None:
             self._executor.shutdown(wait=threading.get_ident() not in self._idents)
+
+    def _each_thread_has_a_wake_up(self) -> bool:
+        """A thread takes its next wake-up only once no job waits, so under a steady load more would pile up."""
+        return len(self._wake_ups) == self._size and not ((oldest := self._wake_ups[0]).running() or oldest.done())
 
     def _enqueue(self, job: _Job) -> None:
         with self._lock:

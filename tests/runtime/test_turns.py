@@ -164,3 +164,17 @@ def test_a_large_job_is_not_starved_by_a_stream_of_small_ones():
     finally:
         large.cancel()
         pool.close()
+
+
+def test_a_pool_that_is_never_idle_keeps_nothing_for_the_jobs_that_have_passed():
+    pool, gate = Pool(2, "test"), threading.Event()
+    promises = [Promise() for _ in range(500)]
+    for promise in promises:
+        pool.submit(promise, gate.wait)
+    for promise in promises[2:-2]:
+        promise.cancel()
+    queued = pool._executor._work_queue.qsize()
+    gate.set()
+    assert [promise.result(PATIENCE) for promise in promises[-2:]] == [True, True]
+    pool.close()
+    assert queued <= 2

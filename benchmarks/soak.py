@@ -34,7 +34,7 @@ BATCH = 16
 PATIENCE_SECONDS = 300
 SAMPLES = 20
 UNCOUNTED_BYTES = 128 * MB
-"""What the process may grow by beside the two caches: automata that all managers share, and the allocator's slack."""
+"""What the process may grow by beside the two caches: the clients' judges, and the allocator's slack."""
 CREEP_SHARE = 0.1
 """The share of the caches' bounds by which the second half of a run may raise the peak of resident memory.
 

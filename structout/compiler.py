@@ -72,7 +72,7 @@ class Compiler:
         self._grammars.free_slice()
 
     def _trim_shared(self) -> None:
-        """Two of these belong to the process, so the manager with the lowest bound decides their size."""
+        """`SHARED` and `recent_specs` belong to the process, so the lowest bound of any manager decides their size."""
         room = max(self._sixteenth, _LEAST_SIXTEENTH)
         if SHARED.nbytes > 2 * room:
             SHARED.forget()

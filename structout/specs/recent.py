@@ -63,7 +63,7 @@ class SpecCache:
             self._older, self._older_bytes, self._newer, self._newer_bytes = self._newer, self._newer_bytes, {}, 0
 
     def _keep(self, key: Hashable, value: object, nbytes: int) -> None:
-        self.trim(_CAPACITY - 2 * nbytes)
+        self.trim(_CAPACITY - 2 * nbytes)  # This leaves room for it in the newer generation.
         self._newer[key] = value, nbytes
         self._newer_bytes += nbytes
 

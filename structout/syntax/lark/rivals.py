@@ -9,7 +9,6 @@ from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import NamedTuple
 
-from structout.memos import memoized
 from structout.meter import spend
 from structout.pattern.charset import CharSet
 from structout.pattern.lexing import Reading, cut_short, first_chars, greedy
@@ -33,13 +32,13 @@ def set_readings(
 ) -> None:
     """Give readings to those of `lexemes` that have none. Each stands in one place. `gap` is what is ignored."""
     graph = FollowGraph(root, lambda part: EMPTY if part is gap or isinstance(part, Term) else part)
-    lexer = _LexerStates(graph, lexemes)
+    lexer, readings_of = _LexerStates(graph, lexemes), cache(_readings)
     starts_of_ignored = CharSet.union(first_chars(term) for term, _ in ignored)
     for terminal, lexeme in lexemes.items():
         followers = CharSet.union([starts_of_ignored, *lexer.followers[terminal]])
         if not terminal.readings:
             spend(sum(map(len, lexer.rivals[terminal])) // 8)
-            terminal.readings = _readings(lexeme, frozenset(ignored).union(*lexer.rivals[terminal]), followers)
+            terminal.readings = readings_of(lexeme, frozenset(ignored).union(*lexer.rivals[terminal]), followers)
         # llguidance would leave such a terminal only at its limit, which no text can count on.
         if terminal.max_tokens and all(first_chars(one.ahead).isdisjoint(followers) for one in terminal.readings):
             terminal.readings = tuple(Reading(reading.term) for reading in terminal.readings)
@@ -84,7 +83,7 @@ class _LexerStates:
 
 
 def _first_char(lexeme: TerminalStrings) -> str | None:
-    """For a literal. A grammar may allow thousands of those at once, of which few start alike."""
+    """None unless it is one literal. A grammar may allow thousands of those at once, of which few start alike."""
     return lexeme.term.texts[0][0] if isinstance(lexeme.term, Words) and len(lexeme.term.texts) == 1 else None
 
 
@@ -95,7 +94,6 @@ def _by_first_char(lexemes: Iterable[TerminalStrings]) -> dict[str | None, froze
     return {first: frozenset(group) for first, group in groups.items()}
 
 
-@memoized
 def _readings(lexeme: TerminalStrings, rivals: frozenset[TerminalStrings], followers: CharSet) -> tuple[Reading, ...]:
     spend(2 + len(rivals))
     term, is_lazy = lexeme

@@ -12,7 +12,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from itertools import count
 from math import inf
-from queue import Empty, SimpleQueue
 from time import perf_counter, process_time, thread_time
 
 _SHORT_TURN = 0.0003
@@ -54,7 +53,9 @@ class Task:
         self.turn_ends = 0.0
         self.is_awaited = False
         """Whether the host is blocked on it. A mask then has no forward pass to overlap, and takes no rests."""
-        self._alarms: SimpleQueue[None] = SimpleQueue()  # Unlike an Event, it survives a Ctrl-C in `wake`.
+        # A Ctrl-C in `wake` could leave an Event locked, and `SimpleQueue.get` can hang for good on a tiny time-out.
+        self._asleep = threading.Lock()
+        self._asleep.acquire()
 
     def charge(self, seconds: float) -> None:
         self.seconds += seconds
@@ -69,11 +70,12 @@ class Task:
         self.rank, self._boost_ends = min(self.rank, (0, -1, self.arrival)), self.seconds + _BOOST_SECONDS
 
     def sleep(self, seconds: float) -> None:
-        with suppress(Empty):
-            self._alarms.get(timeout=seconds)
+        self._asleep.acquire(timeout=seconds)
 
     def wake(self) -> None:
-        self._alarms.put(None)
+        """End this sleep, or else the next."""
+        with suppress(RuntimeError):  # It has been woken already.
+            self._asleep.release()
 
 
 class Turns:

@@ -178,3 +178,19 @@ def test_a_pool_that_is_never_idle_keeps_nothing_for_the_jobs_that_have_passed()
     assert [promise.result(PATIENCE) for promise in promises[-2:]] == [True, True]
     pool.close()
     assert queued <= 2
+
+
+def test_a_sleep_ends_when_its_time_is_up_however_short_and_when_the_task_was_woken():
+    def sleep():
+        for _ in range(100):
+            Task(0, is_mask=False).sleep(1e-9)
+        task = Task(0, is_mask=False)
+        task.wake()
+        task.wake()
+        task.sleep(10 * PATIENCE)
+        task.sleep(1e-9)
+
+    sleeper = threading.Thread(target=sleep, daemon=True)
+    sleeper.start()
+    sleeper.join(PATIENCE)
+    assert not sleeper.is_alive()

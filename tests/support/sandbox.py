@@ -29,6 +29,8 @@ class Sandbox:
         self._pipe.send((function, arguments))
         try:
             if not self._pipe.poll(PATIENCE):
+                os.kill(self._child.pid, signal.SIGXCPU)  # It prints where its threads are, and ends.
+                self._child.join(PATIENCE)
                 raise EOFError
             result, failure = self._pipe.recv()
         except EOFError:

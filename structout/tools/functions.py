@@ -12,10 +12,9 @@ from structout.tools.reply import Reply, ToolCall
 
 
 def function_name(function: Any) -> str:
-    if isinstance(function, partial) and not hasattr(function, "__name__"):
-        return function_name(function.func)
-    if hasattr(function, "__wrapped__") and not hasattr(function, "__name__"):  # as a cache around a partial
-        return function_name(function.__wrapped__)
+    inner = function.func if isinstance(function, partial) else getattr(function, "__wrapped__", None)
+    if inner is not None and not hasattr(function, "__name__"):
+        return function_name(inner)
     return getattr(function, "__name__", type(function).__name__)
 
 

@@ -92,7 +92,10 @@ def test_a_refusal_points_into_the_clients_tool():
         tag = {"begin": begin, "content": {"type": "json_schema", "json_schema": schema}, "end": "."}
         return refusal(structural_tag={"type": "structural_tag", "format": {"type": "or", "elements": [tag]}})
 
+    with pytest.raises(GrammarError) as raised:
+        structout.compile(structout.Tools([{"name": "echo", "parameters": arguments}]))
     for message in (
+        for_client(raised.value),
         in_a_tag("<function=echo>", arguments),
         in_a_tag('<call tool="echo"><argument key="schema">', bad),
         refusal(json=json.dumps({"type": "array", "items": {"type": "object", "anyOf": [call]}})),
@@ -121,9 +124,9 @@ class Example:
 )
 def test_a_hook_that_differs_is_named(monkeypatch, members, cause):
     monkeypatch.setattr(json, "Example", Example, raising=False)
-    host = Host("Server", ("1.2",))
+    host = Host("NumPy", ("1.2",))
     host.check({"json:Example": "declared assigned gone|method method(self,first)"})
-    with pytest.raises(StructoutError, match=f"{cause}.*; install server==1.2.*"):
+    with pytest.raises(StructoutError, match=f"{cause}.*; install numpy==1.2.*"):
         host.check({"json:Example": members})
 
 

@@ -24,6 +24,7 @@ from sglang.srt.constrained.grammar_manager import GrammarManager
 from sglang.srt.entrypoints.openai.protocol import ChatCompletionRequest, Tool
 from sglang.srt.entrypoints.openai.serving_chat import OpenAIServingChat
 from sglang.srt.function_call.function_call_parser import FunctionCallParser
+from sglang.srt.function_call.muse_glimmer_format import MUSE_SPECIAL_TOKEN_IDS
 from sglang.srt.hf_transformers.tokenizer import get_tokenizer
 from sglang.srt.managers.io_struct import AbortReq
 from sglang.srt.managers.req import Req
@@ -57,6 +58,7 @@ from tests.support.servers import (
     SLOW,
     STORY,
     RandomModel,
+    renamed_tokenizer,
     script,
     sentencepiece_model,
     text_of,
@@ -246,6 +248,21 @@ def test_the_grammar_starts_where_reasoning_ends(serve, drafts):
     for thought, request in zip([[], *thoughts], [direct, *requests], strict=True):
         assert list(request.output_ids[: len(thought)]) == thought
         assert why_invalid(PERSON, text_of(request.output_ids[len(thought) :])) is None
+
+
+@pytest.mark.usefixtures("recommended")
+@pytest.mark.parametrize("constraint", [{"json_schema": {"const": 12}}, {"regex": "12"}, {"ebnf": 'root ::= "12"'}])
+def test_muses_answer_is_enforced_in_its_message_with_or_without_a_thought(serve, monkeypatch, tmp_path, constraint):
+    stand_ins = ["<issue_start>", "<issue_closed>", "<jupyter_start>", "<jupyter_text>", "<jupyter_code>"]
+    names = dict(zip(stand_ins, MUSE_SPECIAL_TOKEN_IDS, strict=True))
+    for old, new in names.items():
+        monkeypatch.setitem(MUSE_SPECIAL_TOKEN_IDS, new, smollm().special_token(old))
+    server = serve(model=renamed_tokenizer(tmp_path, names), reasoning_parser="muse")
+    for thought in "", " to=self<|message|>hm<|eom|><|start|>assistant":
+        lead = f"{thought} to=user<|message|>"
+        request = server.add([*server.tokenizer.encode(f"{lead}13"), EOS], reasons=True, **constraint)
+        server.run()
+        assert server.tokenizer.decode(list(request.output_ids)[:-1]).rstrip() == f"{lead}12"
 
 
 def test_strict_thinking_keeps_to_its_budget(serve):

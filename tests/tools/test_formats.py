@@ -68,6 +68,13 @@ def test_what_a_template_writes_is_allowed_and_parsed(format):
         assert not masks_let_through(grammar, wrong)
 
 
+def test_for_a_server_nothing_is_allowed_that_its_parser_would_misread():
+    tools = Tools(tools_of({"note": record(size={"type": ["integer", "null"]})}), format="gemma_4")
+    calls = [f"<|tool_call>call:note{{size:{word}}}<tool_call|>" for word in ("null", "None")]
+    assert list(map(structout.compile(tools).matches, calls)) == [True, True]
+    assert list(map(structout.compile(tools.for_server()).matches, calls)) == [True, False]
+
+
 @pytest.mark.parametrize("format", DISTINCT)
 def test_a_random_call_is_valid_once_parsed_and_the_stream_agrees(format):
     rng = random.Random(format)

@@ -13,14 +13,11 @@ from structout.errors import StructoutError
 class Host(NamedTuple):
     name: str
     tested: tuple[str, ...]
-    """The versions, oldest first, each without its last number."""
+    """The releases, as "0.35", oldest first."""
 
     @property
     def version(self) -> str:
-        try:
-            return metadata.version(self.name)
-        except metadata.PackageNotFoundError:
-            return "(of no known version)"
+        return metadata.version(self.name)
 
     @property
     def requirement(self) -> str:

@@ -12,7 +12,7 @@ _PYTHON_ADVICE = re.compile(
 )
 _REGISTRY_ADVICE = "pass it in `registry` or "
 _OWNER = re.compile(r'tool "[^"]*"(?:, argument "(?P<argument>[^"]*)")?: ')
-_IN_A_TAG = re.compile(r"/(?:format|structures|tags)/(?:\w+/)*?(?:json_schema|schema)(?=/|\Z)")
+_IN_A_TAG = re.compile(r"\A/(?:format|structures|tags)/(?:\w+/)*?(?:json_schema|schema)(?=/|\Z)")
 # Where a model has no tag, both servers ask for a list of calls, with one branch for each tool.
 _IN_A_LIST_OF_CALLS = re.compile(r"/items/anyOf/(\d+)/properties/(?:parameters|arguments)(?=/|\Z)")
 
@@ -27,9 +27,9 @@ def for_client(error: BaseException, schema: object = None) -> str:
 
 def _in_the_tool(reason: str, pointer: str, schema: object) -> GrammarError:
     """A server wraps each tool's schema in a constraint of its own making, and the pointer leads through that."""
-    if (owner := _OWNER.match(reason)) and (wrapping := _IN_A_TAG.match(pointer)):
+    if owner := _OWNER.match(reason):
         argument = f"/properties/{owner['argument']}" if owner["argument"] else ""
-        return GrammarError(reason, f"/parameters{argument}{pointer[wrapping.end() :]}")
+        return GrammarError(reason, f"/parameters{argument}{_IN_A_TAG.sub('', pointer)}")
     if wrapping := _IN_A_LIST_OF_CALLS.match(pointer):
         with suppress(LookupError, TypeError, ValueError):
             calls = json.loads(schema) if isinstance(schema, str) else schema

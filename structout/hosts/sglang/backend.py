@@ -31,7 +31,7 @@ from structout.hosts.sglang.budget import install_budget
 from structout.hosts.sglang.grammar import Masks, SglangGrammar
 from structout.hosts.sglang.metrics import ExportedMetrics
 from structout.intake.requests import from_vllm, grammar_spec
-from structout.specs import JsonSchema, Regex, StructuralTag
+from structout.specs import Ebnf, JsonSchema, Lark, Regex, StructuralTag
 
 logger = logging.getLogger(__name__)
 
@@ -140,6 +140,11 @@ class _Backend(BaseGrammarBackend):
     def dispatch_structural_tag(self, key_string: str) -> BaseGrammarObject:
         return self._compile("structural_tag", lambda: StructuralTag(key_string, **self._options))
 
+    def compile_framed_grammar(self, grammar: SglangGrammar, frame: Callable[[Any], Any]) -> BaseGrammarObject:
+        """For Muse and Inkling, SGLang puts the answer into a tag that lays out the messages of the whole turn."""
+        tag = frame(_as_format(grammar.matcher.grammar.spec))
+        return self._compile("structural_tag", lambda: StructuralTag(tag, **self._options))
+
     def _compile(self, kind: str, spec: Callable[[], object], schema: object = None) -> BaseGrammarObject:
         compiled = self._service.compile(spec)
         _awaited.get(Future()).add_done_callback(lambda _: compiled.cancel())
@@ -150,3 +155,15 @@ class _Backend(BaseGrammarBackend):
             passes = isinstance(error, LimitError) and error.limit in ("compile_timeout", "waiting_compiles")
             return (_PassingRefusal if passes else InvalidGrammarObject)(for_client(error, schema))
         return SglangGrammar(self._masks, matcher, GrammarStats(dispatch_type=kind))
+
+
+def _as_format(spec: Any) -> Any:
+    """A spec as a part of a structural tag."""
+    match spec:
+        case JsonSchema():
+            return {"type": "json_schema", "json_schema": spec.text}
+        case Regex():
+            return {"type": "regex", "pattern": spec.pattern}
+        case Ebnf() | Lark():
+            return {"type": "grammar", "grammar": spec.text, "syntax": "lark" if isinstance(spec, Lark) else "ebnf"}
+    return spec.tag  # a Lark grammar with options for its `%json`

@@ -10,7 +10,8 @@ HOOKS = {
     _BASE: "GrammarRow InvalidGrammarObject",
     f"{_BASE}:BaseGrammarBackend": """
         executor is_support_token_filter set_token_filter dispatch_json(self,key_string) dispatch_regex(self,key_string)
-        dispatch_ebnf(self,key_string) dispatch_structural_tag(self,key_string)""",
+        dispatch_ebnf(self,key_string) dispatch_structural_tag(self,key_string)
+        compile_framed_grammar(self,grammar,frame)""",
     f"{_BASE}:BaseGrammarObject": """
         accept_token(self,token) try_accept_tokens(self,tokens) rollback(self,k) is_terminated copy memory_size_bytes
         allocate_vocab_mask(self,vocab_size,batch_size,device) fill_vocab_mask(self,vocab_mask,idx)

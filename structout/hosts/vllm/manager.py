@@ -103,15 +103,16 @@ class VllmManager(StructuredOutputManager):
 
     def _spec(self, params: StructuredOutputsParams) -> object:
         server, fields = self.vllm_config.structured_outputs_config, vllm_fields(params)
+        closed, key_order = server.disable_additional_properties or self.settings.closed, self.settings.key_order
+        if (tag := params.structural_tag) and tag.startswith(TOOLS_TAG):
+            tight = {"max_whitespace": 0} if server.disable_any_whitespace else {}
+            arguments = json.loads(tag.removeprefix(TOOLS_TAG)) | tight
+            return Tools(**arguments, closed=closed, key_order=key_order).for_server()
         if server.disable_any_whitespace:
             fields.update(disable_any_whitespace=True, whitespace_pattern=None)
-        if server.disable_additional_properties or self.settings.closed:
+        if closed:
             fields.update(disable_additional_properties=True)
-        if (tag := params.structural_tag) and tag.startswith(TOOLS_TAG):
-            closed = fields.get("disable_additional_properties", False)
-            tools = Tools(**json.loads(tag.removeprefix(TOOLS_TAG)), closed=closed, key_order=self.settings.key_order)
-            return tools.for_server()
-        return from_vllm(fields, key_order=self.settings.key_order)
+        return from_vllm(fields, key_order=key_order)
 
     def _admit(self, request: Request, grammar: Future[VllmGrammar], compiled: Future[Matcher]) -> None:
         self._compiling.pop(request.request_id, None)

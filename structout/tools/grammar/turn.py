@@ -55,35 +55,36 @@ class _Turn:
         self._calls = [self._call_parts(template, arguments) for template in form.calls] if arguments else []
 
     def read(self) -> Expr:
-        # The matcher allows a stop token wherever the text may end.
-        ends = self._spellings(self._form.end)
-        ends = [
-            end for end in ends if not any(isinstance(one, Special) and one.token in self._stops for one in walk(end))
-        ]
         spec, form = self._spec, self._form
         text = text_without(regex(form.forbidden(spec.names)))
+        # A stop token is allowed wherever the text may end. An ending with one would only be a second reading of that.
+        ends = [end for end in self._spellings(form.end) if not self._has_stop_token(end)]
         turn = self._turn(text, alternatives(*ends))
         if not form.preamble or spec.mode == "required" or spec.response:
             return turn
         before, after = self._around_answer(form.preamble)
         return sequence(loop(sequence(before, text, after), 0, 1), turn)
 
+    def _has_stop_token(self, expr: Expr) -> bool:
+        return any(isinstance(part, Special) and part.token in self._stops for part in walk(expr))
+
     def _around_answer(self, template: str) -> list[Expr]:
         return [alternatives(*self._spellings(half)) for half in around(template, "$answer")]
 
     def _turn(self, text: Expr, end: Expr) -> Expr:
+        """`text` is any free text, and `end` what may come last."""
         spec, form = self._spec, self._form
         before, after = self._around_answer(form.answer)
-        text_end = EMPTY if form.end == GAP else end
-        if spec.tools:
-            said = EMPTY if spec.mode == "required" or spec.response else text
-            lead = alternatives(EMPTY, sequence(before, said, after)) if form.answer_may_lead else EMPTY
+        text_end = EMPTY if form.end == GAP else end  # Free text has its own blanks.
+        answer = sequence(before, self._response() or text, after, text_end)
+        if not spec.tools:
+            return answer
+        only_calls = spec.mode == "required"
+        if only_calls or spec.response or form.answer:  # Calls cannot stand in the middle of text.
+            remark = sequence(before, EMPTY if only_calls or spec.response else text, after)
+            lead = alternatives(EMPTY, remark) if form.answer_may_lead else EMPTY
             calls = sequence(self._run_of_calls(lead, form.open), end)
-            if spec.mode == "required":
-                return calls
-        if spec.response or form.answer or not spec.tools:
-            answer = sequence(before, self._response() or text, after, text_end)
-            return alternatives(answer, calls) if spec.tools else answer
+            return calls if only_calls else alternatives(answer, calls)
         opening = form.open.lstrip(GAP)
         if not spec.parallel:
             return alternatives(text, sequence(self._run_of_calls(text, opening), end))
@@ -100,6 +101,7 @@ class _Turn:
         return sequence(self._call(opens), others, alternatives(*closes))
 
     def _call(self, befores: list[Expr]) -> Expr:
+        """One call, after any of `befores`."""
         return alternatives(
             *(
                 sequence(alternatives(*(sequence(before, lead) for before in befores for lead in leads)), rest)

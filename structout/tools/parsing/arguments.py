@@ -22,7 +22,7 @@ _ESCAPE = re.compile(  # Half of a surrogate pair is not yet an escape.
 )
 _BETWEEN_QUOTES = {quote: re.compile(rf"(?:[^\\{quote}]++|{_ESCAPE.pattern})*+") for quote in "'\""}
 _SHORT_ESCAPES = dict(zip("\\'\"/bfnrt", "\\'\"/\b\f\n\r\t", strict=True))
-_LONGEST_WORD = 5
+_LONGEST_WORD = len("false")
 _NO_TYPES = DeclaredTypes.of(True)
 
 
@@ -30,6 +30,7 @@ class _Member(NamedTuple):
     key: str
     json: str
     raw: str | None
+    """Its text, if that might also be read as another type."""
 
 
 class ArgumentParser:

@@ -66,10 +66,12 @@ class CallParser:
         self._calls: list[ToolCall] = []
         self._content: list[str] = []
         self._deltas: list[_Delta] = []
-        # The text since the last call, and the blanks that will be content only if more text follows.
         self._passage: list[str] = []
+        """The text since the last call."""
         self._held: list[str] = []
-        self._strips = False
+        """The blanks that will be content only if more text follows."""
+        self._after_call = False
+        """Whether only blanks have come since a call or a preamble. Those are no content."""
         self._turn: Step[None] | None = self._calls_or_json() if has_response else self._text_and_calls()
 
     def feed(self, text: str) -> list[dict[str, Any]]:
@@ -144,7 +146,7 @@ class CallParser:
             if not (yield from scanner.match(closer)) and found["name"] not in self._tools:
                 self._text(scanner.take(1))
         self._end_passage(more_follows=False)
-        if not self._calls and not self._strips:
+        if not self._calls and not self._after_call:
             self._write("".join(self._held))
 
     def _calls_or_json(self) -> Step[None]:
@@ -171,8 +173,8 @@ class CallParser:
     def _text(self, text: str) -> None:
         """Passages are a line apart. Blanks that open the content stay: a stream cannot know that a call follows."""
         self._passage.append(text)
-        if self._strips and (text := text.lstrip()):
-            self._strips = False
+        if self._after_call and (text := text.lstrip()):
+            self._after_call = False
         if body := text.rstrip():
             self._write("".join(self._held) + body)
             self._held = []
@@ -187,11 +189,12 @@ class CallParser:
             raise malformed()
         self._passage = []
         if more_follows:
-            self._held, self._strips = ["\n"] * bool(self._content), True
+            self._held, self._after_call = ["\n"] * bool(self._content), True
 
     # Calls
 
     def _heads(self, before: str) -> Patterns:
+        """The ways to write `before` and then a call up to its arguments."""
         templates = self._form.calls if self._tools else ()
         return sum((patterns(before + around(call, "$arguments")[0], **self._blanks) for call in templates), ())
 

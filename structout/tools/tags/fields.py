@@ -70,11 +70,13 @@ class Field:
 def tokens_in(tag: Any) -> Iterator[str | int]:
     """The ids and names by which it refers to tokens as such."""
     for fields in _formats_in(tag):
-        found = [*_listed(fields.get("trigger_tokens")), *_listed(fields.get("exclude_tokens"))]
-        found.append(fields.get("token"))
-        if fields.get("type") == "token_dispatch":
-            found += [rule[0] for rule in _listed(fields.get("rules")) if _listed(rule)]
+        found = [fields.get("token"), *_listed(fields.get("trigger_tokens")), *_listed(fields.get("exclude_tokens"))]
+        found += _triggers_of_rules(fields) if fields.get("type") == "token_dispatch" else []
         yield from (token for token in found if type(token) in (str, int))
+
+
+def _triggers_of_rules(fields: dict[str, Any]) -> list[Any]:
+    return [rule[0] for rule in _listed(fields.get("rules")) if _listed(rule)]
 
 
 def _listed(value: Any) -> list[Any]:
@@ -94,8 +96,7 @@ def _formats_in(tag: Any) -> Iterator[dict[str, Any]]:
 def texts_in(tag: Any) -> Iterator[str]:
     """The strings that lay the output out, as opposed to those in its schemas and grammars."""
     for fields in _formats_in(tag):
-        values = [value for name, value in fields.items() if name in _LAYOUT_FIELDS]
-        values += [rule[0] for rule in _listed(fields.get("rules")) if _listed(rule)]
+        values = [value for name, value in fields.items() if name in _LAYOUT_FIELDS] + _triggers_of_rules(fields)
         yield from (text for value in values for text in _listed(value) or [value] if isinstance(text, str))
         if isinstance(pattern := fields.get("pattern"), str):
             yield pattern.replace("\\", "")

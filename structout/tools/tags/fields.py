@@ -70,7 +70,8 @@ class Field:
 def tokens_in(tag: Any) -> Iterator[str | int]:
     """The ids and names by which it refers to tokens as such."""
     for fields in _formats_in(tag):
-        found = [fields.get("token"), *_listed(fields.get("trigger_tokens")), *_listed(fields.get("exclude_tokens"))]
+        found = [*_listed(fields.get("trigger_tokens")), *_listed(fields.get("exclude_tokens"))]
+        found.append(fields.get("token"))
         found += _triggers_of_rules(fields) if fields.get("type") == "token_dispatch" else []
         yield from (token for token in found if type(token) in (str, int))
 

@@ -1,5 +1,6 @@
 """Many prompts, a batch at a time. One that fails harms no other."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from numbers import Integral
 from typing import Any, TypeAlias
@@ -37,8 +38,9 @@ def answer_all(
             questions.append(generation.question(prompt, output_type, source, row))
         except Exception as error:  # A chat template may raise anything.
             yield row, error
-    for batch in _batches(generation, questions, batch_size):
-        yield from _outcomes(generation, batch)
+    for group in _groups(questions, batch_size):
+        for batch in _batches(generation, group, batch_size):
+            yield from _outcomes(generation, batch)
 
 
 def _each(given: Any, count: int, name: str) -> Sequence[Any]:
@@ -47,6 +49,16 @@ def _each(given: Any, count: int, name: str) -> Sequence[Any]:
     if len(given) != count:
         raise ValueError(f"there are {count:,} prompts and {len(given):,} {name}")
     return given
+
+
+def _groups(questions: list[Question], size: int) -> list[list[Question]]:
+    """Move the questions into groups. A spec that fills a batch has its own, which reads the shown schema only once."""
+    counts = Counter(question.form.spec for question in questions)
+    groups: defaultdict[object, list[Question]] = defaultdict(list)
+    while questions:
+        spec = questions[-1].form.spec
+        groups[spec if counts[spec] >= size else None].append(questions.pop())
+    return sorted(groups.values(), key=lambda group: -max(len(question.prompt.ids) for question in group))
 
 
 def _batches(generation: Generation, questions: list[Question], size: int) -> Iterator[list[Question]]:

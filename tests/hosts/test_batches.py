@@ -67,6 +67,12 @@ def test_prompts_are_batched_by_length_and_come_back_in_order():
     assert sum("SmolLM" in auto_tokenizer().decode(row) for rows in passes for row in rows) == 1
 
 
+def test_the_prompts_of_one_type_share_a_batch_and_the_reading_of_its_schema():
+    with counting_passes(tiny_llama()) as passes:
+        batch(["a", "b", "a " * 30, "b " * 30], [Capital, list[Capital]] * 2, batch_size=2, drafts=False)
+    assert sum("Tokyo" in auto_tokenizer().decode(row) for rows in passes for row in rows if len(row) > 9) == 2
+
+
 def test_a_long_prompt_does_not_take_the_context_of_a_short_one():
     results = generate_batch(tiny_gpt2(), auto_tokenizer(GPT2), ["a " * 26, "Hi"], [bool, re.compile("(1 ){10}")])
     assert isinstance(results[0], bool) and results[1] == "1 " * 10

@@ -4,7 +4,8 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any, NamedTuple
+from string import digits
+from typing import Any
 from urllib.parse import unquote
 
 from structout.python_types.checks import QUOTE
@@ -31,24 +32,13 @@ _NOTES = {
 }
 
 
-class Instructions(NamedTuple):
-    system: str
-    """The type."""
-    reminder: str
-    """For the user's message: the keys, if some are optional. A small model overlooks them in a system message."""
-
-
 @lru_cache(64)
-def instructions_for(spec: JsonSchema) -> Instructions:
-    root = for_a_prompt(spec.schema)
-    notation = _Notation(root)
+def instructions_for(spec: JsonSchema) -> str:
+    notation = _Notation(for_a_prompt(spec.schema))
     lines = ["Answer in JSON, with a value of this type:", notation.whole()]
     if notation.has_optional_keys:
         lines.append("Leave out an optional key (marked ?) that does not apply.")
-    top = resolve(root, root.get("$ref", "#")) if isinstance(root, dict) else {}
-    keys = list(top.get("properties", ())) if isinstance(top, dict) else []
-    is_needed = any(key not in _listed(top, "required") for key in keys)
-    return Instructions("\n".join(lines), f"Possible keys: {', '.join(keys)}. Use only those that apply." * is_needed)
+    return "\n".join(lines)
 
 
 def resolve(root: Any, reference: str) -> Any:
@@ -56,20 +46,25 @@ def resolve(root: Any, reference: str) -> Any:
     if reference != "#" and not reference.startswith("#/"):
         return {}
     for step in unquote(reference).split("/")[1:]:
-        members = dict(enumerate(root)) if isinstance(root, list) else root if isinstance(root, dict) else {}
-        name = step.replace("~1", "/").replace("~0", "~")
-        root = members.get(int(name) if isinstance(root, list) and name.isdigit() else name, {})
+        members = {str(index): item for index, item in enumerate(root)} if isinstance(root, list) else root
+        root = members.get(step.replace("~1", "/").replace("~0", "~"), {}) if isinstance(members, dict) else {}
     return root
 
 
 class _Notation:
-    """A definition that is used once stands in its place. The others get a name, so that none is written twice."""
+    """A definition that is used once stands in its place. The others get a name, so that none is written twice.
+
+    So do a member's options. Where they follow its key, a small model copies the first, whatever the question.
+    """
 
     def __init__(self, root: Any) -> None:
         self.has_optional_keys = False
         self._root = root
         self._uses = Counter(_references(root)) + Counter(["#"])
         self._names: dict[str, str] = {}
+        """By reference."""
+        self._option_names: dict[str, str] = {}
+        """By the union of the options."""
 
     def whole(self) -> str:
         lines = [self._type({"$ref": "#"}, "") + self._comment({"$ref": "#"})]
@@ -77,13 +72,13 @@ class _Notation:
             reference, name = list(self._names.items())[len(lines) - 1]
             schema = resolve(self._root, reference)
             lines.append(f"type {name} = {self._type(schema, '')}{self._comment(schema)}")
-        return "\n".join(lines)
+        return "\n".join(lines + [f"type {name} = {union}" for union, name in self._option_names.items()])
 
     def _type(self, schema: Any, indent: str) -> str:
         if not isinstance(schema, dict):
             return "any" if schema else "never"
         if "const" in schema or isinstance(schema.get("enum"), list):
-            return _options([schema["const"]] if "const" in schema else schema["enum"])
+            return self._options([schema["const"]] if "const" in schema else schema["enum"], indent)
         parts = [self._reference(schema["$ref"], indent)] if isinstance(schema.get("$ref"), str) else []
         parts += [" | ".join(self._kind(kind, schema, indent) for kind in _kinds(schema))]
         for keyword in "anyOf", "oneOf":
@@ -92,12 +87,19 @@ class _Notation:
         parts = [part for part in dict.fromkeys(parts) if part not in ("", "any")]
         return " & ".join(_grouped(part) for part in parts) if len(parts) > 1 else "".join(parts) or "any"
 
+    def _options(self, values: list[Any], indent: str) -> str:
+        union = " | ".join([*map(_json, values[:_MOST_OPTIONS]), *["..."] * (len(values) > _MOST_OPTIONS)])
+        if len(values) < 2 or not indent:
+            return union
+        return self._option_names.setdefault(union, f"Option{len(self._option_names) + 1}")
+
     def _reference(self, reference: str, indent: str) -> str:
         if self._uses[reference] == 1:
             return self._type(resolve(self._root, reference), indent)
         if reference not in self._names:
             name = reference.rpartition("/")[2].strip("#") or "Answer"
-            self._names[reference] = f"{name}{len(self._names)}" if name in self._names.values() else name
+            is_taken = name in self._names.values() or name.rstrip(digits) == "Option"
+            self._names[reference] = f"{name}_{len(self._names)}" if is_taken else name
         return self._names[reference]
 
     def _kind(self, kind: str, schema: dict[str, Any], indent: str) -> str:
@@ -157,10 +159,6 @@ def _kinds(schema: dict[str, Any]) -> list[str]:
 def _listed(schema: dict[str, Any], keyword: str) -> list[Any]:
     members = schema.get(keyword)
     return members if isinstance(members, list) else []
-
-
-def _options(values: list[Any]) -> str:
-    return " | ".join([*map(_json, values[:_MOST_OPTIONS]), *["..."] * (len(values) > _MOST_OPTIONS)])
 
 
 def _grouped(text: str) -> str:

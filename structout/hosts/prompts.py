@@ -82,7 +82,7 @@ def with_system_text(messages: list[Message], text: str) -> list[Message]:
 def with_user_text(messages: list[Message], text: str) -> list[Message]:
     """The text opens the user's last message."""
     last = max((at for at, message in enumerate(messages) if message.get("role") == "user"), default=0)
-    return [*messages[:last], _extended(messages[last], before=text and f"{text}\n\n"), *messages[last + 1 :]]
+    return [*messages[:last], _extended(messages[last], before=f"{text}\n\n"), *messages[last + 1 :]]
 
 
 def _extended(message: Message, before: str = "", after: str = "") -> Message:

@@ -55,11 +55,10 @@ def prompt_for(prompt, output_type, tokenizer=None, model=None, **options):
 
 
 def test_a_type_is_shown_with_its_descriptions_and_bounds():
-    assert (
-        """\
+    assert """\
 type Part = {
   "made": string, // format date
-  "kinds": ("a" | "b")[], // at least 1 items
+  "kinds": Option1[], // at least 1 items
   "weight"?: number | null, // more than 0
   "maker": {
     "city": string, // Its name; at most 40 characters
@@ -69,9 +68,9 @@ type Part = {
     [key: string]: integer,
   },
   "parts"?: Part[],
-} // A piece of a machine."""
-        in instructions_for(JsonSchema(Part)).system
-    )
+} // A piece of a machine.
+type Option1 = "a" | "b"
+Leave out an optional key""" in instructions_for(JsonSchema(Part))
 
 
 @pytest.mark.parametrize(
@@ -86,7 +85,7 @@ type Part = {
     ids=lambda schema: str(schema)[:30],
 )
 def test_any_schema_is_shown_briefly(schema):
-    assert 20 < len(instructions_for(JsonSchema(schema)).system) < 1500
+    assert 20 < len(instructions_for(JsonSchema(schema))) < 1500
 
 
 def test_the_schema_joins_the_callers_messages():
@@ -103,11 +102,6 @@ def test_a_template_with_no_system_turn_gets_the_schema_from_the_user(system):
     template = "{% for m in messages %}{% if m.role == 'user' %}{{ m.content }}{% else %}SYSTEM{% endif %}{% endfor %}"
     shown = prompt_for("Where?", Address, with_template(template.replace("SYSTEM", system)))
     assert "at most 40 characters" in shown and shown.endswith("Where?")
-
-
-def test_optional_keys_are_named_before_the_question():
-    shown = prompt_for("Where?", {"properties": {"a": {}, "b": {}}, "required": ["a"]})
-    assert "user\nPossible keys: a, b. Use only those that apply.\n\nWhere?" in shown
 
 
 def test_a_model_without_a_template_gets_its_prompt_as_it_is():

@@ -27,13 +27,13 @@ def run(arguments: Namespace) -> int:
         return 0
     generation = load(arguments, spec)
     question = generation.question(prompt, spec)
-    streaming = sys.stdout.isatty()
-    if streaming:
-        _show(generation.texts(question))
+    shown = None
+    if sys.stdout.isatty():
+        shown = _show(generation.texts(question))
     else:
         generation.finish([question])
-    text = text_of(question.answer(details=False), arguments.allow_cut)
-    if not streaming:
+    # The answer may lack a value that was shown while the mask made it up.
+    if (text := text_of(question.answer(details=False), arguments.allow_cut)) != shown:
         print(text)
     return 0
 
@@ -84,7 +84,8 @@ def spec_of(arguments: Namespace) -> Spec:
     return spec
 
 
-def _show(texts: Iterable[str]) -> None:
+def _show(texts: Iterable[str]) -> str:
+    """Print a text as it grows, and return the whole."""
     shown = ""
     try:
         for text in texts:
@@ -93,3 +94,4 @@ def _show(texts: Iterable[str]) -> None:
     finally:
         if shown:
             print()
+    return shown

@@ -112,7 +112,7 @@ def stream(
 
 def _values(generation: Generation, question: Question) -> Generator[Any, None, None]:
     shown, spec = NOTHING_YET, question.form.spec
-    with closing(generation.texts(question)) as texts:
+    with closing(generation.texts(question, certain=True)) as texts:
         for text in texts:
             value = partial_value(text, spec)
             if value is not NOTHING_YET and value != shown:

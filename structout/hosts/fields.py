@@ -1,6 +1,7 @@
 """The values of a JSON text, where each stands in it, and how far the model believed in each."""
 
 import math
+import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
@@ -10,6 +11,9 @@ from structout.errors import pointer
 from structout.hosts.loop.transcript import Step, piece_of
 from structout.inspection.document import TOKEN, unquoted
 from structout.tokenizer import Tokenizer
+
+_NULL = re.compile(rb'[":\s]*(null|None)\W*')
+"""A token with JSON's null or Python's, and perhaps with the punctuation around it."""
 
 
 class Field(NamedTuple):
@@ -25,6 +29,10 @@ class Field(NamedTuple):
     @property
     def pointer(self) -> str:
         return pointer(*self.path)
+
+    @property
+    def has_key(self) -> bool:
+        return self.key_start < self.start
 
 
 def fields_of(text: str) -> list[Field]:
@@ -87,12 +95,13 @@ class Alignment:
     def belief(self, start: int, end: int) -> float:
         """The probability that the model by itself would have written these bytes, and ended them there.
 
-        Tokens that differ only outside of them count as one, as `",` and `"}` do at the end of a string.
+        A value's spellings count together: `"Rome"` and `" rome"`, in one token or in two, and closed by `",` or `"}`.
         """
         belief = 1.0
         for index in self._covering(start, end):
-            odds, written = self._steps[index].probabilities, self._within(index, self._tokens[index], start, end)
-            same = [p for token, p in odds.items() if self._within(index, token, start, end) == written]
+            odds = self._steps[index].probabilities
+            written = self._spelled(index, self._tokens[index], start, end)
+            same = [p for token, p in odds.items() if self._spelled(index, token, start, end) >= written]
             belief *= sum(same) if same else min(odds.values(), default=1.0)
         after = bisect_right(self.starts, end) - 1
         if self.text[end - 1 : end].isdigit() and self.starts[after] == end and after < len(self._steps):
@@ -111,27 +120,40 @@ class Alignment:
             beliefs.append(sum(p for token, p in step.probabilities.items() if self._may_end_text(token)))
         return min(math.prod(beliefs), 1.0)
 
+    def wanted_null(self, field: Field) -> bool:
+        """Whether the mask refused the null that the model wanted after this value's key."""
+        if not field.has_key:
+            return False
+        start = len(self.text[: field.start].rstrip())  # A space before the value may be a token of its own.
+        steps = [self._steps[index] for index in self._covering(start, field.start + 1)]
+        return any(step.is_refused and _NULL.fullmatch(piece_of(self._tokenizer, step.top)) for step in steps)
+
     def was_overridden(self, field: Field) -> bool:
-        """Whether the model wanted another string than this one. Case and tokenization do not count."""
-        for index in self._covering(field.start, field.end):
-            wanted = self._within(index, self._steps[index].top, field.start, field.end)
-            written = self.text[max(self.starts[index], field.start) : field.end]
-            if self._steps[index].is_refused and not _folded(written).startswith(_folded(wanted)):
-                return True
-        return False
+        """Whether this is a string, and the model wanted another. Case and tokenization do not count."""
+        if not self.text.startswith(b'"', field.start):
+            return False
+        steps = {index: self._steps[index] for index in self._covering(field.start, field.end)}
+        return any(
+            step.is_refused and self._spelled(index, step.top, field.start, field.end) < 0
+            for index, step in steps.items()
+        )
 
     def _covering(self, start: int, end: int) -> range:
         return range(max(bisect_right(self.starts, start) - 1, 0), bisect_right(self.starts, end - 1))
 
-    def _within(self, index: int, token: int, start: int, end: int) -> bytes:
-        """What `token`, in the place of the one at `index`, would have put between the offsets."""
+    def _spelled(self, index: int, token: int, start: int, end: int) -> int:
+        """How many bytes of the value `token` would have spelled, in the place of the one at `index`; -1 if others."""
         piece, at = piece_of(self._tokenizer, token), self.starts[index]
         if at <= start:
             before = self.text[max(at, 0) : start].strip()
             piece, at = piece.lstrip().removeprefix(before).lstrip(), start
-        rest = self.text[at:end]
+        piece, rest = _folded(piece), _folded(self.text[at:end])
+        if self.text[start:at] == b'"':  # Many words are one token only with a space before them.
+            piece, rest = piece.lstrip(b" "), rest.lstrip(b" ")
+        if rest.startswith(piece):
+            return len(piece)
         goes_on = rest[-1:] not in b'"]}' and piece[len(rest) : len(rest) + 1].isalnum()
-        return rest if piece.startswith(rest) and not goes_on else piece
+        return len(rest) if piece.startswith(rest) and not goes_on else -1
 
     def _goes_on(self, token: int) -> bool:
         piece = piece_of(self._tokenizer, token)
@@ -142,5 +164,6 @@ class Alignment:
         return token in self._tokenizer.special_tokens or piece_of(self._tokenizer, token)[:1] in (b"\n", b".")
 
 
-def _folded(text: bytes) -> str:
-    return text.decode(errors="ignore").casefold()
+def _folded(text: bytes) -> bytes:
+    """Without case. A token may hold only a part of a character."""
+    return text.decode(errors="surrogateescape").casefold().encode(errors="surrogateescape")

@@ -143,16 +143,21 @@ class Generation(ABC):
         for _ in self.write(questions):
             pass
 
-    def texts(self, question: Question) -> Generator[str, None, None]:
-        """Have the model answer, and yield the text so far for each token. A thought is left out."""
+    def texts(self, question: Question, certain: bool = False) -> Generator[str, None, None]:
+        """Have the model answer, and yield the text so far as it grows by whole characters. A thought is left out.
+
+        If `certain`, so are the values that the answer may drop.
+        """
         matcher, count = question.reader(), 0
         with closing(self.write([question], live=True)) as passes:
             for _ in passes:
                 for token in question.transcript.tokens[count : question.transcript.settled]:
                     count += 1
-                    if matcher.accept(token) and not matcher.finished and matcher.in_answer:
-                        # Without a flush, a character is held back until its last byte has come.
-                        yield matcher.grammar.tokenizer.detokenizer().step(matcher.answer_tokens)
+                    if not matcher.accept(token) or matcher.finished or not matcher.in_answer:
+                        continue
+                    text = matcher.grammar.tokenizer.decode(matcher.answer_tokens)
+                    if not text.endswith("\N{REPLACEMENT CHARACTER}"):
+                        yield question.certain_start(text, matcher.tokens) if certain else text
 
     def _reasoning_after(self, prompt: list[int]) -> Reasoning | None:
         """Many chat templates open the thought themselves."""
@@ -174,6 +179,7 @@ class Generation(ABC):
                 sampler,
                 stop_tokens=question.options.stop_tokens,
                 details=self.details,
+                may_drop_string=question.may_drop_string,
             )
             writers.append(writer)
         return decode(runner, writers, drafts=self._drafts)

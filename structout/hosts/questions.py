@@ -7,9 +7,10 @@ from structout.errors import GrammarError, LimitError
 from structout.grammar import Grammar
 from structout.hosts.answers import Answer, IncompleteAnswerError
 from structout.hosts.fields import Alignment, fields_of
+from structout.hosts.inventions import certain_start, ends_in_optional_quote, without_inventions
 from structout.hosts.loop.transcript import Transcript
 from structout.hosts.prompts import Message, ModelInput
-from structout.hosts.quotes import has_quotes, without_invented_quotes
+from structout.hosts.quotes import has_quotes
 from structout.hosts.values import value_of
 from structout.inspection.document import Document
 from structout.intake.stand_ins import Spec
@@ -81,20 +82,33 @@ class Question:
                 cut.__cause__ = error
         return Answer(cut.value, text, thought, confidence, cut)
 
+    def may_drop_string(self, matcher: Matcher) -> bool:
+        """Whether the matcher is inside a string that `answer` drops if the mask overrides the model there."""
+        spec = self.form.spec
+        if not (isinstance(spec, JsonSchema) and has_quotes(spec)):
+            return False
+        return ends_in_optional_quote(spec, self._tokenizer.decode(matcher.answer_tokens))
+
+    def certain_start(self, text: str, tokens: Sequence[int]) -> str:
+        """The text of the first `tokens`, without the values that `answer` may drop."""
+        if not isinstance(self.form.spec, JsonSchema):
+            return text
+        steps = self.transcript.steps[: len(tokens)]
+        if not (has_quotes(self.form.spec) or any(step.is_refused for step in steps)):
+            return text
+        return certain_start(self.form.spec, Alignment(text, tokens, steps, self._tokenizer))
+
     def _reviewed(self, written: Alignment, is_valid: bool) -> tuple[str, dict[str, float]]:
-        """The text without invented quotes, and the confidence in each of its values."""
+        """The text without invented values, and the confidence in each that is left."""
         text = written.text.decode()
         if not isinstance(self.form.spec, JsonSchema):
             return text, {"": written.whole_belief()}
         fields = fields_of(text)
-        beliefs = written.confidences(fields)
-        if is_valid and has_quotes(self.form.spec):
-            text, beliefs = without_invented_quotes(self.form.grammar, self.form.spec, written, fields, beliefs)
-            fields = fields_of(text)
+        if is_valid:
+            text, fields = without_inventions(self.form.grammar, self.form.spec, written, fields)
+        beliefs = zip(fields_of(text), written.confidences(fields), strict=True)  # An item's pointer may have changed.
         # The root has an entry only if it is a single value, or empty.
-        return text, {
-            one.pointer: belief for one, belief in zip(fields, beliefs, strict=True) if one.path or one.is_leaf
-        }
+        return text, {field.pointer: belief for field, belief in beliefs if field.path or field.is_leaf}
 
     def _value(self, text: str) -> Any:
         return value_of(text, self.form.output_type, self.form.spec, self._chat)
@@ -113,6 +127,8 @@ class Question:
             reason += f"; {advice}" if len(self.transcript.tokens) == self.limit else ""
         elif steps[index].cut_by == "budget":
             reason = f"it was kept within {self.limit:,} tokens against the model's choice, {place}; {advice}"
+        elif steps[index].cut_by == "separator":
+            reason = f"the model wanted a number such as 1,250, {place}; `model.generate` cannot go back to mend that"
         else:
             reason = f"the model wanted a number with more digits than the schema allows, {place}"
         return reason, Document(start).pointer() if isinstance(self.form.spec, JsonSchema) else None

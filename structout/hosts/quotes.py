@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, TypeAlias
 
-from structout.grammar import Grammar
-from structout.hosts.fields import Alignment, Field
 from structout.hosts.notation import resolve
 from structout.python_types.checks import QUOTE, SOURCE
 from structout.specs import JsonSchema
@@ -26,41 +24,30 @@ def has_quotes(spec: JsonSchema) -> bool:
     return f'"{QUOTE}":true' in spec.text
 
 
-def without_invented_quotes(
-    grammar: Grammar, spec: JsonSchema, written: Alignment, fields: list[Field], confidences: list[float]
-) -> tuple[str, list[float]]:
-    """The text and the confidences of its fields, without the quotes that the mask chose and the schema can spare.
-
-    Where the model wants a text that the source lacks, the mask fills the field with some other passage.
-    """
-    text, confidences, schema = written.text, list(confidences), spec.schema
-    for index, field in reversed(list(enumerate(fields))):  # from the end, so that the offsets stay right
-        is_string = written.text[field.start : field.start + 1] == b'"'
-        if not (is_string and written.was_overridden(field) and _is_quote(schema, field.path)):
-            continue
-        nulled, left_out = text[: field.start] + b"null" + text[field.end :], _left_out(text, field)
-        if grammar.matches(nulled.decode()):
-            text = nulled
-        elif field.path and grammar.matches(left_out.decode()):
-            text = left_out
-            del confidences[index]
-    return text.decode(), confidences
-
-
-def _left_out(text: bytes, field: Field) -> bytes:
-    before, after = text[: field.key_start], text[field.end :]
-    if before.rstrip().endswith(b","):
-        return before.rstrip()[:-1] + after
-    return before + after.lstrip().removeprefix(b",").lstrip()
-
-
-def _is_quote(root: dict[str, Any], path: Sequence[str | int]) -> bool:
+def is_quote(spec: JsonSchema, path: Sequence[str | int]) -> bool:
     """Whether each string that may stand at `path` is a quote, apart from literals."""
+    schemas = _schemas_at(spec.schema, path) if has_quotes(spec) else []
+    strings = [one for one in schemas if one.get("type") == "string" and one.keys().isdisjoint({"const", "enum"})]
+    return bool(strings) and all(schema.get(QUOTE) for schema in strings)
+
+
+def is_optional(spec: JsonSchema, path: Sequence[str | int]) -> bool:
+    """Whether the value at `path` may be null or left out."""
+    root = spec.schema
+    if any(schema.get("type") == "null" for schema in _schemas_at(root, path)):
+        return True
+    return bool(path) and not any(_requires(parent, path[-1]) for parent in _schemas_at(root, path[:-1]))
+
+
+def _requires(schema: dict[str, Any], step: str | int) -> bool:
+    return bool(step in schema.get("required", ()) if isinstance(step, str) else step < schema.get("minItems", 0))
+
+
+def _schemas_at(root: dict[str, Any], path: Sequence[str | int]) -> list[dict[str, Any]]:
     schemas = list(_branches(root, root))
     for step in path:
         schemas = [branch for schema in schemas for branch in _branches(root, _member(schema, step))]
-    strings = [one for one in schemas if one.get("type") == "string" and one.keys().isdisjoint({"const", "enum"})]
-    return bool(strings) and all(schema.get(QUOTE) for schema in strings)
+    return schemas
 
 
 def _branches(root: dict[str, Any], schema: Any, seen: tuple[str, ...] = ()) -> Iterator[dict[str, Any]]:

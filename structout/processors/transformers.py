@@ -44,8 +44,8 @@ class _Call:
         self.rows.follow(_ids(input_ids[:, self.prompts.shape[1] :]))
 
 
-class Step(NamedTuple):
-    """One use of the processor."""
+class MaskedStep(NamedTuple):
+    """What the processor saw and did at one step of a call."""
 
     call: _Call
     scores: "Tensor"
@@ -57,7 +57,7 @@ class Step(NamedTuple):
     is_draft: bool
 
     @classmethod
-    def of(cls, call: _Call, scores: "Tensor", masked: "Tensor", running: _Running | None) -> "Step":
+    def of(cls, call: _Call, scores: "Tensor", masked: "Tensor", running: _Running | None) -> "MaskedStep":
         if running is None:
             return cls(call, scores, masked, 0.0, 1, False)
         config = running.config
@@ -102,10 +102,10 @@ class TransformersProcessor:
         # Not in place: prompt lookup hands over the same tensor for each position.
         masked = scores.clamp(min=LAST_RESORT)
         call.rows.constrain(masked)
-        self._watch(Step.of(call, scores, masked, running))
+        self._watch(MaskedStep.of(call, scores, masked, running))
         return masked
 
-    def _watch(self, step: Step) -> None:
+    def _watch(self, step: MaskedStep) -> None:
         """Report where the budget overrides the model.
 
         Of a prompt's beams only the best counts, and only until it ends: the others then run on in vain.

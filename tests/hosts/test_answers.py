@@ -67,6 +67,19 @@ def test_the_confidence_is_the_models_probability():
         assert wanting("", spec, logits_processor=[undecided]).confidence == pytest.approx({"": 0.3})
 
 
+def test_the_spellings_of_a_value_count_together():
+    def undecided(ids, scores):
+        odds = {'"': 1.0}
+        if smollm().decode(ids[0, -1:]) == '"':
+            odds = {"city": 0.4, "City": 0.2, " city": 0.1, "c": 0.05, "town": 0.25}
+        scores = torch.full_like(scores, -50.0)
+        scores[0, [smollm().encode_fragment(text)[0] for text in odds]] = torch.tensor(list(odds.values())).log()
+        return scores
+
+    answer = wanting("", Literal["city", "town"], logits_processor=[undecided])
+    assert (answer.value, answer.confidence) == ("city", pytest.approx({"": 0.7}))
+
+
 def test_details_cost_no_pass_and_change_no_value():
     def ask(**options):
         with counting_passes(tiny_llama()) as passes:

@@ -215,6 +215,13 @@ def test_a_last_value_ends_where_the_model_ends_it(options):
         ("1945 100 people", int, 1945),
         ("1945,100", int, 1945),
         ("0,125", float, 0.125),
+        ("1.250,50", float, 1250.5),
+        ('{"price": 1.250.000,5, "city": "Rome"}', Sale, Sale(price=1250000.5, city="Rome")),
+        ('{"price": 1.250, "city": "Rome"}', Sale, Sale(price=1.25, city="Rome")),
+        ('{"amount": 12.500.000}', Amount, Amount(amount=12500000)),
+        ("3.141", int, 3),
+        ("0.125,5", float, 0.125),
+        ("[1.250,50]", list[float], [1.25, 50]),
         ("3,14159", float, 3.14159),
         ("1945. Then", int, 1945),
         ('{"amount": 5 km}', Amount, Amount(amount=5)),
@@ -224,6 +231,62 @@ def test_a_last_value_ends_where_the_model_ends_it(options):
 )
 def test_a_number_ends_where_the_model_ends_it(text, output_type, value):
     assert wanting(text, output_type, details=True, max_tokens=40).value == value
+
+
+@pytest.mark.parametrize("options", [{}, {"max_time": 600}], ids=["loop", "generate"])
+def test_a_full_stop_gives_a_float_no_decimals(options):
+    (five,), stop = auto_tokenizer().encode("5"), auto_tokenizer().eos_token_id
+
+    def else_a_five(_, scores):
+        return scores.index_add(1, torch.tensor([stop, five]), torch.tensor([[2.0, 1.0]]))
+
+    processors = [recite("42. Then"), else_a_five]
+    assert generate(tiny_llama(), auto_tokenizer(), "Hi", float, logits_processor=processors, **options) == 42
+
+
+@pytest.mark.parametrize("options", [{}, {"max_time": 600}], ids=["loop", "generate"])
+def test_an_optional_key_for_which_the_model_wants_null_is_left_out(options):
+    schema = {"properties": {"a": {"type": "string"}, "b": {"type": "string"}}}
+
+    def null_or_else():
+        first, second = recite('{"a": null'), recite('{"a": "None", "b": "x"}')
+        return [lambda ids, scores: 2 * first(ids, scores) + second(ids, scores)]
+
+    ask = tiny_llama(), auto_tokenizer(), "Hi"
+    *parts, last = stream(*ask, schema, logits_processor=null_or_else(), **options)
+    assert last == {"b": "x"} and not any("a" in part for part in parts)
+    required = generate(*ask, schema | {"required": ["a"]}, logits_processor=null_or_else(), details=True, **options)
+    assert required.value == {"a": "None", "b": "x"} and required.confidence["/a"] < 0.01
+
+
+def test_a_look_ahead_asks_for_no_step_twice():
+    script, lengths = recite("[1.25, 3.141, 2 ]"), []
+
+    def counting(ids, scores):
+        lengths.append(ids.shape[1])
+        return script(ids, scores)
+
+    assert generate(tiny_llama(), auto_tokenizer(), "Hi", list[float], logits_processor=[counting]) == [1.25, 3.141, 2]
+    assert len(set(lengths)) == len(lengths)
+
+
+@pytest.mark.parametrize("options", [{"max_time": 600}, {"num_beams": 2}], ids=str)
+@pytest.mark.parametrize(
+    ("text", "output_type", "pointer"),
+    [
+        ("1,250", int, ""),
+        ('{"amount": 1 250}', Amount, "/amount"),
+        ('{"amount": 1,250}', Amount, "/amount"),
+        ('{"price": 12,50, "city": "Rome"}', Sale, "/price"),
+        ("1.250,50", float, ""),
+        ('{"amount": 1, "radius": 250}', Amount, None),
+        ('{"price": 1.250, "city": "Rome"}', Sale, None),
+        ("[1,250]", list[int], None),
+    ],
+)
+def test_where_generate_cannot_go_back_such_a_number_is_cut(text, output_type, pointer, options):
+    cut = wanting(text, output_type, details=True, max_tokens=30, **options).cut
+    assert (cut.pointer if cut and "1,250" in cut.reason else None) == pointer
 
 
 def test_a_sampled_token_stands_where_the_likeliest_was_a_comma():

@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field
 
 import structout
 from structout import GrammarError
-from structout.hosts import Quote, generate, generate_batch
+from structout.hosts import Quote, generate, generate_batch, stream
 from tests.support.pretrained import auto_tokenizer, recite, resuming, smollm_model, tiny_llama
 
 SOURCE = 'Zoë said "go\\on"\nin New Jersey, at the Café.'
@@ -44,6 +44,29 @@ def test_an_optional_quote_that_the_source_lacks_is_left_out(member, left):
     answer = wanting(f'{{"who": "said", {member}, "note": "ab"}}', Visit, source=SOURCE)
     assert json.loads(answer.text) == {"who": "said", **left, "note": "ab"}
     assert answer.value == Visit(who="said", **left, note="ab") and answer.confidence["/note"] > 0.99
+
+
+@pytest.mark.parametrize("options", [{}, {"max_time": 600}], ids=["loop", "generate"])
+def test_a_stream_never_shows_such_a_quote(options):
+    script = resuming('{"who": "said", "where": "New York", "note": "ab", "words": ["at", "Rome", "the"]}')
+    *parts, last = stream(
+        tiny_llama(), auto_tokenizer(), "Hi", Visit, source=SOURCE, logits_processor=[script], **options
+    )
+    assert parts[-1] == {"who": "said", "note": "ab", "words": ["at"]} and not any("where" in part for part in parts)
+    assert last == Visit(who="said", note="ab", words=["at", "the"])
+
+
+def test_the_model_goes_on_from_the_text_that_it_wanted_and_not_from_the_masks():
+    script = recite('{"who": "said", "where": "New York", "when": "at \\"noon\\"", "note": "ab"}')
+    answer = wanting("", Visit, source=SOURCE, logits_processor=[script])
+    assert (answer.text, answer.cut) == ('{"who": "said", "where": null, "note": "ab"}', None)
+
+
+@pytest.mark.parametrize("max_tokens", [16, 20, 24, 28])
+def test_a_dropped_quote_counts_against_the_budget(max_tokens):
+    script = recite('{"who": "said", "where": "far away in New York", "words": ["at", "the", "in"]}')
+    answer = wanting("", Visit, source=SOURCE, logits_processor=[script], max_tokens=max_tokens)
+    assert answer.cut.has_value and answer.value.where is None
 
 
 def test_a_quote_beside_a_literal():

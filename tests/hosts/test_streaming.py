@@ -60,7 +60,7 @@ def test_a_number_is_shown_only_when_it_has_ended():
 
 
 def test_text_grows_by_whole_characters():
-    assert streamed(Regex(".*"), "a 🦩 b") == ["a", "a ", "a 🦩", "a 🦩 b", "a 🦩 b"]
+    assert streamed(Regex(".*"), "a 🦩 b") == ["a", "a 🦩", "a 🦩 b", "a 🦩 b"]
 
 
 def test_the_thought_is_left_out():

@@ -1,12 +1,13 @@
 """The record of one generation: what the model wrote, and what it would have written without the mask."""
 
+from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from structout.core.masks.rows import allows
 from structout.errors import StructoutError
-from structout.hosts.loop.numbers import loses_digits
+from structout.hosts.loop.numbers import loses_digits, may_be_separator
 from structout.matcher import Matcher
 from structout.processors.budget import budget_overrides
 from structout.processors.sequence import Scores
@@ -25,7 +26,7 @@ class Step(NamedTuple):
     """Those of its likeliest tokens, if a confidence was asked for."""
     is_refused: bool = False
     """Whether the mask refused `top`."""
-    cut_by: Literal["budget", "bound", None] = None
+    cut_by: Literal["budget", "bound", "separator", None] = None
     """What kept it from going on as it meant to."""
 
 
@@ -62,9 +63,18 @@ def observe(matcher: Matcher, scores: Scores, masked: Scores, temperature: float
     return step
 
 
+def next_after_number(tokenizer: Tokenizer, step: Step, token: int) -> int:
+    """The token that was chosen, or else the separator that the mask refused, such as the comma of `1,250`."""
+    return step.top if step.is_refused and may_be_separator(piece_of(tokenizer, step.top)) else token
+
+
 def piece_of(tokenizer: Tokenizer, token: int) -> bytes:
     """A model may have more logits than its tokenizer has tokens."""
     return tokenizer.pieces[token] if token < tokenizer.vocab_size else b""
+
+
+def bytes_of(tokenizer: Tokenizer, tokens: Iterable[int]) -> bytes:
+    return b"".join(piece_of(tokenizer, token) for token in tokens)
 
 
 def check_numbers(scores: Scores) -> None:

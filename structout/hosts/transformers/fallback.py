@@ -7,16 +7,18 @@ from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
 
 from structout.errors import StructoutError
-from structout.hosts.loop.numbers import end_of_number
-from structout.hosts.loop.transcript import NAN_LOGITS, Step, Transcript, observe
+from structout.hosts.loop.numbers import Integer, end_of_number, integer_before, takes
+from structout.hosts.loop.transcript import NAN_LOGITS, Step, Transcript, bytes_of, next_after_number, observe, piece_of
 from structout.hosts.questions import Question
 from structout.hosts.transformers.context import setting
 from structout.hosts.transformers.forward import on_device
-from structout.processors import transformers
-from structout.processors.transformers import TransformersProcessor, on_host
+from structout.processors.transformers import MaskedStep, TransformersProcessor, on_host
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+
+_GREEDY = {"do_sample": False, "num_beams": 1, "stop_strings": None}
 
 
 class GenerateCall:
@@ -40,42 +42,78 @@ class GenerateCall:
     def write(
         self, questions: Sequence[Question], details: bool, seed: int | None, live: bool
     ) -> Generator[None, None, None]:
-        transcripts = (
-            (yield from self._streamed(questions, details, seed)) if live else self._write(questions, details, seed)
+        recorders = [_Recorder(question, details) for question in questions]
+        rows = (yield from self._streamed(recorders[0], seed)) if live else self._rows(recorders, seed)
+        # The caller's processors may expect all rows of a batch at once.
+        processors = self._keywords.get("logits_processor") if len(questions) == 1 else None
+        greedy = GenerateCall(
+            self._model, self._tokenizer, self._stops, self._opening, _GREEDY | {"logits_processor": processors}
         )
-        for question, transcript in zip(questions, transcripts, strict=True):
-            question.transcript = transcript
+        for question, recorder, row in zip(questions, recorders, rows, strict=True):
+            question.transcript = recorder.transcript(row)
+            greedy._mark_separated_number(question)
 
-    def _streamed(
-        self, questions: Sequence[Question], details: bool, seed: int | None
-    ) -> Generator[None, None, list[Transcript]]:
+    def _streamed(self, recorder: "_Recorder", seed: int | None) -> Generator[None, None, list[list[int]]]:
         """`generate` only calls back, so it runs in a thread."""
-        streamer, shown = _Streamer(self._answer_start(questions)), questions[0].transcript
+        streamer, shown = _Streamer(self._answer_start([recorder.question])), recorder.question.transcript
         with ThreadPoolExecutor(1, "structout-stream") as pool:
-            running = pool.submit(self._write, questions, details, seed, streamer=streamer, num_beams=1)
+            running = pool.submit(self._rows, [recorder], seed, streamer=streamer, num_beams=1)
             running.add_done_callback(lambda _: streamer.queue.put(None))
             try:
                 for token in iter(streamer.queue.get, None):
-                    shown.tokens.append(token)
+                    recorder.extend(shown, token)
                     shown.settled += 1
                     yield
             finally:
                 streamer.is_closed = True
             return running.result()
 
-    def _write(self, questions: Sequence[Question], details: bool, seed: int | None, **more: Any) -> list[Transcript]:
+    def _rows(self, recorders: Sequence["_Recorder"], seed: int | None, **more: Any) -> list[list[int]]:
+        """The tokens of each answer, and the padding after its stop token."""
         import torch
 
+        questions = [recorder.question for recorder in recorders]
         start = self._answer_start(questions)
-        recorders = [_Recorder(question, details) for question in questions]
         criteria = _Criteria(self._criteria(), start)
         more |= {"stop_strings": None, "stopping_criteria": [criteria]}
         with nullcontext() if seed is None else torch.random.fork_rng():
             if seed is not None:
                 torch.manual_seed(seed + questions[0].row)
             output = self.generate(questions, _BatchProcessor(recorders, self._stops[0]), **more)
-        rows = getattr(output, "sequences", output)[:, start:].tolist()
-        return [recorder.transcript(criteria.until_stopped(row)) for recorder, row in zip(recorders, rows, strict=True)]
+        return list(map(criteria.until_stopped, getattr(output, "sequences", output)[:, start:].tolist()))
+
+    def _mark_separated_number(self, question: Question) -> None:
+        """`generate` cannot go back to make 1250 of `1,250`. The 1 that it has left is a cut answer."""
+        tokens, steps, matcher = question.transcript.tokens, question.transcript.steps, question.reader()
+        tokenizer = matcher.grammar.tokenizer
+        for index, (token, step) in enumerate(zip(tokens, steps, strict=True)):
+            ahead = [next_after_number(tokenizer, step, token)]
+            if integer := integer_before(matcher, piece_of(tokenizer, ahead[0])):
+                # For as long as the answer went the model's way, its steps tell what the model wanted next.
+                while (end := index + len(ahead)) < len(steps) and tokens[end - 1] == ahead[-1]:
+                    ahead.append(steps[end].top)
+                if integer.may_go_on(bytes_of(tokenizer, ahead)):
+                    ahead = self._look_ahead(question, integer, tokens[:index], ahead)
+                _, rest = integer.rest(bytes_of(tokenizer, ahead))
+                if rest.isdigit() or (rest and takes(matcher, rest)):
+                    steps[index] = step._replace(cut_by="separator")
+                    return
+            matcher.accept(token)
+
+    def _look_ahead(self, question: Question, integer: Integer, before: list[int], ahead: list[int]) -> list[int]:
+        """`ahead` follows the tokens `before`. Have the model go on with no mask, until the number's end is clear."""
+        start, forced = self._answer_start([question]), [*before, *ahead]
+
+        def forcing(input_ids: "Tensor", scores: "Tensor") -> "Tensor":
+            at = input_ids.shape[1] - start
+            return _only(forced[at], scores) if at < len(forced) else scores
+
+        def is_clear(input_ids: "Tensor", scores: Any) -> bool:
+            text = bytes_of(question.form.grammar.tokenizer, input_ids[0, start + len(before) :].tolist())
+            return bool(text) and not integer.may_go_on(text)
+
+        output = self.generate([question], forcing, stopping_criteria=[is_clear], return_dict_in_generate=True)
+        return list(output.sequences[0, start + len(before) :].tolist())
 
     def _criteria(self) -> list[Any]:
         from transformers import StopStringCriteria
@@ -111,18 +149,23 @@ class _Recorder(TransformersProcessor):
         grammar = question.form.grammar
         super().__init__(grammar.tokenizer, grammar._matcher, question.options)
         self.failure: StructoutError | None = None
-        self._question, self._details = question, details
+        self.question = question
+        self._details = details
         self._steps: dict[int, Step] = {}
         """By the hash of the tokens before each."""
         self._was_best_beam_cut = False
 
+    def extend(self, transcript: Transcript, token: int) -> None:
+        """Add a token that `generate` has kept, with its step."""
+        transcript.steps.append(self._steps.get(hash(tuple(transcript.tokens))) or Step(token, {}))
+        transcript.tokens.append(token)
+
     def transcript(self, row: list[int]) -> Transcript:
         """That of the row that `generate` gave."""
-        found, stops = Transcript(), self._question.options.stop_tokens or ()
+        found, stops = Transcript(), self.question.options.stop_tokens or ()
         found.failure = self.failure
-        for token in row[: self._question.limit]:
-            found.steps.append(self._steps.get(hash(tuple(found.tokens))) or Step(token, {}))
-            found.tokens.append(token)
+        for token in row[: self.question.limit]:
+            self.extend(found, token)
             if token in stops:
                 break
         if self._was_best_beam_cut:  # This beam may have won only because the budget cut a better one.
@@ -131,7 +174,7 @@ class _Recorder(TransformersProcessor):
             found.failure = StructoutError("with these options transformers drops all logits processors")
         return found
 
-    def _watch(self, step: transformers.Step) -> None:
+    def _watch(self, step: MaskedStep) -> None:
         if step.beams > 1:
             super()._watch(step)
         for row, matcher in enumerate(step.call.rows.matchers):
@@ -170,9 +213,14 @@ class _BatchProcessor:
                 return recorder(input_ids, scores)
             except StructoutError as error:
                 recorder.failure = error
-        stopping = scores.new_full(scores.shape, float("-inf"))
-        stopping[:, self._stop_token] = 0
-        return stopping
+        return _only(self._stop_token, scores)
+
+
+def _only(token: int, scores: "Tensor") -> "Tensor":
+    """Scores that leave no other choice."""
+    forced = scores.new_full(scores.shape, float("-inf"))
+    forced[:, token] = 0
+    return forced
 
 
 class _Criteria:

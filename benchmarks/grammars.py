@@ -12,7 +12,7 @@ from functools import cache, partial
 from multiprocessing import TimeoutError, get_context
 from pathlib import Path
 from statistics import mean, median
-from time import thread_time
+from time import perf_counter, thread_time
 from typing import NamedTuple
 
 import numpy as np
@@ -115,8 +115,6 @@ def run_llguidance(work: Workload) -> list[array] | None:
 
 def run_glrmask(work: Workload) -> list[array] | None:
     """It compiles on several threads, so its first mask is by the clock."""
-    from time import perf_counter
-
     import glrmask
 
     from benchmarks.glrmask_peer import _vocabulary as vocabulary

@@ -40,7 +40,7 @@ POSIX = {
     "xdigit": CharSet.of(string.hexdigits),
 }
 
-_LAST_CASED = 0x1F000
+LAST_CASED = 0x1F000
 _STEPS_TO_SCAN_UNICODE = 10_000
 
 
@@ -61,18 +61,18 @@ def unicode_property(name: str) -> CharSet | None:
 def matched_by(runs: "re.Pattern[str] | regex.Pattern[str]") -> CharSet:
     """The characters of a pattern such as `\\w+`."""
     spend(_STEPS_TO_SCAN_UNICODE)
-    return CharSet.of_ranges((run.start(), run.end() - 1) for run in runs.finditer(_every_code_point()))
+    return CharSet.of_ranges((run.start(), run.end() - 1) for run in runs.finditer(characters()))
 
 
-@cache
-def _every_code_point() -> str:
-    return np.arange(0x110000, dtype="<u4").tobytes().decode("utf-32-le", "surrogatepass")
+def characters(first: int = 0, last: int = 0x10FFFF) -> str:
+    """All code points from one to another, surrogates included."""
+    return np.arange(first, last + 1, dtype="<u4").tobytes().decode("utf-32-le", "surrogatepass")
 
 
 @shared
 def in_any_case(members: CharSet, ascii_only: bool) -> CharSet:
     """`members`, and all that simple case folding makes equal to one of them."""
-    cases = _cases(0x80 if ascii_only else _LAST_CASED)
+    cases = _cases(0x80 if ascii_only else LAST_CASED)
     few = len(members) < len(cases)
     spend(min(len(members), len(cases)))
     letters = members if few else filter(members.__contains__, cases)
@@ -82,7 +82,7 @@ def in_any_case(members: CharSet, ascii_only: bool) -> CharSet:
 @cache
 def cased_letters() -> str:
     """All that have another case, or are one."""
-    blocks = (_every_code_point()[start : start + 256] for start in range(0, _LAST_CASED, 256))
+    blocks = (characters(start, start + 255) for start in range(0, LAST_CASED, 256))
     return "".join(filter(_has_case, "".join(filter(_has_case, blocks))))
 
 

@@ -18,25 +18,23 @@ _LONGEST_KEPT: Final = 4096
 _MOST_STATES: Final = 256
 
 
-def _is_within(term: Term, high: int) -> bool:
-    return term.max_length != inf and int(term.max_length) <= high
-
-
 def is_live(term: Term, low: int = 0, high: int | None = None) -> bool:
     """Whether the term has a string whose length is from `low` to `high`."""
     if term is NOTHING or exceeds(low, term.max_length) or (high is not None and max(low, term.min_length) > high):
         return False
-    if term.plain and (term is ANYTHING or low <= term.min_length or high is None or _is_within(term, high)):
+    if term.is_evident and low <= term.min_length:
+        return True
+    if term.plain and (term is ANYTHING or high is None or (term.max_length != inf and int(term.max_length) <= high)):
         return True
     if high is not None:
         return least_length(term, low, high) <= high
-    return (term.nullable and low <= 0) or _is_many_searches(term) or shortest(term, max(low, 0), None) is not None
+    return _is_many_searches(term) or shortest(term, max(low, 0), None) is not None
 
 
 def least_length(term: Term, low: int, high: int) -> int:
     """That of the term's shortest string of at least `low` characters, if it has at most `high`; or else more."""
-    if term.nullable and low <= 0:
-        return 0
+    if term.is_evident and low <= term.min_length and term is not NOTHING:
+        return min(term.min_length, high + 1)
     # `high` falls with each character of a text. Rounded up, one search serves for many of them.
     text = shortest(term, max(low, 0), 1 << high.bit_length())
     return high + 1 if text is None else len(text)
@@ -102,9 +100,9 @@ def _search(term: Term, low: int, high: int | None) -> str | None:
         if state is ANYTHING or (state.nullable and not missing):
             meter.spend(missing // 16)
             return text + "a" * missing
-        if state.plain and missing <= state.min_length and state is not NOTHING:
+        if state.is_evident and missing <= state.min_length and state is not NOTHING:
             meter.spend(state.min_length // 16)
-            return text + _shortest_plain(state, {})
+            return text + _evident_string(state, {})
         if visited.get((state, missing), len(text) + 1) <= len(text):
             continue
         visited[state, missing] = len(text)
@@ -128,8 +126,8 @@ def _pumped(term: Term, low: int) -> str | None:
     return None
 
 
-def _shortest_plain(term: Term, known: dict[Term, str]) -> str:
-    """What the search would find, read from the structure."""
+def _evident_string(term: Term, known: dict[Term, str]) -> str:
+    """The plainest of the shortest strings of a term that `is_evident`."""
     if term.nullable or term in known:
         return known.get(term, "")
     match term:
@@ -138,11 +136,12 @@ def _shortest_plain(term: Term, known: dict[Term, str]) -> str:
         case Words():
             texts = [text for text in term.texts if len(text) == term.min_length]
         case Concat(parts):
-            texts = ["".join([_shortest_plain(part, known) for part in parts])]
+            texts = ["".join([_evident_string(part, known) for part in parts])]
         case Either(options):
-            texts = [_shortest_plain(option, known) for option in options if option.min_length == term.min_length]
+            nearest = [option for option in options if option.is_evident and option.min_length == term.min_length]
+            texts = [_evident_string(option, known) for option in nearest]
         case Repeat(body, low):
-            texts = [_shortest_plain(body, known) * low]
+            texts = [_evident_string(body, known) * low]
         case Flattened():
             texts = [term.shortest or _shortest_by_steps(term, known)]
     spend(len(texts) * (1 + term.min_length // (16 if texts[1:] else 256)))
@@ -157,7 +156,7 @@ def _shortest_by_steps(term: Term, known: dict[Term, str]) -> str:
         spend(4)
         members, term = next(edge for edge in edges(term) if edge[1].min_length < term.min_length)
         chars.append(members.plainest())
-    return "".join(chars) + _shortest_plain(term, known)
+    return "".join(chars) + _evident_string(term, known)
 
 
 def _by_plainness(text: str) -> list[int]:
@@ -217,7 +216,7 @@ def flattened(term: Term) -> Term:
     """
     if term.depth < FLAT_FROM:
         return term
-    text = _shortest_plain(term, {}) if term.plain and term.min_length <= _LONGEST_KEPT else None
+    text = _evident_string(term, {}) if term.plain and term.min_length <= _LONGEST_KEPT else None
     return leaf_for(term, edges(term), all_sets(term), text)
 
 

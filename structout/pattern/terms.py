@@ -40,6 +40,8 @@ class Term:
             raise LimitError(f"a pattern of the spec is nested more than {MAX_DEPTH} deep; simplify it", "depth")
         self.nullable = nullable
         self.plain = plain
+        self.is_evident = plain or nullable
+        """Whether a string of `min_length` can be read from its structure, with no search. `NOTHING` has none."""
         self.is_common = False
         """Whether it was made for all grammars, as a format is. They then share what is known of it."""
         self.min_length = min_length
@@ -100,6 +102,7 @@ class Concat(Term):
             longest += part.max_length
         nullable, plain = all(part.nullable for part in parts), all(part.plain for part in parts)
         super().__init__(nullable, plain, shortest, longest, _depth_over(parts))
+        self.is_evident = all(part.is_evident for part in parts)
         self.parts = parts
 
 
@@ -112,6 +115,7 @@ class Either(Term):
         shortest, longest = min(one.min_length for one in options), max(one.max_length for one in options)
         nullable, plain = any(one.nullable for one in options), all(one.plain for one in options)
         super().__init__(nullable, plain, shortest, longest, _depth_over(options))
+        self.is_evident = any(one.is_evident and one.min_length == shortest for one in options)
         self.options = options
 
 

@@ -147,6 +147,15 @@ def test_a_text_that_most_characters_bring_back_to_one_state(name, spare):
         assert matcher.accept(byte)
 
 
+@pytest.mark.parametrize("max_tokens", [5, 9, 40, 70])
+def test_a_large_enum_is_finished_within_a_budget(max_tokens):
+    values = [f"{first}{number}{'é日' * (number % 9)}" for first in "ab" for number in range(150)]
+    grammar = structout.compile({"enum": values}, awkward())
+    for seed in range(4):
+        matcher = walk_and_compare(grammar.matcher(max_tokens=max_tokens), random.Random(seed), 70, every=35)
+        assert matcher.finished and json.loads(text_of(matcher)) in values
+
+
 def compiled_random_schemas(seeds, manager):
     for seed in seeds:
         rng = random.Random(seed)

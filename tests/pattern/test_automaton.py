@@ -15,7 +15,7 @@ from structout.pattern.charset import CharSet
 from structout.pattern.parse import parse_search, parse_whole
 from structout.pattern.plain import TooIntricate, as_plain
 from structout.pattern.search import is_live, never_runs_out, shortest, strings
-from structout.pattern.terms import ANYTHING, both, chars, concat, either, literal, negate, repeat, words
+from structout.pattern.terms import ANYTHING, NOTHING, both, chars, concat, either, literal, negate, repeat, words
 
 LONGEST = 5
 TEXTS = ["".join(letters) for length in range(LONGEST + 1) for letters in product("ab", repeat=length)]
@@ -57,6 +57,8 @@ def check_random_term(seed):
     assert all(term.min_length <= len(text) <= term.max_length for text in expected), seed
     if term.plain and expected:
         assert shortest(term) == min(expected, key=TEXTS.index), seed
+    if term.is_evident and term is not NOTHING:
+        assert matches(term, text := shortest(term)) and len(text) == term.min_length, seed
     low, high = sorted(rng.choices(range(LONGEST + 1), k=2))
     fitting, narrowed = [text for text in TEXTS if text in expected and low <= len(text) <= high], both(term, ONLY_AB)
     assert is_live(term if term.plain else narrowed, low, high) == bool(fitting), seed
@@ -91,6 +93,13 @@ def test_ambiguous_counts_do_not_multiply_the_states():
 def test_a_long_shortest_string_needs_no_search():
     with Meter(Limits(work=100_000)):
         assert shortest(parse_whole("(ab|c{3}){100000}")) == "ab" * 100_000
+
+
+def test_an_optional_complement_needs_no_search():
+    term = concat(negate(parse_search("<end>")), literal("<end>" * 200))
+    with Meter(Limits(work=200)):
+        assert is_live(term, 0, 1000) and not is_live(term, 0, 999)
+        assert shortest(term) == "<end>" * 200
 
 
 def test_a_search_that_explodes_is_past_a_limit():

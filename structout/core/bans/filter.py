@@ -16,7 +16,7 @@ from structout.core.bans.lists import BadWords, Differences
 from structout.core.bans.search import UNCOUNTED, Point, Way, WaySearch
 from structout.core.bans.words import WordList
 from structout.core.masks.cache import Masks
-from structout.core.masks.rows import RowBuilder
+from structout.core.masks.rows import RowBuilder, TokenSet
 from structout.core.masks.walk import WITH_TARGETS
 from structout.core.positions.closings import UNBOUNDED
 from structout.core.positions.encoding import SINGLE_BYTES
@@ -132,7 +132,7 @@ class WordFilter:
             refused = vec[i64]()
             if not self._fits(self._search.way_from_any_context(target)):
                 doubtful.append(index)
-                refused = self._refused(walk.sets[index].members(), context, target)
+                refused = self._refused(walk.sets[index], context, target)
             if len(refused):  # Another reading of one of them may still allow it.
                 part = walk.row([index])
                 for token in refused:
@@ -148,19 +148,16 @@ class WordFilter:
         bits = self._shared(walk.row(doubtful).row.tobytes(), state) if is_wide else None
         return Verdict(masks.add(row, None, state.is_shared), self._need, bits)
 
-    def _refused(self, tokens: vec[i64], context: i64, target: Position) -> vec[i64]:
+    def _refused(self, tokens: TokenSet, context: i64, target: Position) -> vec[i64]:
         """Those of the tokens that lead to `target` which complete no word, but have no way on that fits."""
-        refused = vec[i64]()
-        fitting: dict[int, bool] = {BANNED: True}
-        spend(len(tokens) // 16)
-        for token in tokens:
-            end = self._words.after(context, token)
-            fits = fitting.get(end)
-            if fits is None:
-                fits = fitting[end] = self._fits(self._search.way(target, end))
-            if not fits:
-                refused = append(refused, token)
-        return refused
+        words = self._words
+        ends = words.ends(context, tokens)
+        stuck = {end for end in ends if end != BANNED and not self._fits(self._search.way(target, end))}
+        if not stuck:
+            return vec[i64]()
+        members = tokens.members()
+        spend(len(members) // 16)
+        return vec[i64]([token for token in members if words.after(context, token) in stuck])
 
     def _judge_again(self, state: State, mask: i64, context: i64, plain: Verdict, masks: Masks) -> Verdict:
         """Judge one by one the tokens that lead elsewhere from `context` than from the plain one."""

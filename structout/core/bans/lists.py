@@ -20,6 +20,8 @@ from structout.core.masks.vocabulary import filled
 from structout.meter import spend
 
 _MOST_LISTS: Final = 256
+_FEW_TOKENS: Final = 32
+_ENTRY_BYTES: Final = 200
 
 
 @final
@@ -46,17 +48,31 @@ class BadWords:
         self._vocabulary = cache.vocabulary
         self._room = cache.sixteenth
         self._differences: dict[int, Differences] = {}
-        self._difference_bytes: i64 = 0
+        self._ends: dict[int, tuple[int, ...]] = {}
+        self._entry_bytes: i64 = 0
         self.banned = {context: self._banned_after(context) for context in PLAIN_CONTEXTS}
         """For each plain context, the tokens that would complete a bad word."""
 
     def nbytes(self) -> int:
         banned = sum([int(tokens.nbytes()) for tokens in self.banned.values()])
-        return self.automaton.nbytes() + banned + int(self._difference_bytes)
+        return self.automaton.nbytes() + banned + int(self._entry_bytes)
 
     def after(self, context: i64, token: i64) -> i64:
         text = self._vocabulary.texts[token]
         return self.automaton.feed(context, text) if len(text) else self.automaton.step(context, BREAK)
+
+    def ends(self, context: i64, tokens: TokenSet) -> tuple[int, ...]:
+        """The contexts that some tokens lead to. Each state of a long string asks this of the same large sets."""
+        key = int(tokens.id) << 32 | int(context)
+        ends = self._ends.get(key)
+        if ends is None:
+            members = tokens.members()
+            spend(len(members) // 16)
+            ends = tuple({int(self.after(context, token)) for token in members})
+            if len(members) > _FEW_TOKENS:
+                self._charge(40 * len(ends))
+                self._ends[key] = ends
+        return ends
 
     def known_differences(self, context: i64) -> Differences | None:
         return self._differences.get(context)
@@ -64,11 +80,16 @@ class BadWords:
     def differences(self, context: i64) -> Differences:
         found = self._differences.get(context)
         if found is None:
-            if self._difference_bytes > self._room:
-                self._differences, self._difference_bytes = {}, 0
-            found = self._differences[context] = self._compare(context, self.automaton.plain(context))
-            self._difference_bytes += 200 + 4 * len(found.tokens)
+            found = self._compare(context, self.automaton.plain(context))
+            self._charge(4 * len(found.tokens))
+            self._differences[context] = found
         return found
+
+    def _charge(self, nbytes: i64) -> None:
+        """Make room for an entry."""
+        if self._entry_bytes > self._room:
+            self._differences, self._ends, self._entry_bytes = {}, {}, 0
+        self._entry_bytes += _ENTRY_BYTES + nbytes
 
     def _banned_after(self, context: i64) -> TokenSet:
         vocabulary, banned = self._vocabulary, RowBuilder(self._vocabulary.words)

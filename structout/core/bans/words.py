@@ -8,19 +8,17 @@ from collections.abc import Sequence
 from functools import cache, lru_cache
 from typing import Any, Final, NamedTuple
 
-import numpy as np
-
 from structout.core.positions.encoding import ALL_BYTES, QUOTED, UTF8, by_code, pending_chars, read, spell
 from structout.errors import GrammarError, LimitError
 from structout.limits import Limits
 from structout.meter import spend
 from structout.pattern.automaton import starting_with
+from structout.pattern.classes import LAST_CASED, characters
 
 _LONGEST_WORD: Final = 256
 _UNSPACED = "Han Hiragana Katakana Bopomofo Hangul Yi Thai Lao Khmer Myanmar Tibetan Javanese Balinese Tai_Tham"
 _KANA_MARKS = "\u3099\u309a\u30fc\uff70\uff9e\uff9f"
 _SCRIPTS = "".join([rf"\p{{Script={script}}}" for script in _UNSPACED.split()])
-_LAST_CASED = 0x1E943
 _BACKSLASH: Final = b"\\\\"
 """Where a word goes on with a backslash, any escape may continue it: one that is never finished stands for itself."""
 
@@ -104,7 +102,7 @@ def finish_as_letter(pending: bytes) -> bytes | None:
     for byte in pending:
         code = read(code, byte, UTF8)
     for first, last in pending_chars(code, UTF8).ranges() if code > 0 else ():
-        if letter := _letter().search(_characters(first, last)):
+        if letter := _letter().search(characters(first, last)):
             return str(letter[0]).encode()[len(pending) :]
     return None
 
@@ -164,10 +162,6 @@ def _leads(char: str) -> frozenset[bytes]:
 @cache
 def _unfoldings() -> dict[str, str]:
     unfoldings: dict[str, str] = defaultdict(str)
-    for char in filter(lambda char: char.casefold() != char or char.isspace(), _characters(0, _LAST_CASED)):
+    for char in filter(lambda char: char.casefold() != char or char.isspace(), characters(0, LAST_CASED)):
         unfoldings[_fold(char)] += char
     return dict(unfoldings)
-
-
-def _characters(first: int, last: int) -> str:
-    return np.arange(first, last + 1, dtype="<u4").tobytes().decode("utf-32-le", "surrogatepass")

@@ -201,13 +201,13 @@ class LexemeScan:
 
     def exits(self) -> vec[i64]:
         """The nodes of the vocabulary's trie at which the lexeme may end, after at least one byte."""
-        nodes, exits = vec[i64](), self._scan.exits
-        for node in range(i64(START), len(self._states)):
-            if self._states[node] != DEAD and exits.has_any(node):
-                lexeme = self._automaton.lexemes[self._states[node]]
-                if lexeme.may_close() if self._trie.encoding >= QUOTED else lexeme.nullable:
-                    nodes = append(nodes, node)
-        return exits.gather(nodes)
+        lexemes, is_quoted = self._automaton.lexemes, self._trie.encoding >= QUOTED
+        may_end = filled(len(self._states), 0)
+        for node in range(i64(START), len(may_end)):
+            state = self._states[node]
+            if DEAD < state < INSIDE_A_CHAR and (lexemes[state].may_close() if is_quoted else lexemes[state].nullable):
+                may_end[node] = 1
+        return self._scan.exits(may_end)
 
     def groups(self) -> list[tuple[Lexeme, TokenSet]]:
         """The tokens that stay inside, by the lexeme that they leave."""

@@ -37,6 +37,7 @@ class TokenLengths:
             self.at_nodes[node] = i32(counts[depth])
             for rank in range(trie.first[node], trie.first[node + 1]):
                 self._lengths[trie.tokens[rank]] = i32(counts[depth])
+        self._array = np.asarray(memoryview(self._lengths)).astype(np.min_scalar_type(int(self._longest)))
 
     def between(self, tokens: TokenSet, low: i64, high: i64) -> TokenSet | None:
         """Those of some tokens that have from `low` to `high` characters. None if there are none."""
@@ -53,8 +54,7 @@ class TokenLengths:
     def _up_to(self, length: i64) -> Row:
         length = min(length, self._longest)
         if length not in self._rows:
-            fits = np.asarray(memoryview(self._lengths)) <= length
-            self._rows[length] = np.packbits(fits, bitorder="little").view(np.int32)
+            self._rows[length] = np.packbits(self._array <= length, bitorder="little").view(np.int32)
         return self._rows[length]
 
 

@@ -7,7 +7,7 @@ each node of the trie is visited once, at the price of visiting every node that 
 from contextlib import suppress
 from typing import Final, final
 
-from mypy_extensions import i64
+from mypy_extensions import i64, mypyc_attr
 
 from structout.core.masks.automaton import DEAD, START, LazyAutomaton
 from structout.core.masks.rows import TokenSet
@@ -15,9 +15,12 @@ from structout.core.masks.scan import Scan
 from structout.core.masks.splits import SplitTable
 from structout.core.masks.vocabulary import filled
 from structout.core.masks.walk import TOKENS_ONLY, Walk
-from structout.core.positions.lexemes import Lexeme
+from structout.core.positions.encoding import UTF8
+from structout.core.positions.lexemes import Lexeme, Text
 from structout.core.positions.position import CONTEXT_FREE, END, Position, Stack, union
 from structout.meter import TooLarge, at_most, spend
+from structout.pattern.automaton import edges, per_term
+from structout.pattern.terms import Term
 
 _PATIENCE: Final = 20_000
 """After so many steps of one walk, a scan is likely to be faster."""
@@ -26,6 +29,7 @@ _FEW_NODES: Final = 20_000
 _MOST_NEW_STATES: Final = 1500
 _MOST_KEPT_STATES: Final = 3000
 _STATE_BYTES: Final = 3000
+_ASCII: Final = 128
 
 
 @final
@@ -80,6 +84,39 @@ def _is_terminal(front: Stack) -> bool:
 
 
 @final
+@mypyc_attr(acyclic=True)
+class _Reading:
+    """A front of a position, and the bytes that it may take. ASCII bytes of equal `classes` lead it to one place."""
+
+    def __init__(self, stack: Stack) -> None:
+        top = stack.top
+        self.stack = stack
+        self.wanted = top.next_bytes()
+        if isinstance(top, Text) and top.encoding == UTF8 and not top.pending:
+            self.classes: bytes = _by_edge(top.term)
+        else:
+            self.classes = _each_apart(self.wanted)
+
+
+@per_term
+def _by_edge(term: Term) -> bytes:
+    classes = bytearray(_ASCII)
+    for members, _ in edges(term):
+        for low, high in members.ranges():
+            for char in range(low, min(high + 1, _ASCII)):
+                classes[char] = members.bounds[0] + 1
+    return bytes(classes)
+
+
+def _each_apart(wanted: bytes) -> bytes:
+    classes = bytearray(_ASCII)
+    for byte in wanted:
+        if byte < _ASCII:
+            classes[byte] = byte + 1
+    return bytes(classes)
+
+
+@final
 class _PositionAutomaton(LazyAutomaton):
     """Its states are `positions`. It raises `TooLarge` rather than have more than `most`."""
 
@@ -88,7 +125,7 @@ class _PositionAutomaton(LazyAutomaton):
         self.positions: list[Position] = [END, END]
         self.most: i64 = 0
         self._states: dict[int, int] = {int(END.hash): START}
-        self._fronts: dict[int, tuple[tuple[Stack, bytes], ...]] = {}
+        self._readings: dict[int, tuple[_Reading, ...]] = {}
 
     def state_of(self, position: Position) -> i64:
         state = self._states.get(position.hash)
@@ -100,21 +137,28 @@ class _PositionAutomaton(LazyAutomaton):
         return state
 
     def find_target(self, state: i64, label: i64) -> i64:
-        fronts = self._fronts.get(state)
-        if fronts is None:
-            fronts = self._open(state)
-        spend(2 + len(fronts) // 16)
-        after = union([front.top.step(label, front.below) for front, wanted in fronts if label in wanted])
-        return DEAD if after is None else self.state_of(after)
-
-    def _open(self, state: i64) -> tuple[tuple[Stack, bytes], ...]:
-        """Each reading takes few bytes, so it pays to ask once which those are."""
-        fronts = self._fronts[state] = tuple([(one, one.top.next_bytes()) for one in self.positions[state].fronts()])
-        is_wanted = filled(256, 0)
-        for _, wanted in fronts:
+        readings = self._readings.get(state)
+        if readings is None:
+            readings = self._open(state)
+        spend(2 + len(readings) // 16)
+        takers = [one for one in readings if label in one.wanted]
+        after = union([one.stack.top.step(label, one.stack.below) for one in takers])
+        target: i64 = DEAD if after is None else self.state_of(after)
+        if takers and label < _ASCII:
+            wanted = takers[0].wanted
             for at in range(len(wanted)):
-                is_wanted[wanted[at]] = 1
+                if wanted[at] < _ASCII and all(one.classes[wanted[at]] == one.classes[label] for one in readings):
+                    self.link(state, wanted[at], target)
+        return target
+
+    def _open(self, state: i64) -> tuple[_Reading, ...]:
+        """Each reading takes few bytes, so it pays to ask once which those are."""
+        readings = self._readings[state] = tuple([_Reading(front) for front in self.positions[state].fronts()])
+        is_wanted = filled(256, 0)
+        for one in readings:
+            for at in range(len(one.wanted)):
+                is_wanted[one.wanted[at]] = 1
         for byte in range(i64(256)):
             if not is_wanted[byte]:
                 self.link(state, byte, DEAD)
-        return fronts
+        return readings

@@ -13,6 +13,7 @@ from structout.meter import spend
 NODES_PER_STEP: Final = 64
 _NODES_PER_CHARGE: Final = 8192
 _FEW_STATES: Final = 4096
+_LOW_HALF: Final = (1 << 32) - 1
 
 
 @final
@@ -32,19 +33,18 @@ class Scan:
     def __init__(
         self, trie: TokenTrie, roots: vec[i64], automaton: LazyAutomaton, first: i64, ends: bytes = b""
     ) -> None:
-        self.tokens = Buckets()
+        self._tokens = _Buckets()
         """For each state, the nodes whose tokens lead to it."""
-        self.exits = Buckets()
-        """For each state, the exits at which the lexeme would end in it."""
+        self._exits = vec[i64]()
+        """Each with the state in which the lexeme would end there, as `state << 32 | node`."""
         self.visits: i64 = 0
         self._trie = trie
         self._sets: dict[bytes, TokenSet] = {}
         self._run(roots, automaton, first, ends)
         self.size = automaton.size
         """The number of states that it knows."""
-        self.tokens.sort(self.size)
-        self.exits.sort(self.size)
-        self.nbytes: i64 = 1500 + 8 * (len(self.tokens.values) + len(self.exits.values) + 2 * self.size)
+        self._tokens.sort(self.size)
+        self.nbytes: i64 = 1500 + 8 * (len(self._tokens.values) + len(self._exits) + 2 * self.size)
         self.charged: i64 = 0
         """How many bytes a table that keeps it has counted."""
 
@@ -73,49 +73,61 @@ class Scan:
                 state = automaton.read(before, byte)
                 path[depth], states[depth] = node, state
                 if state == CLOSED:
-                    self.exits.add(before, node)
+                    self._add_exit(before, node)
                 elif ends_anywhere:
                     listed = min(listed, depth - 1)
                     if state == DEAD or (state >= INSIDE_A_CHAR and has_tokens):
                         for above in range(listed + 1, depth):
                             if states[above] < INSIDE_A_CHAR:
-                                self.exits.add(states[above], path[above])
+                                self._add_exit(states[above], path[above])
                         listed = depth - 1
                 elif is_end[byte] and depth > 1 and before < INSIDE_A_CHAR:
-                    self.exits.add(before, path[depth - 1])
+                    self._add_exit(before, path[depth - 1])
                 if state <= DEAD:
                     node = past
                 elif end_kinds:
                     node += 1
                 elif past > node + 1 and state < INSIDE_A_CHAR and automaton.loops_on(state, kinds_below[node]):
-                    self.tokens.add(state, node + WITH_SUBTREE)
+                    self._tokens.add(state, node + WITH_SUBTREE)
                     node = past
                 else:
                     if has_tokens:
-                        self.tokens.add(state if state < INSIDE_A_CHAR else automaton.settle(state), node)
+                        self._tokens.add(state if state < INSIDE_A_CHAR else automaton.settle(state), node)
                     node += 1
         spend(2 + visits % _NODES_PER_CHARGE // NODES_PER_STEP)
         self.visits = visits
 
+    def _add_exit(self, state: i64, node: i64) -> None:
+        self._exits = append(self._exits, state << 32 | node)
+
+    def exits(self, may_end: vec[i64]) -> vec[i64]:
+        """Those of the states that `may_end`, each once and ascending, so that equal leftovers are known as such."""
+        nodes, is_ascending = vec[i64](), True
+        for entry in self._exits:
+            if may_end[entry >> 32]:
+                is_ascending = is_ascending and (len(nodes) == 0 or nodes[-1] < entry & _LOW_HALF)
+                nodes = append(nodes, entry & _LOW_HALF)
+        return nodes if is_ascending else vec[i64](sorted(set(nodes)))
+
     def reached(self) -> vec[i64]:
         """The states to which some token leads, but for `DEAD`."""
-        return vec[i64]([state for state in range(i64(1), self.size) if self.tokens.has_any(state)])
+        return vec[i64]([state for state in range(i64(1), self.size) if self._tokens.has_any(state)])
 
     def tokens_of(self, states: vec[i64]) -> TokenSet:
         """Those that lead to some states. Lexemes that share a scan often take the same, and then get one object."""
         if len(states) > _FEW_STATES:
-            return self._trie.tokens_at(self.tokens.gather(states))
+            return self._trie.tokens_at(self._tokens.gather(states))
         key = bytes(memoryview(states))
         tokens = self._sets.get(key)
         if tokens is None:
-            tokens = self._sets[key] = self._trie.tokens_at(self.tokens.gather(states))
+            tokens = self._sets[key] = self._trie.tokens_at(self._tokens.gather(states))
             self.nbytes += len(key) + tokens.nbytes()
         return tokens
 
 
 @final
 @mypyc_attr(acyclic=True)
-class Buckets:
+class _Buckets:
     """Numbers, each in a numbered bucket. Add them all, and then `sort`."""
 
     def __init__(self) -> None:
@@ -134,7 +146,7 @@ class Buckets:
             starts[bucket + 2] += starts[bucket + 1]
         for entry in self.values:
             slot = (entry >> 32) + 1
-            ordered[starts[slot]] = entry & 0xFFFFFFFF
+            ordered[starts[slot]] = entry & _LOW_HALF
             starts[slot] += 1
         self._starts, self.values = starts, ordered
 

@@ -263,9 +263,7 @@ class SplitTable:
         split.inside = scan.inside()
         if ends:
             has_exits = ends is ALL_BYTES or (encoding >= QUOTED and not _goes_by_shape(split, automaton.alphabet))
-            exits = (scan if has_exits else self._scan(split, automaton, ends)).exits()
-            # Many cuts of a token may lead to one node, and terminals with equal exits should share their leftovers.
-            self._set_exits(split, vec[i64](sorted(set(exits))) if encoding == UTF8 else exits)
+            self._set_exits(split, (scan if has_exits else self._scan(split, automaton, ends)).exits())
         if not isinstance(split.lexeme, Literals):
             split.reached = tuple([lexeme for lexeme in automaton.lexemes if lexeme is not FINISHED])
         return scan

@@ -35,7 +35,7 @@ class TokenSuffixes(TokenSet):
         self.has_tokens = len(tokens) > 0
         self.has_quote = has_quote
         self.nodes = nodes
-        self.labels = bytes(labels) if len(nodes) == 1 else bytes(sorted(set(bytes(labels))))
+        self.labels = bytes(labels if len(nodes) == 1 else _distinct(labels))
         """The bytes that lead to a child, ascending."""
         self.children = filled(len(self.labels), -1)
         """For each label, the child's number in the table; -1 until it is made."""
@@ -63,6 +63,13 @@ class TokenSuffixes(TokenSet):
         if low < len(labels) and labels[low] == byte:
             return low
         return -1
+
+
+def _distinct(labels: vec[u8]) -> vec[u8]:
+    is_met = filled(256, 0)
+    for label in labels:
+        is_met[i64(label)] = 1
+    return vec[u8]([u8(byte) for byte in range(i64(256)) if is_met[byte]])
 
 
 @final

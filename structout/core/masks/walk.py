@@ -53,19 +53,21 @@ about `d"` and `d":`, so those are exceptions.
 """
 
 _NONE: Final[Exceptions] = ()
-_NO_ID: Final = 1 << 62
+_BEFORE_EXCEPTIONS: Final = 1 << 62
+"""A mark in a key. No set has this id."""
 _VISITS_PER_CHARGE: Final = 256
 _FEW_LABELS: Final = 32
 _DEEPEST: Final = 24
 _NO_TARGETS: Final[list[Position]] = []
 _PAST_THE_FRAME: Final = End()
+"""It lies below a frame whose split is being found, and stands for whatever may come after that frame."""
 
 
 @final
 class Walk:
     """The tokens that `start` allows are the `members` of each of its `sets`.
 
-    It goes through `suffixes`, by default the whole vocabulary, unless a `PositionAutomaton` has `found` the sets.
+    It goes through `suffixes`, by default the whole vocabulary, unless a scan has `found` the sets.
     """
 
     def __init__(
@@ -87,14 +89,16 @@ class Walk:
         self._start = start
         self._mode = mode
         self._takes_common = mode != WITH_TARGETS and suffixes is None
+        """Whether it uses the splits of frames that many grammars have. Those do not know where tokens lead."""
         self._slack: i64 = 0
+        """By how much the closings of the watched frames may be longer than those of their stand-ins."""
         self._visits: i64 = 0
         self._depth: i64 = 0
         self._postponed: list[tuple[TokenSuffixes, Position, Exceptions]] = []
-        self._forks: dict[int, tuple[Position, Exceptions]] | None = None
+        self._visited: dict[int, tuple[Position, Exceptions]] | None = None
         # For a walk through one frame: the nodes at which it ends, and whether the frame alone decides that.
         self._exits = vec[i64]()
-        self._is_context_free = True
+        self._is_self_contained = True
 
         named = self._named_tokens() if start.flags & NAMES_TOKENS else _NONE
         if found is None:
@@ -113,7 +117,7 @@ class Walk:
         for index, tokens in enumerate(self.sets):
             if self._exceptions[index] is not last:
                 last = self._exceptions[index]
-                write_i64_le(writer, _NO_ID)
+                write_i64_le(writer, _BEFORE_EXCEPTIONS)
                 write_i64_le(writer, len(last))
                 for excepted in last:
                     write_i64_le(writer, excepted.id)
@@ -124,19 +128,20 @@ class Walk:
         """The tokens of all sets, or of those with the `chosen` indices."""
         words = self._splits.vocabulary.words
         whole = RowBuilder(words)
-        parts: dict[Exceptions, RowBuilder] = {}
+        parts = {_NONE: whole}  # The sets that have the same exceptions are joined before those are taken out.
         part, last = whole, _NONE
         for at in range(len(self.sets) if chosen is None else len(chosen)):
             index = at if chosen is None else chosen[at]
             if self._exceptions[index] is not last:
                 last = self._exceptions[index]
-                part = parts.get(last) or parts.setdefault(last, RowBuilder(words)) if last else whole
+                part = parts.get(last) or parts.setdefault(last, RowBuilder(words))
             part.add_all(self.sets[index])
         spend(len(parts) * 4 + len(self.sets) // 16)
         for exceptions, part in parts.items():
-            for tokens in exceptions:
-                part.discard_all(tokens)
-            whole.row |= part.row
+            if exceptions:
+                for tokens in exceptions:
+                    part.discard_all(tokens)
+                whole.row |= part.row
         return whole
 
     def members(self, index: int) -> TokenSet:
@@ -198,32 +203,32 @@ class Walk:
             if node.labels[0] <= ord(" ") or not isinstance(position.top, Gap):
                 self._enter(node, position.top, position.below, within)
             position = position.below if position.top.nullable else END
-        if isinstance(position, Fork) and self._is_plain(position):
+        if isinstance(position, Fork) and self._stays_apart(position):
             for branch in position.branches:
                 self._go_on(node, branch, within)
         elif position is _PAST_THE_FRAME:
             self._exits = extend(self._exits, node.nodes)
-            self._is_context_free = self._is_context_free and not within
+            self._is_self_contained = self._is_self_contained and not within
         elif not isinstance(position, End) and self._is_first_visit(node, position, within):
             wanted = ANY_SYMBOL
             if len(node.labels) < _FEW_LABELS and not isinstance(position, Fork):
                 wanted = sum([1 << label for label in node.labels])
-            self._is_context_free = False
+            self._is_self_contained = False
             for front in position.fronts(wanted):
                 self._enter(node, front.top, front.below, within)
         self._depth -= 1
 
-    def _is_plain(self, fork: Fork) -> bool:
+    def _stays_apart(self, fork: Fork) -> bool:
         """Whether its readings cannot meet again before they take a byte."""
         return all(isinstance(one, Stack) and not (one.top.nullable or one.top.is_group) for one in fork.branches)
 
     def _is_first_visit(self, node: TokenSuffixes, position: Position, within: Exceptions) -> bool:
         """In an ambiguous grammar, many ways to cut a token into lexemes meet again."""
-        if self._forks is None:
-            self._forks = {}
+        if self._visited is None:
+            self._visited = {}
         key = mix(mix(node.id, position.hash), len(within))
-        known = self._forks.get(key)
-        self._forks[key] = (position, within)
+        known = self._visited.get(key)
+        self._visited[key] = (position, within)
         return known is None or known[1] is not within or not known[0].equals(position)
 
     def _enter(self, node: TokenSuffixes, top: Frame, below: Position, within: Exceptions) -> None:
@@ -288,7 +293,7 @@ class Walk:
         if split is None:
             walk = Walk(self._splits, Stack(top, _PAST_THE_FRAME), WITH_BOUND, node)
             split = Split(node, FINISHED, ALL_BYTES)
-            split.is_usable, split.known_bound = walk._is_context_free, walk.bound
+            split.is_usable, split.known_bound = walk._is_self_contained, walk.bound
             if walk.sets:
                 split.inside = set_of(vec[i64](tokens_in(walk.row().row)), self._splits.vocabulary.words)
             if len(walk._exits):
@@ -338,13 +343,13 @@ class Walk:
 
     def _try_each(self, node: TokenSuffixes) -> None:
         """Judge tokens by their whole text, where a stand-in has skipped a part that matters."""
-        texts, self._is_context_free = self._splits.vocabulary.texts, False
+        texts, self._is_self_contained = self._splits.vocabulary.texts, False
         for token in self._suffixes.subtree(node).members():
             spend(2)
             after = self._start.feed(texts[token])
             if after is not None:
                 self._allow(set_of_one(token), after, _NONE)
-                # One that only opens the next string can be no repeat yet.
+                # A token that goes no further than the next string's opening quote cannot repeat that string.
                 if self.openings.entries and not (token in node.few and texts[token].endswith(b'"')):
                     self.openings.add_double(token)
 

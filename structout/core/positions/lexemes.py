@@ -39,10 +39,13 @@ NO_LIMIT: Final = -1
 PLENTY: Final = 1_000_000
 """There are more characters than this."""
 _NUMERALS: Final = b"0123456789-.e+E"
-_WIDE: Final = 3
+_WIDE: Final = 16
 """A text that can go on with so many characters of one set may take much of the vocabulary."""
+_SEVERAL: Final = 3
+"""A smaller set is worth a split if it can come again, as digits do, or ends the text: one walk then goes on below."""
 _MANY_LITERALS: Final = 256
-_LARGEST_COUNT: Final = 1 << 60
+LARGEST_COUNT: Final = 1 << 60
+"""No text is long enough to tell larger counts apart."""
 
 
 @mypyc_attr(acyclic=True)
@@ -157,7 +160,7 @@ class Text(Lexeme):
         return Text(repeat(term.body), self.encoding, max(self.low, as_count(term.low)), high, self.pending)
 
     def chars_missing(self, room: i64) -> i64:
-        """The fewest characters that end it, beside a pending one, if `room` are enough; or else more than those."""
+        """The fewest characters that end it, not counting a pending one. Past `room`, just some larger number."""
         if not self.pending:
             return least_length(self.term, self.low, room)
         ways = _edges_after(self.term, self.pending, self.encoding)
@@ -270,6 +273,7 @@ class Numeral(Lexeme):
     """A number that takes arithmetic to judge, of which `text` has been read. Any other is a `Text`."""
 
     def __init__(self, shape: Number, text: str, ending: str) -> None:
+        """`ending` is a short text that finishes it."""
         super().__init__(mix(hash(shape), hash(text)), not ending, BYTES)
         self.shape = shape
         self.text = text
@@ -342,8 +346,8 @@ def string_of(shape: String, encoding: i64) -> Text:
 
 
 def as_count(bound: int | None) -> i64:
-    """A schema's bound as a machine integer. No text is long enough to tell the difference."""
-    return NO_LIMIT if bound is None else min(bound, _LARGEST_COUNT)
+    """A spec's bound as a machine integer."""
+    return NO_LIMIT if bound is None else min(bound, LARGEST_COUNT)
 
 
 def limit_or_none(high: i64) -> int | None:
@@ -357,7 +361,7 @@ def choices_under(node: Trie, encoding: i64, pending: i64) -> list[bytes]:
 
 
 def _shortest_within(term: Term, low: i64, high: i64) -> str | None:
-    """`high` falls with each character. Rounded up as `least_length` rounds it, it finds that search's result."""
+    """`high` falls with each character. It is rounded up as in `least_length`, so that one search serves for many."""
     if high == NO_LIMIT:
         return shortest(term, low)
     text = shortest(term, low, 1 << int(high).bit_length())
@@ -371,8 +375,15 @@ def _first_bytes(term: Term, encoding: int) -> bytes:
 
 @per_term
 def _alphabet_if_wide(term: Term) -> Alphabet | None:
-    is_wide = not term.plain or any(len(members) >= _WIDE for members in first_sets(term))
+    is_wide = not term.plain or any(_is_wide(members, term) for members in first_sets(term))
     return alphabet_of(frozenset(all_sets(term))) if is_wide else None
+
+
+def _is_wide(members: CharSet, term: Term) -> bool:
+    if not _SEVERAL <= len(members) < _WIDE:
+        return len(members) >= _WIDE
+    rest = derive(term, members.plainest())
+    return rest.nullable or not all(members.isdisjoint(others) for others in first_sets(rest))
 
 
 @per_term

@@ -155,6 +155,7 @@ class InKey(Frame):
 
 
 def text_of(key: str) -> bytes:
+    """Each character of a key is a symbol: a byte, or a token that the grammar names."""
     if key.isascii():
         return key.encode()
     return b"".join([bytes([ord(char)]) if ord(char) < TOKEN else token_text(ord(char) - TOKEN) for char in key])

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Final, final
 
-from structout.core.positions.lexemes import plain_text
+from structout.core.positions.lexemes import LARGEST_COUNT, as_count, plain_text
 from structout.core.positions.lexer import Lexer
 from structout.core.positions.parser import Parser
 from structout.core.positions.part_frames import PartFrames
@@ -30,7 +30,6 @@ from structout.syntax.expr import (
     Tokens,
 )
 
-_LARGEST_COUNT: Final = 1 << 60
 _NO_TEXT: Final = (
     "the grammar has no text: a terminal always takes what the next one needs, or a lookaround never holds; "
     "a terminal takes its longest match, so put a separator after it or leave the next character out of it"
@@ -157,7 +156,7 @@ class _BinaryForm:
         return symbol
 
     def terminal(self, terminal: Terminal) -> Leaf:
-        return self._text(terminal.readings, min(terminal.max_tokens or 0, _LARGEST_COUNT))
+        return self._text(terminal.readings, as_count(terminal.max_tokens or 0))
 
     def _text(self, readings: tuple[Reading, ...], max_tokens: int) -> Leaf:
         leaf = self._terminals.get((readings, max_tokens))
@@ -181,10 +180,10 @@ class _BinaryForm:
             self._write_loop(symbol, self._symbol_of(expr.body), expr.low, expr.high)
 
     def _write_loop(self, symbol: Symbol, body: Symbol, low: int, high: int | None) -> None:
-        low = min(low, _LARGEST_COUNT)  # No text is long enough to tell larger counts apart.
+        low = as_count(low)
         more = self._new(True) if low else symbol
         more.nullable = True
-        if high is None or high > _LARGEST_COUNT:
+        if high is None or high > LARGEST_COUNT:
             more.written, more.is_star = ((body, more),), True
         elif high > low:
             more.written = ((self._repeated(body, 0, high - low), None),)

@@ -69,9 +69,8 @@ class LaggingCursor:
                 return None
             cursor.fill(row[:theirs])
         except (EngineError, RuntimeError) as error:  # The cursor is of no further use.
-            reason = (
-                error if isinstance(error, EngineError) else "the engine failed"
-            )  # Its own words may quote the text.
+            # An engine's own words may quote the output.
+            reason = error if isinstance(error, EngineError) else "the engine failed"
             logger.warning("%s; this mask is computed without the engine", reason)
             return None
         self._cursor, self._tokens = cursor, tokens

@@ -59,10 +59,7 @@ class Reference:
 
     def check_tokenization(self, model: GgufModel) -> str:
         theirs = self._model
-        keys = [f"tokenizer.ggml.{key}" for key in _CUTTING_KEYS]
-        if isinstance(theirs, GgufModel) and all(
-            model.header.metadata.get(k) == theirs.header.metadata.get(k) for k in keys
-        ):
+        if isinstance(theirs, GgufModel) and _cutting_rules(model) == _cutting_rules(theirs):
             return "the same vocabulary and rules"
         own = from_gguf(model.header) if model.given_tokenizer else model.tokenizer
         check_same_texts(own, theirs.tokenizer, model.location.name)
@@ -84,10 +81,8 @@ class Reference:
         return f"llama.cpp stops at the reference's {listed(tokenizer, theirs & ours)}"
 
     def check_template(self, model: GgufModel) -> str:
-        template = chat_template_of(
-            self._model.header if isinstance(self._model, GgufModel) else self._source, "default"
-        )
-        if not template:
+        source = self._model.header if isinstance(self._model, GgufModel) else self._source
+        if not (template := chat_template_of(source, "default")):
             if model.is_chat:
                 raise Doubt("the file has a chat template, and the reference has none")
             return "neither has one"
@@ -150,6 +145,10 @@ def divergence(expected: Logits, found: Logits) -> float:
     width = min(expected.shape[1], found.shape[1])
     rows = zip(expected[:, :width], found[:, :width], strict=True)
     return float(np.mean([np.exp(p) @ (p - q) for p, q in rows]))
+
+
+def _cutting_rules(model: GgufModel) -> list[object]:
+    return [model.header.metadata.get(f"tokenizer.ggml.{key}") for key in _CUTTING_KEYS]
 
 
 def _settings(model: GgufModel) -> dict[str, Any]:

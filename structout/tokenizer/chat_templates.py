@@ -42,9 +42,8 @@ def chat_template_of(source: Any, variant: str = "tool_use") -> str | None:
         location = _locate(source)
         with blaming(location):
             return chat_template_of(location.header(), variant) if location.is_gguf else _in_files(location, variant)
-    metadata = getattr(source, "metadata", None)
-    keys = (f"tokenizer.chat_template.{variant}", "tokenizer.chat_template") if isinstance(metadata, Mapping) else ()
-    found = [metadata[key] for key in keys if metadata and key in metadata]
+    keys = f"tokenizer.chat_template.{variant}", "tokenizer.chat_template"
+    found = list(map(metadata.get, keys)) if isinstance(metadata := getattr(source, "metadata", None), Mapping) else []
     found += [getattr(owner, "chat_template", None) for owner in (source, unwrap(source))]
     return next(filter(None, (_chosen(templates, variant) for templates in found)), None)
 

@@ -35,6 +35,10 @@ def cases(rng: random.Random) -> dict[str, tuple[dict[str, Any], Callable[[], An
         "map": ({"type": "object", "additionalProperties": TEXT}, lambda: {phrase(): phrase() for _ in range(8)}),
         "set of strings": (array(TEXT) | {"uniqueItems": True}, lambda: sorted({phrase() for _ in range(10)})),
         "set of integers": (array(INTEGER) | {"uniqueItems": True}, lambda: rng.sample(range(100_000), 12)),
+        "set of anything": (
+            array({}) | {"uniqueItems": True},
+            lambda: [None, phrase(), rng.randrange(100_000), [phrase()], {phrase(): rng.random()}],
+        ),
     }
 
 
@@ -66,7 +70,7 @@ def main() -> None:
             }
         stats = ours.manager.stats()
         kept[name] = stats["grammar_cache_bytes"] + stats["mask_cache_bytes"]
-    show("Warm step, µs a row", results, targets=[1, None, None, None])
+    show("Warm step, µs a row", results, targets=[1, None, None, None, None])
     for name, size in kept.items():
         answered = 2 * _BATCH * _BATCHES
         print(f"{name}: {size / 2**20:.1f} MiB kept after {answered:,} answers, {verdict(size < _MOST_KEPT)}")

@@ -14,9 +14,10 @@ from structout.core.masks.rows import Row
 from structout.core.masks.table import Int32s
 from structout.core.masks.vocabulary import Vocabulary
 from structout.core.positions.arrays import InArray
-from structout.core.positions.encoding import QUOTED_LAX
+from structout.core.positions.encoding import QUOTED, QUOTED_LAX
+from structout.core.positions.keys import DeclaredKey, UndeclaredKey
 from structout.core.positions.layout import AFTER_VALUE
-from structout.core.positions.lexemes import Text
+from structout.core.positions.lexemes import Lexeme, Text
 from structout.core.positions.objects import InObject
 from structout.core.positions.position import Position, Stack, mix
 from structout.core.positions.unique_items import UniqueItem
@@ -45,6 +46,8 @@ class EndingGroup:
 
     def __init__(self, text: bytes) -> None:
         self.text = text
+        self.has_quote = b'"' in text
+        self.has_colon = b":" in text
         self.lenders: list[int] = []
         """Those that go on with `,`, `}` or `]`, perhaps after whitespace."""
         self.others: list[int] = []
@@ -85,10 +88,14 @@ class ValueEnds:
 
     def find(self, position: Position, groups: list[EndingGroup]) -> int:
         """A bit for each of the groups."""
+        tops = [front.top for front in position.fronts()]
+        in_key = all(isinstance(top, (DeclaredKey, UndeclaredKey)) for top in tops)
+        in_string = all(isinstance(top, Lexeme) and top.encoding >= QUOTED for top in tops)
         ends = 0
         last: Position | None = None  # Most of the texts that close a string lead to the very same position.
         for index, group in enumerate(groups):
-            after = position.feed(group.text)
+            stays_inside = (in_key and not group.has_colon) or (in_string and not group.has_quote)
+            after = None if stays_inside and not position.can_end else position.feed(group.text)
             if after is not None and (after is last or self._ends_value(after)):
                 ends, last = ends | 1 << index, after
         if len(self._by_position) >= _MOST_KEPT:

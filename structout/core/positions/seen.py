@@ -196,8 +196,7 @@ def identity(text: bytes) -> str:
 
 
 def _decoded(text: str) -> object:
-    """Numbers come first, since they are common, and since JSON has no name for one that is infinite."""
-    return float(text) if text[0] <= "9" or text == "inf" else _DECODER.decode(text)
+    return float(text) if text[0] <= "9" else _DECODER.decode(text)  # Numbers are common, and `float` is quicker.
 
 
 def _double(text: str) -> float:

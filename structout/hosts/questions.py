@@ -42,9 +42,9 @@ class Question:
         self.row = row
         self.limit, self.options = budgeted(form.grammar, options, room)
         """The generation is cut off after `limit` tokens."""
+        self.is_short_of_context = self.limit == room
         self.transcript = Transcript()
         self._chat = chat
-        self.is_short_of_context = self.limit == room
         self._tokenizer: Tokenizer = form.grammar.tokenizer
 
     def matcher(self) -> Matcher:

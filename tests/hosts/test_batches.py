@@ -5,7 +5,7 @@ import pydantic
 import pytest
 import torch
 
-from structout import Choice, GrammarError, LimitError, StructoutError
+from structout import Choice, GrammarError, LimitError, StructoutError, Tools
 from structout.hosts import generate, generate_batch
 from tests.support.pretrained import (
     auto_tokenizer,
@@ -71,6 +71,11 @@ def test_the_prompts_of_one_type_share_a_batch_and_the_reading_of_its_schema():
     with counting_passes(tiny_llama()) as passes:
         batch(["a", "b", "a " * 30, "b " * 30], [Capital, list[Capital]] * 2, batch_size=2, drafts=False)
     assert sum("Tokyo" in auto_tokenizer().decode(row) for rows in passes for row in rows if len(row) > 9) == 2
+
+
+def test_a_batch_of_replies_with_tools():
+    tools = Tools([{"name": "go"}], format="hermes")
+    assert [type(result) for result in batch(["Hi", "No"], tools, batch_size=2)] == [type(tools.parse(""))] * 2
 
 
 def test_a_long_prompt_does_not_take_the_context_of_a_short_one():

@@ -39,7 +39,10 @@ _LONGEST_DROPPED_STRING = 64
 
 
 class Writer(Transcript):
-    """`limit` counts the stop token. With `details`, each step keeps the probabilities of the likeliest tokens."""
+    """`limit` counts the stop token. With `details`, each step keeps the probabilities of the likeliest tokens.
+
+    `may_drop_string` tells whether a matcher is inside a string that the answer can do without: an optional quote.
+    """
 
     def __init__(
         self,
@@ -168,6 +171,7 @@ class Writer(Transcript):
         most = min(_LONGEST_DROPPED_STRING, self.limit - len(before))
         while not (string := _TO_CLOSING_QUOTE.match(bytes_of(self._tokenizer, own))) and len(own) < most:
             own.append(int((yield from self._scores([*before, *own])).argmax()))
+        # A closing quote, or else the shortest token. The step with the refused token marks the string to be dropped.
         while Document(self._tokenizer.decode(self.matcher.answer_tokens)).unfinished:
             allowed = self.matcher.allowed_tokens()
             self._take(min(allowed, key=lambda one: (self._piece(one) != b'"', len(self._piece(one)))), step)

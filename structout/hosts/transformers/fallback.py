@@ -44,7 +44,7 @@ class GenerateCall:
     ) -> Generator[None, None, None]:
         recorders = [_Recorder(question, details) for question in questions]
         rows = (yield from self._streamed(recorders[0], seed)) if live else self._rows(recorders, seed)
-        # The caller's processors may expect all rows of a batch at once.
+        # A look ahead runs one row alone, and the caller's processors may expect all rows of a batch at once.
         processors = self._keywords.get("logits_processor") if len(questions) == 1 else None
         greedy = GenerateCall(
             self._model, self._tokenizer, self._stops, self._opening, _GREEDY | {"logits_processor": processors}

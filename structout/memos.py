@@ -57,8 +57,13 @@ class Memos:
         self._make_room(nbytes)
         self.by_digest[digest] = value
 
-    def recall(self, key: object, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-        """What a function gives. It is called at most once for a key, and works for this owner."""
+    def recall(
+        self, key: object, function: Callable[..., Any], arguments: tuple[Any, ...], is_shallow: bool = False
+    ) -> Any:
+        """What a function gives. It is called at most once for a key, and works for this owner.
+
+        With `is_shallow`, it gives a tuple of things that are counted elsewhere.
+        """
         value = self._by_call.get(key, _MISSING)
         if value is _MISSING:
             outer = work_for(self)
@@ -66,7 +71,7 @@ class Memos:
                 value = function(*arguments)
             finally:
                 work_for(outer)
-            self._make_room(size_of(key) + size_of(value))
+            self._make_room(size_of(key) + (48 + 8 * len(value) if is_shallow else size_of(value)))
             self._by_call[key] = value
         return value
 

@@ -203,7 +203,7 @@ def first_sets(term: Term) -> tuple[CharSet, ...]:
     """The sets whose membership decides the derivative."""
     if isinstance(term, Chars):
         return (term.members,)
-    sets: tuple[CharSet, ...] = owner(term.is_common).recall(term.digest ^ _FIRST_SETS, _first_sets, (term,))
+    sets: tuple[CharSet, ...] = owner(term.is_common).recall(term.digest ^ _FIRST_SETS, _first_sets, (term,), True)
     return sets
 
 

@@ -40,7 +40,11 @@ class Definitions(dict[str, Core]):
     """The named core schemas of one type."""
 
     def __init__(self) -> None:
-        self._open: set[str] = set()
+        self.unwritten: dict[str, Core] = {}
+        """The narrowed definitions that have no JSON Schema yet. Pydantic knows only its own."""
+        self._narrowings: list[tuple[str, Core]] = []
+        self._open: dict[str, Core] = {}
+        """What a recursive type's references to itself become, while it is narrowed."""
 
     def narrow_inside(self, core: Core, rule: Rule) -> Core | None:
         """Apply a rule to each schema that one of `COMPOSITES` stands for. Any other is given back as it is."""
@@ -64,10 +68,24 @@ class Definitions(dict[str, Core]):
         return changed(core, **wrapped) if all(wrapped.values()) else None
 
     def _narrow_target(self, reference: Core, rule: Rule) -> Core | None:
+        """A definition that loses values becomes a new one, so that a recursive type loses them at every depth."""
         name = reference["schema_ref"]
-        if name in self._open:  # The type is recursive.
-            return reference
-        self._open.add(name)
+        if name in self._open:
+            return self._open[name]
+        target = self._narrow_definition(name, rule, reference)
+        if target is None or target is self[name]:
+            return target and reference
+        if (name, target) not in self._narrowings:
+            self._narrowings.append((name, target))
+        new_name = f"{name}-{self._narrowings.index((name, target))}"
+        renamed = changed(reference, schema_ref=new_name)
+        if new_name not in self:
+            whole = self._narrow_definition(name, rule, renamed) or target
+            self[new_name] = self.unwritten[new_name] = {**whole, "ref": new_name}
+        return renamed
+
+    def _narrow_definition(self, name: str, rule: Rule, itself: Core) -> Core | None:
+        self._open[name] = itself
         target = rule(self[name])
-        self._open.remove(name)
-        return reference if target is self[name] else target
+        del self._open[name]
+        return target

@@ -47,6 +47,11 @@ class SchemaGenerator(GenerateJsonSchema):
         self._cores.update((definition["ref"], definition) for definition in schema["definitions"])
         return super().definitions_schema(schema)
 
+    def definition_ref_schema(self, schema: Any) -> Schema:
+        if narrowed := self._cores.unwritten.pop(schema["schema_ref"], None):
+            self.generate_inner(narrowed)
+        return super().definition_ref_schema(schema)
+
     def generate_inner(self, schema: Any) -> Schema:
         """The checks are noted here, since a type with a JSON Schema of its own never reaches the methods below."""
         outer = self._settings

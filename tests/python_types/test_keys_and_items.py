@@ -92,6 +92,16 @@ class Noted:
     notes: list[int] = dataclasses.field(compare=False)
 
 
+class Chain(pydantic.BaseModel, frozen=True):
+    value: Any = None
+    link: "Link | None" = None
+    branches: "frozenset[Chain]" = frozenset()
+
+
+class Link(pydantic.BaseModel, frozen=True):
+    to: Chain
+
+
 class Row(NamedTuple):
     cells: list[int]
 
@@ -106,6 +116,8 @@ class Row(NamedTuple):
         (tuple, [1, "a"], [[1]]),
         (tuple[int, Any], [1, 2], [1, [2]]),
         (Tree, 1, {}),
+        (Chain, {"link": {"to": {"value": 1}}}, {"link": {"to": {"value": [1]}}}),
+        (Chain, {"branches": [{"branches": [{"value": 1}]}]}, {"branches": [{"branches": [{"value": {}}]}]}),
         (Point | dict[str, str], {"x": 1, "next": {"x": 2}}, {"a": "b"}),
         (ByIdentity, {"tags": []}, 1),
         (frozenset[int], [1], [[1]]),
